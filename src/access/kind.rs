@@ -1,0 +1,80 @@
+//! The five kinds of access, and sets of them.
+
+use std::ops::BitOr;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    /// Open a file for reading
+    Read,
+    /// Open a directory
+    List,
+    /// Run a program
+    Exec,
+    /// Create or change something
+    Write,
+    /// Remove something, or move it away
+    Delete,
+}
+
+impl Kind {
+    pub const ALL: [Self; 5] = [Self::Read, Self::List, Self::Exec, Self::Write, Self::Delete];
+
+    pub fn level(self) -> Level {
+        match self {
+            Self::Read | Self::List | Self::Exec => Level::Read,
+            Self::Write | Self::Delete => Level::Change,
+        }
+    }
+}
+
+/// How much a grant gives. `Change` includes `Read`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Read,
+    Change,
+}
+
+impl Level {
+    pub fn kinds(self) -> Kinds {
+        Kind::ALL.into_iter().filter(|kind| kind.level() <= self).collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Kinds(u8);
+
+impl Kinds {
+    pub const ALL: Self = Self(0b11111);
+
+    pub fn contains(self, other: impl Into<Self>) -> bool {
+        other.into().0 & !self.0 == 0
+    }
+
+    pub fn iter(self) -> impl DoubleEndedIterator<Item = Kind> {
+        Kind::ALL.into_iter().filter(move |&kind| self.contains(kind))
+    }
+}
+
+impl From<Kind> for Kinds {
+    fn from(kind: Kind) -> Self {
+        Self(1 << kind as u8)
+    }
+}
+
+impl BitOr for Kind {
+    type Output = Kinds;
+
+    fn bitor(self, other: Self) -> Kinds {
+        [self, other].into_iter().collect()
+    }
+}
+
+impl FromIterator<Kind> for Kinds {
+    fn from_iter<I: IntoIterator<Item = Kind>>(kinds: I) -> Self {
+        Self(kinds.into_iter().fold(0, |bits, kind| bits | Self::from(kind).0))
+    }
+}

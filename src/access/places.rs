@@ -1,0 +1,115 @@
+//! Where things are: the home, the workspace and the guard's own files.
+
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+
+use super::Boundary;
+
+/// The name of a workspace's own policy.
+pub const WORKSPACE_POLICY: &str = ".pathward.toml";
+
+#[derive(Debug, thiserror::Error)]
+pub enum PlaceError {
+    #[error("the home directory is unknown; set HOME to an absolute path")]
+    NoHome,
+    #[error("cannot use {}: {}", .0.display(), .1)]
+    Unusable(PathBuf, std::io::Error),
+    #[error("the workspace {} is not a directory; name one with --workspace", .0.display())]
+    NotADirectory(PathBuf),
+    #[error(
+        "{} would be the workspace, which leaves little outside it; change to a project's directory, or name one with --workspace",
+        .0.display()
+    )]
+    TooWide(PathBuf),
+}
+
+/// The directories of the user who runs pathward.
+#[derive(Clone, Debug)]
+pub struct Places {
+    pub home: Boundary,
+    pub cwd: Boundary,
+    /// `$XDG_CONFIG_HOME/pathward`, with its links unresolved.
+    pub config: PathBuf,
+    /// `$XDG_STATE_HOME/pathward`, with its links unresolved.
+    pub state: PathBuf,
+}
+
+impl Places {
+    pub fn from_environment() -> Result<Self, PlaceError> {
+        let typed_home = std::env::home_dir().filter(|home| home.is_absolute()).ok_or(PlaceError::NoHome)?;
+        // The XDG specification has relative values ignored.
+        let base = |variable, default| {
+            let set = std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+            set.unwrap_or_else(|| typed_home.join(default)).join("pathward")
+        };
+        let cwd = std::env::current_dir().map_err(|e| PlaceError::Unusable("the current directory".into(), e))?;
+        Ok(Self {
+            home: Boundary::root().resolve(&typed_home).map_err(|e| PlaceError::Unusable(typed_home.clone(), e))?,
+            cwd: Boundary::from_entries(cwd),
+            config: base("XDG_CONFIG_HOME", ".config"),
+            state: base("XDG_STATE_HOME", ".local/state"),
+        })
+    }
+
+    /// Resolves a path from the command line or an answer, where no shell may have expanded `~`.
+    pub fn resolve(&self, typed: &Path) -> Result<Boundary, PlaceError> {
+        match typed.strip_prefix("~") {
+            Ok(rest) => self.home.resolve(rest),
+            Err(_) => self.cwd.resolve(typed),
+        }
+        .map_err(|error| PlaceError::Unusable(typed.into(), error))
+    }
+
+    /// The named directory, else the enclosing git work tree, else the current directory.
+    pub fn workspace(&self, named: Option<&Path>) -> Result<Boundary, PlaceError> {
+        if let Some(named) = named {
+            let workspace = self.resolve(named)?;
+            return match workspace.is_directory() {
+                true => Ok(workspace),
+                false => Err(PlaceError::NotADirectory(named.into())),
+            };
+        }
+        let mut narrow = self.cwd.and_above().take_while(|directory| !self.home.starts_with(directory)).peekable();
+        let nearest = narrow.peek().cloned().ok_or_else(|| PlaceError::TooWide(self.cwd.to_path_buf()))?;
+        Ok(narrow.find(|directory| directory.child(".git").metadata().is_ok()).unwrap_or(nearest))
+    }
+
+    /// Each directory that holds, or in a session with other XDG variables would hold, the guard's files.
+    pub fn config_dirs(&self) -> [PathBuf; 2] {
+        [self.config.clone(), self.home.join(".config/pathward")]
+    }
+
+    /// As [`Self::config_dirs`], for logs, sockets, grants and trust.
+    pub fn state_dirs(&self) -> [PathBuf; 2] {
+        [self.state.clone(), self.home.join(".local/state/pathward")]
+    }
+
+    pub fn user_policy(&self) -> PathBuf {
+        self.config.join("policy.toml")
+    }
+
+    pub fn logs(&self) -> PathBuf {
+        self.state.join("logs")
+    }
+
+    pub fn sockets(&self) -> PathBuf {
+        self.state.join("sessions")
+    }
+
+    pub fn grants(&self, workspace: &Boundary) -> PathBuf {
+        self.kept_for(workspace).join("grants.json")
+    }
+
+    pub fn trusted_copy(&self, workspace: &Boundary) -> PathBuf {
+        self.kept_for(workspace).join("trusted.toml")
+    }
+
+    pub fn private_tmp(&self, workspace: &Boundary) -> PathBuf {
+        self.kept_for(workspace).join("tmp")
+    }
+
+    fn kept_for(&self, workspace: &Boundary) -> PathBuf {
+        self.state.join("workspaces").join(hex::encode(&Sha256::digest(workspace.bytes())[..16]))
+    }
+}

@@ -1,0 +1,94 @@
+//! Masks obvious secrets in a command line before it is shown or stored.
+
+const MASK: &str = "***";
+/// How well-known tokens begin.
+const PREFIXES: [&str; 16] = [
+    "sk-",
+    "sk_live_",
+    "sk_test_",
+    "ghp_",
+    "gho_",
+    "ghs_",
+    "ghu_",
+    "github_pat_",
+    "glpat-",
+    "xox",
+    "AKIA",
+    "AIza",
+    "npm_",
+    "pypi-",
+    "hf_",
+    "eyJ",
+];
+/// How the names of options, variables and headers that carry a secret end.
+const LABELS: [&str; 9] =
+    ["token", "secret", "password", "passwd", "apikey", "api-key", "api_key", "access_key", "secret_key"];
+
+pub fn mask(line: &str) -> String {
+    let is_gap = |c: char| c.is_whitespace() || "'\"&;?".contains(c);
+    let mut masked = String::with_capacity(line.len());
+    let mut secret_follows = false;
+    for piece in line.split_inclusive(is_gap) {
+        let word = piece.trim_end_matches(is_gap);
+        if !word.is_empty() {
+            masked += &if secret_follows { MASK.into() } else { mask_word(word) };
+            secret_follows = announces_secret(word);
+        }
+        masked += &piece[word.len()..];
+    }
+    masked
+}
+
+fn is_label(word: &str) -> bool {
+    let word = word.to_ascii_lowercase();
+    LABELS.iter().any(|label| word.ends_with(label))
+}
+
+fn announces_secret(word: &str) -> bool {
+    matches!(word, "Bearer" | "bearer" | "Basic")
+        || (word.starts_with('-') && !word.contains('=') && is_label(word))
+        || word.strip_suffix([':', '=']).is_some_and(is_label)
+}
+
+fn mask_word(word: &str) -> String {
+    let label = word.match_indices(['=', ':']).find(|&(at, _)| is_label(&word[..at]) && at + 1 < word.len());
+    if let Some((at, _)) = label {
+        return format!("{}{MASK}", &word[..=at]);
+    }
+    if let Some((scheme, rest)) = word.split_once("://")
+        && let Some((login, host)) = rest.split_once('@')
+        && let Some((user, _)) = login.split_once(':')
+        && !user.contains('/')
+    {
+        return format!("{scheme}://{}:{MASK}@{host}", mask_word(user));
+    }
+    let is_token = |text: &str| {
+        text.len() >= 16
+            && PREFIXES.iter().any(|prefix| text.starts_with(prefix))
+            && text.contains(|c: char| c.is_ascii_digit() || c.is_ascii_uppercase())
+    };
+    let separators = ['=', ':', '/', '@', ','];
+    let mask_piece = |piece: &str| match piece.trim_end_matches(separators) {
+        text if is_token(text) => format!("{MASK}{}", &piece[text.len()..]),
+        _ => piece.into(),
+    };
+    word.split_inclusive(separators).map(mask_piece).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn secrets_go_and_the_rest_stays() {
+        for (line, expected) in [
+            ("curl -H 'Authorization: Bearer abc' x", "curl -H 'Authorization: Bearer ***' x"),
+            ("tool --api-key abc --name b", "tool --api-key *** --name b"),
+            ("env MY_TOKEN=abc run --password=x", "env MY_TOKEN=*** run --password=***"),
+            ("git clone https://me:pw@example.com/r", "git clone https://me:***@example.com/r"),
+            ("x ghp_0123456789abcdef0123 y", "x *** y"),
+            ("curl example.com/?token=abc&page=2", "curl example.com/?token=***&page=2"),
+            ("grep token src/secret npm_modules_are_here", "grep token src/secret npm_modules_are_here"),
+        ] {
+            assert_eq!(super::mask(line), expected);
+        }
+    }
+}

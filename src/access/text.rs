@@ -1,0 +1,38 @@
+//! Text from the guarded program, made safe to show.
+
+use std::ffi::OsStr;
+use std::fmt::Write;
+use std::os::unix::ffi::OsStrExt;
+
+/// Whether a character can act on a terminal, break a line, reorder text or go unseen.
+pub fn is_active(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{ad}' | '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}')
+}
+
+/// Spells out active characters, and bytes that are not UTF-8, as escapes.
+pub fn inert(text: impl AsRef<OsStr>) -> String {
+    let mut shown = String::new();
+    for chunk in text.as_ref().as_bytes().utf8_chunks() {
+        for c in chunk.valid().chars() {
+            let _ = match c {
+                _ if !is_active(c) => shown.write_char(c),
+                _ if c.is_ascii() => write!(shown, "{}", (c as u8).escape_ascii()),
+                _ => write!(shown, "{}", c.escape_unicode()),
+            };
+        }
+        let _ = write!(shown, "{}", chunk.invalid().escape_ascii());
+    }
+    shown
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_could_act_is_escaped() {
+        let name = OsStr::from_bytes(b"caf\xc3\xa9 \x1b[2J\n\xe2\x80\xae\xc2\x9b\xff");
+        assert_eq!(inert(name), r"café \x1b[2J\n\u{202e}\u{9b}\xff");
+    }
+}

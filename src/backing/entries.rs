@@ -1,0 +1,336 @@
+//! Names in directories: looking up, making, removing and renaming them.
+
+use std::ffi::OsStr;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, RenameFlags};
+use rustix::io::Errno;
+
+use super::host::{Filesystem, has_moved, open_in};
+use super::node::{Name, Node, path_of};
+use super::watch::SHORT;
+use super::{Backing, Child, Result, Stat, Target};
+use crate::access::Boundary;
+use crate::sys::{fd_path, thread::with_umask};
+
+/// What the kernel is told about a file, and for how long it may rely on that.
+pub struct Entry {
+    pub id: u64,
+    /// The file's `st_ino`.
+    pub number: u64,
+    pub stat: Stat,
+    pub name_lasts: Duration,
+    pub attributes_last: Duration,
+}
+
+/// Says whether a path may share its node with other names of the same file.
+pub type Naming<'a> = &'a dyn Fn(&Boundary) -> bool;
+
+/// Something to make, other than an open file.
+#[derive(Clone, Copy)]
+pub enum Making<'a> {
+    Directory { mode: u32, umask: u32 },
+    Special { mode: u32, umask: u32, device: u32 },
+    Symlink(&'a Path),
+}
+
+impl Backing {
+    pub fn target(&self, id: u64) -> Result<Target> {
+        let node = self.nodes.get(id)?;
+        // Of several names, the host may have removed some.
+        while let Some(first) = {
+            let state = node.state.lock();
+            state.name.clone().filter(|_| !state.other_names().is_empty())
+        } {
+            if self.leads_to(&first, &node) {
+                break;
+            }
+            node.state.lock().drop_name(&first.parent, &first.name);
+        }
+        Ok(Target { path: path_of(&node, None, &self.host.top), node })
+    }
+
+    pub(super) fn leads_to(&self, name: &Name, node: &Node) -> bool {
+        self.host.stat(&name.path(&self.host.top)).map_or_else(|errno| !has_moved(errno), |stat| node.is(&stat))
+    }
+
+    /// Opens a node's file with `flags`, by the judged path, and makes sure that it is that file.
+    pub(super) fn reach(&self, target: &Target, flags: OFlags) -> Result<(OwnedFd, Stat)> {
+        let held = || {
+            let state = target.node.state.lock();
+            let rare = state.rare.as_ref().filter(|_| state.removed)?;
+            rare.pin.clone().or_else(|| Some(rare.handles.first()?.file.clone()))
+        };
+        let by_descriptor = |file: Arc<OwnedFd>| reopen(&*file, flags).and_then(|file| Ok((Stat::of(&file)?, file)));
+        let found = match held() {
+            Some(file) => by_descriptor(file),
+            None => self.host.open(&target.path, flags).and_then(|file| Ok((Stat::of(&file)?, file))),
+        };
+        match found {
+            Ok((stat, file)) if target.node.is(&stat) => Ok((file, stat)),
+            Err(errno) if !has_moved(errno) => Err(errno),
+            _ => Err(Errno::STALE),
+        }
+    }
+
+    /// As [`Self::reach`] with `O_PATH`, for calls that may come through a descriptor and so get no
+    /// second attempt: a file that is open inside is still reached after the host has taken its name.
+    pub(super) fn reach_held(&self, target: &Target) -> Result<(Arc<OwnedFd>, Stat)> {
+        self.reach(target, OFlags::PATH).map(|(file, stat)| (Arc::new(file), stat)).or_else(|errno| {
+            let handle = target.node.state.lock().rare.as_ref().and_then(|rare| rare.handles.first().cloned());
+            let file = handle.ok_or(errno)?.file.clone();
+            Ok((file.clone(), Stat::of(&*file)?))
+        })
+    }
+
+    /// The directory in which something is about to change.
+    pub(super) fn reach_parent(&self, child: &Child) -> Result<OwnedFd> {
+        let (directory, stat) = self.reach(&child.parent, OFlags::PATH | OFlags::DIRECTORY)?;
+        if self.host.filesystem(&directory, &stat) == Filesystem::Sealed {
+            return Err(Errno::ACCESS);
+        }
+        child.parent.node.note_own_change();
+        Ok(directory)
+    }
+
+    /// Looks a name up. `Err` is for how long the kernel may remember that there is no such name.
+    pub fn lookup(&self, tid: u32, child: &Child, naming: Naming) -> Result<std::result::Result<Entry, Duration>> {
+        let lasts = self.trust(&child.parent);
+        let file = match self.host.open(&child.path, OFlags::PATH) {
+            Ok(file) => file,
+            Err(Errno::NOENT) => return Ok(Err(self.note_absent(&child.parent.node, child.name, lasts))),
+            Err(errno) => return Err(if has_moved(errno) { Errno::STALE } else { errno }),
+        };
+        let stat = Stat::of(&file)?;
+        if self.host.filesystem(&file, &stat) == Filesystem::Sealed
+            && (stat.device == child.parent.node.device || !stat.is_dir())
+        {
+            return Ok(Err(SHORT));
+        }
+        let (node, entry) = self.enter(&child.parent.node, child.name, &child.path, stat, lasts, naming);
+        self.retries.offer(tid, node.id, file);
+        Ok(Ok(entry))
+    }
+
+    /// Finds or makes the node for a name, and counts one lookup of it.
+    pub(super) fn enter(
+        &self,
+        parent: &Arc<Node>,
+        name: &OsStr,
+        path: &Boundary,
+        stat: Stat,
+        lasts: Duration,
+        naming: Naming,
+    ) -> (Arc<Node>, Entry) {
+        let known = self.nodes.of_file(&stat).find(|node| self.adopt(node, parent, name, path, &stat, naming));
+        let node = known
+            .filter(|node| self.nodes.count(node))
+            .unwrap_or_else(|| self.nodes.create(&stat, Name::new(parent, name)));
+        let mut entry = self.describe(&node, stat);
+        entry.name_lasts = lasts;
+        // The reply shows an alias's id as its number, so the kernel has to ask again.
+        if entry.id != entry.number {
+            entry.attributes_last = Duration::ZERO;
+        }
+        (node, entry)
+    }
+
+    /// Gives `node` the name, if it can stand for it.
+    fn adopt(
+        &self,
+        node: &Arc<Node>,
+        parent: &Arc<Node>,
+        name: &OsStr,
+        path: &Boundary,
+        stat: &Stat,
+        naming: Naming,
+    ) -> bool {
+        let mut state = node.state.lock();
+        if state.other_names().is_empty() && state.has_name(parent, name) {
+            // The kernel may have forgotten the parent and come to know it anew.
+            let stale = state.name.as_ref().is_some_and(|known| !Arc::ptr_eq(&known.parent, parent));
+            drop(state);
+            return !stale || self.rename_node(node, None, Name::new(parent, name));
+        }
+        if node.is_dir() {
+            drop(state);
+            return self.follow_move(node, stat, Name::new(parent, name));
+        }
+        if state.removed || node.birth != stat.birth() {
+            state.drop_name(parent, name);
+            return false;
+        }
+        let others: Vec<Name> = state.names().filter(|other| !other.is(parent, name)).cloned().collect();
+        drop(state);
+        let shares = naming(path)
+            && others.iter().all(|other| naming(&other.path(&self.host.top)) && self.leads_to(other, node));
+        let mut state = node.state.lock();
+        match shares {
+            true => state.add_name(Name::new(parent, name)),
+            false => state.drop_name(parent, name),
+        }
+        shares
+    }
+
+    /// Gives a directory its new name if the host has moved it, and not mounted it in both places.
+    pub(super) fn follow_move(&self, node: &Arc<Node>, stat: &Stat, new: Name) -> bool {
+        let old = node.state.lock().names().next().cloned();
+        node.birth == stat.birth()
+            && old.is_some_and(|old| !self.leads_to(&old, node))
+            && self.nodes.move_directory(node, new)
+    }
+
+    fn rename_node(&self, node: &Arc<Node>, old: Option<&Child>, new: Name) -> bool {
+        if node.is_dir() {
+            return self.nodes.move_directory(node, new);
+        }
+        let mut state = node.state.lock();
+        old.inspect(|old| state.drop_name(&old.parent.node, old.name));
+        state.add_name(new);
+        true
+    }
+
+    /// Whether the node has a name that must not share it, as after a rename or a change of policy.
+    /// The kernel is then sent back, once, to look the name up again.
+    pub fn must_part(&self, tid: u32, target: &Target, naming: Naming) -> bool {
+        let others = target.node.state.lock().other_names().to_vec();
+        let mixed = !others.is_empty()
+            && !(naming(&target.path) && others.iter().all(|name| naming(&name.path(&self.host.top))));
+        mixed && !self.retries.is_expected(tid) && self.retries.expect(tid)
+    }
+
+    pub fn forget(&self, id: u64, lookups: u64) {
+        if let Some(node) = self.nodes.forget(id, lookups) {
+            self.unwatch(&node);
+        }
+    }
+
+    pub fn make(&self, child: &Child, what: Making, naming: Naming) -> Result<Entry> {
+        let (lasts, directory) = (self.trust(&child.parent), self.reach_parent(child)?);
+        match what {
+            Making::Directory { mode, umask } => {
+                with_umask(mode, umask, |mode| fs::mkdirat(&directory, child.name, mode))
+            }
+            Making::Special { mode, umask, device } => with_umask(mode, umask, |bits| {
+                fs::mknodat(&directory, child.name, FileType::from_raw_mode(mode), bits, device.into())
+            }),
+            Making::Symlink(text) => fs::symlinkat(text, &directory, child.name),
+        }?;
+        let stat = Stat::at(&directory, child.name)?;
+        Ok(self.enter(&child.parent.node, child.name, &child.path, stat, lasts, naming).1)
+    }
+
+    pub fn link(&self, source: &Target, child: &Child, naming: Naming) -> Result<Entry> {
+        let (lasts, directory) = (self.trust(&child.parent), self.reach_parent(child)?);
+        let (file, _) = self.reach(source, OFlags::PATH)?;
+        fs::linkat(CWD, fd_path(&file), &directory, child.name, AtFlags::SYMLINK_FOLLOW)?;
+        if source.node.is_unnamed() {
+            source.node.state.lock().add_name(Name::new(&child.parent.node, child.name));
+        }
+        let stat = Stat::of(&file)?;
+        let entry = self.enter(&child.parent.node, child.name, &child.path, stat, lasts, naming).1;
+        self.refresh_others(&stat, entry.id);
+        Ok(entry)
+    }
+
+    /// Has the kernel fetch attributes again for the file's other nodes, which it takes for other files.
+    pub(super) fn refresh_others(&self, stat: &Stat, except: u64) {
+        self.nodes.of_file(stat).filter(|node| node.id != except).for_each(|node| self.notifier.attributes(&node));
+    }
+
+    /// A network filesystem would keep a pinned file under a made-up name, in the way of `rmdir`.
+    fn pin_for(&self, file: OwnedFd, stat: &Stat) -> Option<OwnedFd> {
+        (self.host.filesystem(&file, stat) == Filesystem::Local).then_some(file)
+    }
+
+    fn note_removed(&self, child: &Child, stat: &Stat, pin: Option<OwnedFd>) {
+        let Some(node) = self.nodes.named(stat, &child.parent.node, child.name) else { return };
+        let mut state = node.state.lock();
+        state.drop_name(&child.parent.node, child.name);
+        state.reported = 0;
+        if state.removed {
+            state.rare().pin = pin.map(Arc::new);
+        }
+        drop(state);
+        if stat.has_other_names() {
+            self.refresh_others(stat, node.id);
+        }
+    }
+
+    pub fn remove(&self, child: &Child, is_dir: bool) -> Result<()> {
+        let directory = self.reach_parent(child)?;
+        let (file, stat) = seize(&directory, child)?;
+        let pin = self.pin_for(file, &stat);
+        fs::unlinkat(&directory, child.name, if is_dir { AtFlags::REMOVEDIR } else { AtFlags::empty() })?;
+        self.note_removed(child, &stat, pin);
+        Ok(())
+    }
+
+    /// What is at a path now.
+    pub fn kind_at(&self, path: &Boundary) -> Result<Option<FileType>> {
+        match self.host.stat(path) {
+            Ok(stat) => Ok(Some(stat.kind())),
+            Err(errno) if has_moved(errno) => Ok(None),
+            Err(errno) => Err(errno),
+        }
+    }
+
+    /// Renames, provided that both names still stand for the sorts of file that were judged.
+    pub fn rename(
+        &self,
+        from: &Child,
+        to: &Child,
+        flags: RenameFlags,
+        judged: (FileType, Option<FileType>),
+    ) -> Result<()> {
+        let (old_directory, new_directory) = (self.reach_parent(from)?, self.reach_parent(to)?);
+        let moved = Stat::at(&old_directory, from.name)?;
+        let displaced = seize(&new_directory, to).ok().map(|(file, stat)| (self.pin_for(file, &stat), stat));
+        let exchange = flags.contains(RenameFlags::EXCHANGE);
+        if moved.kind() != judged.0 || (exchange && displaced.as_ref().map(|(_, stat)| stat.kind()) != judged.1) {
+            return Err(Errno::STALE);
+        }
+        let node_at = |stat, child: &Child| self.nodes.named(stat, &child.parent.node, child.name);
+        let nodes = (node_at(&moved, from), displaced.as_ref().and_then(|(_, stat)| node_at(stat, to)));
+        fs::renameat_with(&old_directory, from.name, &new_directory, to.name, flags)?;
+        let identity = |stat: &Stat| (stat.device, stat.raw.stx_ino);
+        match (displaced, nodes.1) {
+            // Between two names of one file the host does nothing, but the kernel moves its entry.
+            (Some((_, stat)), _) if identity(&stat) == identity(&moved) => {
+                [from, to].iter().for_each(|child| self.notifier.name(&child.parent.node, child.name, true));
+                self.hurry();
+                return Ok(());
+            }
+            (Some(_), Some(node)) if exchange => {
+                drop(self.rename_node(&node, Some(to), Name::new(&from.parent.node, from.name)))
+            }
+            (Some((pin, stat)), _) if !exchange => self.note_removed(to, &stat, pin),
+            _ => {}
+        }
+        if let Some(node) = nodes.0 {
+            self.rename_node(&node, Some(from), Name::new(&to.parent.node, to.name));
+            node.note_own_change();
+        }
+        Ok(())
+    }
+
+    pub fn read_link(&self, target: &Target) -> Result<Vec<u8>> {
+        Ok(fs::readlinkat(self.reach(target, OFlags::PATH)?.0, "", Vec::new())?.into_bytes())
+    }
+}
+
+/// Opens the file behind a descriptor anew.
+pub(super) fn reopen(file: impl AsFd, flags: OFlags) -> Result<OwnedFd> {
+    fs::open(fd_path(file), flags | OFlags::CLOEXEC, Mode::empty())
+}
+
+/// Gets hold of what a name stands for, before it is taken away.
+fn seize(directory: &OwnedFd, child: &Child) -> Result<(OwnedFd, Stat)> {
+    let file = open_in(directory, child.name.as_bytes(), OFlags::PATH, Mode::empty())?;
+    let stat = Stat::of(&file)?;
+    Ok((file, stat))
+}

@@ -1,0 +1,82 @@
+//! `pathward why`, `brief` and `hook`: what the agent is told.
+
+use std::collections::VecDeque;
+use std::io::Write;
+
+use anyhow::Context;
+use serde_json::{Value, json};
+
+use super::options::{PolicyArgs, WorkspaceArg};
+use super::{Exit, live, print};
+use crate::control::Query;
+use crate::journal::reader::Reader;
+use crate::journal::{Outcome, SessionInfo};
+use crate::present;
+
+#[derive(clap::Args)]
+pub struct HookArgs {
+    agent: Agent,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Agent {
+    /// Reads a hook event as JSON, and prints additional context as JSON
+    Claude,
+    /// Prints plain text
+    Pi,
+}
+
+pub fn why(args: WorkspaceArg) -> Exit {
+    let sentences: Vec<String> = match live::enclosing()? {
+        Some(mut session) => session.call(&Query::Why { new: false })?,
+        None => why_from_log(&args)?,
+    };
+    print(if sentences.is_empty() {
+        "pathward has refused nothing in this session.".into()
+    } else {
+        sentences.join("\n")
+    })?;
+    Ok(0)
+}
+
+/// Outside a sandbox, as under `mount`, the workspace's latest log tells the same.
+fn why_from_log(args: &WorkspaceArg) -> anyhow::Result<Vec<String>> {
+    let (places, workspace) = args.resolve()?;
+    let latest = SessionInfo::list(&places.logs())?.into_iter().rfind(|info| info.workspace == workspace);
+    let latest = latest
+        .with_context(|| format!("no session has run in {}; start one with `pathward run`", workspace.display()))?;
+    let mut refusals = VecDeque::<crate::journal::Record>::new();
+    Reader::open(&latest.log_in(&places.logs()))?.drain(|record, _| {
+        if record.result == Outcome::Blocked {
+            crate::journal::keep_latest(&mut refusals, record, |known| known);
+        }
+        Ok(())
+    })?;
+    Ok(present::why(refusals.make_contiguous()))
+}
+
+pub fn brief(args: PolicyArgs) -> Exit {
+    let text: String = match live::enclosing()? {
+        Some(mut session) => session.call(&Query::Brief)?,
+        None => present::brief(&args.load()?),
+    };
+    std::io::stdout().write_all(text.as_bytes())?;
+    Ok(0)
+}
+
+/// Says nothing where there is nothing new, or no session, so that it can stay in an agent's settings.
+pub fn hook(args: HookArgs) -> Exit {
+    let event: Option<Value> = matches!(args.agent, Agent::Claude)
+        .then(|| serde_json::from_reader(std::io::stdin().lock()).unwrap_or_default());
+    let sentences: Vec<String> =
+        live::enclosing()?.map(|mut session| session.call(&Query::Why { new: true })).transpose()?.unwrap_or_default();
+    match (sentences.join("\n"), event) {
+        (text, _) if text.is_empty() => {}
+        (text, None) => print(text)?,
+        (text, Some(event)) => {
+            let name = event["hook_event_name"].as_str().unwrap_or("PostToolUse");
+            print(json!({"hookSpecificOutput": {"hookEventName": name, "additionalContext": text}}))?;
+        }
+    }
+    Ok(0)
+}

@@ -1,0 +1,66 @@
+//! `pathward check`
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use anyhow::{Context, bail};
+
+use super::options::{PolicyArgs, absolute};
+use super::{Exit, live, print};
+use crate::access::places::Places;
+use crate::access::{AccessPath, Boundary, Kind};
+use crate::control::Query;
+use crate::journal::to_json;
+use crate::policy::{Action, Policy};
+use crate::present::Explanation;
+use crate::sandbox::Plan;
+use crate::session::{Grant, saved};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(ignore_case = true)]
+    kind: Kind,
+    /// Links in it are followed as the kernel would follow them
+    path: PathBuf,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    policy: PolicyArgs,
+}
+
+pub fn run(args: Args) -> Exit {
+    let places = Places::from_environment()?;
+    let resolve = if args.kind == Kind::Delete { AccessPath::unfollowed } else { AccessPath::followed };
+    let access = resolve(&absolute(&places, &args.path), &places.cwd)
+        .with_context(|| format!("cannot resolve {}", args.path.display()))?;
+    let path = access.boundary();
+    let is_dir = args.kind == Kind::List || args.path.as_os_str().as_bytes().ends_with(b"/") || path.is_directory();
+    let mut explanation = match live::enclosing()? {
+        Some(_) if args.policy != PolicyArgs::default() => {
+            bail!("inside a guarded session, `check` asks that session's policy; leave out the policy options")
+        }
+        Some(mut session) => session.call(&Query::Check { kind: args.kind, path: path.clone(), directory: is_dir })?,
+        None => explain(&args.policy.load()?, args.kind, path, is_dir)?,
+    };
+    if access.typed() != path.as_os_str() {
+        explanation.notes.insert(0, format!("this is the real path of {}", access.typed().display()));
+    }
+    print(if args.json { to_json(&explanation) } else { explanation.to_string() })?;
+    Ok(i32::from(explanation.verdict != Action::Allow))
+}
+
+fn explain(policy: &Policy, kind: Kind, path: &Boundary, is_dir: bool) -> anyhow::Result<Explanation> {
+    let (verdict, grants) =
+        (policy.judge(kind, path, is_dir), saved::load(&policy.sources().places, policy.workspace())?);
+    let mut explanation = Explanation::new(kind, path, &verdict)
+        .answered_by("a saved grant", Grant::answer(grants.iter(), kind, path, &verdict))
+        .answered_by("yoloMode", policy.settings.yolo)
+        .in_lanes(&policy.settings.sandbox.lanes);
+    if Plan::new(policy, &[], Vec::new()).replaces(path) {
+        explanation.notes.push(
+            "under `run` the host's file is out of sight, since the sandbox has its own /tmp, /dev and /proc".into(),
+        );
+    }
+    Ok(explanation)
+}

@@ -1,0 +1,27 @@
+//! `pathward completions`, `schema` and `manpages`: files generated from the definitions.
+
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::Context;
+use clap::CommandFactory;
+
+use super::{Cli, Exit};
+
+pub fn completions(shell: clap_complete::Shell) -> Exit {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "pathward", &mut script);
+    std::io::stdout().write_all(&script)?;
+    Ok(0)
+}
+
+pub fn schema() -> Exit {
+    std::io::stdout().write_all(crate::policy::document::schema().as_bytes())?;
+    Ok(0)
+}
+
+pub fn manpages(directory: &Path) -> Exit {
+    let written = std::fs::create_dir_all(directory).and_then(|()| clap_mangen::generate_to(Cli::command(), directory));
+    written.with_context(|| format!("cannot write the man pages into {}", directory.display()))?;
+    Ok(0)
+}

@@ -1,0 +1,73 @@
+//! `pathward init`
+
+use std::io::Write;
+
+use anyhow::Context;
+
+use super::options::WorkspaceArg;
+use super::{Exit, print};
+use crate::access::places::WORKSPACE_POLICY;
+use crate::access::text::inert;
+
+const HEAD: &str = "\
+# This project's pathward policy, on top of the built-in presets. The last matching rule wins.
+# It can only tighten them, until someone runs `pathward trust`.
+# Try a rule with `pathward check write PATH`.
+version = 1
+";
+const TAIL: &str = "
+# To read a directory outside the workspace without a question (needs `pathward trust`):
+# [[external]]
+# match = \"../shared-lib\"
+# read = \"allow\"
+";
+
+/// Paths that a project may have, with the verdict and the reason for those that it does have.
+const CANDIDATES: [(&[&str], &str, &str); 5] = [
+    (
+        &["secrets", ".secrets", "config/master.key", "terraform.tfstate", "terraform.tfvars", ".dev.vars"],
+        "all = \"deny\"",
+        "It holds secrets.",
+    ),
+    (
+        &["migrations", "db/migrate", "prisma/migrations", "alembic/versions"],
+        "delete = \"ask\"",
+        "Migrations may have been applied already.",
+    ),
+    (
+        &[".github/workflows", ".gitlab-ci.yml", ".circleci", "Jenkinsfile"],
+        "write = \"ask\"",
+        "CI runs this with the project's credentials.",
+    ),
+    (
+        &["Cargo.lock", "package-lock.json", "pnpm-lock.yaml", "yarn.lock", "uv.lock", "poetry.lock", "go.sum"],
+        "delete = \"ask\"",
+        "It pins the dependencies.",
+    ),
+    (&["data", "datasets"], "delete = \"ask\"", "Data is often not in version control."),
+];
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    workspace: WorkspaceArg,
+}
+
+pub fn run(args: Args) -> Exit {
+    let (_, workspace) = args.workspace.resolve()?;
+    let mut text = HEAD.to_owned();
+    for (paths, verdict, reason) in CANDIDATES {
+        let found: Vec<String> =
+            paths.iter().filter(|path| workspace.join(path).exists()).map(|path| format!("\"./{path}\"")).collect();
+        if !found.is_empty() {
+            text += &format!("\n[[path]]\nmatch = [{}]\n{verdict}\nreason = \"{reason}\"\n", found.join(", "));
+        }
+    }
+    let path = workspace.child(WORKSPACE_POLICY);
+    let written = std::fs::File::create_new(&path).and_then(|mut file| file.write_all((text + TAIL).as_bytes()));
+    written.with_context(|| {
+        format!("cannot create {} (one that exists is left alone; edit it, or remove it first)", path.display())
+    })?;
+    print(format_args!("Wrote {}.", inert(&*path)))?;
+    Ok(0)
+}

@@ -1,0 +1,165 @@
+//! The command line: one file a subcommand, and the only place that wires the parts together.
+
+mod agent;
+mod approve;
+mod check;
+mod doctor;
+mod generate;
+mod grants;
+mod hooks;
+mod init;
+mod live;
+mod mount;
+mod options;
+mod review;
+mod run;
+mod status;
+mod trust;
+mod unmount;
+
+use std::io::Write;
+
+use clap::{Parser, Subcommand};
+
+use crate::access::text::inert;
+use crate::sandbox::GUARD_FAILED;
+
+/// A file access guard for coding agents
+#[derive(Parser)]
+#[command(version, after_help = "Example:\n  pathward run -- claude\n  pathward review")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a command, and all that it starts, under the guard
+    #[command(after_help = "Example:\n  pathward run --read ~/code/shared-lib -- claude")]
+    Run(run::Args),
+    /// Put the guard on one workspace, for programs that are started some other way
+    #[command(
+        after_help = "This is not confinement: a program can go around the mount.\n\nExample:\n  pathward mount ~/code/app /mnt/app"
+    )]
+    Mount(mount::Args),
+    /// End a mount, or clear a dead one
+    #[command(after_help = "Example:\n  pathward unmount /mnt/app")]
+    Unmount(unmount::Args),
+    /// Say what the policy makes of one access, and by which rule
+    #[command(
+        after_help = "Exits with 0 on allow, 1 on ask or deny, and 2 on an error.\n\nExample:\n  pathward check read ~/.ssh/id_ed25519"
+    )]
+    Check(check::Args),
+    /// Answer the questions of all live sessions
+    #[command(
+        after_help = "Without a terminal, each line of input answers one question.\n\nExample:\n  pathward approve"
+    )]
+    Approve,
+    /// Grant access to a path, in the workspace's live sessions or for good
+    #[command(after_help = "Example:\n  pathward allow --write --always ~/notes")]
+    Allow(grants::AllowArgs),
+    /// List the grants and remembered refusals of a workspace
+    #[command(after_help = "Example:\n  pathward grants --json")]
+    Grants(grants::ListArgs),
+    /// Take back the grants and remembered refusals at or beneath a path
+    #[command(after_help = "Example:\n  pathward revoke ~/notes")]
+    Revoke(grants::RevokeArgs),
+    /// Show what was blocked, and turn it into policy
+    #[command(after_help = "Example:\n  pathward review\n  pathward review --suggest > learned.toml")]
+    Review(review::Args),
+    /// Explain the latest refusals to the agent
+    #[command(after_help = "Example:\n  pathward run -- sh -c 'cat .env; pathward why'")]
+    Why(options::WorkspaceArg),
+    /// Sum up the policy for a system prompt
+    #[command(after_help = "Example:\n  pathward run -- claude --append-system-prompt \"$(pathward brief)\"")]
+    Brief(options::PolicyArgs),
+    /// Add new refusals to an agent's tool result; the presets set this up
+    #[command(after_help = "Example:\n  echo '{\"hook_event_name\":\"PostToolUse\"}' | pathward hook claude")]
+    Hook(agent::HookArgs),
+    /// Write a short policy that fits this project
+    #[command(after_help = "Example:\n  pathward init")]
+    Init(init::Args),
+    /// Let the workspace's .pathward.toml loosen the policy, as it stands now
+    #[command(after_help = "Example:\n  pathward trust --dry-run")]
+    Trust(trust::Args),
+    /// Show the live sessions, and where this workspace's files are kept
+    #[command(after_help = "Example:\n  pathward status --json")]
+    Status(status::Args),
+    /// Check this machine and the policy, and print the fix for each fault
+    #[command(after_help = "Example:\n  pathward doctor")]
+    Doctor(doctor::Args),
+    /// Print completions for a shell
+    #[command(
+        after_help = "Example:\n  pathward completions bash > ~/.local/share/bash-completion/completions/pathward"
+    )]
+    Completions { shell: clap_complete::Shell },
+    /// Print the JSON Schema of policies, for editors
+    #[command(after_help = "Example:\n  pathward schema > policy.schema.json")]
+    Schema,
+    /// Write the man pages into a directory
+    #[command(hide = true, after_help = "Example:\n  pathward manpages man1")]
+    Manpages { directory: std::path::PathBuf },
+}
+
+/// The exit status of a command, unless it failed.
+type Exit = anyhow::Result<i32>;
+
+pub fn main() -> i32 {
+    // `run` keeps the lower statuses for its command, and `check` keeps 1 for a refusal.
+    let subcommand = std::env::args_os().nth(1).unwrap_or_default();
+    let (failure, misuse) = match subcommand.to_str() {
+        Some("run") => (GUARD_FAILED, GUARD_FAILED),
+        Some("check") => (2, 2),
+        _ => (1, 2),
+    };
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            let _ = error.print();
+            return if error.use_stderr() { misuse } else { 0 };
+        }
+    };
+    dispatch(cli.command).unwrap_or_else(|error| {
+        let is_closed_pipe =
+            error.downcast_ref::<std::io::Error>().is_some_and(|cause| cause.kind() == std::io::ErrorKind::BrokenPipe);
+        if is_closed_pipe && failure == 1 {
+            return 0;
+        }
+        say(format_args!("{error:#}"));
+        failure
+    })
+}
+
+fn dispatch(command: Command) -> Exit {
+    match command {
+        Command::Run(args) => run::run(args),
+        Command::Mount(args) => mount::run(args),
+        Command::Unmount(args) => unmount::run(args),
+        Command::Check(args) => check::run(args),
+        Command::Approve => approve::run(),
+        Command::Allow(args) => grants::allow(args),
+        Command::Grants(args) => grants::list(args),
+        Command::Revoke(args) => grants::revoke(args),
+        Command::Review(args) => review::run(args),
+        Command::Why(args) => agent::why(args),
+        Command::Brief(args) => agent::brief(args),
+        Command::Hook(args) => agent::hook(args),
+        Command::Init(args) => init::run(args),
+        Command::Trust(args) => trust::run(args),
+        Command::Status(args) => status::run(args),
+        Command::Doctor(args) => doctor::run(args),
+        Command::Completions { shell } => generate::completions(shell),
+        Command::Schema => generate::schema(),
+        Command::Manpages { directory } => generate::manpages(&directory),
+    }
+}
+
+/// Tells the user something on stderr, as one line of inert text.
+fn say(message: impl std::fmt::Display) {
+    let _ = std::io::stderr().write_all(format!("pathward: {}\n", inert(message.to_string())).as_bytes());
+}
+
+/// Prints a line on stdout. Unlike `println!`, it takes a closed pipe for an ordinary error.
+fn print(line: impl std::fmt::Display) -> std::io::Result<()> {
+    writeln!(std::io::stdout(), "{line}")
+}

@@ -1,0 +1,144 @@
+//! `pathward mount`
+
+use std::io::{Read, Write};
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::Signal;
+use rustix::stdio;
+
+use super::live::{self, Setup};
+use super::options::{self, RuleArgs, SessionArgs};
+use super::{Exit, approve, say, unmount};
+use crate::access::places::Places;
+use crate::access::{Boundary, Process, disk};
+use crate::control;
+use crate::fuse::Server;
+use crate::guard::{Entrance, Guard};
+use crate::journal::SessionInfo;
+use crate::policy::Sources;
+use crate::sandbox::diagnosis;
+use crate::session::Edits;
+use crate::sys::process::{close_extra_on_exec, finish_with_only, fork};
+use crate::sys::signal::Signals;
+
+static UNMOUNTED: AtomicBool = AtomicBool::new(false);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The directory to guard
+    workspace: PathBuf,
+    /// Where to show it [default: in place]
+    mountpoint: Option<PathBuf>,
+    /// Stay in the foreground, and ask on this terminal
+    #[arg(long)]
+    foreground: bool,
+    /// Let other users in; under root, each acts with their own ids
+    #[arg(long)]
+    allow_other: bool,
+    #[command(flatten)]
+    rules: RuleArgs,
+    #[command(flatten)]
+    session: SessionArgs,
+}
+
+pub fn run(args: Args) -> Exit {
+    live::require_outside("mount")?;
+    let places = Places::from_environment()?;
+    let mountpoint = places.resolve(args.mountpoint.as_ref().unwrap_or(&args.workspace))?;
+    ensure!(
+        !unmount::is_mounted(&mountpoint)?,
+        "{0} is mounted already; end that with `pathward unmount {0}`",
+        mountpoint.display()
+    );
+    let workspace = places.workspace(Some(&args.workspace))?;
+    ensure!(mountpoint.is_directory(), "the mount point {} is not a directory; make it first", mountpoint.display());
+    ensure!(
+        mountpoint == workspace || !mountpoint.overlaps(&workspace),
+        "the mount point and the workspace lie one inside the other; choose another, or none to mount in place"
+    );
+    if mountpoint == workspace && places.cwd.starts_with(&workspace) {
+        say("a process that is in the workspace already stays unguarded; in this shell, run `cd \"$PWD\"`");
+    }
+    let options = args.session.add_to(args.rules.options(&places), &places);
+    let sources = Sources::gather(places, workspace, options)?;
+    close_extra_on_exec()?;
+    if args.foreground {
+        let (guard, signals) = start(&args, &sources, &mountpoint)?;
+        return serve(
+            &guard,
+            &signals,
+            &mountpoint,
+            !args.session.no_ask && [stdio::stdin(), stdio::stdout()].into_iter().all(rustix::termios::isatty),
+        );
+    }
+
+    let (mut outcome, mut report) = std::io::pipe()?;
+    if fork()?.is_none() {
+        finish_with_only(&[std::os::fd::AsRawFd::as_raw_fd(&report)], || {
+            let _ = rustix::process::setsid();
+            let started = start(&args, &sources, &mountpoint).inspect_err(|error| say(format_args!("{error:#}")));
+            if let Ok(null) = std::fs::File::options().read(true).write(true).open("/dev/null") {
+                let _ = stdio::dup2_stdin(&null).and(stdio::dup2_stdout(&null)).and(stdio::dup2_stderr(&null));
+            }
+            let _ = report.write_all(&[u8::from(started.is_err())]);
+            started.and_then(|(guard, signals)| serve(&guard, &signals, &mountpoint, false)).unwrap_or(1)
+        });
+    }
+    drop(report);
+    let mut status = [1];
+    outcome.read_exact(&mut status).context("the guard ended before the mount was ready")?;
+    Ok(status[0].into())
+}
+
+fn start(args: &Args, sources: &Sources, mountpoint: &Boundary) -> Result<(Arc<Guard>, Signals)> {
+    crate::sys::panic::exit_on_panic(1);
+    let signals = Signals::catch(&approve::ENDING)?;
+    let edits = Edits::of(sources);
+    let policy = Arc::new(options::load(sources)?);
+    let command = Process::command_line(["pathward".as_ref(), "mount".as_ref(), mountpoint.as_os_str()]);
+    let entrance = Entrance::Mount {
+        mountpoint: mountpoint.clone(),
+        impersonate: args.allow_other && rustix::process::geteuid().is_root(),
+    };
+    let info = SessionInfo::begin(sources.workspace.clone(), command);
+    let served = live::open_directory(&sources.workspace)?;
+    let guard = Setup { policy, info, entrance, lanes: Vec::new(), mountpoints: Vec::new() }.build(&args.session)?;
+    std::env::set_current_dir("/")?;
+    disk::avoid(mountpoint.clone(), served);
+    let server = Server::mounted(&guard, mountpoint, args.allow_other).or_else(|error| {
+        guard.session.finish(Some(1));
+        diagnosis::check_device()?;
+        let fix = if args.allow_other {
+            "without root, --allow-other needs `user_allow_other` in /etc/fuse.conf"
+        } else {
+            "the package `fuse3` must be installed, and the mount point yours"
+        };
+        bail!("cannot mount on {}: {}; {fix}", mountpoint.display(), error.to_string().trim())
+    })?;
+    live::attend(&guard, &args.session, edits, None)?;
+    server.serve(|_| {
+        UNMOUNTED.store(true, Ordering::SeqCst);
+        let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::TERM);
+    })?;
+    Ok((guard, signals))
+}
+
+/// Waits for a signal, which the end of the mount sends too, and cleans up.
+fn serve(guard: &Guard, signals: &Signals, mountpoint: &Boundary, asks_here: bool) -> Exit {
+    let session = &guard.session;
+    let socket = control::socket_of(session.places(), &session.journal().info().id);
+    match asks_here {
+        true => crate::prompt::approve(session.places(), Some(socket.clone()), signals.as_fd())?,
+        false => drop(rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(signals, PollFlags::IN)], None))),
+    }
+    session.finish(None);
+    // After an unmount, the mount point may be another guard's by now.
+    let detached = if UNMOUNTED.load(Ordering::SeqCst) { Ok(()) } else { unmount::detach(mountpoint, true) };
+    let _ = std::fs::remove_file(disk::reach(&socket));
+    detached.map(|()| 0)
+}

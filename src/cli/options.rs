@@ -1,0 +1,136 @@
+//! The options that several commands share, and what is made of them.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use crate::access::Boundary;
+use crate::access::places::Places;
+use crate::policy::{Options, Policy, Sources};
+
+#[derive(clap::Args, Clone, Default, PartialEq)]
+pub struct WorkspaceArg {
+    /// The workspace [default: the enclosing git work tree, else the current directory]
+    #[arg(long, value_name = "DIR")]
+    pub workspace: Option<PathBuf>,
+}
+
+impl WorkspaceArg {
+    pub fn resolve(&self) -> Result<(Places, Boundary)> {
+        let places = Places::from_environment()?;
+        let workspace = places.workspace(self.workspace.as_deref())?;
+        Ok((places, workspace))
+    }
+}
+
+#[derive(clap::Args, Clone, Default, PartialEq)]
+#[command(next_help_heading = "Policy")]
+pub struct RuleArgs {
+    /// Add a policy: TOML, or a pi-permission-system config ending in .json or .jsonc
+    #[arg(long, value_name = "FILE")]
+    policy: Vec<PathBuf>,
+    /// Add a preset: claude, codex, gemini, opencode, pi, aider, readonly, careful or default
+    #[arg(long, value_name = "NAME")]
+    preset: Vec<String>,
+    /// Apply the rules for this agent as well
+    #[arg(long, value_name = "NAME")]
+    pub agent: Option<String>,
+    /// Leave out the default preset, and the one named like the command
+    #[arg(long)]
+    bare: bool,
+    /// Allow reading this path outside the workspace
+    #[arg(long, value_name = "PATH")]
+    read: Vec<PathBuf>,
+    /// Allow reading and changing this path outside the workspace
+    #[arg(long, value_name = "PATH")]
+    write: Vec<PathBuf>,
+    /// Deny all access to what matches this pattern
+    #[arg(long, value_name = "PATTERN")]
+    deny: Vec<String>,
+}
+
+#[derive(clap::Args, Clone, Default, PartialEq)]
+pub struct PolicyArgs {
+    #[command(flatten)]
+    pub workspace: WorkspaceArg,
+    #[command(flatten)]
+    pub rules: RuleArgs,
+}
+
+#[derive(clap::Args, Clone, Default, PartialEq)]
+#[command(next_help_heading = "Asking")]
+pub struct SessionArgs {
+    /// Answer questions with this shell command, which gets each as JSON on stdin
+    #[arg(long, value_name = "CMD")]
+    pub ask_command: Option<String>,
+    /// Deny a question that is unanswered for this long [default: 120]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    ask_timeout: Option<Duration>,
+    /// Refuse at once whatever would be asked
+    #[arg(long, conflicts_with_all = ["ask_command", "yolo"])]
+    pub no_ask: bool,
+    /// Append the log's records to this file too
+    #[arg(long, value_name = "FILE")]
+    log: Option<PathBuf>,
+    /// Allow and log whatever would be asked; denials stay
+    #[arg(long)]
+    yolo: bool,
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse::<f64>().ok().filter(|seconds| *seconds > 0.0 && *seconds <= f64::from(u32::MAX));
+    seconds.map(Duration::from_secs_f64).ok_or("give a number of seconds above 0; --no-ask refuses at once")
+}
+
+/// Makes a typed path absolute without following its links, which the policy may have to protect.
+pub fn absolute(places: &Places, typed: &Path) -> PathBuf {
+    let whole = typed.strip_prefix("~").map_or_else(|_| places.cwd.join(typed), |rest| places.home.join(rest));
+    whole.components().collect()
+}
+
+pub fn all_absolute(places: &Places, typed: &[PathBuf]) -> Vec<PathBuf> {
+    typed.iter().map(|path| absolute(places, path)).collect()
+}
+
+impl RuleArgs {
+    pub fn options(&self, places: &Places) -> Options {
+        Options {
+            files: all_absolute(places, &self.policy),
+            presets: self.preset.clone(),
+            agent: self.agent.clone(),
+            bare: self.bare,
+            read: all_absolute(places, &self.read),
+            write: all_absolute(places, &self.write),
+            deny: self.deny.clone(),
+            ..Options::default()
+        }
+    }
+}
+
+impl SessionArgs {
+    pub fn add_to(&self, options: Options, places: &Places) -> Options {
+        let log = self.log.as_ref().map(|log| absolute(places, log));
+        Options { ask_command: self.ask_command.clone(), timeout: self.ask_timeout, yolo: self.yolo, log, ..options }
+    }
+}
+
+impl PolicyArgs {
+    pub fn sources(&self) -> Result<Sources> {
+        let (places, workspace) = self.workspace.resolve()?;
+        let options = self.rules.options(&places);
+        Ok(Sources::gather(places, workspace, options)?)
+    }
+
+    /// Loads the policy for a command that only looks at it.
+    pub fn load(&self) -> Result<Policy> {
+        load(&self.sources()?)
+    }
+}
+
+/// Loads a policy, and passes its warnings on.
+pub fn load(sources: &Sources) -> Result<Policy> {
+    let policy = sources.load().context("the policy is broken")?;
+    policy.warnings.iter().for_each(super::say);
+    Ok(policy)
+}

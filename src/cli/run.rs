@@ -1,0 +1,242 @@
+//! `pathward run`
+
+use std::ffi::OsString;
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::Signal;
+use rustix::thread::CapabilitySet;
+
+use super::live::{self, Setup};
+use super::options::{self, PolicyArgs, SessionArgs, all_absolute};
+use super::{Exit, hooks, say};
+use crate::access::{Process, disk};
+use crate::control::{self, Client, Query};
+use crate::fuse::Server;
+use crate::guard::{Entrance, Guard};
+use crate::journal::SessionInfo;
+use crate::policy::{self, Options, Policy, Sources};
+use crate::present;
+use crate::prompt::Relay;
+use crate::sandbox::{self, GUARD_FAILED, Launch, Plan, Report, Sandbox, TerminalSpec};
+use crate::session::{Edits, Mark};
+use crate::sys::signal::{self, Signals};
+use crate::terminal::Terminal;
+
+/// `EX_NOPERM` of sysexits.h.
+const BLOCKED: i32 = 77;
+const CAUGHT: [Signal; 10] = [
+    Signal::HUP,
+    Signal::INT,
+    Signal::QUIT,
+    Signal::TERM,
+    Signal::USR1,
+    Signal::USR2,
+    Signal::ALARM,
+    Signal::WINCH,
+    Signal::TSTP,
+    Signal::CONT,
+];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The command and its arguments
+    #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    policy: PolicyArgs,
+    #[command(flatten)]
+    session: SessionArgs,
+    #[command(flatten)]
+    sandbox: SandboxArgs,
+}
+
+#[derive(clap::Args, Default, PartialEq)]
+#[command(next_help_heading = "Sandbox")]
+struct SandboxArgs {
+    /// Mount this directory as a writable lane: native speed, and nothing in it is judged
+    #[arg(long, value_name = "DIR")]
+    unguarded: Vec<PathBuf>,
+    /// Let the command connect to this socket of the host's
+    #[arg(long, value_name = "PATH")]
+    socket: Vec<PathBuf>,
+    /// Leave the command only a loopback interface of its own
+    #[arg(long)]
+    no_network: bool,
+    /// Exit with 77 if the command succeeded although something was blocked
+    #[arg(long)]
+    fail_on_block: bool,
+    /// Do not add the hook that tells Claude Code or pi of refusals
+    #[arg(long)]
+    no_hooks: bool,
+}
+
+pub fn run(args: Args) -> Exit {
+    if let Some(session) = live::enclosing()? {
+        return run_nested(args, session);
+    }
+    crate::sys::panic::exit_on_panic(GUARD_FAILED);
+    signal::restore_default(Signal::CHILD);
+    let sources = gather(&args)?;
+    let edits = Edits::of(&sources);
+    let policy = Arc::new(options::load(&sources)?);
+    let (command, plan) = plan(&args, &policy)?;
+    let info = SessionInfo::begin(sources.workspace.clone(), Process::command_line(&args.command));
+
+    let terminal = Terminal::find();
+    let spec = terminal
+        .as_ref()
+        .map(|real| real.modes().map(|modes| TerminalSpec { real: real.as_fd(), modes, size: real.size() }));
+    let sandbox = Sandbox::start(&Launch {
+        plan: &plan,
+        command: &command,
+        unset_env: &policy.settings.sandbox.unset_env,
+        session: &info.id,
+        terminal: spec.transpose().context("cannot read the terminal's modes")?,
+        control_socket: control::socket_of(&sources.places, &info.id),
+    })?;
+    let signals = Signals::catch(&CAUGHT)?;
+    // The guard acts for the command, and so must have no power that the command lacks.
+    crate::sys::thread::shed_capabilities(CapabilitySet::SYS_ADMIN).context("cannot give up capabilities")?;
+
+    let setup =
+        Setup { policy, info, entrance: Entrance::Sandbox, lanes: plan.lanes.clone(), mountpoints: plan.mountpoints() };
+    let guard = setup.build(&args.session)?;
+    let status = serve(&guard, sandbox, &signals, terminal, || {
+        live::attend(&guard, &args.session, edits, plan.private_tmp.as_deref())
+    });
+    guard.session.finish(Some(*status.as_ref().unwrap_or(&GUARD_FAILED)));
+    let blocked = guard.session.journal().totals().blocked;
+    if blocked > 0 {
+        let flag = args
+            .policy
+            .workspace
+            .workspace
+            .as_ref()
+            .map(|_| format!(" --workspace {}", Process::command_line([&*sources.workspace])));
+        say(format_args!(
+            "blocked {}; see `pathward review{}`",
+            present::count(blocked, "access", "accesses"),
+            flag.unwrap_or_default()
+        ));
+    }
+    status.map(|status| if status == 0 && blocked > 0 && args.sandbox.fail_on_block { BLOCKED } else { status })
+}
+
+fn gather(args: &Args) -> Result<Sources> {
+    let (places, workspace) = args.policy.workspace.resolve()?;
+    if workspace != places.cwd {
+        say(format_args!("the workspace is {}", workspace.display()));
+    }
+    let options = Options {
+        unguarded: all_absolute(&places, &args.sandbox.unguarded),
+        sockets: all_absolute(&places, &args.sandbox.socket),
+        no_network: args.sandbox.no_network,
+        command: args.command.first().cloned(),
+        ..args.session.add_to(args.policy.rules.options(&places), &places)
+    };
+    Ok(Sources::gather(places, workspace, options)?)
+}
+
+/// The command as it will be run, and the mounts around it.
+fn plan(args: &Args, policy: &Policy) -> Result<(Vec<OsString>, Plan)> {
+    let sources = policy.sources();
+    let (mut command, mut files) = (args.command.clone(), Vec::new());
+    if !args.sandbox.no_hooks {
+        files.extend(hooks::install(&mut command, policy));
+    }
+    let plan = Plan::new(policy, &policy::program_paths(&command[0], &sources.places.cwd), files);
+    for directory in plan.private_tmp.iter().chain([&sources.places.sockets()]) {
+        disk::make_private_dir(directory).with_context(|| {
+            format!("cannot make {}; set XDG_STATE_HOME to a writable directory", directory.display())
+        })?;
+    }
+    if plan.network && !sandbox::diagnosis::has_socket_scope() {
+        say("this kernel cannot keep the command from the host's abstract sockets; Linux 6.12 or --no-network can");
+    }
+    Ok((command, plan))
+}
+
+/// Serves the sandbox until the command and all else in it have ended.
+fn serve(
+    guard: &Arc<Guard>,
+    sandbox: Sandbox,
+    signals: &Signals,
+    terminal: Option<Terminal>,
+    attend: impl FnOnce() -> Result<()>,
+) -> Exit {
+    let server = Server::on_device(guard, sandbox.device()?).context("cannot start the filesystem")?;
+    server.serve(|ended| {
+        if let Err(error) = ended {
+            say(format_args!("the filesystem has failed: {error}"));
+            crate::sys::process::exit_now(GUARD_FAILED);
+        }
+    })?;
+    attend()?;
+    let doors = sandbox.doors()?;
+    control::serve_queries(guard.session.clone(), doors.query_socket.into())?;
+    let mut relay = terminal
+        .zip(doors.terminal)
+        .map(|(terminal, master)| Relay::new(guard.session.clone(), terminal, master))
+        .transpose()?;
+    sandbox.release();
+    let status = supervise(&sandbox, signals, &mut relay);
+    guard.session.stop_asking();
+    drop(sandbox);
+    relay.iter_mut().for_each(Relay::release);
+    status
+}
+
+fn supervise(sandbox: &Sandbox, signals: &Signals, relay: &mut Option<Relay>) -> Exit {
+    loop {
+        let mut sources = [PollFd::new(sandbox, PollFlags::IN), PollFd::new(signals, PollFlags::IN)];
+        relay.iter_mut().for_each(|relay| relay.serve_until_readable(&[sandbox.as_fd(), signals.as_fd()]));
+        let _ = poll(&mut sources, None);
+        while let Some(received) = signals.take() {
+            match (received.signal, relay.as_mut()) {
+                (Signal::WINCH, Some(relay)) => relay.resize(),
+                (Signal::CONT, _) => sandbox.signal(Signal::CONT, true),
+                (signal, _) => sandbox.signal(signal, received.from_terminal || signal == Signal::TSTP),
+            }
+        }
+        if sources[0].revents().is_empty() {
+            continue;
+        }
+        match sandbox.report() {
+            Some(Report::Exited(status)) => return Ok(status),
+            Some(Report::Stopped(by)) if relay.is_some() || by != libc::SIGSTOP => {
+                relay.iter_mut().for_each(Relay::release);
+                signal::suspend(relay.is_some());
+                relay.iter_mut().for_each(Relay::resume);
+                sandbox.signal(Signal::CONT, true);
+            }
+            // With no terminal, whoever stopped the command from inside will continue it from there.
+            Some(Report::Stopped(_) | Report::Ready) => {}
+            Some(Report::Failed(cause)) => return Err(anyhow!(cause)),
+            None => bail!("the sandbox was killed"),
+        }
+    }
+}
+
+/// Inside a session there is a guard already, and only an agent's rules can be added.
+fn run_nested(mut args: Args, mut session: Client) -> Exit {
+    let agent = args.policy.rules.agent.take();
+    if args.policy != PolicyArgs::default()
+        || args.session != SessionArgs::default()
+        || args.sandbox != SandboxArgs::default()
+    {
+        bail!(
+            "inside a guarded session, `run` takes only --agent; put the other rules in the policy, under `agent = \"NAME\"`"
+        );
+    }
+    if let Some(name) = agent {
+        let mark: Mark = session.call(&Query::Agent { name }).context("cannot start the subagent")?;
+        mark.apply().and_then(|()| rustix::thread::set_no_new_privs(true)).context("cannot mark the subagent")?;
+        // A domain of its own keeps the subagent from tracing or signalling its parent.
+        sandbox::confine(landlock::Scope::Signal).context("cannot confine the subagent")?;
+    }
+    Ok(sandbox::exec_as_a_shell_would(std::process::Command::new(&args.command[0]).args(&args.command[1..])))
+}

@@ -1,0 +1,98 @@
+//! `pathward trust`
+
+use std::io::{IsTerminal, Write};
+
+use anyhow::{Context, ensure};
+
+use super::options::{PolicyArgs, WorkspaceArg};
+use super::{Exit, live, print};
+use crate::access::disk;
+use crate::access::places::WORKSPACE_POLICY;
+use crate::policy::{Policy, lint, read_policy};
+use crate::present;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only show what would be loosened
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not ask for confirmation on a terminal
+    #[arg(long, short)]
+    yes: bool,
+    /// Remove the stored copy, so that the file can only tighten again
+    #[arg(long, conflicts_with = "dry_run")]
+    revoke: bool,
+    #[command(flatten)]
+    workspace: WorkspaceArg,
+}
+
+pub fn run(args: Args) -> Exit {
+    live::require_outside("trust")?;
+    let (places, workspace) = args.workspace.resolve()?;
+    let (file, copy) = (workspace.child(WORKSPACE_POLICY), places.trusted_copy(&workspace));
+    if args.revoke {
+        let removed = disk::if_present(std::fs::remove_file(&copy))
+            .with_context(|| format!("cannot remove {}", copy.display()))?;
+        print(if removed.is_some() {
+            "The workspace's policy can only tighten again."
+        } else {
+            "The workspace's policy was not trusted."
+        })?;
+        return Ok(0);
+    }
+    let text =
+        read_policy(&file)?.with_context(|| format!("there is no {}; `pathward init` writes one", file.display()))?;
+    let sources = PolicyArgs { workspace: args.workspace, ..PolicyArgs::default() }.sources()?;
+    let after = sources.load_trusting(Some(&text)).context("the policy is broken, and was not trusted")?;
+    let before = sources.load().or_else(|_| sources.load_trusting(None))?;
+    let mut changes = differences(&before, &after);
+    for agent in lint::agents_in(&text) {
+        let own = sources.for_agent(&agent);
+        let theirs = differences(&own.load().or_else(|_| own.load_trusting(None))?, &own.load_trusting(Some(&text))?);
+        let extra: Vec<String> = theirs.into_iter().filter(|line| !changes.contains(line)).collect();
+        changes
+            .extend(extra.iter().map(|line| format!("{line}, for the agent {}", crate::access::text::inert(&agent))));
+    }
+    print(if changes.is_empty() { "Trusting it loosens nothing." } else { "Trusting it loosens:" })?;
+    changes.iter().try_for_each(|change| print(format_args!("  {change}")))?;
+    if args.dry_run {
+        return Ok(0);
+    }
+    if !args.yes && !changes.is_empty() && std::io::stdin().is_terminal() {
+        write!(std::io::stdout(), "Trust it? [y/N] ").and_then(|()| std::io::stdout().flush())?;
+        let answer = std::io::stdin().lines().next().transpose()?.unwrap_or_default();
+        ensure!(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()), "nothing was trusted");
+    }
+    disk::replace(&copy, text.as_bytes()).with_context(|| format!("cannot store {}", copy.display()))?;
+    print("Trusted. Later edits to the file can only tighten, until you run `pathward trust` again.")?;
+    Ok(0)
+}
+
+fn differences(before: &Policy, after: &Policy) -> Vec<String> {
+    let shown = |path| present::path(path, &after.sources().places.home);
+    let (old, new) = (&before.settings.sandbox, &after.settings.sandbox);
+    let loosened = lint::loosenings(before, after);
+    let rules = loosened.iter().map(|(kinds, path, action)| {
+        format!("{}: {} becomes {}", shown(path), present::kinds(*kinds), present::action(*action))
+    });
+    let lanes = new.lanes.iter().filter(|lane| !old.lanes.contains(lane));
+    let lanes = lanes.map(|lane| {
+        format!("{}: a {} lane, not judged", shown(&lane.path), if lane.writable { "writable" } else { "read-only" })
+    });
+    let sockets = new
+        .sockets
+        .iter()
+        .filter(|socket| !old.sockets.contains(socket))
+        .map(|socket| format!("{}: a socket of the host's", shown(socket)));
+    let switches = [
+        (new.network && !old.network, "the network is on"),
+        (old.private_tmp && !new.private_tmp, "/tmp is the host's"),
+        (old.unset_env.iter().any(|name| !new.unset_env.contains(name)), "fewer environment variables are removed"),
+        (after.settings.keep_days != before.settings.keep_days, "logs are kept for another length of time"),
+    ];
+    rules
+        .chain(lanes)
+        .chain(sockets)
+        .chain(switches.into_iter().filter(|(holds, _)| *holds).map(|(_, text)| text.into()))
+        .collect()
+}

@@ -1,0 +1,73 @@
+//! `pathward unmount`
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use rustix::mount::{UnmountFlags, unmount};
+
+use super::{Exit, live};
+use crate::access::Boundary;
+use crate::access::places::Places;
+
+#[derive(clap::Args)]
+pub struct Args {
+    mountpoint: PathBuf,
+    /// Detach it even if it is in use; those inside stay guarded until they leave
+    #[arg(long)]
+    lazy: bool,
+}
+
+pub fn run(args: Args) -> Exit {
+    let places = Places::from_environment()?;
+    let mountpoint = places.resolve(&args.mountpoint)?;
+    ensure!(is_mounted(&mountpoint)?, "{} is not a pathward mount; `pathward status` lists them", mountpoint.display());
+    std::env::set_current_dir("/")?;
+    let is_dead = rustix::fs::statfs(&*mountpoint).is_err_and(|errno| errno == rustix::io::Errno::NOTCONN);
+    let session =
+        live::sessions(&places).into_iter().find(|(_, status)| status.mountpoint.as_ref() == Some(&mountpoint));
+    detach(&mountpoint, args.lazy || is_dead)?;
+    // Once this returns, the log should be complete.
+    let started = Instant::now();
+    while !args.lazy
+        && started.elapsed() < Duration::from_secs(2)
+        && session.as_ref().is_some_and(|(_, status)| status.info.is_live(&places.logs()))
+    {
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    Ok(0)
+}
+
+pub fn is_mounted(mountpoint: &Boundary) -> Result<bool> {
+    let escape =
+        |&byte: &u8| if b" \t\n\\".contains(&byte) { format!("\\{byte:03o}").into_bytes() } else { vec![byte] };
+    let wanted: Vec<u8> = mountpoint.bytes().iter().flat_map(escape).collect();
+    let table = std::fs::read("/proc/self/mounts").context("cannot read the mount table; /proc must be mounted")?;
+    let mut mounts =
+        table.split(|&byte| byte == b'\n').map(|line| line.split(|&byte| byte == b' ').collect::<Vec<_>>());
+    let topmost = mounts.rfind(|fields| fields.get(1) == Some(&&wanted[..]));
+    Ok(topmost
+        .is_some_and(|fields| fields[0] == b"pathward" && fields.get(2).is_some_and(|kind| kind.starts_with(b"fuse"))))
+}
+
+pub fn detach(mountpoint: &Boundary, lazy: bool) -> Result<()> {
+    let advice = || {
+        format!(
+            "cannot unmount {} (if it is busy, leave it in all shells and editors, or use --lazy)",
+            mountpoint.display()
+        )
+    };
+    if rustix::process::geteuid().is_root() {
+        return unmount(&**mountpoint, if lazy { UnmountFlags::DETACH } else { UnmountFlags::empty() })
+            .with_context(advice);
+    }
+    let mut helper = std::process::Command::new("fusermount3");
+    let output = helper
+        .arg(if lazy { "-uz" } else { "-u" })
+        .arg("--")
+        .arg(&**mountpoint)
+        .output()
+        .context("cannot run fusermount3; install the package `fuse3`")?;
+    ensure!(output.status.success(), "{}: {}", advice(), String::from_utf8_lossy(&output.stderr).trim());
+    Ok(())
+}

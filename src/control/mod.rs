@@ -1,0 +1,14 @@
+//! The sockets of a live session, and their protocol of JSON lines.
+//!
+//! The control socket is the owner's, on the host. The query socket is inside the sandbox, and
+//! nothing can be answered or loosened through it.
+
+mod client;
+mod owner;
+mod query;
+mod wire;
+
+pub use client::Client;
+pub use owner::{Command, Notice, Status, serve_owner};
+pub use query::{Query, serve_queries};
+pub use wire::{bind, socket_of};

@@ -1,0 +1,73 @@
+//! The query socket: what the guarded program may ask about itself.
+
+use std::io;
+use std::os::unix::net::UnixListener;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::wire::{self, value};
+use crate::access::{Boundary, Kind};
+use crate::present::{self, Explanation};
+use crate::session::Session;
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "op", rename_all = "lowercase")]
+pub enum Query {
+    Why {
+        /// Only the refusals that no earlier query of this sort has got.
+        #[serde(default)]
+        new: bool,
+    },
+    Brief,
+    Check {
+        kind: Kind,
+        path: Boundary,
+        #[serde(default)]
+        directory: bool,
+    },
+    /// Asks for the mark that puts the caller under an agent's rules as well.
+    Agent {
+        name: String,
+    },
+}
+
+pub fn serve_queries(session: Arc<Session>, listener: UnixListener) -> io::Result<()> {
+    let told = Mutex::new(0);
+    wire::listen(listener, move |stream, pid| {
+        let _ = stream.set_read_timeout(Some(Duration::from_secs(5)));
+        wire::converse(
+            stream,
+            |reply| wire::send(stream, reply),
+            |query| match query {
+                Query::Why { new: false } => value(present::why(&session.journal().refusals_after(0).0)),
+                Query::Why { new: true } => {
+                    let mut told = told.lock();
+                    let (refusals, total) = session.journal().refusals_after(*told);
+                    *told = total;
+                    value(present::why(&refusals))
+                }
+                Query::Brief => value(session.judge_for(pid).policies().last().map(present::brief)),
+                Query::Check { kind, path, directory } => {
+                    let verdict = session.judge_for(pid).verdict(kind, &path, directory);
+                    let mut explanation = Explanation::new(kind, &path, &verdict)
+                        .answered_by("a grant", session.is_granted(kind, &path, &verdict))
+                        .answered_by("--yolo", session.policy().settings.yolo)
+                        .in_lanes(session.lanes());
+                    if std::mem::take(&mut explanation.hidden) {
+                        (explanation.rule, explanation.reason, explanation.line) = (None, None, None);
+                    }
+                    value(explanation)
+                }
+                Query::Agent { name } if name.is_empty() || name.len() > 64 => {
+                    Err("an agent's name has 1 to 64 bytes".into())
+                }
+                Query::Agent { name } => {
+                    session.start_subagent(pid, &name).map_err(|error| error.to_string()).and_then(value)
+                }
+            },
+        );
+    })
+}

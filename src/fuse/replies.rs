@@ -1,0 +1,174 @@
+//! Turns the guard's results into fuser's replies.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use fuser::{
+    FileAttr, FileHandle, FileType, FopenFlags, Generation, INodeNo, ReplyAttr, ReplyCreate, ReplyDirectoryPlus,
+    ReplyEmpty, ReplyEntry, ReplyOpen, ReplyStatx, ReplyWrite, ReplyXattr, StatxAttr,
+};
+use rustix::fs::{self, OFlags};
+use rustix::io::{Errno, Result};
+
+use crate::backing::{Entry, Listed, Opened, Stat};
+
+/// No id is ever given to a second file while the kernel knows the first.
+const GENERATION: Generation = Generation(0);
+
+/// `ENOSYS` would make the kernel stop sending that request, and with it stop the policy.
+pub fn errno(errno: Errno) -> fuser::Errno {
+    fuser::Errno::from_i32(if errno == Errno::NOSYS { Errno::OPNOTSUPP } else { errno }.raw_os_error())
+}
+
+pub fn empty(reply: ReplyEmpty, result: Result<()>) {
+    match result {
+        Ok(()) => reply.ok(),
+        Err(error) => reply.error(errno(error)),
+    }
+}
+
+pub fn written(reply: ReplyWrite, result: Result<usize>) {
+    match result {
+        Ok(length) => reply.written(length as u32),
+        Err(error) => reply.error(errno(error)),
+    }
+}
+
+pub fn xattr(reply: ReplyXattr, room: u32, result: Result<(usize, Vec<u8>)>) {
+    match result {
+        Ok((length, _)) if room == 0 => reply.size(length as u32),
+        Ok((_, value)) => reply.data(&value),
+        Err(error) => reply.error(errno(error)),
+    }
+}
+
+/// How files are shown to the kernel.
+#[derive(Clone, Copy)]
+pub struct View {
+    /// The owner that every file seems to have. The kernel refuses to change a file whose ids are
+    /// not mapped in the sandbox, before the host's permissions get a say.
+    pub owner: Option<(u32, u32)>,
+    pub may_skip_flush: bool,
+}
+
+impl View {
+    fn attributes(self, number: u64, stat: &Stat) -> FileAttr {
+        let raw = &stat.raw;
+        let (uid, gid) = self.owner.unwrap_or((raw.stx_uid, raw.stx_gid));
+        FileAttr {
+            ino: INodeNo(number),
+            size: raw.stx_size,
+            blocks: raw.stx_blocks,
+            atime: Stat::time(raw.stx_atime),
+            mtime: Stat::time(raw.stx_mtime),
+            ctime: Stat::time(raw.stx_ctime),
+            crtime: UNIX_EPOCH,
+            kind: match stat.kind() {
+                fs::FileType::Directory => FileType::Directory,
+                fs::FileType::Symlink => FileType::Symlink,
+                fs::FileType::Fifo => FileType::NamedPipe,
+                fs::FileType::Socket => FileType::Socket,
+                fs::FileType::CharacterDevice => FileType::CharDevice,
+                fs::FileType::BlockDevice => FileType::BlockDevice,
+                fs::FileType::RegularFile | fs::FileType::Unknown => FileType::RegularFile,
+            },
+            perm: raw.stx_mode & 0o7777,
+            nlink: raw.stx_nlink,
+            uid,
+            gid,
+            rdev: fs::makedev(raw.stx_rdev_major, raw.stx_rdev_minor) as u32,
+            blksize: raw.stx_blksize,
+            flags: 0,
+        }
+    }
+
+    pub fn entry(self, reply: ReplyEntry, result: Result<Entry>) {
+        match result {
+            Ok(entry) => reply.entry_with_ttls(
+                &entry.attributes_last,
+                &entry.name_lasts,
+                &self.attributes(entry.id, &entry.stat),
+                GENERATION,
+            ),
+            Err(error) => reply.error(errno(error)),
+        }
+    }
+
+    /// An entry with the id 0 is one that the kernel remembers as missing.
+    pub fn absent(reply: ReplyEntry, lasts: Duration) {
+        let time = UNIX_EPOCH;
+        #[rustfmt::skip]
+        let nothing = FileAttr {
+            ino: INodeNo(0), size: 0, blocks: 0, atime: time, mtime: time, ctime: time, crtime: time,
+            kind: FileType::RegularFile, perm: 0, nlink: 0, uid: 0, gid: 0, rdev: 0, blksize: 0, flags: 0,
+        };
+        reply.entry(&lasts, &nothing, GENERATION);
+    }
+
+    pub fn attr(self, reply: ReplyAttr, result: Result<Entry>) {
+        match result {
+            Ok(entry) => reply.attr(&entry.attributes_last, &self.attributes(entry.number, &entry.stat)),
+            Err(error) => reply.error(errno(error)),
+        }
+    }
+
+    pub fn statx(self, reply: ReplyStatx, result: Result<Entry>) {
+        match result {
+            Ok(entry) => {
+                let attributes =
+                    StatxAttr { btime: entry.stat.born(), ..self.attributes(entry.number, &entry.stat).into() };
+                reply.statx(&entry.attributes_last, &attributes);
+            }
+            Err(error) => reply.error(errno(error)),
+        }
+    }
+
+    /// Says whether the entry fitted.
+    pub fn listed(self, reply: &mut ReplyDirectoryPlus, Listed { name, next, entry }: Listed) -> bool {
+        let attributes = self.attributes(entry.id, &entry.stat);
+        !reply.add_with_ttls(
+            attributes.ino,
+            next,
+            name,
+            &entry.attributes_last,
+            &entry.name_lasts,
+            &attributes,
+            GENERATION,
+        )
+    }
+
+    fn open_flags(self, opened: &Opened, flags: OFlags) -> FopenFlags {
+        let mut open = FopenFlags::empty();
+        open.set(FopenFlags::FOPEN_KEEP_CACHE, opened.keep_cache);
+        open.set(FopenFlags::FOPEN_CACHE_DIR, flags.contains(OFlags::DIRECTORY));
+        open.set(FopenFlags::FOPEN_NOFLUSH, self.may_skip_flush && !opened.wants_flush);
+        // What cannot be read needs no cache. An append must also reach the host in one piece, and
+        // must not be cached at an offset that a write on the host has made wrong.
+        open.set(FopenFlags::FOPEN_DIRECT_IO, flags & OFlags::ACCMODE == OFlags::WRONLY);
+        open
+    }
+
+    pub fn opened(self, reply: ReplyOpen, flags: OFlags, result: Result<Opened>) {
+        match result {
+            Ok(opened) => reply.opened(FileHandle(opened.handle.id), self.open_flags(&opened, flags)),
+            Err(error) => reply.error(errno(error)),
+        }
+    }
+
+    pub fn created(self, reply: ReplyCreate, flags: OFlags, result: Result<(Entry, Opened)>) {
+        match result {
+            Ok((entry, opened)) => {
+                let (attributes, open) =
+                    (self.attributes(entry.id, &entry.stat), self.open_flags(&opened, flags - OFlags::DIRECTORY));
+                reply.created_with_ttls(
+                    &entry.attributes_last,
+                    &entry.name_lasts,
+                    &attributes,
+                    GENERATION,
+                    FileHandle(opened.handle.id),
+                    open,
+                );
+            }
+            Err(error) => reply.error(errno(error)),
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! Operations that make, change and remove.
+
+use std::ffi::OsStr;
+
+use rustix::fs::{Mode, OFlags, XattrFlags};
+use rustix::io::Errno;
+
+use super::reading::kinds_of_open;
+use super::{Attempt, Entrance};
+use crate::access::{Access, Boundary, Kind};
+use crate::backing::{Changes, Child, Entry, Making, Opened};
+use crate::session::Stop;
+
+/// The name under which a file made with `O_TMPFILE` is judged.
+const UNNAMED: &str = "#unnamed";
+const SET_ID: u32 = Mode::SUID.bits() | Mode::SGID.bits();
+
+pub(super) fn write(path: &Boundary, is_dir: bool) -> Access<'_> {
+    Access { kinds: Kind::Write.into(), path, is_dir }
+}
+
+impl Attempt<'_> {
+    /// The mode bits that a file must not get: a sandbox of root's must leave no set-id program behind.
+    fn forbidden_bits(&self) -> u32 {
+        if matches!(self.guard.entrance, Entrance::Sandbox) && self.guard.ids.0 == 0 { SET_ID } else { 0 }
+    }
+
+    /// Makes a new file the session's own, where that could spare a question.
+    pub(super) fn claim(&self, child: Child, is_dir: bool) {
+        if !self.judge.is_free(&child.path, is_dir) {
+            self.guard.session.claim(child.path);
+        }
+    }
+
+    fn require_new_file(&mut self, child: &Child, flags: OFlags) -> Result<(), Stop> {
+        self.require(&[Access { kinds: kinds_of_open(flags | OFlags::TRUNC), path: &child.path, is_dir: false }])
+    }
+
+    pub fn create(
+        &mut self,
+        parent: u64,
+        name: &OsStr,
+        flags: OFlags,
+        (mode, umask): (u32, u32),
+    ) -> Result<(Entry, Opened), Stop> {
+        let _adding = self.guard.additions.read();
+        let child = self.child(parent, name)?;
+        self.require_new_file(&child, flags)?;
+        let (entry, opened, is_new) =
+            self.backing.create(&child, flags, (mode & !self.forbidden_bits(), umask), &self.naming())?;
+        if is_new {
+            self.claim(child, false);
+        }
+        Ok((entry, self.hold(opened)))
+    }
+
+    pub fn create_unnamed(
+        &mut self,
+        parent: u64,
+        flags: OFlags,
+        (mode, umask): (u32, u32),
+    ) -> Result<(Entry, Opened), Stop> {
+        let child = self.child(parent, UNNAMED.as_ref())?;
+        self.require_new_file(&child, flags)?;
+        Ok(self.backing.create_unnamed(&child, flags, (mode & !self.forbidden_bits(), umask))?)
+    }
+
+    pub fn make(&mut self, parent: u64, name: &OsStr, mut what: Making) -> Result<Entry, Stop> {
+        let _adding = self.guard.additions.read();
+        let child = self.child(parent, name)?;
+        let is_dir = matches!(what, Making::Directory { .. });
+        if let Making::Special { mode, .. } = &mut what {
+            *mode &= !self.forbidden_bits();
+        }
+        let led_to = if matches!(what, Making::Symlink(_)) { self.names_behind_link(&child.path)? } else { Vec::new() };
+        let accesses: Vec<Access> =
+            [write(&child.path, is_dir)].into_iter().chain(led_to.iter().map(|path| write(path, false))).collect();
+        self.require(&accesses)?;
+        let entry = self.backing.make(&child, what, &self.naming())?;
+        self.claim(child, is_dir);
+        Ok(entry)
+    }
+
+    /// The restricted names that a symlink at `path` would redirect, and so in effect write.
+    pub(super) fn names_behind_link(&self, path: &Boundary) -> Result<Vec<Boundary>, Errno> {
+        if let Some(rule) = self.judge.base().forbids_link_at(path) {
+            return Err(self.judge.refuse_link(path, &rule));
+        }
+        Ok(self.judge.policies().flat_map(|policy| policy.engine.restricted_beneath(path)).collect())
+    }
+
+    pub fn remove(&mut self, parent: u64, name: &OsStr, is_dir: bool) -> Result<(), Stop> {
+        let child = self.child(parent, name)?;
+        self.require(&[Access { kinds: Kind::Delete.into(), path: &child.path, is_dir }])?;
+        self.backing.remove(&child, is_dir)?;
+        if !self.judge.is_free(&child.path, is_dir) {
+            self.guard.session.move_claims(&child.path, None);
+        }
+        Ok(())
+    }
+
+    pub fn change(&mut self, node: u64, handle: Option<u64>, mut changes: Changes) -> Result<Entry, Stop> {
+        let target = self.backing.target(node)?;
+        // In a sandbox each file shows the user's group, so "keep the group" must not change it.
+        if matches!(self.guard.entrance, Entrance::Sandbox) {
+            changes.gid.take_if(|gid| *gid == self.guard.ids.1);
+        }
+        // The kernel names a handle only to truncate through it, and that was judged at the open.
+        let handle = handle.map(|id| self.backing.handle(id)).transpose()?.filter(|handle| handle.writable);
+        let Changes { mode, uid, gid, size, accessed, modified } = changes;
+        let truncates_only = handle.is_some() && size.is_some() && mode.or(uid).or(gid).is_none();
+        if !truncates_only && (mode.or(uid).or(gid).is_some() || size.is_some() || accessed.or(modified).is_some()) {
+            self.require_of(&target, Kind::Write)?;
+        }
+        if !target.node.is_dir() && mode.unwrap_or(0) & self.forbidden_bits() != 0 {
+            return Err(Errno::PERM.into());
+        }
+        Ok(self.backing.change(&target, handle.as_deref(), changes)?)
+    }
+
+    pub fn write_xattr(&mut self, node: u64, name: &OsStr, value: Option<(&[u8], XattrFlags)>) -> Result<(), Stop> {
+        let target = self.backing.target(node)?;
+        self.require_of(&target, Kind::Write)?;
+        Ok(self.backing.write_xattr(&target, name, value)?)
+    }
+}

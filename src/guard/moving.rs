@@ -1,0 +1,149 @@
+//! Renames and hard links, which must not launder a file from under its rules.
+
+use std::ffi::OsStr;
+
+use rustix::fs::{FileType, RenameFlags};
+use rustix::io::Errno;
+
+use super::Attempt;
+use super::changing::write;
+use crate::access::{Access, Boundary, Kind, Kinds};
+use crate::backing::Entry;
+use crate::policy::{Action, Verdict};
+use crate::session::Stop;
+
+/// One file getting another name.
+#[derive(Clone, Copy)]
+struct Move<'a> {
+    from: &'a Boundary,
+    to: &'a Boundary,
+    sort: FileType,
+}
+
+impl Move<'_> {
+    fn is_dir(self) -> bool {
+        self.sort == FileType::Directory
+    }
+}
+
+impl Attempt<'_> {
+    pub fn link(&mut self, node: u64, parent: u64, name: &OsStr) -> Result<Entry, Stop> {
+        let _adding = self.guard.additions.read();
+        let (source, child) = (self.backing.target(node)?, self.child(parent, name)?);
+        let (step, is_new) =
+            (Move { from: &source.path, to: &child.path, sort: source.node.kind }, source.node.is_unnamed());
+        let led_to = self.names_behind(&[step])?;
+        let accesses: Vec<Access> = [&child.path].into_iter().chain(&led_to).map(|path| write(path, false)).collect();
+        self.judge.probe(&accesses)?;
+        // The old name stays, and with it whatever guards its removal.
+        if let Some(verdict) =
+            self.loosened(step, [Kind::Read, Kind::Exec, Kind::Write].into_iter().collect()).filter(|_| !is_new)
+        {
+            return Err(self.judge.refuse_move(Kind::Read, step.from, step.to, verdict).into());
+        }
+        self.require(&accesses)?;
+        let entry = self.backing.link(&source, &child, &self.naming())?;
+        if is_new {
+            self.claim(child, false);
+        }
+        Ok(entry)
+    }
+
+    pub fn rename(&mut self, from: (u64, &OsStr), to: (u64, &OsStr), flags: RenameFlags) -> Result<(), Stop> {
+        let (from, to) = (self.child(from.0, from.1)?, self.child(to.0, to.1)?);
+        let sorts = (self.backing.kind_at(&from.path)?.ok_or(Errno::NOENT)?, self.backing.kind_at(&to.path)?);
+        let mut moves = vec![Move { from: &from.path, to: &to.path, sort: sorts.0 }];
+        if flags.contains(RenameFlags::EXCHANGE) {
+            moves.push(Move { from: &to.path, to: &from.path, sort: sorts.1.ok_or(Errno::NOENT)? });
+        }
+        let inspects = moves.iter().any(|step| step.is_dir() && !self.is_alike_beneath(*step));
+        let _locks = (inspects.then(|| self.guard.additions.write()), (!inspects).then(|| self.guard.additions.read()));
+
+        let led_to = self.names_behind(&moves)?;
+        let ends = moves.iter().flat_map(|step| {
+            [
+                write(step.to, step.is_dir()),
+                Access { kinds: Kind::Delete.into(), path: step.from, is_dir: step.is_dir() },
+            ]
+        });
+        let mut accesses: Vec<Access> = ends.chain(led_to.iter().map(|path| write(path, false))).collect();
+        if flags.contains(RenameFlags::WHITEOUT) {
+            accesses.push(write(&from.path, false));
+        }
+        self.judge.probe(&accesses)?;
+        moves.iter().try_for_each(|step| self.forbid_laundering(*step))?;
+        self.require(&accesses)?;
+
+        let session = &self.guard.session;
+        let stays_own = moves.len() == 1 && (sorts.1.is_none() || session.owns(&to.path));
+        self.backing.rename(&from, &to, flags, sorts)?;
+        session.move_claims(&to.path, None);
+        session.move_claims(&from.path, stays_own.then_some(&to.path));
+        Ok(())
+    }
+
+    /// Moving a symlink somewhere is making one there.
+    fn names_behind(&self, moves: &[Move]) -> Result<Vec<Boundary>, Errno> {
+        let links = moves.iter().filter(|step| step.sort == FileType::Symlink);
+        Ok(links.map(|step| self.names_behind_link(step.to)).collect::<Result<Vec<_>, _>>()?.concat())
+    }
+
+    /// The verdict on one of `kinds` that the move would loosen.
+    fn loosened(&self, step: Move, kinds: Kinds) -> Option<Verdict> {
+        let verdict = |kind, path| self.judge.verdict(kind, path, step.is_dir());
+        kinds.iter().find_map(|kind| {
+            Some(verdict(kind, step.from)).filter(|before| before.is_loosened_by(&verdict(kind, step.to)))
+        })
+    }
+
+    fn is_alike_beneath(&self, step: Move) -> bool {
+        let alike = self
+            .judge
+            .policies()
+            .map(|policy| &policy.engine)
+            .all(|engine| engine.same_beneath(&engine.position(step.from, true), &engine.position(step.to, true)));
+        alike && self.judge.base().forbids_link_at(step.to).is_none()
+    }
+
+    /// The verdict that the move would lift from, or put on, something beneath a moved directory.
+    fn changed(&self, step: Move) -> Option<Verdict> {
+        let back = Move { from: step.to, to: step.from, ..step };
+        self.loosened(step, Kinds::ALL).or_else(|| self.loosened(back, Kinds::ALL)).or_else(|| {
+            let base = self.judge.base();
+            let link = Some(step.to).filter(|_| step.sort == FileType::Symlink)?;
+            let mut led_to = self.judge.policies().flat_map(|policy| policy.engine.restricted_beneath(link));
+            let mut verdict = base.judge(Kind::Write, link, false);
+            base.forbids_link_at(link).inspect(|rule| verdict.add(Action::Deny, rule));
+            let restricted = |verdict: &Verdict| verdict.action != Action::Allow;
+            Some(verdict).filter(|verdict| verdict.action == Action::Deny).or_else(|| {
+                led_to.find_map(|path| Some(self.judge.verdict(Kind::Write, &path, false)).filter(restricted))
+            })
+        })
+    }
+
+    /// Fails with `EXDEV`, on which `mv` and package managers copy instead, and each file is judged.
+    fn forbid_laundering(&self, step: Move) -> Result<(), Errno> {
+        let refuse =
+            |path: &Boundary, to: &Boundary, verdict| Err(self.judge.refuse_move(Kind::Delete, path, to, verdict));
+        if let Some(verdict) = self.loosened(step, Kinds::ALL).filter(|_| !self.guard.session.owns(step.from)) {
+            return refuse(step.from, step.to, verdict);
+        }
+        let mut directories = Vec::from_iter(step.is_dir().then(|| (step.from.clone(), step.to.clone())));
+        while let Some((from, to)) = directories.pop() {
+            if self.is_alike_beneath(Move { from: &from, to: &to, sort: FileType::Directory }) {
+                continue;
+            }
+            let Ok(names) = self.backing.names_in(&from) else {
+                return refuse(&from, &to, self.judge.verdict(Kind::List, &from, true));
+            };
+            for (name, sort) in names {
+                let (from, to) = (from.child(&name), to.child(&name));
+                if let Some(verdict) = self.changed(Move { from: &from, to: &to, sort }) {
+                    return refuse(&from, &to, verdict);
+                }
+                directories.extend((sort == FileType::Directory).then_some((from, to)));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,11 @@
+//! The log: its records, and writing, reading and grouping them.
+
+pub mod groups;
+pub mod reader;
+mod record;
+mod sessions;
+mod writer;
+
+pub use record::{Outcome, Record, Resolution, exact_bytes, inert_json, to_json};
+pub use sessions::SessionInfo;
+pub use writer::{Journal, Totals, keep_latest};

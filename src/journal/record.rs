@@ -1,0 +1,114 @@
+//! One line of the log.
+
+use std::borrow::Cow;
+use std::ffi::OsString;
+use std::fmt::Write;
+use std::os::unix::ffi::OsStringExt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::access::text::is_active;
+use crate::access::{Boundary, Kind, Location, Process};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Blocked,
+    Allowed,
+}
+
+/// What settled an access.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Resolution {
+    SelfProtection,
+    Policy,
+    User,
+    Grant,
+    Yolo,
+    Unavailable,
+    Timeout,
+    Cancelled,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    pub v: u32,
+    pub time: Timestamp,
+    pub session: String,
+    pub kind: Kind,
+    /// Bytes that are not UTF-8 are replaced here, and kept in `path_hex`.
+    pub path: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub path_hex: Option<String>,
+    pub location: Location,
+    pub result: Outcome,
+    pub resolution: Resolution,
+    pub rule: Option<String>,
+    pub reason: Option<String>,
+    pub agent: Option<String>,
+    #[serde(default)]
+    pub process: Process,
+    /// How many accesses this line stands for.
+    #[serde(default = "one")]
+    pub count: u64,
+    /// The gates that asked, if it was a question.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gates: Vec<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub directory: bool,
+    /// The agent was told that the path does not exist.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub hidden: bool,
+    /// Where a refused rename or link was to put the file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub destination: Option<Boundary>,
+}
+
+fn one() -> u64 {
+    1
+}
+
+/// The value of `path_hex` for a path: nothing, unless `path` cannot hold it.
+pub fn exact_bytes(path: &Boundary) -> Option<String> {
+    path.to_str().is_none().then(|| hex::encode(path.bytes()))
+}
+
+impl Record {
+    pub const VERSION: u32 = 1;
+
+    pub fn exact_path(&self) -> Boundary {
+        let bytes = self.path_hex.as_ref().and_then(|digits| hex::decode(digits).ok());
+        Boundary::from_entries(bytes.map_or_else(|| self.path.clone().into(), OsString::from_vec).into())
+    }
+
+    /// Whether a rule said `ask`, whatever came of it.
+    pub fn was_question(&self) -> bool {
+        !matches!(self.resolution, Resolution::Policy | Resolution::SelfProtection)
+    }
+}
+
+/// One line of JSON in which nothing can act on a terminal or reorder the text.
+pub fn to_json(value: &impl Serialize) -> String {
+    inert_json(&serde_json::to_string(value).unwrap_or_else(|_| "null".into())).into()
+}
+
+/// Escapes, in JSON text, the active characters that JSON itself lets stand.
+pub fn inert_json(json: &str) -> Cow<'_, str> {
+    if json.bytes().all(|byte| byte < 0x7f) {
+        return json.into();
+    }
+    json.chars()
+        .fold(String::with_capacity(json.len()), |mut inert, c| {
+            match c >= '\x7f' && is_active(c) {
+                true => c
+                    .encode_utf16(&mut [0; 2])
+                    .iter()
+                    .for_each(|unit| write!(inert, "\\u{unit:04x}").unwrap_or_default()),
+                false => inert.push(c),
+            }
+            inert
+        })
+        .into()
+}

@@ -1,0 +1,102 @@
+//! What is known of each session besides its records, and how long it is kept.
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::access::{Boundary, disk};
+
+/// Stored as `ID.json`, beside the session's `ID.jsonl`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SessionInfo {
+    pub v: u32,
+    pub id: String,
+    pub workspace: Boundary,
+    pub command: String,
+    /// The guard's process.
+    pub pid: u32,
+    /// The files given with `--policy`.
+    #[serde(default)]
+    pub policies: Vec<Boundary>,
+    #[serde(default)]
+    pub bare: bool,
+    pub started: Timestamp,
+    /// Missing while the session runs, and if its guard was killed.
+    pub ended: Option<Timestamp>,
+    pub status: Option<i32>,
+}
+
+impl SessionInfo {
+    pub fn begin(workspace: Boundary, command: String) -> Self {
+        let (started, pid) = (Timestamp::now(), std::process::id());
+        // Guards in different PID namespaces can share a state directory, so the pid is not enough.
+        let id = format!(
+            "{}-{:06x}",
+            started.strftime("%Y%m%d-%H%M%S"),
+            (started.subsec_nanosecond() as u32 ^ pid) & 0xff_ffff
+        );
+        Self {
+            v: 1,
+            id,
+            workspace,
+            command,
+            pid,
+            policies: Vec::new(),
+            bare: false,
+            started,
+            ended: None,
+            status: None,
+        }
+    }
+
+    pub fn log_in(&self, logs: &Path) -> PathBuf {
+        logs.join(format!("{}.jsonl", self.id))
+    }
+
+    /// Writes over the last version in place. It only ever grows.
+    pub(super) fn store(&self, file: &File) -> io::Result<()> {
+        std::os::unix::fs::FileExt::write_all_at(file, (super::to_json(self) + "\n").as_bytes(), 0)
+    }
+
+    /// All sessions with a log in `logs`, oldest first.
+    pub fn list(logs: &Path) -> io::Result<Vec<Self>> {
+        let mut all: Vec<Self> = Vec::new();
+        for entry in disk::if_present(std::fs::read_dir(logs))?.into_iter().flatten() {
+            let path = entry?.path();
+            if path.extension().is_some_and(|end| end == "json") {
+                all.extend(std::fs::read(path).ok().and_then(|json| serde_json::from_slice(&json).ok()));
+            }
+        }
+        all.sort_by_key(|info| info.started);
+        Ok(all)
+    }
+
+    pub fn is_live(&self, logs: &Path) -> bool {
+        self.ended.is_none() && is_held(&self.log_in(logs))
+    }
+
+    /// Removes the files of sessions that ended more than `days` ago. With 0, all stay.
+    pub fn prune(logs: &Path, days: u32) {
+        let Some(limit) =
+            SystemTime::now().checked_sub(Duration::from_secs(u64::from(days) * 86_400)).filter(|_| days > 0)
+        else {
+            return;
+        };
+        let is_old = |path: &Path| path.metadata().and_then(|found| found.modified()).is_ok_and(|time| time < limit);
+        for info in std::fs::read_dir(disk::reach(logs)).into_iter().flatten().flatten().map(|entry| entry.path()) {
+            let log = info.with_extension("jsonl");
+            if info.extension().is_some_and(|end| end == "json") && is_old(&info) && is_old(&log) && !is_held(&log) {
+                let _ = std::fs::remove_file(log).and_then(|()| std::fs::remove_file(info));
+            }
+        }
+    }
+}
+
+/// A guard locks its log for as long as it lives.
+fn is_held(log: &Path) -> bool {
+    File::open(log).is_ok_and(|file| matches!(file.try_lock_shared(), Err(std::fs::TryLockError::WouldBlock)))
+}

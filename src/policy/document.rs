@@ -1,0 +1,326 @@
+//! The TOML format, as typed. The JSON Schema is generated from these types.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::Deserialize;
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
+use toml::Spanned;
+
+use super::error::{PolicyError, nearest};
+use super::rule::{Action, Actions, Origin};
+
+/// A pathward policy.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(title = "pathward policy")]
+pub struct Document {
+    /// The version of this format.
+    #[schemars(with = "Option<u32>", range(min = 1, max = 1))]
+    pub version: Option<Spanned<u32>>,
+    /// Built-in policies to load as well.
+    pub presets: Texts,
+    /// Give this file gates of its own, so that it can only tighten the other layers.
+    pub tighten_only: bool,
+    /// Paths that can be read, listed and run without passing the external gate.
+    pub infrastructure: Texts,
+    /// What happens where no rule matches.
+    pub default: Defaults,
+    /// Rules that apply everywhere. The last one that matches and names the kind wins.
+    #[schemars(with = "Vec<RuleEntry>")]
+    pub path: Vec<Spanned<RuleEntry>>,
+    /// Rules that apply outside the workspace.
+    #[schemars(with = "Vec<RuleEntry>")]
+    pub external: Vec<Spanned<RuleEntry>>,
+    pub prompt: Prompt,
+    pub sandbox: Sandbox,
+    pub log: Log,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Defaults {
+    /// The verdict outside the workspace: one for all kinds, or a table of kinds.
+    #[schemars(with = "Option<Fallback>")]
+    pub external: Option<Spanned<Fallback>>,
+}
+
+/// Verdicts by kind of access.
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ByKind {
+    all: Option<Word>,
+    read: Option<Word>,
+    list: Option<Word>,
+    exec: Option<Word>,
+    write: Option<Word>,
+    delete: Option<Word>,
+}
+
+impl ByKind {
+    /// Fills in each kind that is not named from the one that it follows.
+    pub fn actions(self) -> Actions {
+        let (read, write) = (self.read.or(self.all), self.write.or(self.all));
+        [read, self.list.or(read), self.exec.or(read), write, self.delete.or(write)].map(|word| word.map(|w| w.0))
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RuleEntry {
+    /// Patterns, as in .gitignore. What matches a directory covers all beneath it.
+    #[serde(rename = "match")]
+    pub patterns: Texts,
+    /// The verdict for each kind that the rule does not name.
+    all: Option<Word>,
+    /// Opening for reading; also `list` and `exec` unless they are named.
+    read: Option<Word>,
+    /// Opening a directory.
+    list: Option<Word>,
+    /// Running a program.
+    exec: Option<Word>,
+    /// Creating and changing; also `delete` unless it is named.
+    write: Option<Word>,
+    /// Removing, and moving away.
+    delete: Option<Word>,
+    /// Make the paths seem not to exist.
+    #[serde(default)]
+    pub hide: bool,
+    /// Cover only a file of that name, or only the directory itself and nothing in it.
+    pub only: Option<Only>,
+    /// Apply only under `--agent` with one of these names.
+    pub agent: Option<Texts>,
+    /// Shown in questions, in the log and to the agent.
+    pub reason: Option<String>,
+}
+
+impl RuleEntry {
+    pub fn actions(&self) -> Actions {
+        let Self { all, read, list, exec, write, delete, .. } = *self;
+        ByKind { all, read, list, exec, write, delete }.actions()
+    }
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Only {
+    File,
+    Directory,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Prompt {
+    /// Seconds until an unanswered question is denied.
+    #[schemars(with = "Option<u32>", range(min = 1))]
+    pub timeout: Option<Spanned<u32>>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Log {
+    /// Days for which the logs of ended sessions are kept; 0 keeps them for ever.
+    pub keep_days: Option<u32>,
+}
+
+/// How `run` builds the sandbox. These take effect when a session starts.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Sandbox {
+    /// Directories that are mounted read-only at native speed, and not judged.
+    pub unguarded_read: Texts,
+    /// Directories that are mounted writable at native speed, and not judged.
+    pub unguarded_write: Texts,
+    /// Sockets of the host that can be connected to.
+    pub sockets: Texts,
+    /// Environment variables to remove; `*` matches any text.
+    pub unset_env: Texts,
+    /// Whether /tmp is the workspace's own, or the host's under the policy.
+    pub tmp: Option<Tmp>,
+    /// With false, only a loopback interface of the sandbox's own is left.
+    pub network: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Tmp {
+    Private,
+    Guarded,
+}
+
+/// A verdict, in any letter case.
+#[derive(Clone, Copy)]
+pub struct Word(pub Action);
+
+impl Word {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        match text.trim().to_lowercase().as_str() {
+            "allow" => Ok(Self(Action::Allow)),
+            "ask" => Ok(Self(Action::Ask)),
+            "deny" => Ok(Self(Action::Deny)),
+            other => Err(format!(
+                "`{text}` is not a verdict; use `allow`, `ask` or `deny`{}",
+                nearest(other, ["allow", "ask", "deny"])
+            )),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Word {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)
+            .map_err(|_| de::Error::custom(r#"a verdict is one of the strings "allow", "ask" and "deny""#))?;
+        Self::parse(&text).map_err(de::Error::custom)
+    }
+}
+
+impl JsonSchema for Word {
+    fn schema_name() -> Cow<'static, str> {
+        "Verdict".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"anyOf": [
+            {"enum": ["allow", "ask", "deny"]},
+            {"type": "string", "pattern": "^([Aa][Ll][Ll][Oo][Ww]|[Aa][Ss][Kk]|[Dd][Ee][Nn][Yy])$"},
+        ]})
+    }
+}
+
+/// One verdict for all kinds, or a table.
+pub struct Fallback(pub ByKind);
+
+impl<'de> Deserialize<'de> for Fallback {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Either;
+        impl<'de> Visitor<'de> for Either {
+            type Value = ByKind;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str(r#"a verdict, or a table such as { read = "ask", write = "deny" }"#)
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<ByKind, E> {
+                Ok(ByKind { all: Some(Word::parse(text).map_err(E::custom)?), ..ByKind::default() })
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<ByKind, A::Error> {
+                ByKind::deserialize(MapAccessDeserializer::new(map))
+            }
+        }
+        deserializer.deserialize_any(Either).map(Self)
+    }
+}
+
+impl JsonSchema for Fallback {
+    fn schema_name() -> Cow<'static, str> {
+        "Fallback".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        json_schema!({"anyOf": [generator.subschema_for::<Word>(), generator.subschema_for::<ByKind>()]})
+    }
+}
+
+/// One string or a list of them, each with the offset at which it stands.
+#[derive(Default)]
+pub struct Texts(pub Vec<(String, usize)>);
+
+impl<'de> Deserialize<'de> for Texts {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Items(Vec<Spanned<String>>);
+        impl<'de> Visitor<'de> for Items {
+            type Value = Self;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("a string or a list of strings")
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<Self, E> {
+                Ok(Self(vec![Spanned::new(0..0, text.into())]))
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Self, A::Error> {
+                Vec::deserialize(SeqAccessDeserializer::new(items)).map(Self)
+            }
+        }
+        impl<'de> Deserialize<'de> for Items {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                deserializer.deserialize_any(Self(Vec::new()))
+            }
+        }
+        let whole = Spanned::<Items>::deserialize(deserializer)?;
+        let start = whole.span().start;
+        let placed = |item: Spanned<String>| (item.get_ref().clone(), item.span().start.max(start));
+        Ok(Self(whole.into_inner().0.into_iter().map(placed).collect()))
+    }
+}
+
+impl JsonSchema for Texts {
+    fn schema_name() -> Cow<'static, str> {
+        "Strings".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": ["string", "array"], "items": {"type": "string"}})
+    }
+}
+
+/// A document with what is needed to say where each part of it stands.
+pub struct Parsed {
+    pub document: Document,
+    pub origin: Origin,
+    line_ends: Vec<usize>,
+}
+
+impl Parsed {
+    pub fn new(text: &str, origin: Origin) -> Result<Self, PolicyError> {
+        let line_ends = text.match_indices('\n').map(|(at, _)| at).collect();
+        let mut parsed = Self { document: Document::default(), origin, line_ends };
+        let too_new = |version: i64, at| {
+            PolicyError::new(
+                at,
+                format!("this pathward reads policies of version 1, not {version}; upgrade it, or write `version = 1`"),
+            )
+        };
+        parsed.document = toml::from_str(text).map_err(|error| {
+            let version = text.parse::<toml::Table>().ok().and_then(|table| table.get("version")?.as_integer());
+            match version {
+                Some(version @ 2..) => too_new(version, parsed.origin.clone()),
+                _ => PolicyError::new(parsed.at(error.span().map_or(0, |span| span.start)), explain(error.message())),
+            }
+        })?;
+        match &parsed.document.version {
+            Some(version) if *version.get_ref() != 1 => {
+                Err(too_new((*version.get_ref()).into(), parsed.at(version.span().start)))
+            }
+            _ => Ok(parsed),
+        }
+    }
+
+    pub fn at(&self, offset: usize) -> Origin {
+        self.origin.at(self.line_ends.partition_point(|&end| end < offset) + 1)
+    }
+}
+
+/// Rewords the parser's message, and adds the likeliest fix.
+fn explain(message: &str) -> String {
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    let advice = if message.starts_with("unknown ") {
+        nearest(&quoted.next().unwrap_or_default().to_lowercase(), quoted)
+    } else if message.contains("invalid type: map, expected a sequence") {
+        "; a rule starts with two brackets, as in `[[path]]`".into()
+    } else if message.contains("escape") {
+        "; write a pattern that has a backslash in single quotes".into()
+    } else {
+        String::new()
+    };
+    message.trim().replace(" field ", " key ").replace(" variant ", " value ") + &advice
+}
+
+/// The JSON Schema of the format.
+pub fn schema() -> String {
+    format!("{:#}\n", schemars::schema_for!(Document).as_value())
+}

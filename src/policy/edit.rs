@@ -1,0 +1,90 @@
+//! Writes rules, into a new policy or after those of an existing one.
+
+use std::path::Path;
+
+use toml_edit::{Array, ArrayOfTables, DocumentMut, Item, Table, value};
+
+use super::error::PolicyError;
+use super::rule::Origin;
+use super::{pattern, read_policy};
+use crate::access::{Boundary, Level, disk};
+
+/// A rule to be written.
+pub struct Draft {
+    /// Allowing a change also allows reading, and denying a read also denies changes.
+    pub allow: bool,
+    /// It belongs in the external gate, as opposed to the path gate.
+    pub external: bool,
+    pub level: Level,
+    pub patterns: Vec<String>,
+    /// Only the directory itself, and nothing in it.
+    pub directory_only: bool,
+}
+
+/// The pattern for exactly `path`, starting with `~` where it can.
+pub fn pattern_for(path: &Boundary, home: &Boundary) -> String {
+    match path.strip_prefix(home) {
+        Ok(rest) if rest.as_os_str().is_empty() => "~".into(),
+        Ok(rest) => format!("~{}", pattern::escape(Path::new("/").join(rest).as_os_str())),
+        Err(_) => pattern::escape(path.as_os_str()),
+    }
+}
+
+/// Adds rules to the text of a policy, and keeps its comments and order.
+pub fn append(text: &str, drafts: &[Draft]) -> Result<String, toml_edit::TomlError> {
+    let mut document: DocumentMut = if text.trim().is_empty() { "version = 1\n" } else { text }.parse()?;
+    // Comments at the end stay where they are, before the new rules.
+    let mut ending = document.trailing().as_str().unwrap_or_default().to_owned();
+    if !drafts.is_empty() {
+        document.set_trailing("");
+    }
+    for (count, draft) in drafts.iter().enumerate() {
+        let mut rule = Table::new();
+        rule["match"] = match &draft.patterns[..] {
+            [only] => value(only),
+            many => value(one_a_line(many)),
+        };
+        if draft.directory_only {
+            rule["only"] = value("directory");
+        }
+        let key = match (draft.level, draft.allow) {
+            (Level::Read, true) => "read",
+            (Level::Change, false) => "write",
+            _ => "all",
+        };
+        rule[key] = value(if draft.allow { "allow" } else { "deny" });
+        let gate = document.entry(if draft.external { "external" } else { "path" });
+        match gate.or_insert(Item::ArrayOfTables(ArrayOfTables::new())) {
+            Item::ArrayOfTables(rules) => {
+                rule.decor_mut().set_prefix(std::mem::take(&mut ending) + "\n");
+                rule.set_position(Some((text.len() + 100 + count) as isize));
+                rules.push(rule);
+            }
+            inline => inline.as_array_mut().into_iter().for_each(|rules| rules.push(rule.clone().into_inline_table())),
+        }
+    }
+    if !ending.is_empty() {
+        document.set_trailing(ending);
+    }
+    Ok(document.to_string())
+}
+
+fn one_a_line(patterns: &[String]) -> Array {
+    let mut array: Array = patterns.iter().collect();
+    array.iter_mut().for_each(|item| item.decor_mut().set_prefix("\n  "));
+    array.set_trailing("\n");
+    array.set_trailing_comma(true);
+    array
+}
+
+/// Adds rules to a policy file, which is made if it is missing.
+pub fn save(file: &Path, drafts: &[Draft]) -> Result<(), PolicyError> {
+    let failed = |cause: &dyn std::fmt::Display| {
+        PolicyError::new(
+            Origin { source: file.to_string_lossy().into(), ..Origin::default() },
+            format!("cannot add the rule: {cause}"),
+        )
+    };
+    let text = append(&read_policy(file)?.unwrap_or_default(), drafts).map_err(|cause| failed(&cause))?;
+    disk::replace(file, text.as_bytes()).map_err(|cause| failed(&cause))
+}

@@ -1,0 +1,252 @@
+//! From a path to a verdict.
+
+use std::cell::RefCell;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::matcher::{Matcher, StateId};
+use super::rule::{Action, Domain, Gate, Place, Reach, Rule, Verdict};
+use crate::access::{Boundary, Kind, Kinds, Level, Location};
+
+/// A part of the filesystem that changes which gates apply.
+#[derive(Clone, Copy)]
+pub enum Region {
+    Workspace,
+    Infrastructure,
+    System,
+}
+
+#[derive(Clone, Copy)]
+enum Mark {
+    Rule { rule: u32, gate: u32 },
+    Region(Region),
+}
+
+/// For one gate and each kind, the index of the last rule that matched.
+type Winners = [Option<u32>; 5];
+
+/// All that the rules know about a path, from which that of its children follows.
+#[derive(Debug)]
+pub struct Position {
+    live: Vec<StateId>,
+    regions: [bool; 3],
+    /// For each gate, the winners among the rules that also cover what lies beneath.
+    inherited: Vec<Winners>,
+    winners: Vec<Winners>,
+    allowed: Kinds,
+}
+
+impl Position {
+    /// The kinds for which [`Engine::verdict`] is `allow`.
+    pub fn allowed(&self) -> Kinds {
+        self.allowed
+    }
+
+    pub fn is_in(&self, region: Region) -> bool {
+        self.regions[region as usize]
+    }
+
+    pub fn location(&self) -> Location {
+        if self.is_in(Region::Workspace) { Location::Inside } else { Location::External }
+    }
+}
+
+/// What a gate says where none of its rules matches, for each kind.
+pub type Fallback = [Option<Arc<Rule>>; 5];
+
+/// The compiled gates.
+pub struct Engine {
+    /// Tells this engine's cached positions from those of any other, and of its earlier self.
+    serial: u64,
+    gates: Vec<(Gate, Fallback)>,
+    rules: Vec<Arc<Rule>>,
+    matcher: Matcher<Mark>,
+    hides: bool,
+}
+
+fn next_serial() -> u64 {
+    static SERIAL: AtomicU64 = AtomicU64::new(1);
+    SERIAL.fetch_add(1, Ordering::Relaxed)
+}
+
+impl Engine {
+    pub fn new() -> Self {
+        Self { serial: next_serial(), gates: Vec::new(), rules: Vec::new(), matcher: Matcher::new(), hides: false }
+    }
+
+    /// The index of a gate, which is added if it is new. Among equal verdicts, earlier gates explain.
+    pub fn gate(&mut self, gate: &Gate) -> usize {
+        self.serial = next_serial();
+        self.gates.iter().position(|(known, _)| known == gate).unwrap_or_else(|| {
+            self.gates.push((gate.clone(), Fallback::default()));
+            self.gates.len() - 1
+        })
+    }
+
+    /// Adds a rule after all others of its gate.
+    pub fn add(&mut self, rule: Rule) {
+        let mark = Mark::Rule { rule: self.rules.len() as u32, gate: self.gate(&rule.gate) as u32 };
+        rule.places.iter().for_each(|place| self.mark(place, mark));
+        self.hides |= rule.hide;
+        self.rules.push(Arc::new(rule));
+    }
+
+    /// Makes the rule at `index` match one more place.
+    pub fn widen(&mut self, index: usize, place: Place) {
+        let gate = self.gate(&self.rules[index].gate.clone()) as u32;
+        self.mark(&place, Mark::Rule { rule: index as u32, gate });
+        Arc::make_mut(&mut self.rules[index]).places.push(place);
+    }
+
+    /// Sets what the rule's gate says, of the kinds that the rule names, where nothing matches.
+    pub fn set_fallback(&mut self, rule: Rule) {
+        let (gate, rule) = (self.gate(&rule.gate), Arc::new(rule));
+        for kind in Kind::ALL.into_iter().filter(|&kind| rule.action(kind).is_some()) {
+            self.gates[gate].1[kind as usize] = Some(rule.clone());
+        }
+    }
+
+    pub fn add_region(&mut self, region: Region, place: &Place) {
+        self.serial = next_serial();
+        self.mark(place, Mark::Region(region));
+    }
+
+    fn mark(&mut self, place: &Place, mark: Mark) {
+        self.matcher.insert(place.anchor.as_deref().unwrap_or(Path::new("/")), &place.rest, mark);
+    }
+
+    pub fn size(&self) -> usize {
+        self.matcher.size()
+    }
+
+    pub fn rules(&self) -> &[Arc<Rule>] {
+        &self.rules
+    }
+
+    pub fn gates(&self) -> &[(Gate, Fallback)] {
+        &self.gates
+    }
+
+    /// Finds a path's position. Each thread remembers the last directory, so most calls take one step.
+    pub fn position(&self, path: &Boundary, is_dir: bool) -> Arc<Position> {
+        thread_local! {
+            static LAST: RefCell<(u64, Vec<u8>, Option<Arc<Position>>)> = RefCell::default();
+        }
+        let bytes = path.bytes();
+        let (directory, name) = bytes.split_at(bytes.iter().rposition(|&byte| byte == b'/').unwrap_or(0));
+        let name = name.get(1..).unwrap_or_default();
+        LAST.with_borrow_mut(|(serial, known, position)| {
+            if *serial != self.serial || known != directory {
+                *serial = self.serial;
+                directory.clone_into(known);
+                *position = None;
+            }
+            let parent = position.get_or_insert_with(|| {
+                let root = self.settle(self.matcher.start(), [false; 3], vec![[None; 5]; self.gates.len()], true);
+                let names = directory.split(|&byte| byte == b'/').skip(1);
+                names.fold(root, |above, name| self.step(&above, OsStr::from_bytes(name), true))
+            });
+            if name.is_empty() { parent.clone() } else { self.step(parent, OsStr::from_bytes(name), is_dir) }
+        })
+    }
+
+    /// The position of the entry `name` in the directory at `parent`.
+    pub fn step(&self, parent: &Arc<Position>, name: &OsStr, is_dir: bool) -> Arc<Position> {
+        let live = match self.matcher.step(&parent.live, name.as_bytes()) {
+            Some(live) => live,
+            None if parent.winners == parent.inherited && self.only_trees_end(&parent.live) => return parent.clone(),
+            None => parent.live.clone(),
+        };
+        self.settle(live, parent.regions, parent.inherited.clone(), is_dir)
+    }
+
+    fn only_trees_end(&self, live: &[StateId]) -> bool {
+        self.matcher.marks(live).all(|mark| match mark {
+            Mark::Rule { rule, .. } => self.rules[*rule as usize].reach == Reach::Tree,
+            Mark::Region(_) => true,
+        })
+    }
+
+    fn settle(&self, live: Vec<StateId>, regions: [bool; 3], inherited: Vec<Winners>, is_dir: bool) -> Arc<Position> {
+        let mut position = Position { regions, winners: inherited.clone(), inherited, live, allowed: Kinds::default() };
+        for mark in self.matcher.marks(&position.live) {
+            let (index, gate) = match *mark {
+                Mark::Rule { rule, gate } => (rule, gate as usize),
+                Mark::Region(region) => {
+                    position.regions[region as usize] = true;
+                    continue;
+                }
+            };
+            let rule = &self.rules[index as usize];
+            let enter = |winners: &mut Winners| {
+                let spoken = winners.iter_mut().zip(rule.actions).filter(|(_, action)| action.is_some());
+                spoken.for_each(|(winner, _)| *winner = (*winner).max(Some(index)));
+            };
+            match (rule.reach, is_dir) {
+                (Reach::File, true) | (Reach::Directory, false) => continue,
+                (Reach::Tree, _) => enter(&mut position.inherited[gate]),
+                _ => {}
+            }
+            enter(&mut position.winners[gate]);
+        }
+        let allows = |&kind: &Kind| self.speakers(&position, kind).all(|(action, _)| action == Action::Allow);
+        position.allowed = Kind::ALL.into_iter().filter(allows).collect();
+        Arc::new(position)
+    }
+
+    /// What each gate that applies at `position` says of `kind`, and by which rule.
+    fn speakers(&self, position: &Position, kind: Kind) -> impl Iterator<Item = (Action, &Arc<Rule>)> {
+        let reads_in = move |region| kind.level() == Level::Read && position.is_in(region);
+        self.gates.iter().zip(&position.winners).filter_map(move |((gate, fallback), winners)| {
+            let skipped = match gate.domain {
+                Domain::Everywhere | Domain::Protection => false,
+                Domain::External => position.is_in(Region::Workspace) || reads_in(Region::Infrastructure),
+                Domain::BeyondSystem => reads_in(Region::System) && !position.is_in(Region::Workspace),
+            };
+            let matched = winners[kind as usize].map(|index| &self.rules[index as usize]);
+            let rule = matched.or(fallback[kind as usize].as_ref()).filter(|_| !skipped)?;
+            Some((rule.action(kind)?, rule))
+        })
+    }
+
+    /// The strictest of what the gates say.
+    pub fn verdict(&self, position: &Position, kind: Kind) -> Verdict {
+        let mut verdict = Verdict::allow(position.location());
+        self.speakers(position, kind).for_each(|(action, rule)| verdict.add(action, rule));
+        verdict
+    }
+
+    pub fn is_hidden(&self, path: &Boundary, is_dir: bool) -> bool {
+        self.hides && self.verdict(&self.position(path, is_dir), Kind::Read).is_hidden()
+    }
+
+    /// The indices of the rules that decide something at `position` in their gate.
+    pub fn winners(&self, position: &Position) -> Vec<usize> {
+        let mut winners: Vec<usize> = position.winners.iter().flatten().flatten().map(|&i| i as usize).collect();
+        winners.sort_unstable();
+        winners.dedup();
+        winners
+    }
+
+    /// Whether every path beneath one directory gets the same verdicts as it would beneath the other.
+    pub fn same_beneath(&self, a: &Position, b: &Position) -> bool {
+        a.regions == b.regions
+            && a.inherited == b.inherited
+            && self.matcher.unfinished(&a.live).eq(self.matcher.unfinished(&b.live))
+    }
+
+    /// The restricted names that a symlink at `path` would be on the way to.
+    pub fn restricted_beneath(&self, path: &Boundary) -> Vec<Boundary> {
+        let restricts =
+            |mark: &Mark| matches!(*mark, Mark::Rule { rule, .. } if self.rules[rule as usize].restricts(Kinds::ALL));
+        let completions = self.matcher.completions(&self.position(path, true).live);
+        let mut names: Vec<Boundary> =
+            completions.into_iter().filter(|(_, mark)| restricts(mark)).map(|(rest, _)| path.child(rest)).collect();
+        names.sort();
+        names.dedup();
+        names
+    }
+}

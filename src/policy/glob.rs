@@ -1,0 +1,93 @@
+//! Wildcards within one name.
+
+use std::ops::RangeInclusive;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Token {
+    Byte(u8),
+    /// `*`
+    Any,
+    /// `?`
+    One,
+    /// `[a-z]`, or with `negated` `[!a-z]`
+    Class {
+        negated: bool,
+        ranges: Vec<RangeInclusive<char>>,
+    },
+}
+
+/// A pattern for one component of a path.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Glob(pub Vec<Token>);
+
+impl Glob {
+    pub fn matches(&self, name: &[u8]) -> bool {
+        let (mut token, mut at) = (0, 0);
+        // Only the latest star ever needs to take more, so the time is at worst quadratic.
+        let mut retry = None;
+        while at < name.len() {
+            let (character, width) = first_character(&name[at..]);
+            let taken = match self.0.get(token) {
+                Some(Token::Any) => {
+                    retry = Some((token, at + width));
+                    Some(0)
+                }
+                Some(Token::Byte(byte)) => (*byte == name[at]).then_some(1),
+                Some(Token::One) => Some(width),
+                Some(Token::Class { negated, ranges }) => {
+                    let listed = character.is_some_and(|c| ranges.iter().any(|range| range.contains(&c)));
+                    (listed != *negated).then_some(width)
+                }
+                None => None,
+            };
+            (token, at) = match (taken, retry) {
+                (Some(taken), _) => (token + 1, at + taken),
+                (None, Some(retry)) => retry,
+                (None, None) => return false,
+            };
+        }
+        self.0[token..].iter().all(|token| *token == Token::Any)
+    }
+
+    /// The bytes that each matching name starts with.
+    pub fn prefix(&self) -> Vec<u8> {
+        self.0.iter().map_while(Token::byte).collect()
+    }
+
+    /// The bytes that each matching name ends with.
+    pub fn suffix(&self) -> Vec<u8> {
+        let mut suffix: Vec<u8> = self.0.iter().rev().map_while(Token::byte).collect();
+        suffix.reverse();
+        suffix
+    }
+
+    /// A name that matches, and that looks as much like the pattern as it can.
+    pub fn example(&self) -> Vec<u8> {
+        let bytes = |token: &Token| match token {
+            Token::Byte(byte) => vec![*byte],
+            Token::Any => b"*".into(),
+            Token::Class { negated: false, ranges } => ranges[0].start().to_string().into(),
+            Token::One | Token::Class { .. } => b"?".into(),
+        };
+        self.0.iter().flat_map(bytes).collect()
+    }
+}
+
+impl Token {
+    pub fn byte(&self) -> Option<u8> {
+        match self {
+            Self::Byte(byte) => Some(*byte),
+            _ => None,
+        }
+    }
+}
+
+/// The first character and its width. A byte that is not UTF-8 counts as one of its own.
+fn first_character(bytes: &[u8]) -> (Option<char>, usize) {
+    if bytes[0].is_ascii() {
+        return (Some(bytes[0].into()), 1);
+    }
+    let chunk = bytes[..bytes.len().min(4)].utf8_chunks().next();
+    let character = chunk.and_then(|chunk| chunk.valid().chars().next());
+    (character, character.map_or(1, char::len_utf8))
+}

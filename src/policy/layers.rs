@@ -1,0 +1,296 @@
+//! Which files make up a policy, and in which order.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::builder::{Builder, Standing};
+use super::discover::Facts;
+use super::document::Parsed;
+use super::error::PolicyError;
+use super::pattern::Form;
+use super::presets::{self, Preset};
+use super::rule::{Action, Gate, Origin, Rule, actions};
+use super::{Policy, lint, pi, protection};
+use crate::access::places::{Places, WORKSPACE_POLICY};
+use crate::access::{Boundary, Kind, Kinds, Level, disk};
+
+const MOST_BYTES: usize = 1 << 20;
+
+/// What the command line says about the policy. Paths are absolute.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub files: Vec<PathBuf>,
+    pub presets: Vec<String>,
+    pub agent: Option<String>,
+    pub bare: bool,
+    pub read: Vec<PathBuf>,
+    pub write: Vec<PathBuf>,
+    pub deny: Vec<String>,
+    pub unguarded: Vec<PathBuf>,
+    pub sockets: Vec<PathBuf>,
+    pub no_network: bool,
+    pub yolo: bool,
+    pub timeout: Option<Duration>,
+    /// The guarded program, as typed.
+    pub command: Option<OsString>,
+    pub ask_command: Option<String>,
+    pub log: Option<PathBuf>,
+}
+
+/// All that a policy is loaded from, at the start and on each reload.
+#[derive(Clone, Debug)]
+pub struct Sources {
+    pub places: Places,
+    pub workspace: Boundary,
+    pub options: Options,
+    pub(super) facts: Facts,
+    /// The workspace's own file as it was at the start, so that edits from inside change nothing.
+    workspace_text: Option<String>,
+    /// The trusted copy when that was read. A new copy means that `trust` has read the file again.
+    trusted_then: Option<String>,
+}
+
+enum Layer {
+    Toml { parsed: Box<Parsed>, apart: Option<String> },
+    Pi(pi::Config),
+}
+
+fn origin_of(path: &Path) -> Origin {
+    Origin { source: path.to_string_lossy().into(), line: None, built_in: false }
+}
+
+/// Reads a policy file as text, whatever byte order mark an editor gave it. `None` if it is absent.
+pub fn read_policy(path: &Path) -> Result<Option<String>, PolicyError> {
+    let bytes = disk::if_present(disk::read_small(path, MOST_BYTES))
+        .map_err(|cause| PolicyError::new(origin_of(path), format!("cannot be read: {cause}")))?;
+    bytes.map(|bytes| decode(bytes, path)).transpose()
+}
+
+fn decode(bytes: Vec<u8>, path: &Path) -> Result<String, PolicyError> {
+    let not_text = |origin| PolicyError::new(origin, "this is not UTF-8 text; save the file as UTF-8");
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16(&units).map_err(|_| not_text(origin_of(path)))
+    };
+    let text = match bytes.first_chunk() {
+        Some([0xff, 0xfe]) => utf16(u16::from_le_bytes)?,
+        Some([0xfe, 0xff]) => utf16(u16::from_be_bytes)?,
+        _ => String::from_utf8(bytes).map_err(|error| {
+            let good = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+            not_text(origin_of(path).at(good.split(|&byte| byte == b'\n').count()))
+        })?,
+    };
+    Ok(text.trim_start_matches('\u{feff}').into())
+}
+
+impl Sources {
+    pub fn gather(places: Places, workspace: Boundary, options: Options) -> Result<Self, PolicyError> {
+        Ok(Self {
+            facts: Facts::gather(&places, &workspace, options.command.as_deref()),
+            workspace_text: read_policy(&workspace.child(WORKSPACE_POLICY))?,
+            trusted_then: read_policy(&places.trusted_copy(&workspace))?,
+            places,
+            workspace,
+            options,
+        })
+    }
+
+    /// The same sources, under another agent's name.
+    pub fn for_agent(&self, name: &str) -> Self {
+        let mut sources = self.clone();
+        sources.options.agent = Some(name.into());
+        sources
+    }
+
+    pub fn own_binary(&self) -> Option<&Boundary> {
+        self.facts.own_binary.as_ref()
+    }
+
+    /// The files whose edits a live session follows.
+    pub fn watched_files(&self) -> Vec<PathBuf> {
+        let always = [self.places.user_policy(), self.places.trusted_copy(&self.workspace)];
+        always.into_iter().chain(self.options.files.iter().cloned()).collect()
+    }
+
+    pub fn load(&self) -> Result<Policy, PolicyError> {
+        self.load_trusting(read_policy(&self.places.trusted_copy(&self.workspace))?.as_deref())
+    }
+
+    /// Loads the policy as it would be if `trusted` were the stored copy of the workspace's file.
+    pub fn load_trusting(&self, trusted: Option<&str>) -> Result<Policy, PolicyError> {
+        let mut builder = Builder::new(self);
+        protection::rules(self).into_iter().for_each(|rule| builder.policy.engine.add(rule));
+        let layers = self.read_layers(trusted)?;
+        for preset in self.shared_presets(&layers)? {
+            add_preset(&mut builder, preset, Standing::Shared)?;
+        }
+        for layer in &layers {
+            match layer {
+                Layer::Pi(config) => config.add_to(&mut builder)?,
+                Layer::Toml { parsed, apart: None } => builder.add_document(parsed, Standing::Shared)?,
+                Layer::Toml { parsed, apart: Some(name) } => {
+                    for preset in named_in(parsed)? {
+                        add_preset(&mut builder, preset, Standing::Apart(&format!("{name}:{}", preset.name)))?;
+                    }
+                    builder.add_document(parsed, Standing::Apart(name))?;
+                }
+            }
+        }
+        self.add_flags(&mut builder)?;
+        builder.policy.engine.add(protection::workspace_policy_rule(&self.workspace));
+        builder.follow_top_links();
+        let mut policy = builder.policy;
+        policy.settle_lanes()?;
+        for layer in &layers {
+            if let Layer::Toml { parsed, apart: Some(name) } = layer {
+                policy.warnings.extend(lint::ignored_loosenings(&policy, parsed, name));
+            }
+        }
+        policy.warnings.extend(lint::surprises(&policy));
+        Ok(policy)
+    }
+
+    fn read_layers(&self, trusted: Option<&str>) -> Result<Vec<Layer>, PolicyError> {
+        let toml = |text: &str, path: &Path, apart: Option<&str>| {
+            let parsed = Box::new(Parsed::new(text, origin_of(path))?);
+            let own = parsed.document.tighten_only.then(|| path.to_string_lossy().into());
+            Ok::<_, PolicyError>(Layer::Toml { parsed, apart: apart.map(Into::into).or(own) })
+        };
+        let mut layers = Vec::new();
+        let user = self.places.user_policy();
+        if let Some(text) = read_policy(&user)? {
+            layers.push(toml(&text, &user, None)?);
+        }
+        let own = self.workspace.child(WORKSPACE_POLICY);
+        let newly_trusted = trusted.filter(|_| trusted != self.trusted_then.as_deref());
+        let current = newly_trusted.or(self.workspace_text.as_deref());
+        if let Some(text) = trusted {
+            let copy = self.places.trusted_copy(&self.workspace);
+            layers.push(toml(text, if current == trusted { &own } else { &copy }, None)?);
+        }
+        if let Some(text) = current.filter(|_| current != trusted) {
+            layers.push(toml(text, &own, Some(lint::UNTRUSTED))?);
+        }
+        for file in &self.options.files {
+            let text = read_policy(file)?.ok_or_else(|| {
+                PolicyError::new(origin_of(file), "there is no such file; check the path given to --policy")
+            })?;
+            layers.push(
+                match file
+                    .extension()
+                    .is_some_and(|end| end.eq_ignore_ascii_case("json") || end.eq_ignore_ascii_case("jsonc"))
+                {
+                    true => Layer::Pi(pi::Config::parse(&text, origin_of(file))?),
+                    false => toml(&text, file, None)?,
+                },
+            );
+        }
+        Ok(layers)
+    }
+
+    /// Presets come before all files, wherever they are asked for, so that the user's rules win.
+    fn shared_presets(&self, layers: &[Layer]) -> Result<Vec<&'static Preset>, PolicyError> {
+        let command = self.options.command.as_deref().and_then(|command| Path::new(command).file_name());
+        let automatic = |preset: &&Preset| match preset.name {
+            "system" => true,
+            name => {
+                !self.options.bare
+                    && (name == "default" || (preset.is_agent && command.is_some_and(|command| command == name)))
+            }
+        };
+        let mut all: Vec<&Preset> = presets::ALL.iter().filter(automatic).collect();
+        for layer in layers {
+            if let Layer::Toml { parsed, apart: None } = layer {
+                all.extend(named_in(parsed)?);
+            }
+        }
+        for name in &self.options.presets {
+            all.push(Preset::named(name, &flag("--preset"))?);
+        }
+        Ok(all)
+    }
+
+    fn add_flags(&self, builder: &mut Builder) -> Result<(), PolicyError> {
+        let options = &self.options;
+        for (name, paths, level) in [("--read", &options.read, Level::Read), ("--write", &options.write, Level::Change)]
+        {
+            for path in paths {
+                let actions = actions(level.kinds(), Action::Allow);
+                let rule = Rule {
+                    gate: Gate::external(),
+                    pattern: path.to_string_lossy().into(),
+                    actions,
+                    origin: flag(name),
+                    ..Rule::default()
+                };
+                builder.add_rule(rule, vec![Form::exactly(path)])?;
+                let kind = if level == Level::Read { Kind::Read } else { Kind::Write };
+                let real = self.places.cwd.resolve(path).ok();
+                let verdict = real.map(|real| builder.policy.judge(kind, &real, real.is_directory()));
+                if let Some(rule) =
+                    verdict.filter(|verdict| verdict.action != Action::Allow).and_then(|verdict| verdict.rule)
+                {
+                    builder.warn(
+                        &flag(name),
+                        format_args!(
+                            "{} stays under the rule {rule}; the flag opens only the external gate",
+                            path.display()
+                        ),
+                    );
+                }
+            }
+        }
+        for pattern in &options.deny {
+            let origin = flag("--deny");
+            let forms =
+                builder.parse_pattern(pattern).map_err(|cause| PolicyError::pattern(&origin, pattern, cause))?;
+            let actions = actions(Kinds::ALL, Action::Deny);
+            builder.add_rule(
+                Rule { gate: Gate::path(), pattern: pattern.clone(), actions, origin, ..Rule::default() },
+                forms,
+            )?;
+        }
+        options.unguarded.iter().try_for_each(|path| builder.add_lane(path, true, flag("--unguarded")))?;
+        options.sockets.iter().try_for_each(|path| builder.add_socket(path, &flag("--socket")))?;
+        let settings = &mut builder.policy.settings;
+        settings.sandbox.network &= !options.no_network;
+        settings.yolo |= options.yolo;
+        settings.timeout = options.timeout.unwrap_or(settings.timeout);
+        Ok(())
+    }
+
+    /// The anchors that any preset allows, in force or not.
+    pub(super) fn openings_of_presets(&self) -> Vec<PathBuf> {
+        let mut builder = Builder::new(self);
+        for preset in &presets::ALL {
+            // A preset that cannot load here cannot widen a session either.
+            let _ = add_preset(&mut builder, preset, Standing::Shared);
+        }
+        builder
+            .policy
+            .typed_openings
+            .into_iter()
+            .filter(|path| !path.starts_with(&self.workspace) || self.places.home.starts_with(&self.workspace))
+            .collect()
+    }
+}
+
+fn flag(name: &str) -> Origin {
+    origin_of(Path::new(name))
+}
+
+fn named_in(parsed: &Parsed) -> Result<Vec<&'static Preset>, PolicyError> {
+    parsed.document.presets.0.iter().map(|(name, offset)| Preset::named(name, &parsed.at(*offset))).collect()
+}
+
+fn add_preset(builder: &mut Builder, preset: &'static Preset, standing: Standing) -> Result<(), PolicyError> {
+    if builder.policy.presets.contains(&preset.name) {
+        return Ok(());
+    }
+    let parsed = preset.parse()?;
+    if matches!(standing, Standing::Shared) || parsed.document.tighten_only {
+        builder.policy.presets.push(preset.name);
+    }
+    builder.add_document(&parsed, if parsed.document.tighten_only { Standing::Apart(preset.name) } else { standing })
+}

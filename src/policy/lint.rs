@@ -1,0 +1,147 @@
+//! Rules that do not do what their author probably meant.
+
+use std::collections::{BTreeSet, HashSet};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use super::Policy;
+use super::document::Parsed;
+use super::pattern::Part;
+use super::rule::{Action, Domain, Place, Reach, Rule};
+use crate::access::{Boundary, Kind, Kinds};
+
+/// The name of the gates of a workspace's file that is not trusted.
+pub const UNTRUSTED: &str = "workspace";
+
+/// A path that `place` matches, as unremarkable as can be, with floating patterns put in `base`.
+fn example(place: &Place, base: &Boundary) -> Boundary {
+    place.rest.iter().fold(place.anchor.clone().unwrap_or_else(|| base.clone()), |path, part| match part {
+        Part::Name(name) => path.child(name),
+        Part::Glob(glob) => path.child(OsStr::from_bytes(&glob.example())),
+        Part::Deep => path.child("*"),
+    })
+}
+
+impl Policy {
+    /// One path for each place that `rule` matches.
+    pub fn examples(&self, rule: &Rule) -> Vec<Boundary> {
+        let base = if rule.gate.domain == Domain::External { &Boundary::root() } else { self.workspace() };
+        rule.places.iter().map(|place| example(place, base)).collect()
+    }
+}
+
+/// Says what a file with gates of its own tries to loosen, in vain.
+pub fn ignored_loosenings(policy: &Policy, parsed: &Parsed, name: &str) -> Option<String> {
+    let (document, sandbox) = (&parsed.document, &parsed.document.sandbox);
+    let overruled = |rule: &Rule| {
+        let allowed = Kind::ALL.into_iter().filter(|&kind| rule.action(kind) == Some(Action::Allow));
+        let examples = policy.examples(rule);
+        allowed
+            .into_iter()
+            .any(|kind| examples.iter().any(|path| policy.judge(kind, path, false).action != Action::Allow))
+    };
+    let mut own_rules = policy.engine.rules().iter().filter(|rule| rule.origin.source == parsed.origin.source);
+    let is_agent = |(name, _): &(String, usize)| {
+        super::presets::ALL.iter().any(|p| p.is_agent && p.name == name && !policy.presets.contains(&p.name))
+    };
+    let ignored = [
+        ("rules that allow", own_rules.any(|rule| overruled(rule))),
+        (
+            "default.external",
+            document.default.external.as_ref().is_some_and(|f| f.get_ref().0.actions().contains(&Some(Action::Allow))),
+        ),
+        ("presets", document.presets.0.iter().any(is_agent)),
+        ("infrastructure", !document.infrastructure.0.is_empty()),
+        ("lanes", !sandbox.unguarded_read.0.is_empty() || !sandbox.unguarded_write.0.is_empty()),
+        ("sockets", !sandbox.sockets.0.is_empty()),
+        ("tmp", sandbox.tmp.is_some()),
+        ("timeout", document.prompt.timeout.is_some()),
+        ("keep_days", document.log.keep_days.is_some()),
+    ];
+    let ignored: Vec<&str> = ignored.into_iter().filter(|(_, found)| *found).map(|(what, _)| what).collect();
+    let remedy = if name == UNTRUSTED { "until you run `pathward trust`" } else { "because it sets `tighten_only`" };
+    (!ignored.is_empty()).then(|| {
+        format!("{}: the file can only tighten {remedy}; without effect: {}", parsed.origin, ignored.join(", "))
+    })
+}
+
+/// Finds floating rules that cover the whole workspace by a name above it, and an unknown agent.
+pub fn surprises(policy: &Policy) -> Vec<String> {
+    let engine = &policy.engine;
+    let by_name = |rule: &&Rule| {
+        let named = |place: &Place| place.anchor.is_none() && matches!(place.rest.last(), Some(Part::Name(_)));
+        !rule.origin.built_in && rule.gate.domain == Domain::Everywhere && rule.places.iter().all(named)
+    };
+    let covering = engine.winners(&engine.position(policy.workspace(), true));
+    let mut found: Vec<String> = (covering.into_iter().map(|index| &*engine.rules()[index]).filter(by_name))
+        .map(|Rule { origin, pattern, .. }| {
+            format!("{origin}: `{pattern}` matches a directory that holds the workspace, and so covers all of it; `./{pattern}` means only the one inside")
+        })
+        .collect();
+    if let Some(agent) = &policy.sources.options.agent
+        && engine.rules().iter().all(|rule| rule.agent.is_none())
+    {
+        found.push(format!("--agent: no rule has `agent = \"{agent}\"`, so the name only labels the log"));
+    }
+    found
+}
+
+/// The user's rules that later rules of the same gate leave nothing of, each with one of those.
+pub fn shadowed(policy: &Policy) -> Vec<(&Rule, &Rule)> {
+    let (engine, rules) = (&policy.engine, policy.engine.rules());
+    let shadow = |index: usize, rule: &Rule| {
+        let mut later = None;
+        let mut examples = policy.examples(rule);
+        if rule.places.iter().any(|place| place.anchor.is_none()) {
+            examples.extend(rule.places.iter().map(|place| example(place, &Boundary::root().child("*"))));
+        }
+        for path in examples {
+            let winners: HashSet<usize> =
+                [false, true].into_iter().flat_map(|is_dir| engine.winners(&engine.position(&path, is_dir))).collect();
+            let rival =
+                |&&other: &&usize| other > index && rules[other].gate == rule.gate && rules[other].agent.is_none();
+            later = Some(&*rules[*winners.iter().filter(rival).max().filter(|_| !winners.contains(&index))?]);
+        }
+        // A later rule that says the same only repeats this one.
+        later.filter(|later| later.origin != rule.origin && (later.reach == Reach::Tree || rule.reach != Reach::Tree))
+    };
+    let own = rules.iter().enumerate().filter(|(_, rule)| !rule.origin.built_in);
+    own.filter_map(|(index, rule)| Some((&**rule, shadow(index, rule)?))).collect()
+}
+
+/// The agents that the rules of a policy's text name.
+pub fn agents_in(text: &str) -> BTreeSet<String> {
+    let document = Parsed::new(text, Default::default()).map(|parsed| parsed.document).unwrap_or_default();
+    let entries = document.path.into_iter().chain(document.external);
+    entries.filter_map(|entry| entry.into_inner().agent).flat_map(|names| names.0).map(|(name, _)| name).collect()
+}
+
+/// What `after` lets through that `before` did not: kinds, an example path, and the new verdict.
+pub fn loosenings(before: &Policy, after: &Policy) -> Vec<(Kinds, Boundary, Action)> {
+    let fallbacks = [Boundary::root().child("*")];
+    let rules = [before, after].into_iter().flat_map(|policy| {
+        policy
+            .engine
+            .rules()
+            .iter()
+            .map(|rule| &**rule)
+            .chain(&policy.infrastructure)
+            .flat_map(|rule| policy.examples(rule))
+    });
+    let mut paths: Vec<Boundary> = rules.chain(fallbacks).collect();
+    paths.sort();
+    paths.dedup();
+    let mut found = Vec::new();
+    for path in paths {
+        for action in [Action::Allow, Action::Ask] {
+            let loosened = |&kind: &Kind| {
+                after.judge(kind, &path, false).action == action && before.judge(kind, &path, false).action > action
+            };
+            let kinds: Kinds = Kind::ALL.into_iter().filter(loosened).collect();
+            if kinds != Kinds::default() {
+                found.push((kinds, path.clone(), action));
+            }
+        }
+    }
+    found
+}

@@ -1,0 +1,91 @@
+//! Patterns, gates, file formats and layers: an access in, a verdict out.
+
+mod builder;
+mod discover;
+pub mod document;
+pub mod edit;
+mod engine;
+mod error;
+mod glob;
+mod lanes;
+mod layers;
+pub mod lint;
+mod matcher;
+pub mod pattern;
+mod pi;
+pub mod presets;
+mod protection;
+mod rule;
+#[cfg(test)]
+mod tests;
+
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+pub use discover::program_paths;
+pub use engine::{Engine, Region};
+pub use error::PolicyError;
+pub use lanes::Lane;
+pub use layers::{Options, Sources, read_policy};
+pub use rule::{Action, Domain, Gate, Reach, Rule, Verdict};
+
+use crate::access::{Boundary, Kind};
+
+/// What a policy says apart from its rules.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub timeout: Duration,
+    pub keep_days: u32,
+    pub yolo: bool,
+    pub sandbox: SandboxSettings,
+}
+
+/// The settings that are fixed when a sandbox starts.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SandboxSettings {
+    pub lanes: Vec<Lane>,
+    pub sockets: Vec<Boundary>,
+    pub unset_env: Vec<String>,
+    pub private_tmp: bool,
+    pub network: bool,
+}
+
+/// All layers, loaded and compiled.
+pub struct Policy {
+    pub engine: Engine,
+    pub settings: Settings,
+    /// What the user should hear about this policy, once.
+    pub warnings: Vec<String>,
+    /// The presets that are in force.
+    pub presets: Vec<&'static str>,
+    /// The patterns that can be read outside the workspace as infrastructure.
+    pub infrastructure: Vec<Rule>,
+    sources: Sources,
+    /// The paths that a symlink must not lead, because that would widen a later session.
+    openings: OnceLock<Vec<PathBuf>>,
+    typed_openings: Vec<PathBuf>,
+}
+
+impl Policy {
+    pub fn sources(&self) -> &Sources {
+        &self.sources
+    }
+
+    pub fn workspace(&self) -> &Boundary {
+        &self.sources.workspace
+    }
+
+    /// The verdict on one access. Enforcement and `check` both come down to this.
+    pub fn judge(&self, kind: Kind, path: &Boundary, is_dir: bool) -> Verdict {
+        self.engine.verdict(&self.engine.position(path, is_dir), kind)
+    }
+
+    /// The rule that forbids a symlink at `path`, if the link would redirect an allowing rule or a lane.
+    pub fn forbids_link_at(&self, path: &Boundary) -> Option<Arc<Rule>> {
+        // A later session may run another agent, so the presets that are not in force count too.
+        let everyones = || self.openings.get_or_init(|| self.sources.openings_of_presets());
+        let leads = |openings: &[PathBuf]| openings.iter().any(|opening| opening.starts_with(path));
+        (leads(&self.typed_openings) || leads(everyones())).then(|| Arc::new(protection::link_rule(path)))
+    }
+}

@@ -1,0 +1,393 @@
+//! From the text of a pattern to the sequences of components that it matches.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::PathBuf;
+
+use unicode_normalization::UnicodeNormalization;
+
+use super::glob::{Glob, Token};
+
+/// The most alternatives that braces, variables and wildcards may make of one pattern.
+const MOST_FORMS: usize = 4096;
+const MOST_BYTES: usize = 4096;
+const MOST_NESTING: usize = 8;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PatternError {
+    #[error("it is empty; `.` is the workspace and `**` is everything")]
+    Empty,
+    #[error("it starts or ends with a space; remove it, or write `[ ]` if the name has one")]
+    Space,
+    #[error("`!` does not negate; put a later rule with the other verdict, or write `\\!` for the character")]
+    Negation,
+    #[error("`\\` escapes only punctuation; separate directories with `/`")]
+    Backslash,
+    #[error("`{0}` is never closed; close it, or write `\\{0}` for the character")]
+    Unclosed(char),
+    #[error("the brackets can match nothing; write ranges from low to high, and no `/` inside")]
+    EmptyClass,
+    #[error("`..` after a wildcard can never match, since real paths are judged; name the directory itself")]
+    ParentAfterWildcard,
+    #[error("no path holds a NUL character; remove it")]
+    Nul,
+    #[error("only `~` and `~/...` expand; write the other home's full path, or `\\~` for the character")]
+    OtherHome,
+    #[error(
+        "`${0}` is unset or empty; set it, give a default as in `${{{0}:-~/dir}}`, or write `\\$` for the character"
+    )]
+    Unset(String),
+    #[error("it is too long or has too many alternatives; split it")]
+    TooLarge,
+}
+
+/// One component of a pattern.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Part {
+    Name(OsString),
+    Glob(Glob),
+    /// Any number of components, none included.
+    Deep,
+}
+
+/// One alternative of a pattern.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Form {
+    /// The literal prefix, absolute or relative to the workspace. A floating pattern has none.
+    pub anchor: Option<PathBuf>,
+    pub rest: Vec<Part>,
+}
+
+impl Form {
+    pub fn exactly(path: impl Into<PathBuf>) -> Self {
+        Self { anchor: Some(path.into()), rest: Vec::new() }
+    }
+}
+
+/// Gives the values of a variable: `None` if it is unset. The home directory is `~`.
+pub type Variables<'a> = &'a dyn Fn(&str) -> Option<Vec<OsString>>;
+
+#[derive(Clone, PartialEq)]
+enum Piece {
+    Token(Token),
+    Slash,
+    /// Any text, slashes included.
+    Crossing,
+}
+
+type Spelling = Vec<Piece>;
+
+fn literal(bytes: &[u8]) -> Spelling {
+    bytes.iter().map(|&byte| if byte == b'/' { Piece::Slash } else { Piece::Token(Token::Byte(byte)) }).collect()
+}
+
+/// Follows each of `heads` with each of `tails`.
+fn extend<T: Clone>(heads: &mut Vec<Vec<T>>, tails: &[Vec<T>]) -> Result<(), PatternError> {
+    if let [tail] = tails {
+        heads.iter_mut().for_each(|head| head.extend_from_slice(tail));
+    } else if heads.len() * tails.len() > MOST_FORMS {
+        return Err(PatternError::TooLarge);
+    } else {
+        *heads = heads.iter().flat_map(|head| tails.iter().map(move |tail| [&head[..], tail].concat())).collect();
+    }
+    match heads.iter().map(Vec::len).sum::<usize>() > 16 * MOST_BYTES {
+        true => Err(PatternError::TooLarge),
+        false => Ok(()),
+    }
+}
+
+fn check_text(text: &str) -> Result<(), PatternError> {
+    match text {
+        "" => Err(PatternError::Empty),
+        _ if text.len() > MOST_BYTES => Err(PatternError::TooLarge),
+        _ if text.contains('\0') => Err(PatternError::Nul),
+        _ => Ok(()),
+    }
+}
+
+/// Reads a pattern of the TOML format.
+pub fn parse(text: &str, variables: Variables) -> Result<Vec<Form>, PatternError> {
+    check_text(text)?;
+    if text.trim() != text {
+        return Err(PatternError::Space);
+    }
+    if text.starts_with('!') {
+        return Err(PatternError::Negation);
+    }
+    // An accent can be one character or two, and nobody sees which of them a name has.
+    let mut texts = vec![text.to_owned()];
+    if !text.is_ascii() {
+        texts.extend([text.nfc().collect(), text.nfd().collect()]);
+        texts.sort();
+        texts.dedup();
+    }
+    let mut forms = Vec::new();
+    for text in &texts {
+        for spelling in (Reader { rest: text, variables }).sequence("", true, 0)? {
+            forms.extend(lower(spelling)?);
+        }
+        if forms.len() > MOST_FORMS {
+            return Err(PatternError::TooLarge);
+        }
+    }
+    Ok(forms)
+}
+
+/// Writes `path` as a pattern that matches it alone. A byte that is not UTF-8 becomes `?`.
+pub fn escape(path: &OsStr) -> String {
+    let mut text = String::new();
+    for chunk in path.as_bytes().utf8_chunks() {
+        for c in chunk.valid().chars() {
+            if "\\*?[]{}$".contains(c) || (text.is_empty() && "!~".contains(c)) {
+                text.push('\\');
+            }
+            text.push(c);
+        }
+        text.extend(chunk.invalid().iter().map(|_| '?'));
+    }
+    if let Some(last) = text.pop() {
+        text += &if last.is_whitespace() { format!("[{last}]") } else { last.into() };
+    }
+    text
+}
+
+struct Reader<'a> {
+    rest: &'a str,
+    variables: Variables<'a>,
+}
+
+impl Reader<'_> {
+    fn next(&mut self) -> Option<char> {
+        let c = self.rest.chars().next()?;
+        self.rest = &self.rest[c.len_utf8()..];
+        Some(c)
+    }
+
+    fn eat(&mut self, prefix: &str) -> bool {
+        self.rest.strip_prefix(prefix).map(|rest| self.rest = rest).is_some()
+    }
+
+    /// Reads up to one of the characters of `stop`. `~` expands only at the `start` of a pattern.
+    fn sequence(&mut self, stop: &str, mut start: bool, depth: usize) -> Result<Vec<Spelling>, PatternError> {
+        if depth > MOST_NESTING {
+            return Err(PatternError::TooLarge);
+        }
+        let mut spellings = vec![Vec::new()];
+        while !self.rest.is_empty() && !self.rest.starts_with(|c| stop.contains(c)) {
+            let plain = self.rest.find(|c| "\\*?[{$~".contains(c) || stop.contains(c)).unwrap_or(self.rest.len());
+            let tails = if plain > 0 {
+                let (text, rest) = self.rest.split_at(plain);
+                self.rest = rest;
+                vec![literal(text.as_bytes())]
+            } else {
+                self.special(stop, start, depth)?
+            };
+            extend(&mut spellings, &tails)?;
+            start = false;
+        }
+        Ok(spellings)
+    }
+
+    fn special(&mut self, stop: &str, start: bool, depth: usize) -> Result<Vec<Spelling>, PatternError> {
+        let one = |piece| vec![vec![piece]];
+        Ok(match self.next().unwrap_or_default() {
+            '\\' => {
+                let escaped = self.next().filter(|c| !c.is_alphanumeric() && !"._".contains(*c));
+                vec![literal(escaped.ok_or(PatternError::Backslash)?.to_string().as_bytes())]
+            }
+            '*' if self.eat("*") => {
+                while self.eat("*") {}
+                one(Piece::Crossing)
+            }
+            '*' => one(Piece::Token(Token::Any)),
+            '?' => one(Piece::Token(Token::One)),
+            '[' => one(Piece::Token(self.class()?)),
+            '{' => self.alternatives(start, depth)?,
+            '$' => self.variable(start, depth)?,
+            '~' if start && self.rest.chars().next().is_none_or(|c| c == '/' || stop.contains(c)) => {
+                self.values("~").ok_or(PatternError::Unset("HOME".into()))?
+            }
+            '~' if start && self.rest.starts_with(char::is_alphabetic) => return Err(PatternError::OtherHome),
+            other => vec![literal(other.to_string().as_bytes())],
+        })
+    }
+
+    fn alternatives(&mut self, start: bool, depth: usize) -> Result<Vec<Spelling>, PatternError> {
+        let mut all = Vec::new();
+        while all.len() <= MOST_FORMS {
+            all.extend(self.sequence(",}", start, depth + 1)?);
+            if self.next().ok_or(PatternError::Unclosed('{'))? == '}' {
+                return Ok(all);
+            }
+        }
+        Err(PatternError::TooLarge)
+    }
+
+    fn class(&mut self) -> Result<Token, PatternError> {
+        let negated = self.eat("!") || self.eat("^");
+        let mut ranges = Vec::new();
+        while ranges.is_empty() || !self.eat("]") {
+            let low = self.class_member()?;
+            let high = if !self.rest.starts_with("-]") && self.eat("-") { self.class_member()? } else { low };
+            if low > high || low == '/' {
+                return Err(PatternError::EmptyClass);
+            }
+            ranges.push(low..=high);
+        }
+        Ok(Token::Class { negated, ranges })
+    }
+
+    fn class_member(&mut self) -> Result<char, PatternError> {
+        self.eat("\\");
+        self.next().ok_or(PatternError::Unclosed('['))
+    }
+
+    fn variable(&mut self, start: bool, depth: usize) -> Result<Vec<Spelling>, PatternError> {
+        let braced = self.eat("{");
+        let length = self.rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(self.rest.len());
+        let (name, rest) = self.rest.split_at(length);
+        if !braced && !name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_') {
+            return Ok(vec![literal(b"$")]);
+        }
+        self.rest = rest;
+        let default = if braced && self.eat(":-") { Some(self.sequence("}", start, depth + 1)?) } else { None };
+        if braced && !self.eat("}") {
+            return Err(PatternError::Unclosed('{'));
+        }
+        self.values(name).or(default).ok_or_else(|| PatternError::Unset(name.into()))
+    }
+
+    /// A variable's text is never read as wildcards.
+    fn values(&self, name: &str) -> Option<Vec<Spelling>> {
+        Some((self.variables)(name)?.iter().map(|value| literal(value.as_bytes())).collect())
+    }
+}
+
+fn lower(mut spelling: Spelling) -> Result<Vec<Form>, PatternError> {
+    while spelling.len() > 1 && spelling.last() == Some(&Piece::Slash) {
+        spelling.pop();
+    }
+    if spelling.is_empty() {
+        return Err(PatternError::Empty);
+    }
+    let dots = spelling.len() <= 2 && spelling.iter().all(|piece| *piece == Piece::Token(Token::Byte(b'.')));
+    if spelling.starts_with(&[Piece::Crossing, Piece::Slash]) || !(dots || spelling.contains(&Piece::Slash)) {
+        spelling.splice(..0, [Piece::Crossing, Piece::Slash]);
+        return components(&spelling, true)?.into_iter().map(|parts| form(None, parts)).collect();
+    }
+    anchored(&spelling, true)
+}
+
+fn anchored(spelling: &[Piece], whole_deep: bool) -> Result<Vec<Form>, PatternError> {
+    let base = if spelling.first() == Some(&Piece::Slash) { "/" } else { "" };
+    components(spelling, whole_deep)?.into_iter().map(|parts| form(Some(base.into()), parts)).collect()
+}
+
+/// Splits at slashes. With `whole_deep`, a component that is only `**` may also match nothing.
+fn components(spelling: &[Piece], whole_deep: bool) -> Result<Vec<Vec<Part>>, PatternError> {
+    let mut all = vec![Vec::new()];
+    for name in spelling.split(|piece| *piece == Piece::Slash).filter(|name| !name.is_empty()) {
+        match name {
+            [Piece::Crossing] if whole_deep => extend(&mut all, &[vec![Part::Deep]])?,
+            _ => extend(&mut all, &component(name)?)?,
+        }
+    }
+    Ok(all)
+}
+
+/// Within a name, a crossing wildcard is either `*` or `*/**/*`.
+fn component(name: &[Piece]) -> Result<Vec<Vec<Part>>, PatternError> {
+    let mut ways: Vec<Vec<Option<Token>>> = vec![Vec::with_capacity(name.len())];
+    for piece in name {
+        let any = Some(Token::Any);
+        match piece {
+            Piece::Token(token) => ways.iter_mut().for_each(|way| way.push(Some(token.clone()))),
+            _ => extend(&mut ways, &[vec![any.clone()], vec![any.clone(), None, any]])?,
+        }
+    }
+    let part = |tokens: &[Option<Token>]| {
+        let tokens = tokens.iter().flatten();
+        match tokens.clone().map(Token::byte).collect() {
+            Some(bytes) => Part::Name(OsString::from_vec(bytes)),
+            None => Part::Glob(Glob(tokens.cloned().collect())),
+        }
+    };
+    let parts = |way: &Vec<Option<Token>>| {
+        way.split(Option::is_none).flat_map(|tokens| [Part::Deep, part(tokens)]).skip(1).collect()
+    };
+    Ok(ways.iter().map(parts).collect())
+}
+
+fn form(mut anchor: Option<PathBuf>, parts: Vec<Part>) -> Result<Form, PatternError> {
+    let mut rest = Vec::new();
+    for part in parts {
+        match (&part, &mut anchor) {
+            (Part::Name(name), _) if name == "." => {}
+            (Part::Name(name), Some(anchor)) if rest.is_empty() => anchor.push(name),
+            (Part::Name(name), _) if name == ".." => return Err(PatternError::ParentAfterWildcard),
+            (Part::Deep, _) if rest.last() == Some(&Part::Deep) => {}
+            _ => rest.push(part),
+        }
+    }
+    // `dir/**` is what lies in the directory, and not the directory itself.
+    if rest.last() == Some(&Part::Deep) && anchor.is_some() {
+        rest.pop();
+        rest.push(Part::Glob(Glob(vec![Token::Any])));
+    }
+    Ok(Form { anchor, rest })
+}
+
+/// Reads a pattern of pi-permission-system, where `*` and `?` also match `/` and all else is literal.
+pub fn parse_pi(text: &str, home: &OsStr) -> Result<Vec<Form>, PatternError> {
+    check_text(text)?;
+    if text.bytes().all(|byte| byte == b'*') {
+        return Ok(vec![Form { anchor: None, rest: vec![Part::Deep] }]);
+    }
+    let after_home = ["~", "$HOME", "${HOME}"]
+        .iter()
+        .find_map(|prefix| text.strip_prefix(prefix).filter(|rest| rest.is_empty() || rest.starts_with('/')));
+    let mut spellings = vec![after_home.map(|_| literal(home.as_bytes())).unwrap_or_default()];
+    let mut bytes: Vec<u8> = after_home.unwrap_or(text).into();
+    bytes.dedup_by(|a, b| *a == b'*' && *b == b'*');
+    for (at, &byte) in bytes.iter().enumerate() {
+        let tails = match byte {
+            // A leading `*` takes the first slash of an absolute path, or leaves it to what follows.
+            b'*' if at == 0 && bytes.get(1) == Some(&b'/') => vec![vec![Piece::Slash, Piece::Crossing], vec![]],
+            b'*' if at == 0 => vec![vec![Piece::Slash, Piece::Crossing]],
+            b'*' => vec![vec![Piece::Crossing]],
+            b'?' => vec![vec![Piece::Token(Token::One)], vec![Piece::Slash]],
+            _ => vec![literal(&[byte])],
+        };
+        extend(&mut spellings, &tails)?;
+    }
+    // A real path has no empty component, so a `?` that would make one is no slash.
+    let possible = |spelling: &&Spelling| {
+        spellings.len() == 1
+            || (spelling.last() != Some(&Piece::Slash)
+                && !spelling.windows(2).any(|pair| pair == [Piece::Slash, Piece::Slash]))
+    };
+    let mut forms = Vec::new();
+    for spelling in spellings.iter().filter(possible) {
+        forms.extend(anchored(spelling, false)?);
+        if forms.len() > MOST_FORMS {
+            return Err(PatternError::TooLarge);
+        }
+    }
+    if text.starts_with('*') {
+        forms
+            .iter_mut()
+            .filter(|form| form.anchor.as_deref() == Some("/".as_ref()))
+            .for_each(|form| form.anchor = None);
+    }
+    Ok(forms)
+}
+
+/// Whether a plain name, such as a variable's, fits a pattern in which `*` and `?` are wildcards.
+pub fn matches_name(pattern: &str, name: &OsStr) -> bool {
+    let token = |byte| match byte {
+        b'*' => Token::Any,
+        b'?' => Token::One,
+        _ => Token::Byte(byte),
+    };
+    Glob(pattern.bytes().map(token).collect()).matches(name.as_bytes())
+}

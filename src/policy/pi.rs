@@ -1,0 +1,122 @@
+//! Configs of `@gotgenes/pi-permission-system`, read as they are.
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::builder::Builder;
+use super::document::Word;
+use super::error::PolicyError;
+use super::pattern::{self, Form, Part};
+use super::rule::{Action, Domain, Gate, Origin, Reach, Rule, actions};
+use crate::access::{Kind, Kinds, Level};
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct File {
+    permission: Option<Map<String, Value>>,
+    pi_infrastructure_read_paths: Vec<String>,
+    yolo_mode: bool,
+}
+
+pub struct Config {
+    file: File,
+    text: String,
+    origin: Origin,
+}
+
+impl Config {
+    pub fn parse(text: &str, origin: Origin) -> Result<Self, PolicyError> {
+        let file = serde_json::from_reader(json_comments::StripComments::new(text.as_bytes())).map_err(|error| {
+            // A comment becomes spaces, line breaks included, so only the first line is certain.
+            let origin = if text.contains("/*") { origin.clone() } else { origin.at(error.line()) };
+            PolicyError::new(origin, format!("this is not a pi-permission-system config: {error}"))
+        })?;
+        Ok(Self { file, text: text.into(), origin })
+    }
+
+    /// Where `keys` stand, each after the one before. JSON values carry no position of their own.
+    fn at(&self, keys: &[&str]) -> Origin {
+        let find = |from: usize, key: &&str| Some(from + self.text[from..].find(&Value::from(*key).to_string())?);
+        let offset = keys.iter().try_fold(0, find);
+        offset.map_or(self.origin.clone(), |offset| self.origin.at(self.text[..offset].split('\n').count()))
+    }
+
+    fn rule(&self, keys: &[&str], value: &Value, gate: &Gate, kinds: Kinds) -> Result<Rule, PolicyError> {
+        let origin = self.at(keys);
+        let word = value.get("action").unwrap_or(value);
+        let word = Word::parse(word.as_str().unwrap_or(&word.to_string()))
+            .map_err(|cause| PolicyError::new(origin.clone(), cause))?;
+        Ok(Rule {
+            gate: gate.clone(),
+            pattern: keys.get(1).unwrap_or(&"*").to_string(),
+            actions: actions(kinds, word.0),
+            reach: Reach::Itself,
+            reason: value.get("reason").and_then(Value::as_str).map(Into::into),
+            origin,
+            ..Rule::default()
+        })
+    }
+
+    pub fn add_to(&self, builder: &mut Builder) -> Result<(), PolicyError> {
+        let empty = Map::new();
+        let permission = self.file.permission.as_ref().unwrap_or(&empty);
+        if self.file.permission.is_none() {
+            builder.warn(&self.origin, "there is no `permission` key, so everything asks");
+        }
+        let home = builder.policy.sources.places.home.clone();
+        let forms = |text: &str, origin: &Origin| {
+            pattern::parse_pi(text, home.as_os_str()).map_err(|cause| PolicyError::pattern(origin, text, cause))
+        };
+        let own = |name: &str| Gate::new(&format!("pi:{name}"), Domain::BeyondSystem);
+        let surfaces = [
+            ("path", own("path"), Kinds::ALL),
+            ("external_directory", Gate::external(), Kinds::ALL),
+            ("read", own("read"), Level::Read.kinds()),
+            ("write", own("write"), Kind::Write | Kind::Delete),
+            ("edit", own("edit"), Kind::Write | Kind::Delete),
+        ];
+        for (name, gate, kinds) in &surfaces {
+            if *name != "path" {
+                let unstated = Rule {
+                    gate: gate.clone(),
+                    pattern: "*".into(),
+                    actions: actions(*kinds, Action::Ask),
+                    origin: self.origin.clone(),
+                    ..Rule::default()
+                };
+                let stated =
+                    permission.get("*").map(|value| self.rule(&["*"], value.get("*").unwrap_or(value), gate, *kinds));
+                builder.policy.engine.set_fallback(stated.unwrap_or(Ok(unstated))?);
+            }
+            let entries: Vec<(Vec<&str>, &Value)> = match permission.get(*name) {
+                None => continue,
+                Some(Value::Object(map)) => map.iter().map(|(pattern, value)| (vec![*name, pattern], value)).collect(),
+                Some(verdict) => vec![(vec![*name], verdict)],
+            };
+            for (keys, value) in entries {
+                let mut rule = self.rule(&keys, value, gate, *kinds)?;
+                let forms = forms(&rule.pattern, &rule.origin)?;
+                if forms == [Form { anchor: None, rest: vec![Part::Deep] }] {
+                    rule.reach = Reach::Tree;
+                }
+                builder.add_rule(rule, forms)?;
+            }
+        }
+        for text in ["~/.pi/agent"].into_iter().chain(self.file.pi_infrastructure_read_paths.iter().map(String::as_str))
+        {
+            let origin = self.at(&["piInfrastructureReadPaths", text]);
+            builder.add_infrastructure(text, origin.clone(), forms(text, &origin)?, false)?;
+        }
+        builder.policy.settings.yolo |= self.file.yolo_mode;
+        let idle = permission
+            .keys()
+            .map(String::as_str)
+            .filter(|key| *key != "*" && surfaces.iter().all(|surface| surface.0 != *key));
+        let idle = idle.collect::<Vec<_>>().join(", ");
+        if !idle.is_empty() {
+            builder
+                .warn(&self.origin, format_args!("these surfaces have no meaning for files, and are ignored: {idle}"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,46 @@
+//! The policies that are built into the binary.
+
+use super::document::Parsed;
+use super::error::{PolicyError, nearest};
+use super::rule::Origin;
+
+pub struct Preset {
+    pub name: &'static str,
+    pub text: &'static str,
+    /// It loads by itself when the guarded command has its name.
+    pub is_agent: bool,
+}
+
+macro_rules! preset {
+    ($name:literal, $is_agent:literal) => {
+        Preset { name: $name, text: include_str!(concat!("../../policies/", $name, ".toml")), is_agent: $is_agent }
+    };
+}
+
+pub static ALL: [Preset; 10] = [
+    preset!("system", false),
+    preset!("default", false),
+    preset!("claude", true),
+    preset!("codex", true),
+    preset!("gemini", true),
+    preset!("opencode", true),
+    preset!("pi", true),
+    preset!("aider", true),
+    preset!("readonly", false),
+    preset!("careful", false),
+];
+
+impl Preset {
+    /// Finds the preset that was asked for at `origin`.
+    pub fn named(name: &str, origin: &Origin) -> Result<&'static Self, PolicyError> {
+        ALL.iter().find(|preset| preset.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
+            let names = ALL.each_ref().map(|preset| preset.name);
+            let message = format!("there is no preset `{name}`, only {}{}", names.join(", "), nearest(name, names));
+            PolicyError::new(origin.clone(), message)
+        })
+    }
+
+    pub(super) fn parse(&self) -> Result<Parsed, PolicyError> {
+        Parsed::new(self.text, Origin::built_in(&format!("policies/{}.toml", self.name)))
+    }
+}

@@ -1,0 +1,70 @@
+//! The policy in a few lines, for a system prompt. The same policy always gives the same bytes.
+
+use std::fmt::Write;
+
+use crate::access::text::inert;
+use crate::access::{Kind, Kinds};
+use crate::policy::{Action, Domain, Policy, Rule};
+
+/// How many patterns a line names.
+const MOST_PATTERNS: usize = 12;
+
+pub fn brief(policy: &Policy) -> String {
+    let mut text = format!(
+        "pathward guards file access here, whichever program makes it. The workspace is {}; all in it is allowed unless listed below.\n",
+        inert(&**policy.workspace())
+    );
+    for (_, fallback) in policy.engine.gates().iter().filter(|(_, fallback)| fallback.iter().any(Option::is_some)) {
+        let says = |kind: Kind| fallback[kind as usize].as_ref()?.action(kind);
+        let place = if fallback.iter().flatten().any(|rule| rule.gate.domain == Domain::External) {
+            "Outside the workspace"
+        } else {
+            "Everywhere"
+        };
+        let _ = writeln!(text, "{place}, unless listed below: {}.", verdicts(says));
+    }
+    text += match policy.presets.contains(&"default") {
+        true => "System files and toolchains can be read, and package caches written.\n",
+        false => "System files can be read.\n",
+    };
+    text += "Later lines are exceptions to earlier ones:\n";
+    let reveals =
+        |rule: &Rule| rule.hide || policy.examples(rule).iter().any(|path| policy.engine.is_hidden(path, false));
+    let worth_saying = |rule: &&Rule| {
+        !rule.is_protection()
+            && !reveals(rule)
+            && (!rule.origin.built_in || rule.restricts(Kinds::ALL) || rule.pattern.starts_with(".env"))
+    };
+    let rules: Vec<&Rule> = policy.engine.rules().iter().map(|rule| &**rule).filter(worth_saying).collect();
+    for alike in rules.chunk_by(|a, b| (&a.gate, a.actions, &a.reason) == (&b.gate, b.actions, &b.reason)) {
+        let most = if alike[0].origin.built_in { 3 } else { MOST_PATTERNS };
+        let patterns: Vec<String> = alike.iter().take(most).map(|rule| plain(&rule.pattern)).collect();
+        let more = if alike.len() > most { ", and more" } else { "" };
+        let reason = alike[0].reason.as_ref().map(|reason| format!(" {}", inert(reason))).unwrap_or_default();
+        let _ = writeln!(text, "- {}{more}: {}.{reason}", patterns.join(", "), verdicts(|kind| alike[0].action(kind)));
+    }
+    let readable = policy.infrastructure.iter().filter(|rule| !rule.origin.built_in && !reveals(rule));
+    readable.for_each(|rule| writeln!(text, "- {}: read is allowed.", inert(&rule.pattern)).unwrap_or_default());
+    text + "A refusal shows as \"Permission denied\". `pathward why` gives the reason, and `pathward check read PATH` tests a path beforehand.\n"
+}
+
+fn verdicts(says: impl Fn(Kind) -> Option<Action>) -> String {
+    let phrases = [(Action::Allow, "is allowed"), (Action::Ask, "asks the user"), (Action::Deny, "is denied")].map(
+        |(action, phrase)| {
+            let kinds: Kinds = Kind::ALL.into_iter().filter(|&kind| says(kind) == Some(action)).collect();
+            (kinds != Kinds::default()).then(|| format!("{} {phrase}", super::kinds(kinds).replace(", ", "/")))
+        },
+    );
+    phrases.into_iter().flatten().collect::<Vec<_>>().join("; ")
+}
+
+/// A pattern with each `${VARIABLE:-default}` replaced by the default.
+fn plain(pattern: &str) -> String {
+    let mut text = pattern.replace("$PATHWARD_GIT_DIRS", ".git");
+    while let Some((before, rest)) = text.split_once("${")
+        && let Some((_, rest)) = rest.split_once(":-")
+    {
+        text = format!("{before}{}", rest.replacen('}', "", 1));
+    }
+    inert(text)
+}

@@ -1,0 +1,95 @@
+//! A verdict as `check` gives it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::access::text::inert;
+use crate::access::{Boundary, Kind, Level, Location};
+use crate::policy::{Action, Lane, Verdict};
+
+#[derive(Serialize, Deserialize)]
+pub struct Explanation {
+    pub verdict: Action,
+    pub kind: Kind,
+    pub path: Boundary,
+    pub location: Location,
+    pub gate: Option<String>,
+    /// The deciding rule's pattern.
+    pub rule: Option<String>,
+    pub file: Option<String>,
+    pub line: Option<usize>,
+    pub reason: Option<String>,
+    pub hidden: bool,
+    /// What else bears on the verdict.
+    pub notes: Vec<String>,
+}
+
+impl Explanation {
+    pub fn new(kind: Kind, path: &Boundary, verdict: &Verdict) -> Self {
+        let rule = verdict.rule.as_ref();
+        Self {
+            verdict: verdict.action,
+            kind,
+            path: path.clone(),
+            location: verdict.location,
+            gate: rule.map(|rule| rule.gate.name.to_string()),
+            rule: rule.map(|rule| rule.pattern.clone()),
+            file: rule.map(|rule| rule.origin.source.to_string()),
+            line: rule.and_then(|rule| rule.origin.line),
+            reason: rule.and_then(|rule| rule.reason.clone()),
+            hidden: verdict.is_hidden(),
+            notes: Vec::new(),
+        }
+    }
+
+    /// Turns an `ask` into `allow`, if `answered` by what is named.
+    pub fn answered_by(mut self, what: &str, answered: bool) -> Self {
+        if answered && self.verdict == Action::Ask {
+            self.verdict = Action::Allow;
+            self.notes.push(format!("the rule asks, and {what} answers it"));
+        }
+        self
+    }
+
+    /// Takes into account that nothing in a lane is judged.
+    pub fn in_lanes(mut self, lanes: &[Lane]) -> Self {
+        if let Some(lane) = Lane::holding(lanes, &self.path) {
+            let (policy_says, sort) = (self.verdict, if lane.writable { "writable" } else { "read-only" });
+            self.verdict = if lane.writable || self.kind.level() == Level::Read { Action::Allow } else { Action::Deny };
+            let mut note = format!(
+                "under `run` it lies in the {sort} lane {} ({}), which is not judged",
+                lane.path.display(),
+                lane.origin
+            );
+            if policy_says != self.verdict {
+                note += &format!("; the rule, which says {}, does not reach into it", super::action(policy_says));
+            }
+            self.notes.push(note);
+        }
+        self
+    }
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} {} {}", super::action(self.verdict), super::location(self.location), inert(&*self.path))?;
+        match (&self.rule, &self.gate, &self.file) {
+            (Some(rule), Some(gate), Some(file)) => {
+                let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
+                write!(f, "\n  rule:   {} ({}{line}), in the {} gate", inert(rule), inert(file), inert(gate))?;
+            }
+            _ if self.verdict != Action::Allow => {}
+            _ if self.location == Location::External => {
+                write!(f, "\n  rule:   none matches, and it is infrastructure")?
+            }
+            _ => write!(f, "\n  rule:   none matches")?,
+        }
+        self.reason.iter().try_for_each(|reason| write!(f, "\n  reason: {}", inert(reason)))?;
+        let hidden = self.hidden.then_some("it is hidden, and seems not to exist");
+        hidden
+            .into_iter()
+            .chain(self.notes.iter().map(String::as_str))
+            .try_for_each(|note| write!(f, "\n  note:   {}", inert(note)))
+    }
+}

@@ -1,0 +1,107 @@
+//! Every sentence about an access, for the prompt, the log, review and the agent alike.
+
+mod brief;
+mod explanation;
+pub mod layout;
+mod why;
+
+pub use brief::brief;
+pub use explanation::Explanation;
+pub use why::why;
+
+use crate::access::text::inert;
+use crate::access::{Boundary, Kind, Kinds, Level, Location};
+use crate::journal::{Outcome, Record, Resolution};
+use crate::policy::Action;
+
+pub const LAUNDERING: &str = "Moving or linking it would change which rules guard it. A copy is judged file by file.";
+
+/// The words for one kind of access.
+pub struct Words {
+    /// As in policies and on the command line.
+    pub name: &'static str,
+    /// What follows "wants to".
+    pub verb: &'static str,
+}
+
+pub fn words(kind: Kind) -> Words {
+    let (name, verb) = match kind {
+        Kind::Read => ("read", "read"),
+        Kind::List => ("list", "list the contents of"),
+        Kind::Exec => ("exec", "run"),
+        Kind::Write => ("write", "create or change"),
+        Kind::Delete => ("delete", "delete or move"),
+    };
+    Words { name, verb }
+}
+
+/// Names the kinds, leaving out those that go without saying in a policy.
+pub fn kinds(kinds: Kinds) -> String {
+    if kinds == Kinds::ALL {
+        return "all access".into();
+    }
+    let reads = kinds.contains(Level::Read.kinds());
+    let named = kinds.iter().filter(|&kind| !(reads && matches!(kind, Kind::List | Kind::Exec)));
+    named.map(|kind| words(kind).name).collect::<Vec<_>>().join(", ")
+}
+
+pub fn level(level: Level) -> &'static str {
+    match level {
+        Level::Read => "read",
+        Level::Change => "read and change",
+    }
+}
+
+pub fn action(action: Action) -> &'static str {
+    match action {
+        Action::Allow => "allow",
+        Action::Ask => "ask",
+        Action::Deny => "deny",
+    }
+}
+
+pub fn location(location: Location) -> &'static str {
+    match location {
+        Location::Inside => "inside",
+        Location::External => "external",
+    }
+}
+
+/// What became of an access, in a few words.
+pub fn fate(record: &Record) -> &'static str {
+    match (record.resolution, record.result) {
+        (Resolution::Policy, _) if record.hidden => "hidden by policy",
+        (Resolution::Policy, _) if record.destination.is_some() => "move or link refused",
+        (Resolution::Policy, _) => "denied by policy",
+        (Resolution::SelfProtection, _) => "self-protection",
+        (Resolution::User, Outcome::Blocked) => "denied by you",
+        (Resolution::User, Outcome::Allowed) => "approved by you",
+        (Resolution::Grant, _) => "covered by a grant",
+        (Resolution::Yolo, _) => "allowed by --yolo",
+        (Resolution::Unavailable, _) => "nobody to ask",
+        (Resolution::Timeout, _) => "no answer in time",
+        (Resolution::Cancelled, _) => "ended while waiting",
+    }
+}
+
+/// A path for people: safe to print, and starting with `~` where it can.
+pub fn path(path: &Boundary, home: &Boundary) -> String {
+    match path.strip_prefix(home) {
+        Ok(rest) if home.parent().is_some() && rest.as_os_str().is_empty() => "~".into(),
+        Ok(rest) if home.parent().is_some() => format!("~/{}", inert(rest)),
+        _ => inert(&**path),
+    }
+}
+
+/// A number with its noun, as in "1 file" and "2 files".
+pub fn count(number: u64, one: &str, many: &str) -> String {
+    format!("{number} {}", if number == 1 { one } else { many })
+}
+
+pub fn duration(seconds: i64) -> String {
+    match seconds.max(0) {
+        seconds @ ..60 => format!("{seconds}s"),
+        seconds @ ..3600 => format!("{}m {:02}s", seconds / 60, seconds % 60),
+        seconds => format!("{}h {:02}m", seconds / 3600, seconds % 3600 / 60),
+    }
+}

@@ -1,0 +1,34 @@
+//! Refusals, in sentences that a model can act on.
+
+use super::words;
+use crate::access::text::inert;
+use crate::journal::{Record, Resolution};
+
+const MOST_SENTENCES: usize = 10;
+
+/// One line for each of the latest refusals. A hidden path stays unmentioned.
+pub fn why(refusals: &[Record]) -> Vec<String> {
+    let told: Vec<&Record> =
+        refusals.iter().filter(|record| !record.hidden && record.resolution != Resolution::Cancelled).collect();
+    let (earlier, latest) = told.split_at(told.len().saturating_sub(MOST_SENTENCES));
+    let rest = (!earlier.is_empty()).then(|| format!("pathward refused at least {} more before these.", earlier.len()));
+    rest.into_iter().chain(latest.iter().map(|record| sentence(record))).collect()
+}
+
+fn sentence(record: &Record) -> String {
+    let rule = inert(record.rule.as_deref().unwrap_or("unknown"));
+    let cause = match record.resolution {
+        Resolution::Policy | Resolution::SelfProtection if record.destination.is_some() => {
+            "The call failed with EXDEV (\"Invalid cross-device link\").".into()
+        }
+        Resolution::Policy => format!("The policy denies it, by the rule {rule}; every other tool gets the same answer."),
+        Resolution::SelfProtection => "The guard protects itself, and nobody can approve this.".into(),
+        Resolution::User => "The user was asked and said no; a retry is refused without a new question.".into(),
+        Resolution::Timeout => "It needs the user's approval, and the question went unanswered; the user has not said no.".into(),
+        _ => "It needs the user's approval, and nobody was there to ask; the user has not said no, and can grant it with `pathward allow`.".into(),
+    };
+    let label = if record.resolution == Resolution::User { "The user's reason" } else { "Reason" };
+    let reason = record.reason.as_ref().map(|reason| format!(" {label}: {}", inert(reason))).unwrap_or_default();
+    let (who, path) = (inert(record.process.name()), inert(&*record.exact_path()));
+    format!("pathward did not let {who} {} {path}. {cause}{reason}", words(record.kind).verb)
+}

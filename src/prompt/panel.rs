@@ -1,0 +1,87 @@
+//! How a question looks.
+
+use std::time::Instant;
+
+use jiff::Timestamp;
+
+use super::dialog::Dialog;
+use crate::access::text::inert;
+use crate::access::{Boundary, Location};
+use crate::present::{self, layout};
+use crate::session::Question;
+
+const LABEL: usize = 7;
+
+/// Each fact of a question: a label, its text, and how many lines it may take.
+pub fn facts(question: &Question, home: &Boundary) -> Vec<(&'static str, String, usize)> {
+    let process = &question.process;
+    let agent = question.agent.as_ref().map(|agent| format!(" (agent {})", inert(agent))).unwrap_or_default();
+    let place = if question.location == Location::Inside { "inside" } else { "outside" };
+    let path = question.scopes.first().map_or_else(|| inert(&question.path), |path| inert(&**path));
+    let parents = if process.parents.is_empty() {
+        String::new()
+    } else {
+        format!("  ← {}", inert(process.parents.join(" ← ")))
+    };
+    let mut facts = vec![
+        ("", format!("{}{agent} wants to {}", inert(process.name()), present::words(question.kind).verb), 1),
+        ("", path, 4),
+        ("where", format!("{place} the workspace {}", present::path(&question.workspace, home)), 1),
+        ("who", format!("{}{parents}", inert(&process.command)), 2),
+    ];
+    let also = question.also.iter().take(2);
+    facts.extend(
+        also.map(|also| ("also", format!("{} {}", present::words(also.kind).verb, present::path(&also.path, home)), 1)),
+    );
+    facts.extend(
+        (question.also.len() > 2).then(|| ("also", format!("{} more of the same sort", question.also.len() - 2), 1)),
+    );
+    facts.extend(question.rule.as_ref().map(|rule| ("rule", inert(rule), 1)));
+    facts.extend(question.reason.as_ref().map(|reason| ("why", inert(reason), 2)));
+    facts
+}
+
+/// The lines of the panel, for a terminal of `extent`, with `more` questions behind this one.
+pub fn draw(dialog: &Dialog, more: usize, home: &Boundary, (rows, columns): (u16, u16)) -> Vec<String> {
+    let room = usize::from(columns).saturating_sub(4).max(LABEL + 4);
+    let colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let frame = |text: &str| if colour { format!("\x1b[33m{text}\x1b[0m") } else { text.into() };
+    let line = |style: &str, text: &str| format!("{} {style}{}\x1b[0m", frame("│"), layout::shorten(text, room));
+    let question = &dialog.question;
+
+    let left = present::duration(question.expires.duration_since(Timestamp::now()).as_secs());
+    let queue = if more > 0 { format!("{more} more waiting · ") } else { String::new() };
+    let title = layout::shorten(&format!(" pathward asks · {queue}{left} left "), room);
+    let mut lines = vec![frame(&format!("╭─{title}{}", "─".repeat((room + 1).saturating_sub(layout::width(&title)))))];
+    for (label, text, most) in facts(question, home) {
+        let (style, indent) = if label.is_empty() { ("\x1b[1m", 0) } else { ("", LABEL) };
+        for (at, part) in layout::wrap(&text, room - indent, most).iter().enumerate() {
+            lines.push(line(style, &format!("{:indent$}{part}", if at == 0 { label } else { "" })));
+        }
+    }
+    let scope = question.scopes.get(dialog.scope).unwrap_or(&question.scope);
+    let reach = if dialog.scope == 0 { "" } else { "all in " };
+    let mut controls = vec![line(
+        "",
+        &format!("{:LABEL$}{} {reach}{}", "scope", present::level(question.level), present::path(scope, home)),
+    )];
+    let keys = [(b'o', "once"), (b's', "session"), (b'a', "always"), (b'd', "deny"), (b'r', "deny with a reason")];
+    controls.extend(match (&dialog.reason, dialog.pending) {
+        (Some(reason), _) => vec![line(
+            "\x1b[1m",
+            &format!("reason: {}▏ (Enter denies, Esc goes back)", inert(&*String::from_utf8_lossy(reason))),
+        )],
+        (_, Some((pressed, _))) => {
+            keys.iter().filter(|(key, _)| *key == pressed).map(|(_, meaning)| line("\x1b[7m", meaning)).collect()
+        }
+        _ if !dialog.is_armed(Instant::now()) => vec![line("\x1b[2m", "keys count after half a second without typing")],
+        _ => {
+            let legend = keys.map(|(key, meaning)| format!("[{}] {meaning}", key as char)).join("  ") + "  [+/-] scope";
+            layout::wrap(&legend, room, 3).iter().map(|part| line("\x1b[1m", part)).collect()
+        }
+    });
+    controls.push(frame(&format!("╰{}", "─".repeat(room + 2))));
+    lines.truncate(usize::from(rows).saturating_sub(controls.len()).max(3));
+    lines.extend(controls);
+    lines
+}

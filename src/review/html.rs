@@ -1,0 +1,120 @@
+//! A review as one page that needs nothing else.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::fmt::Write;
+
+use super::{Report, actor, heading, local_time};
+use crate::access::text::inert;
+use crate::journal::groups::Group;
+use crate::present;
+
+/// Deeper directories are counted with the one above them.
+const MOST_DEPTH: usize = 24;
+
+/// Makes any text safe in an element or a quoted attribute.
+fn escape(text: impl AsRef<OsStr>) -> String {
+    let replacements = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;"), ('\'', "&#39;")];
+    replacements.iter().fold(inert(text), |text, (character, entity)| text.replace(*character, entity))
+}
+
+pub fn page(report: &Report) -> String {
+    let groups = report.groups.sorted();
+    let summary: String =
+        report.summary().iter().map(|(label, text)| format!("<dt>{label}</dt><dd>{}</dd>", escape(text))).collect();
+    let rows: String = groups.iter().map(|group| row(report, group)).collect();
+    let mut tree = Branch::default();
+    groups.iter().for_each(|group| tree.add(group));
+    let parts = [summary, timeline(report), tree.children_html(), rows];
+    // The template is cut at its slots, so that no text can be taken for a later one.
+    let mut filling = parts.iter().map(String::as_str).chain([""]);
+    include_str!("page.html")
+        .split("<!-- slot -->")
+        .flat_map(|fixed| [fixed, filling.next().unwrap_or_default()])
+        .collect()
+}
+
+fn row(report: &Report, group: &Group) -> String {
+    let record = &group.first;
+    let optional = |text: &Option<String>| text.as_ref().map(escape).unwrap_or_default();
+    format!(
+        "<tr class=\"{:?}\"><td><span class=\"tag\">{}</span></td><td class=\"count\">{}</td><td>{}</td><td class=\"path\">{}</td>\
+         <td>{}<small>{}</small></td><td>{}<small>{}</small><small>{}</small></td></tr>\n",
+        group.concern(),
+        heading(group.concern()),
+        group.count,
+        present::words(record.kind).name,
+        escape(report.subject(group)),
+        escape(actor(record)),
+        escape(present::layout::shorten(&record.process.command, 160)),
+        present::fate(record),
+        optional(&record.rule),
+        optional(&record.reason),
+    )
+}
+
+fn timeline(report: &Report) -> String {
+    let buckets = report.groups.timeline();
+    let (Some((first, _)), Some((last, _))) = (buckets.first(), buckets.last()) else {
+        return "<p>Nothing was logged.</p>".into();
+    };
+    let peak =
+        buckets.iter().map(|(_, totals)| totals.blocked.saturating_add(totals.allowed)).max().unwrap_or(1).max(1);
+    let height = |count: u64| if count == 0 { 0.0 } else { (count as f64 * 100.0 / peak as f64).max(3.0) };
+    let mut html = "<div class=\"timeline\">".to_owned();
+    for (time, totals) in &buckets {
+        let _ = write!(
+            html,
+            "<div title=\"{}: {} blocked, {} approved\"><i class=\"Approved\" style=\"height:{:.0}%\"></i><i class=\"Blocked\" style=\"height:{:.0}%\"></i></div>",
+            local_time(*time),
+            totals.blocked,
+            totals.allowed,
+            height(totals.allowed),
+            height(totals.blocked),
+        );
+    }
+    html + &format!(
+        "</div><p class=\"axis\"><span>{}</span><span>tallest bar: {peak}</span><span>{}</span></p>",
+        local_time(*first),
+        local_time(*last)
+    )
+}
+
+#[derive(Default)]
+struct Branch<'a> {
+    count: u64,
+    children: BTreeMap<&'a OsStr, Branch<'a>>,
+}
+
+impl<'a> Branch<'a> {
+    fn add(&mut self, group: &'a Group) {
+        let mut branch = self;
+        for name in group.only_path().unwrap_or(&group.directory).iter().take(MOST_DEPTH) {
+            branch = branch.children.entry(name).or_default();
+            branch.count += group.count;
+        }
+    }
+
+    fn children_html(&self) -> String {
+        let item = |(name, mut branch): (&&OsStr, &Self)| {
+            let mut label = std::path::PathBuf::from(name);
+            // A run of directories with nothing else in them is one line.
+            while let Some((name, only)) =
+                branch.children.first_key_value().filter(|(_, only)| only.count == branch.count)
+            {
+                label.push(name);
+                branch = only;
+            }
+            let label = format!("<span class=\"path\">{}</span> <b>{}</b>", escape(label), branch.count);
+            match branch.children.len() {
+                0 => format!("<li>{label}</li>"),
+                many => format!(
+                    "<li><details{}><summary>{label}</summary>{}</details></li>",
+                    if many <= 12 { " open" } else { "" },
+                    branch.children_html()
+                ),
+            }
+        };
+        format!("<ul>{}</ul>", self.children.iter().map(item).collect::<String>())
+    }
+}

@@ -1,0 +1,99 @@
+//! Walks through the blocked groups, and turns each decision into a rule.
+
+use std::io::{self, BufRead, Write};
+use std::path::Path;
+
+use super::table::{Style, row};
+use super::{Report, grounds};
+use crate::access::{Boundary, is_temporary};
+use crate::journal::groups::Group;
+use crate::journal::{Outcome, Resolution};
+use crate::policy::edit::{self, Draft};
+use crate::policy::{Action, Gate, Policy};
+use crate::present;
+use crate::session::scope;
+
+/// Saves each decision in `file` at once. `load` gives the policy as it then stands.
+pub fn walk(report: &Report, file: &Path, load: impl Fn() -> io::Result<Policy>) -> io::Result<()> {
+    let (mut out, mut lines) = (io::stdout(), io::stdin().lock().lines());
+    writeln!(out, "Decisions are saved in {}.", crate::access::text::inert(file))?;
+    let mut policy = load()?;
+    for group in report.groups.sorted().into_iter().filter(|group| group.first.result == Outcome::Blocked) {
+        let (record, path) = (&group.first, &group.paths[0]);
+        let verdict = policy.judge(record.kind, path, record.directory);
+        if record.was_question() && verdict.action != Action::Ask {
+            continue;
+        }
+        writeln!(out, "\n{}\n         {}", row(report, group, Style::for_stdout()), grounds(record))?;
+        let by_default = verdict.rule.as_ref().is_some_and(|rule| rule.pattern == "default.external");
+        let gates: Vec<&str> = verdict
+            .asking
+            .iter()
+            .chain(verdict.rule.iter().filter(|_| by_default))
+            .map(|rule| &*rule.gate.name)
+            .collect();
+        if record.resolution == Resolution::SelfProtection
+            || (verdict.action != Action::Ask && !by_default)
+            || gates.iter().any(|gate| !["path", Gate::EXTERNAL].contains(gate))
+        {
+            writeln!(out, "         Only a change to that rule can allow this.")?;
+            continue;
+        }
+        let by_name = gates.contains(&"path");
+        let mut scopes = scopes_of(group, &policy, by_name);
+        let allow = loop {
+            let shown: Vec<String> = scopes.iter().map(|scope| present::path(scope, &report.home)).collect();
+            write!(
+                out,
+                "{} {}?\n[a] allow  [k] keep blocked  [s] skip  [+/-] scope  [q] quit: ",
+                present::level(record.kind.level()),
+                shown.join(", ")
+            )?;
+            out.flush()?;
+            match lines.next().transpose()?.unwrap_or_else(|| "q".into()).trim() {
+                "a" | "allow" => break Some(true),
+                "k" | "keep" => break Some(false),
+                "s" | "skip" | "" => break None,
+                "q" | "quit" => return writeln!(out),
+                "+" => scopes = vec![scopes[0].resolve("..")?],
+                "-" => {
+                    scopes = vec![
+                        path.and_above().take_while(|above| *above != scopes[0]).last().unwrap_or_else(|| path.clone()),
+                    ]
+                }
+                _ => {}
+            }
+        };
+        let Some(allow) = allow else { continue };
+        let is_wide = |scope: &Boundary| scope::is_too_wide(scope, &report.home, policy.workspace());
+        let draft = |external| Draft {
+            allow,
+            external,
+            level: record.kind.level(),
+            patterns: scopes.iter().map(|scope| edit::pattern_for(scope, &report.home)).collect(),
+            directory_only: record.directory
+                && scopes.iter().all(|scope| group.paths.contains(scope) && is_wide(scope)),
+        };
+        let drafts: Vec<Draft> = [(by_name, false), (gates.contains(&Gate::EXTERNAL), true)]
+            .into_iter()
+            .filter(|(asks, _)| *asks)
+            .map(|(_, external)| draft(external))
+            .collect();
+        edit::save(file, &drafts).map_err(io::Error::other)?;
+        writeln!(out, "Saved.")?;
+        policy = load()?;
+    }
+    Ok(())
+}
+
+/// The group's directory where that is narrow enough, and else its paths one by one.
+fn scopes_of(group: &Group, policy: &Policy, by_name: bool) -> Vec<Boundary> {
+    let wants_directory = group.only_path().is_none_or(|path| path.file_name().is_some_and(is_temporary));
+    match wants_directory
+        && !by_name
+        && !scope::is_too_wide(&group.directory, &policy.sources().places.home, policy.workspace())
+    {
+        true => vec![group.directory.clone()],
+        false => group.paths.clone(),
+    }
+}

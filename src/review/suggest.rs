@@ -1,0 +1,153 @@
+//! The smallest sensible policy under which a session would have had no questions.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::access::{Boundary, Kinds, Level, is_temporary};
+use crate::journal::{Outcome, Record, Resolution};
+use crate::policy::edit::{self, Draft};
+use crate::policy::{Action, Domain, Gate, Policy};
+use crate::present;
+use crate::session::scope;
+
+/// Directories of the home that hold the files of many unrelated programs.
+const SHARED: [&str; 5] = [".config", ".cache", ".local", ".local/share", ".local/state"];
+
+/// Paths, each with whether it is a directory.
+type Wanted = BTreeMap<Boundary, bool>;
+
+pub struct Learner<'a> {
+    policy: &'a Policy,
+    /// By whether the external gate asked, and by level.
+    wanted: BTreeMap<(bool, Level), Wanted>,
+    /// What the user refused or a rule denied, which no suggestion may cover.
+    refused: BTreeSet<Boundary>,
+    left_out: BTreeMap<Boundary, &'static str>,
+}
+
+impl<'a> Learner<'a> {
+    pub fn new(policy: &'a Policy) -> Self {
+        let denying = policy.engine.rules().iter().filter(|rule| rule.actions.contains(&Some(Action::Deny)));
+        let refused = denying.flat_map(|rule| rule.anchors().cloned()).collect();
+        Self { policy, wanted: BTreeMap::new(), refused, left_out: BTreeMap::new() }
+    }
+
+    pub fn add(&mut self, record: &Record) {
+        let path = record.exact_path();
+        if record.result == Outcome::Blocked && (!record.was_question() || record.resolution == Resolution::User) {
+            self.refused.extend(record.destination.is_none().then(|| path.clone()));
+            self.left_out.extend((record.resolution == Resolution::User).then_some((path, "you refused it")));
+        } else if self.policy.judge(record.kind, &path, record.directory).action == Action::Deny {
+            self.left_out.insert(path, "a rule denies it");
+        } else if record
+            .gates
+            .iter()
+            .any(|gate| !["path", Gate::EXTERNAL].contains(&gate.split('@').next().unwrap_or(gate)))
+        {
+            self.left_out.insert(path, "a layer that can only tighten asks about it");
+        } else {
+            for gate in &record.gates {
+                self.wanted
+                    .entry((gate.starts_with(Gate::EXTERNAL), record.kind.level()))
+                    .or_default()
+                    .insert(path.clone(), record.directory);
+            }
+        }
+    }
+
+    /// Whether a rule may cover all beneath a directory.
+    fn may_cover(&self, directory: &Boundary) -> bool {
+        let home = &self.policy.sources().places.home;
+        // A later rule for the directory would overrule a denial that floats in the same gate.
+        let floats = |rule: &&std::sync::Arc<crate::policy::Rule>| {
+            rule.gate.domain == Domain::External && rule.restricts(Kinds::ALL) && rule.anchors().next().is_none()
+        };
+        !scope::is_too_wide(directory, home, self.policy.workspace())
+            && !SHARED.iter().any(|shared| *directory == home.child(shared))
+            && !self.refused.range(directory..).next().is_some_and(|refused| refused.starts_with(directory))
+            && self.policy.engine.rules().iter().find(floats).is_none()
+    }
+
+    /// Replaces siblings by their directory, from the deepest up, and stops at a repository.
+    /// In the result, `true` marks a directory that is covered only itself.
+    fn fold(&self, wanted: &Wanted, external: bool) -> Wanted {
+        let mut kept = Wanted::new();
+        let mut levels: BTreeMap<usize, BTreeMap<Boundary, Vec<Boundary>>> = BTreeMap::new();
+        let file = |levels: &mut BTreeMap<usize, BTreeMap<Boundary, Vec<Boundary>>>, path: &Boundary| {
+            if let Some(parent) = path.and_above().nth(1) {
+                levels.entry(path.components().count()).or_default().entry(parent).or_default().push(path.clone());
+            }
+        };
+        for (path, &is_dir) in wanted {
+            kept.insert(path.clone(), is_dir);
+            file(&mut levels, path);
+        }
+        while let Some((_, directories)) = levels.pop_last().filter(|_| external) {
+            for (directory, children) in directories {
+                let implied = children.len() > 1
+                    || kept.contains_key(&directory)
+                    || children[0].file_name().is_some_and(is_temporary);
+                if implied
+                    && self.may_cover(&directory)
+                    && !children.iter().any(scope::is_repository)
+                    && kept.insert(directory.clone(), false).is_none()
+                {
+                    file(&mut levels, &directory);
+                }
+            }
+        }
+        kept
+    }
+
+    /// The policy, as text.
+    pub fn finish(mut self) -> Result<String, toml_edit::TomlError> {
+        let home = &self.policy.sources().places.home;
+        let mut drafts = Vec::new();
+        let mut trees: Vec<(bool, BTreeSet<Boundary>)> = Vec::new();
+        // Changes come first, since what may be changed needs no rule for reading.
+        for (&(external, level), wanted) in std::mem::take(&mut self.wanted).iter().rev() {
+            let (mut own_trees, mut patterns) = (BTreeSet::new(), [Vec::new(), Vec::new()]);
+            for (path, itself) in self.fold(wanted, external) {
+                let all_trees =
+                    || trees.iter().filter(|(gate, _)| *gate == external).map(|(_, set)| set).chain([&own_trees]);
+                if path.and_above().any(|above| all_trees().any(|set| set.contains(&above))) {
+                    continue;
+                }
+                let objection = [
+                    (self.refused.contains(&path), "it was refused"),
+                    (home.starts_with(&path), "it is, or holds, the home directory"),
+                    (
+                        path.file_name().is_some_and(is_temporary),
+                        "the name is temporary, and its directory too wide to allow",
+                    ),
+                ];
+                if let Some((_, why)) = objection.into_iter().find(|(holds, _)| *holds) {
+                    self.left_out.entry(path).or_insert(why);
+                } else {
+                    patterns[usize::from(itself)].push(edit::pattern_for(&path, home));
+                    own_trees.extend((!itself).then_some(path));
+                }
+            }
+            trees.push((external, own_trees));
+            let filled = patterns.into_iter().zip([false, true]).filter(|(patterns, _)| !patterns.is_empty());
+            drafts.extend(filled.map(|(patterns, directory_only)| Draft {
+                allow: true,
+                external,
+                level,
+                patterns,
+                directory_only,
+            }));
+        }
+        let mut text = edit::append(
+            "# Suggested by `pathward review --suggest`. Read it before you use it.\nversion = 1\n",
+            &drafts,
+        )?;
+        for (index, (path, why)) in self.left_out.iter().enumerate().take(20) {
+            text += &format!(
+                "{}# Left out, because {why}: {}\n",
+                if index == 0 { "\n" } else { "" },
+                present::path(path, home)
+            );
+        }
+        Ok(text)
+    }
+}

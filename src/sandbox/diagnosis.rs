@@ -1,0 +1,110 @@
+//! Why a sandbox cannot start, and the fix. `run` and `doctor` give the same words.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::Path;
+
+use landlock::{CompatLevel, Compatible, Ruleset, RulesetAttr, Scope};
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+use rustix::process::{WaitOptions, waitpid};
+
+use super::link::{Link, Report};
+use super::{SandboxError, Step, keeper, mounts};
+use crate::sys::features::Feature;
+use crate::sys::process::{exit_now, finish_with_only, fork};
+
+const DOCKER: &str = "in Docker, add `--device /dev/fuse --security-opt seccomp=unconfined \
+                      --security-opt apparmor=unconfined --security-opt systempaths=unconfined`";
+
+pub fn sysctl(name: &str) -> Option<u64> {
+    std::fs::read_to_string(Path::new("/proc/sys").join(name)).ok()?.trim().parse().ok()
+}
+
+/// The AppArmor profile for the binary at `path`.
+pub fn apparmor_profile(path: &Path) -> String {
+    include_str!("../../packaging/pathward.apparmor").replace("/usr/bin/pathward", &format!("{path:?}"))
+}
+
+/// The settings by which distributions forbid user namespaces.
+pub(super) struct NamespaceLimits {
+    apparmor: bool,
+    switched_off: bool,
+    none_allowed: bool,
+}
+
+impl NamespaceLimits {
+    pub fn read() -> Self {
+        Self {
+            apparmor: sysctl("kernel/apparmor_restrict_unprivileged_userns") == Some(1),
+            switched_off: sysctl("kernel/unprivileged_userns_clone") == Some(0),
+            none_allowed: sysctl("user/max_user_namespaces") == Some(0),
+        }
+    }
+
+    pub fn explain(&self, cause: &io::Error) -> SandboxError {
+        let fix = match Errno::from_io_error(cause) {
+            Some(Errno::NOSYS | Errno::NODEV) => "Linux 5.15 or later is needed, with FUSE: `sudo modprobe fuse`".into(),
+            _ if self.apparmor => "AppArmor restricts them; allow them for pathward with `pathward doctor --apparmor-profile \
+                                   | sudo tee /etc/apparmor.d/pathward && sudo apparmor_parser -r /etc/apparmor.d/pathward`".into(),
+            _ if self.switched_off => "they are switched off; run `sudo sysctl kernel.unprivileged_userns_clone=1`".into(),
+            errno if self.none_allowed || errno == Some(Errno::NOSPC) => {
+                "their limit is reached or zero; run `sudo sysctl user.max_user_namespaces=15000`".into()
+            }
+            _ => format!("a container, chroot or seccomp filter forbids them; {DOCKER}"),
+        };
+        SandboxError(format!("cannot use user namespaces: {cause}; {fix}"))
+    }
+}
+
+pub(super) fn open_device() -> Result<OwnedFd, SandboxError> {
+    rustix::fs::open("/dev/fuse", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty()).map_err(explain_device)
+}
+
+pub fn check_device() -> Result<(), SandboxError> {
+    open_device().map(drop)
+}
+
+fn explain_device(cause: Errno) -> SandboxError {
+    let fix = match cause {
+        Errno::ACCESS => "let all users open it, as distributions do, with `sudo chmod 666 /dev/fuse`",
+        _ => "install the package `fuse3` and run `sudo modprobe fuse`",
+    };
+    SandboxError(format!("cannot open /dev/fuse: {}; {fix}; {DOCKER}", io::Error::from(cause)))
+}
+
+pub(super) fn explain_proc(cause: Errno) -> SandboxError {
+    SandboxError(format!(
+        "cannot mount a fresh /proc: {}; parts of the host's are covered; {DOCKER}",
+        io::Error::from(cause)
+    ))
+}
+
+/// Whether Landlock can keep a sandbox from the host's abstract sockets.
+pub fn has_socket_scope() -> bool {
+    let strict = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+    Feature::Landlock.is_wanted() && strict.scope(Scope::AbstractUnixSocket).is_ok()
+}
+
+/// Tries, in a throwaway process, the steps of `run` that a system can forbid.
+pub fn rehearse() -> Result<(), SandboxError> {
+    let (near, far) = Link::pair().step("make a socket pair")?;
+    let Some(child) = fork().step("start a process")? else {
+        finish_with_only(&[far.as_fd().as_raw_fd()], || {
+            let tried = keeper::enter_namespaces(true).and_then(|_view| match fork().step("start a process")? {
+                None => mounts::new_proc().map(drop),
+                Some(inner) => exit_now(i32::from(waitpid(Some(inner), WaitOptions::empty()).is_err())),
+            });
+            far.send(&tried.map_or_else(|error| Report::Failed(error.0), |()| Report::Ready), &[]);
+            0
+        })
+    };
+    drop(far);
+    let report = near.receive();
+    let _ = waitpid(Some(child), WaitOptions::empty());
+    match report {
+        Some((Report::Ready, _)) => Ok(()),
+        Some((Report::Failed(cause), _)) => Err(SandboxError(cause)),
+        _ => Err(SandboxError("the trial of a sandbox was killed".into())),
+    }
+}

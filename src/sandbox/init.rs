@@ -1,0 +1,169 @@
+//! The first process inside: gives up all powers, starts the command, and reaps.
+
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::net::UnixListener;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use landlock::{Ruleset, RulesetAttr, Scope};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitOptions};
+use rustix::pty::{self, OpenptFlags};
+use rustix::stdio;
+use rustix::termios::{self, OptionalActions};
+use rustix::thread::{self, CapabilitiesSecureBits, CapabilitySet};
+
+use super::link::{Link, Order, Report};
+use super::mounts::Root;
+use super::{GUARD_FAILED, Launch, SandboxError, Step, TerminalSpec};
+use crate::access::text::inert;
+use crate::policy::pattern::matches_name;
+use crate::sys::features::Feature;
+use crate::sys::process::{close_extra_on_exec, exit_now, finish_with_only, fork};
+use crate::sys::signal::{self, Signals};
+
+pub fn run(launch: &Launch, link: &Link, root: Root, query: UnixListener) -> ! {
+    let fail = |error: SandboxError| -> ! {
+        link.send(&Report::Failed(error.0), &[]);
+        exit_now(0)
+    };
+    let terminal = prepare(launch, link, root, query).unwrap_or_else(|error| fail(error));
+    let keep: Vec<_> =
+        [link.as_fd()].into_iter().chain(terminal.as_ref().map(AsFd::as_fd)).map(|fd| fd.as_raw_fd()).collect();
+    finish_with_only(&keep, || {
+        let signals = Signals::catch(&[Signal::CHILD]).step("catch signals").unwrap_or_else(|error| fail(error));
+        if !matches!(link.receive(), Some((Order::Start, _))) {
+            return 0;
+        }
+        match fork().step("start the command").unwrap_or_else(|error| fail(error)) {
+            Some(command) => supervise(command, link, &signals, terminal.as_ref()),
+            None => exec(launch, terminal.as_ref()),
+        }
+    })
+}
+
+/// Enters the sandbox for good, and gives its terminal.
+fn prepare(launch: &Launch, link: &Link, root: Root, query: UnixListener) -> Result<Option<OwnedFd>, SandboxError> {
+    process::set_parent_process_death_signal(Some(Signal::KILL)).step("watch the keeper")?;
+    root.enter()?;
+    // In a session of its own, nothing inside can reach the user's terminal or signal the user's job.
+    process::setsid().step("start a session")?;
+    let terminal = launch.terminal.as_ref().map(replace_terminal).transpose().step("make a pseudo-terminal")?;
+    let doors: Vec<_> =
+        [query.as_fd()].into_iter().chain(terminal.as_ref().map(|(master, _)| master.as_fd())).collect();
+    process::chdir(&*launch.plan.cwd).step(format_args!("enter {} inside the sandbox", launch.plan.cwd.display()))?;
+    disarm().step("give up privileges")?;
+    link.send(&Report::Ready, &doors);
+    Ok(terminal.map(|(_, inside)| inside))
+}
+
+fn replace_terminal(spec: &TerminalSpec) -> rustix::io::Result<(OwnedFd, OwnedFd)> {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let master = pty::openpt(flags)?;
+    pty::unlockpt(&master)?;
+    let inside = pty::ioctl_tiocgptpeer(&master, flags)?;
+    termios::tcsetattr(&inside, OptionalActions::Now, &spec.modes)?;
+    termios::tcsetwinsize(&inside, spec.size)?;
+    process::ioctl_tiocsctty(&inside)?;
+    type Replace = fn(&OwnedFd) -> rustix::io::Result<()>;
+    let streams: [(_, Replace); 3] = [
+        (stdio::stdin(), |fd| stdio::dup2_stdin(fd)),
+        (stdio::stdout(), |fd| stdio::dup2_stdout(fd)),
+        (stdio::stderr(), |fd| stdio::dup2_stderr(fd)),
+    ];
+    streams.into_iter().filter(|(stream, _)| termios::isatty(stream)).try_for_each(|(_, replace)| replace(&inside))?;
+    Ok((master, inside))
+}
+
+/// Leaves no capability to this process or any descendant, even one with user id 0.
+fn disarm() -> std::io::Result<()> {
+    thread::set_capabilities_secure_bits(CapabilitiesSecureBits::NO_ROOT | CapabilitiesSecureBits::NO_ROOT_LOCKED)?;
+    // The kernel refuses the first number past its last capability.
+    (0..64)
+        .take_while(|number| {
+            thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << number)).is_ok()
+        })
+        .for_each(drop);
+    thread::set_no_new_privs(true)?;
+    crate::sys::thread::shed_capabilities(CapabilitySet::empty())?;
+    // This process is a copy of the guard: its memory and descriptors must stay out of reach.
+    process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    confine(Scope::AbstractUnixSocket)?;
+    Ok(close_extra_on_exec()?)
+}
+
+/// Enters a Landlock domain with one scope and no filesystem rules, which would break nested
+/// sandboxes. Does nothing before Linux 6.12. No domain lets its processes trace those outside it.
+pub fn confine(scope: Scope) -> std::io::Result<()> {
+    if Feature::Landlock.is_wanted() {
+        Ruleset::default()
+            .scope(scope)
+            .and_then(Ruleset::create)
+            .and_then(|rules| rules.restrict_self())
+            .map_err(std::io::Error::other)?;
+    }
+    Ok(())
+}
+
+fn exec(launch: &Launch, terminal: Option<&OwnedFd>) -> i32 {
+    // A group of its own, with init as its parent in the same session, can be stopped by Ctrl-Z.
+    let _ = process::setpgid(None, None);
+    terminal.inspect(|terminal| termios::tcsetpgrp(terminal, process::getpid()).unwrap_or_default());
+    let mut command = Command::new(&launch.command[0]);
+    let is_unset = |name: &std::ffi::OsString| launch.unset_env.iter().any(|pattern| matches_name(pattern, name));
+    for name in std::env::vars_os().map(|(name, _)| name).filter(is_unset) {
+        command.env_remove(name);
+    }
+    command.args(&launch.command[1..]).env("PATHWARD_SESSION", launch.session);
+    // Programs expect their temporary directory to exist, and the host's may be out of sight.
+    if let Some(directory) = std::env::var_os("TMPDIR")
+        .and_then(|path| launch.plan.cwd.resolve(path).ok())
+        .filter(|path| launch.plan.replaces(path))
+    {
+        let _ = std::fs::create_dir_all(directory);
+    }
+    exec_as_a_shell_would(&mut command)
+}
+
+/// Replaces this process, or says why not and gives the status that a shell would.
+pub fn exec_as_a_shell_would(command: &mut Command) -> i32 {
+    let error = signal::unblock_in(command).exec();
+    let (name, missing) = (inert(command.get_program()), error.kind() == std::io::ErrorKind::NotFound);
+    eprintln!("pathward: cannot run {name}: {error}{}", if missing { "; check the name, and PATH" } else { "" });
+    if missing { 127 } else { 126 }
+}
+
+fn supervise(command: Pid, link: &Link, signals: &Signals, terminal: Option<&OwnedFd>) -> i32 {
+    let _ = process::setpgid(Some(command), None);
+    loop {
+        while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+            let ended = status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
+            match ended.filter(|_| pid == command) {
+                Some(status) => {
+                    link.send(&Report::Exited(status), &[]);
+                    return 0;
+                }
+                None if pid == command => link.send(&Report::Stopped(status.stopping_signal().unwrap_or(0)), &[]),
+                None => {}
+            }
+        }
+        let mut sources = [PollFd::new(link, PollFlags::IN), PollFd::new(signals, PollFlags::IN)];
+        let _ = poll(&mut sources, None);
+        while signals.take().is_some() {}
+        if sources[0].revents().is_empty() {
+            continue;
+        }
+        match link.receive() {
+            Some((Order::Signal { number, to_group }, _)) => {
+                let foreground =
+                    terminal.and_then(|terminal| termios::tcgetpgrp(terminal).ok()).filter(|_| number != libc::SIGCONT);
+                let _ = Signal::from_named_raw(number).map(|signal| match to_group {
+                    true => process::kill_process_group(foreground.unwrap_or(command), signal),
+                    false => process::kill_process(command, signal),
+                });
+            }
+            Some(_) => return 0,
+            None => return GUARD_FAILED,
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The keeper: makes the namespaces and the mounts, waits for init, and cleans up after the guard.
+
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+
+use rustix::fs::{self, AtFlags, Mode, OFlags};
+use rustix::mount::{MountPropagationFlags, UnmountFlags, mount_change, unmount};
+use rustix::process::{self, Pid, Signal, WaitOptions};
+use rustix::termios::{OptionalActions, tcsetattr};
+use rustix::thread::UnshareFlags;
+
+use super::link::{Link, Report};
+use super::mounts::{self, Root};
+use super::stdin::Input;
+use super::{GUARD_FAILED, Launch, SandboxError, Step, diagnosis, init};
+use crate::sys::namespace;
+use crate::sys::process::{finish_with_only, fork};
+use crate::sys::signal::{self, Signals};
+
+/// Leaves the alternate screen, shows the cursor, and ends mouse reports and bracketed paste.
+const TERMINAL_RESET: &[u8] = b"\x1b[?1047l\x1b[?25h\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[?2004l\x1b[0m";
+
+pub fn run(launch: &Launch, link: Link, guard: Pid) -> ! {
+    let terminal = launch.terminal.as_ref().map(|terminal| terminal.real.as_raw_fd());
+    finish_with_only(&[link.as_fd().as_raw_fd()].into_iter().chain(terminal).collect::<Vec<_>>(), || {
+        let sockets = launch
+            .control_socket
+            .parent()
+            .and_then(|directory| fs::open(directory, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok());
+        let orphaned = keep(launch, &link, guard).unwrap_or_else(|error| {
+            link.send(&Report::Failed(error.0), &[]);
+            false
+        });
+        if let Some((directory, name)) = sockets.zip(launch.control_socket.file_name()) {
+            let _ = fs::unlinkat(directory, name, AtFlags::empty());
+        }
+        if let Some(terminal) = launch.terminal.as_ref().filter(|_| orphaned) {
+            let _ = tcsetattr(terminal.real, OptionalActions::Now, &terminal.modes);
+            let _ = rustix::io::write(terminal.real, TERMINAL_RESET);
+        }
+        0
+    })
+}
+
+/// Enters new namespaces, in which this user's ids are the only ones, and makes the view in them.
+pub fn enter_namespaces(network: bool) -> Result<(OwnedFd, OwnedFd), SandboxError> {
+    let (uid, gid) = (process::geteuid().as_raw(), process::getegid().as_raw());
+    let mut namespaces = UnshareFlags::NEWUSER | UnshareFlags::NEWNS | UnshareFlags::NEWPID | UnshareFlags::NEWIPC;
+    namespaces.set(UnshareFlags::NEWNET, !network);
+    let enter = || {
+        namespace::unshare(namespaces)?;
+        std::fs::write("/proc/self/setgroups", "deny")?;
+        std::fs::write("/proc/self/uid_map", format!("{uid} {uid} 1"))?;
+        std::fs::write("/proc/self/gid_map", format!("{gid} {gid} 1"))?;
+        Ok(mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?)
+    };
+    // A namespace shows its own limits, so the host's are read before it is entered.
+    let limits = diagnosis::NamespaceLimits::read();
+    enter().map_err(|cause| limits.explain(&cause))?;
+    if !network {
+        namespace::raise_loopback().step("bring up the loopback interface")?;
+    }
+    // The device has to be opened in the namespace that mounts it.
+    let device = diagnosis::open_device()?;
+    let view = mounts::new_view(&device).map_err(|cause| limits.explain(&cause.into()))?;
+    Ok((device, view))
+}
+
+/// Says whether the guard died first.
+fn keep(launch: &Launch, link: &Link, guard: Pid) -> Result<bool, SandboxError> {
+    // Out of the guard's process group, so that what kills the whole job leaves someone to clean up.
+    process::setpgid(None, None).step("leave the process group")?;
+    signal::block(&[Signal::TTOU]);
+    signal::restore_default(Signal::CHILD);
+    let signals = Signals::catch(&[Signal::CHILD, Signal::TERM]).step("catch signals")?;
+    let (device, view) = enter_namespaces(launch.plan.network)?;
+    link.send(&Report::Ready, &[device.as_fd()]);
+    drop(device);
+    process::set_parent_process_death_signal(Some(Signal::TERM)).step("watch the guard")?;
+    let mut input = Input::protect()?;
+    let (root, query) = Root::build(launch.plan, view)?;
+    // Mounted before this fork, the view gets requests with the thread ids that the guard sees.
+    let Some(init) = fork().step("start a process")? else { init::run(launch, link, root, query) };
+    drop((root, query));
+    let status = loop {
+        if let Ok(Some((_, status))) = process::waitpid(Some(init), WaitOptions::NOHANG) {
+            break status.exit_status();
+        }
+        if process::getppid() != Some(guard) {
+            // Ending the connection by force frees a request that the dying guard is itself stuck behind.
+            let _ = process::kill_process(init, Signal::KILL);
+            let _ = unmount("/", UnmountFlags::FORCE | UnmountFlags::DETACH);
+        }
+        input.serve_until_readable(signals.as_fd());
+        while signals.take().is_some() {}
+    };
+    input.finish();
+    Ok(status == Some(GUARD_FAILED) || process::getppid() != Some(guard))
+}

@@ -1,0 +1,71 @@
+//! The messages between the guard and its sandbox.
+
+use std::io::{IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::net::{
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
+    SendFlags, Shutdown, SocketFlags, SocketType, recvmsg, sendmsg, shutdown, socketpair,
+};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+/// From the sandbox to the guard.
+#[derive(Serialize, Deserialize)]
+pub enum Report {
+    /// A stage of the set-up is done, and its descriptors come along.
+    Ready,
+    Failed(String),
+    /// The command was stopped by this signal, as by Ctrl-Z.
+    Stopped(i32),
+    /// The command has ended, with this status as a shell would give it.
+    Exited(i32),
+}
+
+/// From the guard to the sandbox.
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    Start,
+    Signal { number: i32, to_group: bool },
+    End,
+}
+
+pub struct Link(OwnedFd);
+
+impl Link {
+    pub fn pair() -> rustix::io::Result<(Self, Self)> {
+        socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
+            .map(|(a, b)| (Self(a), Self(b)))
+    }
+
+    /// A peer that is gone shows at the next `receive`, so failures are not reported here.
+    pub fn send(&self, message: &impl Serialize, descriptors: &[BorrowedFd]) {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        if !descriptors.is_empty() {
+            control.push(SendAncillaryMessage::ScmRights(descriptors));
+        }
+        let json = serde_json::to_vec(message).unwrap_or_default();
+        let _ = sendmsg(&self.0, &[IoSlice::new(&json)], &mut control, SendFlags::NOSIGNAL);
+    }
+
+    pub fn receive<T: DeserializeOwned>(&self) -> Option<(T, Vec<OwnedFd>)> {
+        let (mut json, mut space) = ([0; 16384], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))]);
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let mut read = || recvmsg(&self.0, &mut [IoSliceMut::new(&mut json)], &mut control, RecvFlags::CMSG_CLOEXEC);
+        let length = rustix::io::retry_on_intr(&mut read).ok()?.bytes;
+        let rights = |message| if let RecvAncillaryMessage::ScmRights(rights) = message { Some(rights) } else { None };
+        Some((serde_json::from_slice(&json[..length]).ok()?, control.drain().filter_map(rights).flatten().collect()))
+    }
+
+    pub fn hang_up(&self) {
+        let _ = shutdown(&self.0, Shutdown::Write);
+    }
+}
+
+impl AsFd for Link {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

@@ -1,0 +1,138 @@
+//! The sandbox of `run`: new namespaces whose root is the guard's view of the host.
+//!
+//! The guard forks a *keeper*, which makes the namespaces and the mounts and outlives everything to
+//! clean up. The keeper forks *init*, the first process inside, which starts the command. When init
+//! ends the kernel kills all that is left, and init ends when the command or the guard does.
+
+pub mod diagnosis;
+mod init;
+mod keeper;
+mod link;
+mod mounts;
+mod plan;
+mod stdin;
+
+use std::ffi::OsString;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
+
+use rustix::process::{Pid, Signal, WaitOptions, waitpid};
+use rustix::termios::{Termios, Winsize};
+
+pub use init::{confine, exec_as_a_shell_would};
+pub use link::Report;
+pub use plan::{Plan, QUERY_SOCKET, SHARED_FILES};
+
+use link::{Link, Order};
+
+/// The exit status when the guard itself has failed.
+pub const GUARD_FAILED: i32 = 125;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct SandboxError(String);
+
+/// Adds what was being done to a failure.
+trait Step<T> {
+    fn step(self, doing: impl std::fmt::Display) -> Result<T, SandboxError>;
+}
+
+impl<T, E: Into<std::io::Error>> Step<T> for Result<T, E> {
+    fn step(self, doing: impl std::fmt::Display) -> Result<T, SandboxError> {
+        self.map_err(|cause| SandboxError(format!("cannot {doing}: {}", cause.into())))
+    }
+}
+
+/// The user's terminal, which the sandbox gets a stand-in for.
+pub struct TerminalSpec<'a> {
+    pub real: BorrowedFd<'a>,
+    pub modes: Termios,
+    pub size: Winsize,
+}
+
+/// All that starts a sandbox.
+pub struct Launch<'a> {
+    pub plan: &'a Plan,
+    pub command: &'a [OsString],
+    /// Patterns for the names of environment variables to remove.
+    pub unset_env: &'a [String],
+    pub session: &'a str,
+    pub terminal: Option<TerminalSpec<'a>>,
+    /// The control socket, which must go even if the guard is killed.
+    pub control_socket: PathBuf,
+}
+
+/// The guard's end of a sandbox.
+pub struct Sandbox {
+    link: Link,
+    keeper: Pid,
+}
+
+/// What the guard needs from a sandbox whose mounts are in place.
+pub struct Doors {
+    pub query_socket: OwnedFd,
+    pub terminal: Option<OwnedFd>,
+}
+
+impl Sandbox {
+    /// Forks the keeper. The caller must have no threads yet.
+    pub fn start(launch: &Launch) -> Result<Self, SandboxError> {
+        let (link, far) = Link::pair().step("make a socket pair")?;
+        let guard = rustix::process::getpid();
+        match crate::sys::process::fork().step("start a process")? {
+            Some(keeper) => Ok(Self { link, keeper }),
+            None => keeper::run(launch, far, guard),
+        }
+    }
+
+    fn expect(&self) -> Result<Vec<OwnedFd>, SandboxError> {
+        match self.link.receive() {
+            Some((Report::Ready, descriptors)) => Ok(descriptors),
+            Some((Report::Failed(cause), _)) => Err(SandboxError(cause)),
+            _ => Err(SandboxError("the sandbox ended while it was being set up".into())),
+        }
+    }
+
+    /// Waits for the FUSE device. Nothing more happens in the sandbox until that is served.
+    pub fn device(&self) -> Result<OwnedFd, SandboxError> {
+        self.expect()?.pop().ok_or_else(|| SandboxError("the FUSE device did not arrive; raise `ulimit -n`".into()))
+    }
+
+    pub fn doors(&self) -> Result<Doors, SandboxError> {
+        let mut descriptors = self.expect()?.into_iter();
+        let query_socket = descriptors
+            .next()
+            .ok_or_else(|| SandboxError("the query socket did not arrive; raise `ulimit -n`".into()))?;
+        Ok(Doors { query_socket, terminal: descriptors.next() })
+    }
+
+    /// Lets the command start.
+    pub fn release(&self) {
+        self.link.send(&Order::Start, &[]);
+    }
+
+    /// Passes a signal to the command or, as a terminal would, to its process group.
+    pub fn signal(&self, signal: Signal, to_group: bool) {
+        self.link.send(&Order::Signal { number: signal.as_raw(), to_group }, &[]);
+    }
+
+    /// The next report. `None` means that the sandbox has ended without one.
+    pub fn report(&self) -> Option<Report> {
+        self.link.receive().map(|(report, _)| report)
+    }
+}
+
+impl AsFd for Sandbox {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.link.as_fd()
+    }
+}
+
+/// Ends the sandbox, and waits until all in it is dead and has written its last pages.
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        self.link.send(&Order::End, &[]);
+        self.link.hang_up();
+        while matches!(waitpid(Some(self.keeper), WaitOptions::empty()), Err(rustix::io::Errno::INTR)) {}
+    }
+}

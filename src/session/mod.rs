@@ -1,0 +1,134 @@
+//! The session: the one owner of the policy in force, the grants and the open questions.
+
+mod gateway;
+mod grants;
+mod judge;
+mod question;
+pub mod saved;
+pub mod scope;
+mod subagent;
+mod upkeep;
+
+use std::io::Write;
+use std::sync::{Arc, OnceLock};
+
+use arc_swap::ArcSwap;
+use parking_lot::{Condvar, Mutex};
+
+pub use gateway::{Channel, Event};
+pub use grants::{Grant, Lease, Lifetime, Standing};
+pub use judge::{Judge, Stop};
+pub use question::{Answer, Question};
+pub use subagent::Mark;
+pub use upkeep::Edits;
+
+use crate::access::text::inert;
+use crate::access::{Boundary, places::Places};
+use crate::journal::Journal;
+use crate::policy::{Lane, Policy};
+
+/// How many warnings `status` can show.
+const MOST_WARNINGS: usize = 20;
+
+/// The policy, and the tighter ones of the subagents that have started.
+#[derive(Clone)]
+struct Rules {
+    base: Arc<Policy>,
+    subagents: Vec<subagent::Subagent>,
+}
+
+pub struct Session {
+    places: Places,
+    workspace: Boundary,
+    rules: ArcSwap<Rules>,
+    /// Held while `rules` is being replaced.
+    reloading: Mutex<()>,
+    /// The lanes that are mounted, with which no later policy may conflict.
+    lanes: Vec<Lane>,
+    journal: Journal,
+    grants: Mutex<grants::Grants>,
+    /// Where both are held, this is locked before `grants`.
+    gateway: Mutex<gateway::Gateway>,
+    /// Wakes the upkeep thread when there is a question to mind.
+    stir: Condvar,
+    warnings: Mutex<Vec<String>>,
+    on_reload: OnceLock<Box<dyn Fn() + Send + Sync>>,
+}
+
+impl Session {
+    /// With `may_ask` false, no channel is ever used.
+    pub fn new(
+        policy: Arc<Policy>,
+        journal: Journal,
+        lanes: Vec<Lane>,
+        may_ask: bool,
+    ) -> Result<Arc<Self>, saved::StoreError> {
+        let (places, workspace) = (policy.sources().places.clone(), policy.workspace().clone());
+        Ok(Arc::new(Self {
+            grants: Mutex::new(grants::Grants::new(saved::load(&places, &workspace)?)),
+            places,
+            workspace,
+            rules: ArcSwap::from_pointee(Rules { base: policy, subagents: Vec::new() }),
+            reloading: Mutex::default(),
+            lanes,
+            journal,
+            gateway: Mutex::new(gateway::Gateway::new(may_ask)),
+            stir: Condvar::new(),
+            warnings: Mutex::default(),
+            on_reload: OnceLock::new(),
+        }))
+    }
+
+    pub fn policy(&self) -> Arc<Policy> {
+        self.rules.load().base.clone()
+    }
+
+    pub fn journal(&self) -> &Journal {
+        &self.journal
+    }
+
+    pub fn places(&self) -> &Places {
+        &self.places
+    }
+
+    pub fn lanes(&self) -> &[Lane] {
+        &self.lanes
+    }
+
+    /// Sets what to do once a new policy is in force.
+    pub fn on_reload(&self, action: impl Fn() + Send + Sync + 'static) {
+        self.on_reload.get_or_init(|| Box::new(action));
+    }
+
+    /// Tells the user something, unless it is what they were told last.
+    pub fn warn(&self, message: impl std::fmt::Display) {
+        let message = inert(message.to_string());
+        let mut warnings = self.warnings.lock();
+        if warnings.last() == Some(&message) {
+            return;
+        }
+        let stale = warnings.len().saturating_sub(MOST_WARNINGS - 1);
+        warnings.drain(..stale);
+        warnings.push(message.clone());
+        drop(warnings);
+        // The terminal may be in raw mode.
+        let end = if rustix::termios::isatty(std::io::stderr()) { "\r\n" } else { "\n" };
+        let _ = std::io::stderr().write_all(format!("pathward: {message}{end}").as_bytes());
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        self.warnings.lock().clone()
+    }
+
+    /// Refuses what still waits, and closes the log.
+    pub fn finish(&self, status: Option<i32>) {
+        self.stop_asking();
+        if let Err(error) = self.journal.finish(status) {
+            self.warn_of_log(&error);
+        }
+    }
+
+    fn warn_of_log(&self, error: &std::io::Error) {
+        self.warn(format_args!("the log cannot be written: {error}; until it can, all that needs approval is refused"));
+    }
+}

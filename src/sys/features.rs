@@ -1,0 +1,30 @@
+//! Optional kernel features, which `PATHWARD_DISABLE` switches off to exercise their fallbacks.
+
+/// A feature that some supported kernels or filesystems lack.
+#[derive(Clone, Copy)]
+pub enum Feature {
+    /// Expiring a directory entry without detaching it (Linux 6.2).
+    Expiry,
+    /// Watching host directories with fanotify.
+    Watch,
+    /// Landlock's scopes (Linux 6.12).
+    Landlock,
+    /// Closing a file without a FLUSH request (Linux 5.16).
+    NoFlush,
+    /// Reads and writes that the kernel passes straight to the host's file (Linux 6.9).
+    Passthrough,
+}
+
+impl Feature {
+    /// Whether the feature may be used, should the kernel have it.
+    pub fn is_wanted(self) -> bool {
+        let name = match self {
+            Self::Expiry => "expiry",
+            Self::Watch => "watch",
+            Self::Landlock => "landlock",
+            Self::NoFlush => "noflush",
+            Self::Passthrough => "passthrough",
+        };
+        !std::env::var("PATHWARD_DISABLE").is_ok_and(|list| list.split(',').any(|off| off == name))
+    }
+}

@@ -1,0 +1,46 @@
+//! Namespaces and mount attributes.
+
+use std::os::fd::{AsFd, AsRawFd};
+
+use rustix::io::Result;
+use rustix::mount::MountAttrFlags;
+use rustix::net::{AddressFamily, SocketType, socket};
+use rustix::thread::UnshareFlags;
+
+use super::check;
+
+/// Leaves the given namespaces for new ones.
+pub fn unshare(namespaces: UnshareFlags) -> Result<()> {
+    // SAFETY: the descriptor table stays shared, which is the one thing that could break others.
+    unsafe { rustix::thread::unshare_unsafe(namespaces - UnshareFlags::FILES) }
+}
+
+/// Adds restrictions to a mount, and to those beneath it if `recursive`.
+pub fn restrict_mount(mount: impl AsFd, add: MountAttrFlags, recursive: bool) -> Result<()> {
+    // The fields of `struct mount_attr`: set, clear, propagation, user namespace.
+    let attributes: [u64; 4] = [add.bits().into(), 0, 0, 0];
+    let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
+    // SAFETY: the path and the attributes are valid for the call, and the size is theirs.
+    check(unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            mount.as_fd().as_raw_fd(),
+            c"".as_ptr(),
+            flags,
+            attributes.as_ptr(),
+            size_of_val(&attributes),
+        )
+    })
+    .map(drop)
+}
+
+/// Brings up the loopback interface of a new network namespace.
+pub fn raise_loopback() -> Result<()> {
+    let socket = socket(AddressFamily::INET, SocketType::DGRAM, None)?;
+    // SAFETY: all zeroes is a valid `ifreq`.
+    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
+    request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
+    request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_RUNNING) as i16;
+    // SAFETY: SIOCSIFFLAGS reads one `ifreq`, which outlives the call.
+    check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) }).map(drop)
+}

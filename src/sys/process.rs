@@ -1,0 +1,78 @@
+//! Forking, exiting and descriptor hygiene.
+
+use std::os::fd::RawFd;
+
+use rustix::io::{Errno, Result};
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
+
+use super::check;
+
+/// Forks, and gives the parent the child's id. Fails with `EBUSY` once the process has threads.
+pub fn fork() -> Result<Option<Pid>> {
+    // A task directory has two links of its own and one for each thread.
+    if rustix::fs::stat("/proc/self/task").is_ok_and(|tasks| tasks.st_nlink > 3) {
+        return Err(Errno::BUSY);
+    }
+    // SAFETY: the process has one thread, so the child inherits no lock that another holds.
+    check(unsafe { libc::fork() }).map(Pid::from_raw)
+}
+
+/// Ends the process at once, with no destructor run and no buffer flushed.
+pub fn exit_now(status: i32) -> ! {
+    // SAFETY: `_exit` takes no pointer and does not return.
+    unsafe { libc::_exit(status) }
+}
+
+/// Closes each descriptor above 2 that is not in `keep`, and runs `rest`, which must use no other.
+///
+/// It never returns, so the owners of the closed descriptors are never dropped.
+pub fn finish_with_only(keep: &[RawFd], rest: impl FnOnce() -> i32) -> ! {
+    let mut keep: Vec<u32> = keep.iter().map(|&fd| fd as u32).collect();
+    keep.sort_unstable();
+    let mut first = 3;
+    for kept in keep.into_iter().chain([u32::MAX]) {
+        // SAFETY: the values that own these descriptors are never used or dropped again.
+        if first < kept && unsafe { libc::syscall(libc::SYS_close_range, first, kept - 1, 0) } < 0 {
+            exit_now(125);
+        }
+        first = first.max(kept.saturating_add(1));
+    }
+    exit_now(rest())
+}
+
+/// Marks every descriptor above 2 to be closed by the next exec.
+pub fn close_extra_on_exec() -> Result<()> {
+    let flags = libc::CLOSE_RANGE_CLOEXEC;
+    // SAFETY: this only sets a flag on descriptors; none is closed here.
+    check(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, flags) }).map(drop)
+}
+
+/// Raises the soft descriptor limit to the hard one: each file open inside is one of the guard's.
+pub fn raise_descriptor_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    // A limit that stays low costs only an earlier EMFILE.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}
+
+/// Reads a hard limit of another process or thread.
+pub fn hard_limit_of(tid: u32, resource: Resource) -> Result<u64> {
+    let mut limit = libc::rlimit64 { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: no new limit is passed, and `limit` outlives the call.
+    check(unsafe { libc::prlimit64(tid as i32, resource as _, std::ptr::null(), &mut limit) })?;
+    Ok(limit.rlim_max)
+}
+
+/// Closes a descriptor and reports the result, which is where a network filesystem puts late errors.
+pub fn close_checked(file: std::os::fd::OwnedFd) -> Result<()> {
+    // SAFETY: the descriptor is owned, and is given up here.
+    check(unsafe { libc::close(std::os::fd::IntoRawFd::into_raw_fd(file)) }).map(drop)
+}
+
+/// The process and user at the other end of a socket. The process is 0 if it is out of sight.
+pub fn peer_of(socket: impl std::os::fd::AsFd) -> Result<(u32, u32)> {
+    let (mut peer, fd) = (libc::ucred { pid: 0, uid: 0, gid: 0 }, std::os::fd::AsRawFd::as_raw_fd(&socket.as_fd()));
+    let mut length = size_of_val(&peer) as libc::socklen_t;
+    // SAFETY: `peer` has the stated length, and both outlive the call.
+    check(unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &mut length) })?;
+    Ok((peer.pid as u32, peer.uid))
+}

@@ -1,0 +1,106 @@
+//! Signals as readable events.
+
+use std::mem::{MaybeUninit, size_of};
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use rustix::io::Result;
+use rustix::process::Signal;
+
+use super::check;
+
+fn set_of(signals: &[Signal]) -> libc::sigset_t {
+    let mut set = MaybeUninit::uninit();
+    // SAFETY: `sigemptyset` initialises the set before anything reads it.
+    unsafe {
+        libc::sigemptyset(set.as_mut_ptr());
+        for signal in signals {
+            libc::sigaddset(set.as_mut_ptr(), signal.as_raw());
+        }
+        set.assume_init()
+    }
+}
+
+fn change_mask(how: i32, signals: &[Signal]) {
+    // SAFETY: the set is valid for the call, and the old mask is not asked for.
+    unsafe { libc::pthread_sigmask(how, &set_of(signals), std::ptr::null_mut()) };
+}
+
+/// Blocks signals in this thread, and in the threads and processes that it starts later.
+pub fn block(signals: &[Signal]) {
+    change_mask(libc::SIG_BLOCK, signals);
+}
+
+/// Makes `command` start with no signal blocked.
+pub fn unblock_in(command: &mut Command) -> &mut Command {
+    // SAFETY: the closure calls only async-signal-safe functions and allocates nothing.
+    unsafe {
+        command.pre_exec(|| {
+            change_mask(libc::SIG_SETMASK, &[]);
+            Ok(())
+        })
+    }
+}
+
+/// Gives a signal its default action, whatever was inherited.
+pub fn restore_default(signal: Signal) {
+    // SAFETY: no handler is installed, so no code of ours runs in signal context.
+    unsafe { libc::signal(signal.as_raw(), libc::SIG_DFL) };
+}
+
+/// Stops this process as Ctrl-Z would, with its whole job if `job`, and returns once continued.
+pub fn suspend(job: bool) {
+    let _ = if job {
+        rustix::process::kill_current_process_group(Signal::TSTP)
+    } else {
+        rustix::process::kill_process(rustix::process::getpid(), Signal::TSTP)
+    };
+    change_mask(libc::SIG_UNBLOCK, &[Signal::TSTP]);
+    block(&[Signal::TSTP]);
+}
+
+/// A signal that arrived.
+pub struct Received {
+    pub signal: Signal,
+    /// The terminal sent it, and so meant it for a whole process group.
+    pub from_terminal: bool,
+}
+
+/// A descriptor that becomes readable when one of some signals is pending.
+pub struct Signals(OwnedFd);
+
+impl Signals {
+    /// Blocks `signals` and collects them here instead.
+    pub fn catch(signals: &[Signal]) -> Result<Self> {
+        block(signals);
+        let flags = libc::SFD_CLOEXEC | libc::SFD_NONBLOCK;
+        // SAFETY: the set is valid for the call.
+        let fd = check(unsafe { libc::signalfd(-1, &set_of(signals), flags) })?;
+        // SAFETY: the descriptor is new, and nothing else owns it.
+        Ok(Self(unsafe { OwnedFd::from_raw_fd(fd) }))
+    }
+
+    /// Takes the next pending signal, without waiting.
+    pub fn take(&self) -> Option<Received> {
+        let mut info = [0; size_of::<libc::signalfd_siginfo>()];
+        rustix::io::read(&self.0, &mut info).ok()?;
+        let fields = info.as_chunks().0;
+        Some(Received {
+            signal: Signal::from_named_raw(i32::from_ne_bytes(fields[0]))?,
+            from_terminal: i32::from_ne_bytes(fields[2]) == libc::SI_KERNEL,
+        })
+    }
+}
+
+impl AsFd for Signals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Has `command` terminated if the thread that starts it ends first.
+pub fn end_with_this_thread(command: &mut Command) -> &mut Command {
+    // SAFETY: the closure makes one system call and allocates nothing.
+    unsafe { command.pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?)) }
+}

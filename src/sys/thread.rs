@@ -1,0 +1,67 @@
+//! Attributes that the kernel keeps for each thread: umask, ids and capabilities.
+
+use std::cell::OnceCell;
+
+use rustix::fs::{Gid, Mode, Uid};
+use rustix::io::Result;
+use rustix::process::umask;
+use rustix::thread::{
+    CapabilitySet, CapabilitySets, UnshareFlags, capabilities, set_capabilities, set_thread_groups, set_thread_res_gid,
+    set_thread_res_uid,
+};
+
+/// Runs `create` with the mode to ask for, under the caller's umask.
+///
+/// The kernel ignores the umask in a directory with a default ACL, so it has to apply the mask itself.
+pub fn with_umask<T>(mode: u32, mask: u32, create: impl FnOnce(Mode) -> T) -> T {
+    thread_local! {
+        static HAS_OWN_UMASK: OnceCell<bool> = const { OnceCell::new() };
+    }
+    let unshare = || super::namespace::unshare(UnshareFlags::FS).is_ok();
+    if !HAS_OWN_UMASK.with(|own| *own.get_or_init(unshare)) {
+        return create(Mode::from_raw_mode(mode & !mask));
+    }
+    let before = umask(Mode::from_raw_mode(mask));
+    let result = create(Mode::from_raw_mode(mode));
+    umask(before);
+    result
+}
+
+/// A thread of root's that acts as another user until this is dropped.
+pub struct Impersonation(());
+
+impl Impersonation {
+    pub fn begin(uid: u32, gid: u32, groups: &[u32]) -> Result<Self> {
+        let undo = Self(());
+        let groups: Vec<Gid> = groups.iter().copied().map(Gid::from_raw_unchecked).collect();
+        set_thread_groups(&groups)?;
+        set_thread_res_gid(None, Gid::from_raw_unchecked(gid), None)?;
+        set_thread_res_uid(None, Uid::from_raw_unchecked(uid), None)?;
+        Ok(undo)
+    }
+}
+
+impl Drop for Impersonation {
+    fn drop(&mut self) {
+        set_thread_res_uid(None, Uid::ROOT, None)
+            .and_then(|()| set_thread_res_gid(None, rustix::process::getgid(), None))
+            .and_then(|()| set_thread_groups(&[]))
+            .expect("root can return to its own ids");
+    }
+}
+
+/// Gives up every capability of this thread and those it starts. `reserve` can be taken up again.
+pub fn shed_capabilities(reserve: CapabilitySet) -> Result<()> {
+    let none = CapabilitySet::empty();
+    let permitted = capabilities(None)?.permitted & reserve;
+    set_capabilities(None, CapabilitySets { effective: none, permitted, inheritable: none })
+}
+
+/// Runs `work` with the capabilities that this thread holds in reserve.
+pub fn with_reserve<T>(work: impl FnOnce() -> T) -> Result<T> {
+    let before = capabilities(None)?;
+    set_capabilities(None, CapabilitySets { effective: before.permitted, ..before })?;
+    let result = work();
+    set_capabilities(None, before).expect("a thread can always drop a capability");
+    Ok(result)
+}
