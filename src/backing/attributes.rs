@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use rustix::buffer::spare_capacity;
 use rustix::fs::{self, AtFlags, CWD, FileType, Gid, Mode, OFlags, StatVfs, Timespec, Timestamps, Uid, XattrFlags};
 use rustix::io::Errno;
 
@@ -106,13 +107,19 @@ impl Backing {
         fs::fstatvfs(&*self.reach_held(target)?.0)
     }
 
-    /// Reads an attribute's value or, with no name, the list of names. An empty buffer gives the size.
-    pub fn read_xattr(&self, target: &Target, name: Option<&OsStr>, buffer: &mut [u8]) -> Result<usize> {
+    /// Reads an attribute's value or, with no name, the list of names.
+    pub fn read_xattr(&self, target: &Target, name: Option<&OsStr>) -> Result<Vec<u8>> {
         let file = self.reach_held(target)?.0;
-        match name {
-            Some(name) => fs::getxattr(fd_path(&*file), name, buffer),
-            None => fs::listxattr(fd_path(&*file), buffer),
-        }
+        let read = |room: usize| {
+            let mut value = Vec::with_capacity(room);
+            match name {
+                Some(name) => fs::getxattr(fd_path(&*file), name, spare_capacity(&mut value)),
+                None => fs::listxattr(fd_path(&*file), spare_capacity(&mut value)),
+            }
+            .map(|_| value)
+        };
+        // No value or list is longer than 64 KiB.
+        read(512).or_else(|errno| if errno == Errno::RANGE { read(1 << 16) } else { Err(errno) })
     }
 
     /// Sets an attribute or, with no value, removes it.

@@ -1,6 +1,7 @@
 //! Names in directories: looking up, making, removing and renaming them.
 
 use std::ffi::OsStr;
+use std::io::Read;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -16,6 +17,9 @@ use super::watch::SHORT;
 use super::{Backing, Child, Result, Stat, Target};
 use crate::access::Boundary;
 use crate::sys::{fd_path, thread::with_umask};
+
+/// The largest file that a rename is compared with.
+const MOST_COMPARED: u64 = 1 << 20;
 
 /// What the kernel is told about a file, and for how long it may rely on that.
 pub struct Entry {
@@ -306,7 +310,7 @@ impl Backing {
                 return Ok(());
             }
             (Some(_), Some(node)) if exchange => {
-                drop(self.rename_node(&node, Some(to), Name::new(&from.parent.node, from.name)))
+                self.rename_node(&node, Some(to), Name::new(&from.parent.node, from.name));
             }
             (Some((pin, stat)), _) if !exchange => self.note_removed(to, &stat, pin),
             _ => {}
@@ -316,6 +320,31 @@ impl Backing {
             node.note_own_change();
         }
         Ok(())
+    }
+
+    /// Carries out a rename over an identical small file by removing the source, so that the
+    /// destination is never touched. False if the two differ, or the source is still being written.
+    pub fn rename_by_discarding(&self, from: &Child, to: &Child) -> Result<bool> {
+        let content = |child: &Child| {
+            let file = self.host.open(&child.path, OFlags::RDONLY | OFlags::NONBLOCK).ok()?;
+            let stat =
+                Stat::of(&file).ok().filter(|stat| stat.raw.stx_size <= MOST_COMPARED && !stat.has_other_names())?;
+            let mut bytes = Vec::new();
+            std::fs::File::from(file).take(MOST_COMPARED + 1).read_to_end(&mut bytes).ok()?;
+            Some((stat, bytes))
+        };
+        let Some(((stat, new), (old_stat, old))) = content(from).zip(content(to)) else { return Ok(false) };
+        let node = self.nodes.named(&stat, &from.parent.node, from.name);
+        let Some(node) =
+            node.filter(|node| (new, stat.raw.stx_mode) == (old, old_stat.raw.stx_mode) && node.comes_to_rest())
+        else {
+            return Ok(false);
+        };
+        fs::unlinkat(self.reach_parent(from)?, from.name, AtFlags::empty())?;
+        // The kernel moves its entry. That node is now stale, and its next use finds the real one.
+        self.rename_node(&node, Some(from), Name::new(&to.parent.node, to.name));
+        self.notifier.attributes(&node);
+        Ok(true)
     }
 
     pub fn read_link(&self, target: &Target) -> Result<Vec<u8>> {

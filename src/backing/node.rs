@@ -179,6 +179,16 @@ impl Node {
         self.state.lock().rare.as_ref().is_some_and(|rare| rare.unnamed)
     }
 
+    /// Whether nobody has the file open for writing. The kernel reports a close a moment late.
+    pub(super) fn comes_to_rest(&self) -> bool {
+        let is_written =
+            || self.state.lock().rare.as_ref().is_some_and(|rare| rare.handles.iter().any(|handle| handle.writable));
+        (0..20).any(|tries| {
+            std::thread::sleep(std::time::Duration::from_millis(tries.min(1)));
+            !is_written()
+        })
+    }
+
     /// Notes that a request in this directory starts or stops waiting for an answer.
     pub fn note_parked(&self, parked: bool) {
         let state = &mut *self.state.lock();

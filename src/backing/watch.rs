@@ -103,22 +103,22 @@ impl Backing {
     }
 
     pub(super) fn unwatch(&self, node: &Arc<Node>) {
-        let rare = node.state.lock().rare.take();
-        let (Some(Watch::Active(key)), Some(group)) = (rare.as_ref().map(|rare| &rare.watch), self.watcher.group())
-        else {
-            return;
-        };
+        let mut state = node.state.lock();
+        let (watch, removed) = (state.rare.take().map(|rare| rare.watch), state.removed);
+        drop(state);
+        let (Some(Watch::Active(key)), Some(group)) = (watch, self.watcher.group()) else { return };
+        let target = Target { path: path_of(node, None, &self.host.top), node: node.clone() };
+        // The watch of a removed directory ends with it.
+        let directory = if removed { None } else { self.reach(&target, OFlags::PATH).ok() };
         let mut directories = self.watcher.directories.lock();
         let users = directories.entry(key.clone()).or_default();
-        users.iter().position(|&id| id == node.id).inspect(|&at| {
+        // A node that was made anew meanwhile has the same id, and its own place in the list.
+        if let Some(at) = users.iter().position(|&id| id == node.id) {
             users.swap_remove(at);
-        });
+        }
         if users.is_empty() {
-            directories.remove(key);
-            // The watch of a removed directory ends with it.
-            let target = (!node.state.lock().removed)
-                .then(|| Target { path: path_of(node, None, &self.host.top), node: node.clone() });
-            let _ = target.map(|target| self.reach(&target, OFlags::PATH).and_then(|(file, _)| group.unwatch(file)));
+            directories.remove(&key);
+            let _ = directory.map(|(file, _)| group.unwatch(file));
         }
     }
 

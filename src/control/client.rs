@@ -47,7 +47,11 @@ impl Client {
         self.post(request)?;
         loop {
             match self.replies.pop_front() {
-                Some(mut reply) if reply["ok"] == true => return Ok(serde_json::from_value(reply["result"].take())?),
+                Some(mut reply) if reply["ok"] == true => {
+                    // It is running, and a later request may have thousands of waiters to release.
+                    self.stream.set_read_timeout(Some(Duration::from_secs(60)))?;
+                    return Ok(serde_json::from_value(reply["result"].take())?);
+                }
                 Some(reply) => return Err(io::Error::other(reply["error"].as_str().unwrap_or("the guard refused"))),
                 None => self.receive()?,
             }

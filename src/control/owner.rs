@@ -63,6 +63,8 @@ pub struct Status {
     pub presets: Vec<String>,
     pub lanes: Vec<Boundary>,
     pub waiting: usize,
+    /// How many FUSE requests it has served.
+    pub requests: u64,
     #[serde(flatten)]
     pub totals: Totals,
     pub warnings: Vec<String>,
@@ -147,6 +149,7 @@ fn status(session: &Session, mountpoint: Option<Boundary>, tmp: Option<Boundary>
         presets: session.policy().presets.iter().map(|&name| name.into()).collect(),
         lanes: session.lanes().iter().map(|lane| lane.path.clone()).collect(),
         waiting: session.question_ids().len(),
+        requests: session.request_counter().load(Ordering::Relaxed),
         totals: session.journal().totals(),
         warnings: session.warnings(),
     }

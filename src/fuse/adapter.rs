@@ -10,6 +10,7 @@ use std::time::SystemTime;
 use fuser::*;
 use rustix::fs::{self, OFlags};
 
+use super::pace::Pace;
 use super::replies::{self, View, errno};
 use crate::backing::{Changes, Making, Time};
 use crate::guard::{Attempt, Caller, Entrance, Guard};
@@ -23,6 +24,7 @@ const MOST_COPIED: u64 = 1 << 28;
 pub struct Adapter {
     guard: Arc<Guard>,
     view: View,
+    pub pace: Arc<Pace>,
     pub can_expire: Arc<AtomicBool>,
 }
 
@@ -38,7 +40,12 @@ fn open_flags(flags: i32) -> OFlags {
 impl Adapter {
     pub fn new(guard: Arc<Guard>) -> Self {
         let owner = matches!(guard.entrance, Entrance::Sandbox).then_some(guard.ids);
-        Self { guard, view: View { owner, may_skip_flush: Feature::NoFlush.is_wanted() }, can_expire: Arc::default() }
+        Self {
+            pace: Arc::new(Pace::new(guard.session.request_counter())),
+            guard,
+            view: View { owner, may_skip_flush: Feature::NoFlush.is_wanted() },
+            can_expire: Arc::default(),
+        }
     }
 
     /// Submits an operation that may have to wait for an answer.
@@ -85,7 +92,7 @@ impl Adapter {
 
     fn read_xattr(&self, request: &Request, node: INodeNo, name: Option<&OsStr>, room: u32, reply: ReplyXattr) {
         let name = name.map(OsStr::to_owned);
-        let read = move |op: &mut Attempt| op.read_xattr(node.0, name.as_deref(), room as usize);
+        let read = move |op: &mut Attempt| op.read_xattr(node.0, name.as_deref());
         self.submit(request, None, read, move |_, value| replies::xattr(reply, room, value));
     }
 
@@ -152,6 +159,7 @@ impl Filesystem for Adapter {
     }
 
     fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        let _turn = self.pace.turn();
         match self.guard.attempt(request.pid()).lookup(parent.0, name) {
             Ok(Ok(entry)) => self.view.entry(reply, Ok(entry)),
             Ok(Err(lasts)) => View::absent(reply, lasts),
@@ -160,14 +168,22 @@ impl Filesystem for Adapter {
     }
 
     fn forget(&self, _: &Request, node: INodeNo, lookups: u64) {
+        let _turn = self.pace.turn();
         self.guard.backing.forget(node.0, lookups);
     }
 
+    fn batch_forget(&self, _: &Request, nodes: &[Forget]) {
+        let _turn = self.pace.turn();
+        nodes.iter().for_each(|node| self.guard.backing.forget(node.ino().0, node.nlookup()));
+    }
+
     fn getattr(&self, _: &Request, node: INodeNo, handle: Option<FileHandle>, reply: ReplyAttr) {
+        let _turn = self.pace.turn();
         self.view.attr(reply, self.attributes(node, handle));
     }
 
     fn statx(&self, _: &Request, node: INodeNo, handle: Option<FileHandle>, _: u32, _: StatxMask, reply: ReplyStatx) {
+        let _turn = self.pace.turn();
         self.view.statx(reply, self.attributes(node, handle));
     }
 
@@ -177,6 +193,7 @@ impl Filesystem for Adapter {
         handle: Option<FileHandle>, _: Option<SystemTime>, _: Option<SystemTime>, _: Option<SystemTime>,
         _: Option<BsdFileFlags>, _: bool, reply: ReplyAttr,
     ) {
+        let _turn = self.pace.turn();
         let time = |time| if let TimeOrNow::SpecificTime(time) = time { Time::At(time) } else { Time::Now };
         let changes = Changes { mode, uid, gid, size, accessed: accessed.map(time), modified: modified.map(time) };
         let change = move |op: &mut Attempt| op.change(node.0, handle.map(|id| id.0), changes);
@@ -184,6 +201,7 @@ impl Filesystem for Adapter {
     }
 
     fn readlink(&self, request: &Request, node: INodeNo, reply: ReplyData) {
+        let _turn = self.pace.turn();
         self.submit(request, None, move |op| op.read_link(node.0), |_, text| match text {
             Ok(text) => reply.data(&text),
             Err(error) => reply.error(errno(error)),
@@ -194,24 +212,29 @@ impl Filesystem for Adapter {
         &self, request: &Request, parent: INodeNo, name: &OsStr, mode: u32, umask: u32, device: u32, _: Owner,
         reply: ReplyEntry,
     ) {
+        let _turn = self.pace.turn();
         self.make(request, parent, name, Making::Special { mode, umask, device }, reply);
     }
 
     fn mkdir(&self, request: &Request, parent: INodeNo, name: &OsStr, mode: u32, umask: u32, _: Owner, reply: ReplyEntry) {
+        let _turn = self.pace.turn();
         self.make(request, parent, name, Making::Directory { mode, umask }, reply);
     }
 
     fn symlink(&self, request: &Request, parent: INodeNo, name: &OsStr, text: &Path, _: Owner, reply: ReplyEntry) {
+        let _turn = self.pace.turn();
         let (name, text) = (name.to_owned(), text.to_owned());
         let make = move |op: &mut Attempt| op.make(parent.0, &name, Making::Symlink(&text));
         self.submit(request, Some(parent), make, |view, made| view.entry(reply, made));
     }
 
     fn unlink(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        let _turn = self.pace.turn();
         self.remove(request, parent, name, false, reply);
     }
 
     fn rmdir(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        let _turn = self.pace.turn();
         self.remove(request, parent, name, true, reply);
     }
 
@@ -219,21 +242,25 @@ impl Filesystem for Adapter {
         &self, request: &Request, parent: INodeNo, name: &OsStr, new_parent: INodeNo, new_name: &OsStr,
         flags: RenameFlags, _: Option<Owner>, reply: ReplyEmpty,
     ) {
+        let _turn = self.pace.turn();
         let (name, new_name, flags) = (name.to_owned(), new_name.to_owned(), fs::RenameFlags::from_bits_retain(flags.bits()));
         let rename = move |op: &mut Attempt| op.rename((parent.0, &name), (new_parent.0, &new_name), flags);
         self.guard.submit(caller(request), [Some(parent.0), Some(new_parent.0)], rename, |result| replies::empty(reply, result));
     }
 
     fn link(&self, request: &Request, node: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        let _turn = self.pace.turn();
         let name = name.to_owned();
         self.submit(request, Some(parent), move |op| op.link(node.0, parent.0, &name), |view, made| view.entry(reply, made));
     }
 
     fn open(&self, request: &Request, node: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
+        let _turn = self.pace.turn();
         self.open_node(request, node, open_flags(flags.0), reply);
     }
 
     fn opendir(&self, request: &Request, node: INodeNo, _: OpenFlags, reply: ReplyOpen) {
+        let _turn = self.pace.turn();
         self.open_node(request, node, OFlags::RDONLY | OFlags::DIRECTORY, reply);
     }
 
@@ -241,6 +268,7 @@ impl Filesystem for Adapter {
         &self, request: &Request, parent: INodeNo, name: &OsStr, mode: u32, umask: u32, flags: i32, _: bool, _: Owner,
         reply: ReplyCreate,
     ) {
+        let _turn = self.pace.turn();
         let (name, flags) = (name.to_owned(), open_flags(flags));
         let create = move |op: &mut Attempt| op.create(parent.0, &name, flags, (mode, umask));
         self.submit(request, Some(parent), create, move |view, created| view.created(reply, flags, created));
@@ -250,6 +278,7 @@ impl Filesystem for Adapter {
         &self, request: &Request, parent: INodeNo, mode: u32, umask: u32, flags: i32, _: bool, _: Owner,
         reply: ReplyCreate,
     ) {
+        let _turn = self.pace.turn();
         let flags = open_flags(flags);
         let create = move |op: &mut Attempt| op.create_unnamed(parent.0, flags, (mode, umask));
         self.submit(request, None, create, move |view, created| view.created(reply, flags, created));
@@ -259,6 +288,7 @@ impl Filesystem for Adapter {
         &self, _: &Request, _: INodeNo, handle: FileHandle, offset: u64, size: u32, _: OpenFlags, _: Option<LockOwner>,
         reply: ReplyData,
     ) {
+        let _turn = self.pace.turn();
         thread_local! {
             static BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
         }
@@ -275,11 +305,13 @@ impl Filesystem for Adapter {
         &self, request: &Request, _: INodeNo, handle: FileHandle, offset: u64, data: &[u8], how: WriteFlags,
         flags: OpenFlags, _: Option<LockOwner>, reply: ReplyWrite,
     ) {
+        let _turn = self.pace.turn();
         let append = open_flags(flags.0).contains(OFlags::APPEND) && !how.contains(WriteFlags::FUSE_WRITE_CACHE);
         replies::written(reply, self.write_with(request, handle, |handle| handle.write(offset, data, append)));
     }
 
     fn flush(&self, _: &Request, _: INodeNo, handle: FileHandle, owner: LockOwner, reply: ReplyEmpty) {
+        let _turn = self.pace.turn();
         let backing = &self.guard.backing;
         replies::empty(reply, backing.handle(handle.0).and_then(|handle| backing.flush(&handle, owner.0)));
     }
@@ -288,6 +320,7 @@ impl Filesystem for Adapter {
         &self, _: &Request, _: INodeNo, handle: FileHandle, _: OpenFlags, _: Option<LockOwner>, _: bool,
         reply: ReplyEmpty,
     ) {
+        let _turn = self.pace.turn();
         self.guard.backing.release(handle.0);
         reply.ok();
     }
@@ -297,6 +330,7 @@ impl Filesystem for Adapter {
     }
 
     fn fsync(&self, _: &Request, _: INodeNo, handle: FileHandle, data_only: bool, reply: ReplyEmpty) {
+        let _turn = self.pace.slow_turn();
         replies::empty(reply, self.guard.backing.handle(handle.0).and_then(|handle| handle.sync(data_only)));
     }
 
@@ -305,6 +339,7 @@ impl Filesystem for Adapter {
     }
 
     fn readdirplus(&self, request: &Request, node: INodeNo, handle: FileHandle, offset: u64, mut reply: ReplyDirectoryPlus) {
+        let _turn = self.pace.turn();
         match self.guard.attempt(request.pid()).list(node.0, handle.0, offset, |entry| self.view.listed(&mut reply, entry)) {
             Ok(()) => reply.ok(),
             Err(error) => reply.error(errno(error)),
@@ -312,6 +347,7 @@ impl Filesystem for Adapter {
     }
 
     fn statfs(&self, _: &Request, node: INodeNo, reply: ReplyStatfs) {
+        let _turn = self.pace.turn();
         match self.guard.backing.target(node.0).and_then(|target| self.guard.backing.space(&target)) {
             Ok(s) => reply.statfs(
                 s.f_blocks, s.f_bfree, s.f_bavail, s.f_files, s.f_ffree, s.f_bsize as u32, s.f_namemax as u32, s.f_frsize as u32,
@@ -321,22 +357,27 @@ impl Filesystem for Adapter {
     }
 
     fn getxattr(&self, request: &Request, node: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
+        let _turn = self.pace.turn();
         self.read_xattr(request, node, Some(name), room, reply);
     }
 
     fn listxattr(&self, request: &Request, node: INodeNo, room: u32, reply: ReplyXattr) {
+        let _turn = self.pace.turn();
         self.read_xattr(request, node, None, room, reply);
     }
 
     fn setxattr(&self, request: &Request, node: INodeNo, name: &OsStr, value: &[u8], flags: i32, _: u32, reply: ReplyEmpty) {
+        let _turn = self.pace.turn();
         self.write_xattr(request, node, name, Some((value.into(), flags)), reply);
     }
 
     fn removexattr(&self, request: &Request, node: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        let _turn = self.pace.turn();
         self.write_xattr(request, node, name, None, reply);
     }
 
     fn access(&self, request: &Request, node: INodeNo, mask: AccessFlags, reply: ReplyEmpty) {
+        let _turn = self.pace.turn();
         let mode = fs::Access::from_bits_truncate(mask.bits() as _);
         replies::empty(reply, self.guard.attempt(request.pid()).access(node.0, mode));
     }
@@ -345,6 +386,7 @@ impl Filesystem for Adapter {
         &self, _: &Request, _: INodeNo, handle: FileHandle, owner: LockOwner, start: u64, end: u64, kind: i32, _: u32,
         reply: ReplyLock,
     ) {
+        let _turn = self.pace.turn();
         let backing = &self.guard.backing;
         match backing.handle(handle.0).and_then(|handle| backing.test_lock(&handle, owner.0, RangeLock { kind, start, end })) {
             Ok(Some((found, pid))) => reply.locked(found.start, found.end, found.kind, pid),
@@ -357,6 +399,7 @@ impl Filesystem for Adapter {
         &self, request: &Request, _: INodeNo, handle: FileHandle, owner: LockOwner, start: u64, end: u64, kind: i32,
         pid: u32, wait: bool, reply: ReplyEmpty,
     ) {
+        let _turn = self.pace.turn();
         self.lock(request, handle, Some((owner.0, pid)), (RangeLock { kind, start, end }, wait), reply);
     }
 
@@ -364,19 +407,23 @@ impl Filesystem for Adapter {
         &self, request: &Request, _: INodeNo, handle: FileHandle, _: LockOwner, kind: i32, _: u32, wait: bool,
         reply: ReplyEmpty,
     ) {
+        let _turn = self.pace.turn();
         self.lock(request, handle, None, (RangeLock { kind, start: 0, end: u64::MAX }, wait), reply);
     }
 
     /// An ioctl on the host's file could change it unjudged, as `chattr` and reflinks do.
     fn ioctl(&self, _: &Request, _: INodeNo, _: FileHandle, _: IoctlFlags, _: u32, _: &[u8], _: u32, reply: ReplyIoctl) {
+        let _turn = self.pace.turn();
         reply.error(Errno::ENOTTY);
     }
 
     fn fallocate(&self, request: &Request, _: INodeNo, handle: FileHandle, offset: u64, length: u64, mode: i32, reply: ReplyEmpty) {
+        let _turn = self.pace.turn();
         replies::empty(reply, self.write_with(request, handle, |handle| handle.allocate(offset, length, mode as u32)));
     }
 
     fn lseek(&self, _: &Request, _: INodeNo, handle: FileHandle, offset: i64, whence: i32, reply: ReplyLseek) {
+        let _turn = self.pace.turn();
         match self.guard.backing.handle(handle.0).and_then(|handle| handle.seek(offset, whence)) {
             Ok(found) => reply.offset(found as i64),
             Err(error) => reply.error(errno(error)),
@@ -387,6 +434,7 @@ impl Filesystem for Adapter {
         &self, request: &Request, _: INodeNo, source: FileHandle, from: u64, _: INodeNo, handle: FileHandle, to: u64,
         length: u64, _: CopyFileRangeFlags, reply: ReplyWrite,
     ) {
+        let _turn = self.pace.slow_turn();
         let copied = self.write_with(request, handle, |handle| {
             handle.copy_from(&*self.guard.backing.handle(source.0)?, from, to, length.min(MOST_COPIED) as usize)
         });

@@ -1,11 +1,12 @@
 //! The thin adapter between fuser and the guard.
 
 mod adapter;
+mod pace;
 mod replies;
 
 use std::ffi::OsStr;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -49,10 +50,11 @@ impl Server {
         connect: impl FnOnce(Adapter, Config) -> io::Result<Session<Adapter>>,
     ) -> io::Result<Self> {
         let adapter = Adapter::new(guard.clone());
-        let can_expire = adapter.can_expire.clone();
+        let (can_expire, pace) = (adapter.can_expire.clone(), adapter.pace.clone());
         let mut config = Config::default();
-        config.n_threads = Some(4);
+        config.n_threads = Some(pace.workers());
         let session = connect(adapter, config)?;
+        pace.attend(session.as_fd().try_clone_to_owned()?);
         guard.backing.connect(Box::new(Caches(session.notifier())), can_expire.load(Ordering::Relaxed))?;
         Ok(Self(session))
     }

@@ -33,10 +33,11 @@ pub fn written(reply: ReplyWrite, result: Result<usize>) {
     }
 }
 
-pub fn xattr(reply: ReplyXattr, room: u32, result: Result<(usize, Vec<u8>)>) {
+pub fn xattr(reply: ReplyXattr, room: u32, result: Result<Vec<u8>>) {
     match result {
-        Ok((length, _)) if room == 0 => reply.size(length as u32),
-        Ok((_, value)) => reply.data(&value),
+        Ok(value) if room == 0 => reply.size(value.len() as u32),
+        Ok(value) if value.len() > room as usize => reply.error(fuser::Errno::ERANGE),
+        Ok(value) => reply.data(&value),
         Err(error) => reply.error(errno(error)),
     }
 }

@@ -72,6 +72,13 @@ impl Attempt<'_> {
         }
         self.judge.probe(&accesses)?;
         moves.iter().try_for_each(|step| self.forbid_laundering(*step))?;
+        let is_plain_save = flags.is_empty() && sorts == (FileType::RegularFile, Some(FileType::RegularFile));
+        if is_plain_save
+            && self.is_idle_save_worth_sparing(moves[0])
+            && self.backing.rename_by_discarding(&from, &to)?
+        {
+            return Ok(());
+        }
         self.require(&accesses)?;
 
         let session = &self.guard.session;
@@ -80,6 +87,16 @@ impl Attempt<'_> {
         session.move_claims(&to.path, None);
         session.move_claims(&from.path, stays_own.then_some(&to.path));
         Ok(())
+    }
+
+    /// git saves its config unchanged whenever a branch goes, and that should not ask. Comparing the
+    /// two files tells the caller what is in them, so both must be readable anyway.
+    fn is_idle_save_worth_sparing(&self, step: Move) -> bool {
+        let action = |kind, path| self.judge.verdict(kind, path, false).action;
+        action(Kind::Write, step.to) == Action::Ask
+            && [(Kind::Read, step.to), (Kind::Read, step.from), (Kind::Delete, step.from)]
+                .into_iter()
+                .all(|(kind, path)| action(kind, path) == Action::Allow)
     }
 
     /// Moving a symlink somewhere is making one there.

@@ -104,16 +104,14 @@ impl Attempt<'_> {
         self.backing.access(&target, mode)
     }
 
-    /// Gives the length and, unless `room` is 0, the bytes of an attribute or of the list of names.
-    pub fn read_xattr(&mut self, node: u64, name: Option<&OsStr>, room: usize) -> Result<(usize, Vec<u8>), Stop> {
+    /// An attribute's value or, with no name, the list of names.
+    pub fn read_xattr(&mut self, node: u64, name: Option<&OsStr>) -> Result<Vec<u8>, Stop> {
         let target = self.backing.target(node)?;
-        let mut value = vec![0; room];
-        let length = self.backing.read_xattr(&target, name, &mut value);
+        let value = self.backing.read_xattr(&target, name)?;
         // Probing for an attribute that is not there is as free as probing for a file.
-        if length != Err(Errno::NODATA) && name.is_some_and(|name| name.as_bytes().starts_with(b"user.")) {
+        if name.is_some_and(|name| name.as_bytes().starts_with(b"user.")) {
             self.require_of(&target, Kind::Read)?;
         }
-        value.truncate(length?);
-        Ok((length?, value))
+        Ok(value)
     }
 }

@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
-use toml_edit::{Array, ArrayOfTables, DocumentMut, Item, Table, value};
+use toml_edit::{Array, ArrayOfTables, DocumentMut, Item, Table, Value, value};
 
 use super::error::PolicyError;
 use super::rule::Origin;
 use super::{pattern, read_policy};
+use crate::access::text::is_active;
 use crate::access::{Boundary, Level, disk};
 
 /// A rule to be written.
@@ -41,7 +42,7 @@ pub fn append(text: &str, drafts: &[Draft]) -> Result<String, toml_edit::TomlErr
     for (count, draft) in drafts.iter().enumerate() {
         let mut rule = Table::new();
         rule["match"] = match &draft.patterns[..] {
-            [only] => value(only),
+            [only] => value(quoted(only)),
             many => value(one_a_line(many)),
         };
         if draft.directory_only {
@@ -69,8 +70,18 @@ pub fn append(text: &str, drafts: &[Draft]) -> Result<String, toml_edit::TomlErr
     Ok(document.to_string())
 }
 
+/// A string that stays on one line, and in which nothing can act on a terminal.
+fn quoted(text: &str) -> Value {
+    let escape = |c: char| match c {
+        '"' | '\\' => format!("\\{c}"),
+        _ if is_active(c) => format!("\\U{:08X}", u32::from(c)),
+        _ => c.into(),
+    };
+    format!("\"{}\"", text.chars().map(escape).collect::<String>()).parse().unwrap_or_else(|_| text.into())
+}
+
 fn one_a_line(patterns: &[String]) -> Array {
-    let mut array: Array = patterns.iter().collect();
+    let mut array: Array = patterns.iter().map(|pattern| quoted(pattern)).collect();
     array.iter_mut().for_each(|item| item.decor_mut().set_prefix("\n  "));
     array.set_trailing("\n");
     array.set_trailing_comma(true);

@@ -18,7 +18,7 @@ fn example(place: &Place, base: &Boundary) -> Boundary {
     place.rest.iter().fold(place.anchor.clone().unwrap_or_else(|| base.clone()), |path, part| match part {
         Part::Name(name) => path.child(name),
         Part::Glob(glob) => path.child(OsStr::from_bytes(&glob.example())),
-        Part::Deep => path.child("*"),
+        Part::Deep => path.child("**"),
     })
 }
 

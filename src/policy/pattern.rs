@@ -330,7 +330,7 @@ fn form(mut anchor: Option<PathBuf>, parts: Vec<Part>) -> Result<Form, PatternEr
         }
     }
     // `dir/**` is what lies in the directory, and not the directory itself.
-    if rest.last() == Some(&Part::Deep) && anchor.is_some() {
+    if rest.last() == Some(&Part::Deep) && (anchor.is_some() || rest.len() > 1) {
         rest.pop();
         rest.push(Part::Glob(Glob(vec![Token::Any])));
     }
@@ -352,7 +352,9 @@ pub fn parse_pi(text: &str, home: &OsStr) -> Result<Vec<Form>, PatternError> {
     for (at, &byte) in bytes.iter().enumerate() {
         let tails = match byte {
             // A leading `*` takes the first slash of an absolute path, or leaves it to what follows.
-            b'*' if at == 0 && bytes.get(1) == Some(&b'/') => vec![vec![Piece::Slash, Piece::Crossing], vec![]],
+            b'*' if at == 0 && matches!(bytes.get(1), Some(b'/' | b'?')) => {
+                vec![vec![Piece::Slash, Piece::Crossing], vec![]]
+            }
             b'*' if at == 0 => vec![vec![Piece::Slash, Piece::Crossing]],
             b'*' => vec![vec![Piece::Crossing]],
             b'?' => vec![vec![Piece::Token(Token::One)], vec![Piece::Slash]],

@@ -1,1 +1,161 @@
+//! The matcher against naive references.
 
+use std::ffi::OsStr;
+
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::{Config, RngSeed};
+
+use super::pattern::{self, Form, PatternError};
+use super::rule::{Place, actions};
+use super::*;
+use crate::access::Kinds;
+
+fn workspace() -> Boundary {
+    Boundary::root().child("w")
+}
+
+fn engine(rules: &[(Vec<Form>, Action)], reach: Reach) -> Engine {
+    let mut engine = Engine::new();
+    for (forms, action) in rules {
+        let place = |form: &Form| Place {
+            anchor: form
+                .anchor
+                .as_ref()
+                .map(|anchor| Boundary::from_entries(workspace().join(anchor).components().collect())),
+            rest: form.rest.clone(),
+        };
+        engine.add(Rule {
+            places: forms.iter().map(place).collect(),
+            actions: actions(Kinds::ALL, *action),
+            reach,
+            ..Rule::default()
+        });
+    }
+    engine
+}
+
+fn verdict(engine: &Engine, path: &str) -> Action {
+    engine.verdict(&engine.position(&Boundary::root().child(path), false), Kind::Read).action
+}
+
+fn parse(text: &str) -> Result<Vec<Form>, PatternError> {
+    pattern::parse(text, &|name| (name == "~").then(|| vec!["/h[1]".into()]))
+}
+
+/// globset's reading of the pattern, tried on the path and on each directory above it.
+fn reference(pattern: &str, path: &str) -> bool {
+    let whole = match pattern {
+        _ if pattern.starts_with('/') => pattern.into(),
+        _ if pattern.starts_with("**/") || !pattern.contains('/') => format!("/**/{pattern}"),
+        _ => format!("/w/{pattern}"),
+    };
+    let glob = globset::GlobBuilder::new(&whole).literal_separator(true).build().unwrap().compile_matcher();
+    std::path::Path::new(path).ancestors().filter(|above| above.parent().is_some()).any(|above| glob.is_match(above))
+}
+
+fn naive_pi(pattern: &[u8], text: &[u8]) -> bool {
+    match pattern.split_first() {
+        None => text.is_empty(),
+        Some((b'*', rest)) => (0..=text.len()).any(|skip| naive_pi(rest, &text[skip..])),
+        Some((first, rest)) => {
+            text.first().is_some_and(|byte| *first == b'?' || byte == first) && naive_pi(rest, &text[1..])
+        }
+    }
+}
+
+fn joined(parts: &'static [&'static str]) -> impl Strategy<Value = String> {
+    prop::collection::vec(select(parts), 1..4).prop_map(|parts| parts.join("/"))
+}
+
+fn path() -> impl Strategy<Value = String> {
+    (select(&["/w/", "/"][..]), joined(&["a", "b", "ab", "ba", "a.b", "w"]))
+        .prop_map(|(top, rest)| format!("{top}{rest}"))
+}
+
+fn rules() -> impl Strategy<Value = Vec<(String, Action)>> {
+    let pattern = (
+        select(&["", "", "/"][..]),
+        joined(&["a", "b", "w", "*", "**", "a*", "*b", "?", "[ab]", "[!a]*", "{a,ba}", "*.*"]),
+    );
+    prop::collection::vec(
+        (
+            pattern.prop_map(|(top, rest)| format!("{top}{rest}")),
+            select(&[Action::Allow, Action::Ask, Action::Deny][..]),
+        ),
+        1..5,
+    )
+}
+
+fn compiled(rules: &[(String, Action)]) -> Engine {
+    engine(&rules.iter().map(|(text, action)| (parse(text).unwrap(), *action)).collect::<Vec<_>>(), Reach::Tree)
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 600, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn the_last_rule_that_the_reference_matches_wins(mut rules in rules(), paths in prop::collection::vec(path(), 4)) {
+        // globset lets a negated class match a slash, and `**/**` need a name.
+        rules.retain(|(text, _)| !text.contains("[!") || !text.contains('/') && paths.iter().all(|path| path.matches('/').count() == 1));
+        let engine = compiled(&rules);
+        for path in paths {
+            let expected = rules.iter().rfind(|(text, _)| reference(text, &path)).map_or(Action::Allow, |rule| rule.1);
+            prop_assert_eq!(verdict(&engine, &path), expected, "{}", path);
+        }
+    }
+
+    #[test]
+    fn directories_said_to_be_alike_are(rules in rules(), a in path(), b in path(), rest in joined(&["a", "b", "ab", "w"])) {
+        let engine = compiled(&rules);
+        let position = |path: &str| engine.position(&Boundary::root().child(path), true);
+        if engine.same_beneath(&position(&a), &position(&b)) {
+            prop_assert_eq!(verdict(&engine, &format!("{a}/{rest}")), verdict(&engine, &format!("{b}/{rest}")));
+        }
+    }
+
+    #[test]
+    fn pi_patterns_match_the_whole_path(text in "[ab*?]{1,3}(/[ab*?]{1,2})?", path in path()) {
+        let engine = engine(&[(pattern::parse_pi(&text, OsStr::new("/h")).unwrap(), Action::Deny)], Reach::Itself);
+        let expected = [Some(&*path), path.strip_prefix("/w/")].into_iter().flatten().any(|form| naive_pi(text.as_bytes(), form.as_bytes()));
+        prop_assert_eq!(verdict(&engine, &path) == Action::Deny, expected);
+    }
+
+    #[test]
+    fn an_escaped_path_matches_itself_alone(name in r"[a-b*?\[\]{},$~!\\ é-]{1,6}", other in "[ab]{1,3}") {
+        let engine = compiled(&[(pattern::escape(format!("/d/{name}").as_ref()), Action::Deny)]);
+        prop_assert_eq!(verdict(&engine, &format!("/d/{name}")), Action::Deny);
+        prop_assert_eq!(verdict(&engine, &format!("/d/{other}")) == Action::Deny, other == name);
+    }
+}
+
+#[test]
+fn patterns_that_the_references_do_not_cover() {
+    let cases = [
+        ("~/x", "/h[1]/x", "/h1/x"),
+        ("${UNSET:-~/y}/z", "/h[1]/y/z", "/w/z"),
+        ("?.txt", "/w/日.txt", "/w/日本.txt"),
+        ("[!a]x", "/w/bx", "/w/ax"),
+        ("src/**.rs", "/w/src/a/b.rs", "/w/b.rs"),
+        ("dir/**", "/w/dir/a", "/w/dir"),
+        (".", "/w/a", "/a"),
+        ("price$", "/w/price$", "/w/price"),
+    ];
+    for (text, hit, miss) in cases {
+        let engine = compiled(&[(text.into(), Action::Deny)]);
+        assert_eq!([verdict(&engine, hit), verdict(&engine, miss)], [Action::Deny, Action::Allow], "{text}");
+    }
+}
+
+#[test]
+fn patterns_cannot_explode() {
+    for text in ["{a,b}".repeat(40), "{".repeat(2000), "a**".repeat(40), "${A:-".repeat(500)] {
+        assert_eq!(parse(&text), Err(PatternError::TooLarge));
+    }
+    assert_eq!(pattern::parse_pi(&"a?".repeat(40), OsStr::new("/h")), Err(PatternError::TooLarge));
+}
+
+#[test]
+fn every_preset_parses() {
+    presets::ALL.iter().for_each(|preset| assert!(preset.parse().is_ok(), "{}", preset.name));
+}

@@ -83,7 +83,10 @@ impl<'a> Learner<'a> {
         }
         while let Some((_, directories)) = levels.pop_last().filter(|_| external) {
             for (directory, children) in directories {
-                let implied = children.len() > 1
+                // Two directories may be neighbours by chance, and hold much more than was used.
+                let files = children.iter().filter(|child| wanted.get(*child) == Some(&false)).count();
+                let implied = files > 1
+                    || children.len() > 2
                     || kept.contains_key(&directory)
                     || children[0].file_name().is_some_and(is_temporary);
                 if implied

@@ -17,7 +17,8 @@ use crate::sys::process::{finish_with_only, fork};
 use crate::sys::signal::{self, Signals};
 
 /// Leaves the alternate screen, shows the cursor, and ends mouse reports and bracketed paste.
-const TERMINAL_RESET: &[u8] = b"\x1b[?1047l\x1b[?25h\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[?2004l\x1b[0m";
+const TERMINAL_RESET: &[u8] =
+    b"\x1b7\x1b[r\x1b[?1049l\x1b[?25h\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[?2004l\x1b[0m";
 
 pub fn run(launch: &Launch, link: Link, guard: Pid) -> ! {
     let terminal = launch.terminal.as_ref().map(|terminal| terminal.real.as_raw_fd());

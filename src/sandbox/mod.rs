@@ -133,6 +133,8 @@ impl Drop for Sandbox {
     fn drop(&mut self) {
         self.link.send(&Order::End, &[]);
         self.link.hang_up();
+        // A FUSE device that is still on its way must be closed, or the keeper waits on it for ever.
+        while self.report().is_some() {}
         while matches!(waitpid(Some(self.keeper), WaitOptions::empty()), Err(rustix::io::Errno::INTR)) {}
     }
 }

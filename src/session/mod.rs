@@ -10,6 +10,7 @@ mod subagent;
 mod upkeep;
 
 use std::io::Write;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
@@ -53,6 +54,7 @@ pub struct Session {
     stir: Condvar,
     warnings: Mutex<Vec<String>>,
     on_reload: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    requests: Arc<AtomicU64>,
 }
 
 impl Session {
@@ -76,6 +78,7 @@ impl Session {
             stir: Condvar::new(),
             warnings: Mutex::default(),
             on_reload: OnceLock::new(),
+            requests: Arc::default(),
         }))
     }
 
@@ -93,6 +96,11 @@ impl Session {
 
     pub fn lanes(&self) -> &[Lane] {
         &self.lanes
+    }
+
+    /// Counts the kernel's requests.
+    pub fn request_counter(&self) -> Arc<AtomicU64> {
+        self.requests.clone()
     }
 
     /// Sets what to do once a new policy is in force.

@@ -1,0 +1,277 @@
+#!/usr/bin/env python3
+"""Measures pathward against native, bindfs and bubblewrap, interleaved, on a real tree.
+
+usage: scripts/bench.sh [--rounds N] [--only WORD,...] [--against NAME,...]
+
+Each contender is a shell that stays open, on a copy of the tree of its own. "First touch" is the
+first run in a new shell, with the host's caches warm. "Warm" is the median of the later runs.
+"""
+
+import argparse
+import json
+import os
+import shlex
+import shutil
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parent.parent
+BINARY = os.environ["PATHWARD_BIN"]
+AS_USER = str(CHECKOUT / "scripts/as-user.sh")
+IS_ROOT = os.geteuid() == 0
+BWRAP = "bwrap --unshare-user --unshare-pid --unshare-ipc --bind / / --dev /dev --proc /proc"
+WRAPPERS = {
+    "native": "",
+    "user": "pathward run --",
+    "root": "pathward run --",
+    "lane": "pathward run --workspace ../spare --unguarded . --",
+    "bindfs": "",
+    "bwrap": BWRAP,
+}
+TURN = (
+    "rg -l unsafe tree > /dev/null; cat crate/src/*.rs > /dev/null; echo \"// $RANDOM\" >> crate/src/lib.rs; "
+    "(cd crate; cargo build -q --offline; cargo test -q --offline --lib > /dev/null); "
+    "git diff > /dev/null; git commit -qam turn"
+)
+
+
+@dataclass(frozen=True)
+class Work:
+    name: str
+    command: str
+    before: str = "true"
+    per_file: bool = False
+
+
+WORKS = [
+    Work("cc", "for f in c/*.c; do cc -O2 -c $f -o ${f%.c}.o; done"),
+    Work("cargo", "(cd crate; cargo build -q --offline)", "rm -rf crate/target"),
+    Work("agent turn", TURN),
+    Work("git status", "git status --short", per_file=True),
+    Work("find", "find tree -size +1000M", per_file=True),
+    Work("grep -r", "grep -r no_such_word tree || true", per_file=True),
+    Work("rg", "rg no_such_word tree || true", per_file=True),
+    Work("untar", "tar xf tree.tar --no-same-owner -C scratch", "rm -rf scratch; mkdir scratch", per_file=True),
+    Work("rm -r", "rm -r scratch", "mkdir -p scratch; tar xf tree.tar --no-same-owner -C scratch", per_file=True),
+    Work("large read", "dd if=large of=/dev/null bs=1M status=none"),
+    Work("large write", "dd if=/dev/zero of=written bs=1M count=512 status=none", "rm -f written"),
+]
+
+
+def sh(script: str, cwd: Path) -> str:
+    return subprocess.run(["bash", "-ec", script], cwd=cwd, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def make_template(path: Path) -> int:
+    """Fills a workspace with this project's dependencies and the system's headers. Gives the file count."""
+    path.mkdir()
+    sh(f"cargo vendor -q --locked {path}/vendor > /dev/null", CHECKOUT)
+    sh(
+        """
+        mkdir tree c; mv vendor tree/crates; cp -rL /usr/include tree/include 2> /dev/null || true
+        find tree -type f '(' -size +100k -o -name '.*' ')' -delete; tar cf tree.tar tree
+        cp -r tree/crates/strsim crate; rm -rf crate/{benches,Cargo.lock}; sed -i '/^\\[\\[bench/,/^path/d' crate/Cargo.toml
+        for n in $(seq 20); do
+          printf '#include <%s.h>\\n' stdio stdlib string math pthread signal unistd > c/$n.c
+          for f in $(seq 30); do echo "double f$f(double *a, int n) { double s = 0; while (n--) s += sin(a[n]) * $f; return s; }"; done >> c/$n.c
+        done
+        head -c 512M /dev/urandom > large; printf '%s\\n' target '*.o' /scratch /large /written /tree.tar > .gitignore
+        git init -q; git config user.name Bench; git config user.email bench@example.com; git config gc.auto 0
+        git add -A; git commit -qm tree
+        """,
+        path,
+    )
+    return int(sh("find tree -type f | wc -l", path))
+
+
+class Shell:
+    """One contender's open shell."""
+
+    def __init__(self, name: str, home: Path, wrapper: str | None = None) -> None:
+        self.name, self.home = name, home
+        wrapper = WRAPPERS[name] if wrapper is None else wrapper
+        enter = f"export HOME={home} RUSTUP_HOME=${{RUSTUP_HOME:-{Path.home()}/.rustup}}; cd ~/work"
+        script = f"{enter}; exec {wrapper} bash -e"
+        if name == "bindfs":
+            script = f"{enter}; bindfs --no-allow-other . ../spare; (cd ../spare; bash -e); fusermount3 -uz ../spare"
+        if name == "root":
+            script = f"PATH={Path(BINARY).parent}:$(rustc --print sysroot)/bin:/usr/local/bin:/usr/bin:/bin; {script}"
+        command = ([] if name == "root" else [AS_USER]) + ["bash", "-ec", script]
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True)
+        self.run("sleep 0.1")
+
+    def run(self, command: str) -> float:
+        """Gives the seconds that the command took."""
+        assert self.process.stdin and self.process.stdout
+        self.process.stdin.write(f"a=$EPOCHREALTIME; {{ {command}; }} >&2 < /dev/null; echo $a $EPOCHREALTIME\n")
+        self.process.stdin.flush()
+        start, end = map(float, self.process.stdout.readline().split())
+        return end - start
+
+    def status(self) -> dict[str, int]:
+        """The guard's process id and its count of requests."""
+        user = ["setpriv", "--reuid=nobody"] if IS_ROOT and self.name != "root" else []
+        binary = self.home / "pathward"
+        said = subprocess.run([*user, binary, "status", "--json"], cwd="/", env={"HOME": str(self.home), "PATH": os.environ["PATH"]}, check=True, capture_output=True)
+        session: dict[str, int] = json.loads(said.stdout)["sessions"][0]
+        return session
+
+    def costs(self) -> tuple[float, int]:
+        """The guard's CPU seconds and requests so far."""
+        status = self.status()
+        threads = Path(f"/proc/{status['pid']}/task").glob("*/schedstat")
+        return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9, status["requests"]
+
+    def memory(self) -> float:
+        """The guard's peak resident size, in MB."""
+        return int(Path(f"/proc/{self.status()['pid']}/status").read_text().split("VmHWM:")[1].split()[0]) / 1000
+
+    def close(self) -> None:
+        self.process.communicate()
+
+
+@contextmanager
+def opened(name: str, home: Path, wrapper: str | None = None) -> Iterator[Shell]:
+    shell = Shell(name, home, wrapper)
+    try:
+        yield shell
+    finally:
+        shell.close()
+
+
+def give_away(path: Path) -> None:
+    if IS_ROOT:
+        sh(f"chown -R nobody: {path}", CHECKOUT)
+
+
+def make_home(top: Path, name: str) -> Path:
+    home = top / name
+    (home / "spare").mkdir(parents=True)
+    shutil.copy(BINARY, home / "pathward")
+    sh(f"cp -a template {home}/work; cd {home}/work; git status > /dev/null; sleep 1; git status > /dev/null", top)
+    if name != "root":
+        give_away(home)
+    return home
+
+
+def measure(work: Work, homes: dict[str, Path], rounds: int, files: int) -> str:
+    """One row of the table."""
+    first: dict[str, list[float]] = {name: [] for name in homes}
+    warm: dict[str, list[float]] = {name: [] for name in homes}
+    cpu, requests = [], []
+    for session in range(3):
+        with ExitStack() as stack:
+            shells = {name: stack.enter_context(opened(name, home)) for name, home in homes.items()}
+            for round_ in range(1 + (rounds if session == 2 else 0)):
+                for name, shell in shells.items():
+                    shell.run(f"{work.before}; sync; sleep 0.1")
+                    before = shell.costs() if name == "user" else None
+                    (warm if round_ else first)[name].append(shell.run(work.command))
+                    if before and round_:
+                        after = shell.costs()
+                        cpu.append(after[0] - before[0])
+                        requests.append(after[1] - before[1])
+    cells = [work.name, f"{statistics.median(warm['native']) * 1000:.0f} ms"]
+    for name in list(homes)[1:]:
+        ratios = sorted(time / statistics.median(warm["native"]) for time in warm[name])
+        touch = statistics.median(first[name]) / statistics.median(first["native"])
+        cells.append(f"{statistics.median(ratios):.2f} ±{(ratios[-2] - ratios[1]) / 2:.2f} / {touch:.2f}")
+    count = f"{statistics.median(requests) / files:.2f} a file" if work.per_file else f"{statistics.median(requests):.0f}"
+    return "| " + " | ".join([*cells, f"{statistics.median(cpu) * 1000:.0f} ms", count]) + " |"
+
+
+def startup(home: Path) -> None:
+    with opened("native", home) as shell:
+        commands = ["pathward run -- true", f"{BWRAP} true", "(cd ../spare; pathward run -- true)"]
+        times = [[shell.run(command) * 1000 for command in commands] for _ in range(60)]
+    ours, theirs, empty = map(statistics.median, zip(*times, strict=True))
+    print(f"start and exit: {ours:.1f} ms ({empty:.1f} ms in an empty workspace), {ours / theirs:.1f} times bubblewrap's {theirs:.1f} ms")
+
+
+def idle(home: Path) -> None:
+    with opened("user", home) as shell:
+        shell.run("grep -r no_such_word tree || sleep 1")
+        before = shell.costs()[0]
+        time.sleep(10)
+        print(f"idle: {(shell.costs()[0] - before) * 10:.3f}% of a core")
+
+
+def rules(home: Path, rounds: int) -> None:
+    shapes = ["name{}", "*.ext{}", "tree/dir{}/*.key", "~/other{}", "**/part{}/secret*"]
+    times: dict[int, list[float]] = {10: [], 1000: []}
+    for _ in range(rounds):
+        for count, taken in times.items():
+            text = "".join(f"[[path]]\nmatch = '{shapes[n % 5].format(n)}'\nall = 'deny'\n" for n in range(count))
+            (home / "rules.toml").write_text(text)
+            with opened("user", home, "pathward run --policy ../rules.toml --") as shell:
+                taken.append(sum(shell.run("grep -r no_such_word tree || true") for _ in range(3)))
+    print(f"1,000 rules against ten, grep -r: {statistics.median(times[1000]) / statistics.median(times[10]):.2f} times")
+
+
+def scale(home: Path) -> None:
+    many = home / "work/many"
+    for total in 100_000, 1_000_000:
+        sh(f"mkdir -p {many}; cd {many}; for d in $(seq {total // 1000}); do [ -d $d ] || (mkdir $d; cd $d; seq -f 'source_%g.rs' 1000 | xargs touch); done; find . -size +1", home)
+        with opened("user", home) as shell:
+            taken = shell.run("find many -size +1")
+            print(f"{total:,} files: {taken:.2f} s at first touch, {shell.memory():.0f} MB")
+    shutil.rmtree(many)
+
+
+def review(top: Path) -> None:
+    for total in 100_000, 1_000_000:
+        with (top / "log.jsonl").open("w") as log:
+            for n in range(total):
+                process = {"pid": n, "exe": f"/usr/bin/tool{n % 5}", "command": f"tool --read file{n}", "parents": ["sh", "node"]}
+                record = {
+                    "v": 1, "time": f"2026-01-01T10:{n * 60 // total:02}:00.123456789Z", "session": "20260101-100000-0a1b2c",
+                    "kind": "read", "path": f"/srv/data/set{n // 10000}/part{n // 50}/file{n}", "location": "external",
+                    "result": "blocked", "resolution": "unavailable", "rule": "default.external (policies/system.toml:17)",
+                    "reason": None, "agent": None, "process": process, "count": 1, "gates": ["external"],
+                }  # fmt: skip
+                log.write(json.dumps(record, separators=(",", ":")) + "\n")
+        said = sh(f"/usr/bin/time -f '%e %M' {shlex.quote(BINARY)} review --log log.jsonl 2>&1 > /dev/null", top).split()
+        print(f"review of {total:,} records: {said[0]} s, {int(said[1]) / 1000:.0f} MB")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=7, choices=range(3, 100), metavar="N")
+    parser.add_argument("--only", default="", help="the rows whose names start with one of these words")
+    parser.add_argument("--against", default="root,lane,bindfs,bwrap")
+    options = parser.parse_args()
+
+    def wanted(name: str) -> bool:
+        return name.startswith(tuple(options.only.split(",")))
+
+    names = ["native", "user", *(name for name in options.against.split(",") if name and (IS_ROOT or name != "root"))]
+    with tempfile.TemporaryDirectory(prefix="pathward-bench.", dir="/var/tmp") as scratch:
+        top = Path(scratch)
+        top.chmod(0o755)
+        files = make_template(top / "template")
+        assert files >= 10_000, f"the tree has only {files} files; install some -dev packages"
+        homes = {name: make_home(top, name) for name in names}
+        print(f"{files:,} files. Each cell is warm ±spread / first touch, as multiples of native.\n")
+        print("| work | " + " | ".join(names) + " | guard's CPU | requests |\n" + "|---" * (len(names) + 3) + "|")
+        for work in filter(lambda work: wanted(work.name), WORKS):
+            print(measure(work, homes, options.rounds, files), flush=True)
+        extras = {
+            "startup": lambda: startup(homes["user"]),
+            "idle": lambda: idle(homes["user"]),
+            "rules": lambda: rules(homes["user"], options.rounds),
+            "scale": lambda: scale(homes["user"]),
+            "review": lambda: review(top),
+        }
+        for name, extra in extras.items():
+            if wanted(name):
+                extra()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# The benchmark. Run it as root for the column "root". See scripts/bench.py for the options.
+set -euo pipefail
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+
+need bindfs:bindfs bwrap:bubblewrap fusermount3:fuse3 rg:ripgrep cc:gcc git:git python3:python3 /usr/bin/time:time
+build_release
+PATH=${PATHWARD_BIN%/*}:$PATH exec python3 scripts/bench.py "$@"

@@ -1,0 +1,52 @@
+# shellcheck shell=bash
+# What the scripts share. Sourcing it changes to the top of the checkout.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+checkout=$PWD
+target=${CARGO_TARGET_DIR:-$checkout/target}
+
+# need PROGRAM:PACKAGE...
+# Installs the Debian package of each missing program if this is root, and else names them and fails.
+need() {
+  local pair missing=()
+  for pair in "$@"; do
+    command -v "${pair%%:*}" > /dev/null || missing+=("${pair#*:}")
+  done
+  ((${#missing[@]})) || return 0
+  if [[ $EUID -eq 0 ]] && command -v apt-get > /dev/null; then
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -qq -y "${missing[@]}" > /dev/null
+  else
+    echo "Install these packages first (Debian's names): ${missing[*]}" >&2
+    exit 1
+  fi
+}
+
+need_rust() {
+  command -v cargo > /dev/null || { echo "Install Rust 1.95 or later first, with rustup." >&2; exit 1; }
+}
+
+# Builds the release binary, and names it in PATHWARD_BIN.
+build_release() {
+  need_rust
+  cargo build --quiet --release --locked
+  export PATHWARD_BIN=$target/release/pathward
+}
+
+# as_user_in_new_home SCRIPT
+# Runs a bash script as an ordinary user, in the empty workspace ~/work of a throwaway home.
+as_user_in_new_home() {
+  # shellcheck disable=SC2016
+  PATH=${PATHWARD_BIN%/*}:$PATH "$checkout/scripts/as-user.sh" bash -euc '
+    export CHECKOUT=$PWD RUSTUP_HOME=${RUSTUP_HOME:-$HOME/.rustup}
+    unset CARGO_HOME CARGO_TARGET_DIR "${!XDG_@}"
+    top=$(mktemp -d /var/tmp/pathward-home.XXXXXX)
+    trap "chmod -R u+rwx $top; rm -rf $top" EXIT
+    export HOME=$top/home
+    mkdir -p ~/work
+    cd ~/work
+    git config --global user.name Test
+    git config --global user.email test@example.com
+    git config --global safe.directory "*"
+    bash -euo pipefail -c "$0"' "$1"
+}

@@ -1,0 +1,128 @@
+//! Decides how many workers listen to the kernel, and keeps one awake while requests are dense.
+//!
+//! Waking a sleeping thread costs more than most requests do, and the kernel wakes one whenever any is
+//! asleep on the device. So while requests come densely, one worker polls and the others rest here,
+//! out of the kernel's sight. They come back when a queue builds up or the requests stop, be it because
+//! there are none or because the worker is stuck. An idle guard has all workers asleep on the device.
+
+use std::cell::Cell;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+/// How long a worker polls for the next request before it sleeps.
+const SPIN: Duration = Duration::from_micros(100);
+/// How long no request may begin before a resting worker comes back.
+const STALL: Duration = Duration::from_millis(2);
+/// After this many requests in a row that were already waiting, one worker is not enough.
+const BACKLOG: u32 = 64;
+
+pub struct Pace {
+    device: OnceLock<OwnedFd>,
+    cores: usize,
+    begun: Arc<AtomicU64>,
+    /// The workers that neither rest nor handle a request.
+    listening: AtomicUsize,
+    resting: AtomicUsize,
+    /// Whether one of the resting workers is looking out for a stall.
+    lookout: Mutex<bool>,
+    summons: Condvar,
+}
+
+/// The handling of one request. Dropped after the reply, it decides what the worker does next.
+pub struct Turn<'a>(&'a Pace);
+
+impl Pace {
+    pub fn new(begun: Arc<AtomicU64>) -> Self {
+        let cores = rustix::thread::sched_getaffinity(None).map_or(1, |allowed| allowed.count() as usize);
+        let pace = Self {
+            device: OnceLock::new(),
+            cores,
+            begun,
+            listening: 0.into(),
+            resting: 0.into(),
+            lookout: Mutex::new(false),
+            summons: Condvar::new(),
+        };
+        pace.listening.store(pace.workers(), Relaxed);
+        pace
+    }
+
+    pub fn workers(&self) -> usize {
+        self.cores.clamp(4, 8)
+    }
+
+    pub fn attend(&self, device: OwnedFd) {
+        self.device.get_or_init(|| device);
+    }
+
+    pub fn turn(&self) -> Turn<'_> {
+        self.begun.fetch_add(1, Relaxed);
+        self.listening.fetch_sub(1, Relaxed);
+        Turn(self)
+    }
+
+    /// A turn that is known to wait for the disk, so that another worker should take over.
+    pub fn slow_turn(&self) -> Turn<'_> {
+        if self.listening.load(Relaxed) <= 1 {
+            self.summons.notify_one();
+        }
+        self.turn()
+    }
+
+    fn has_request(&self) -> bool {
+        let now = Timespec { tv_sec: 0, tv_nsec: 0 };
+        self.device.get().is_none_or(|device| poll(&mut [PollFd::new(device, PollFlags::IN)], Some(&now)) != Ok(0))
+    }
+
+    fn rest(&self) {
+        self.resting.fetch_add(1, Relaxed);
+        let mut has_lookout = self.lookout.lock();
+        if *has_lookout {
+            self.summons.wait(&mut has_lookout);
+        }
+        // Summoned by a lookout that has left, a worker takes its post.
+        if !std::mem::replace(&mut *has_lookout, true) {
+            loop {
+                let before = self.begun.load(Relaxed);
+                if !self.summons.wait_for(&mut has_lookout, STALL).timed_out() || self.begun.load(Relaxed) == before {
+                    break;
+                }
+            }
+            *has_lookout = false;
+            self.summons.notify_one();
+        }
+        self.resting.fetch_sub(1, Relaxed);
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        thread_local! {
+            static IN_A_ROW: Cell<u32> = const { Cell::new(0) };
+        }
+        let pace = self.0;
+        // With one core, polling would only keep the caller from running.
+        let is_queued = pace.cores == 1 || pace.has_request();
+        if !is_queued && pace.listening.load(Relaxed) > 0 {
+            pace.rest();
+            pace.listening.fetch_add(1, Relaxed);
+            return;
+        }
+        pace.listening.fetch_add(1, Relaxed);
+        IN_A_ROW.set(if is_queued { IN_A_ROW.get() + 1 } else { 0 });
+        if IN_A_ROW.get() == BACKLOG {
+            IN_A_ROW.set(0);
+            if pace.workers() - pace.resting.load(Relaxed) < pace.cores {
+                pace.summons.notify_one();
+            }
+        }
+        let start = Instant::now();
+        while !is_queued && !pace.has_request() && start.elapsed() < SPIN {}
+    }
+}

@@ -1,0 +1,153 @@
+//! What takes root: a guard that root starts, `--allow-other`, and filesystems and owners that only
+//! root can set up. `scripts/test.sh` runs these in a private mount namespace.
+
+mod support;
+
+use support::*;
+
+const NOBODY: &str = "setpriv --reuid=65534 --regid=65534 --groups=100";
+
+fn world() -> World {
+    assert!(rustix::process::geteuid().is_root(), "these tests need root: run scripts/test.sh with sudo");
+    let world = World::in_directory("/var/tmp");
+    world.host("chmod 755 ../..").ok();
+    world
+}
+
+/// Runs a script as an ordinary user who owns the home, and can reach the binary and /dev/fuse.
+fn as_user(world: &World, script: &str) -> Output {
+    let prepare = format!(
+        "mkdir -p ../../bin; mount -t tmpfs -o mode=755 none ../../bin; cd ../../bin; cp {} .; mknod -m 666 fuse c 10 229; mount --bind fuse /dev/fuse; cd ~/proj",
+        binary().display()
+    );
+    let inner = format!(
+        "{prepare}; chown 65534:65534 ~ .; PATH=$HOME/../bin:/usr/bin:/bin exec {NOBODY} sh -ec {}",
+        quote(script)
+    );
+    world.host(&format!("unshare -m sh -ec {}", quote(&inner)))
+}
+
+#[test]
+fn a_guard_started_by_root_lends_none_of_roots_powers() {
+    let tricks = [
+        "grep -q 'CapBnd:.*[1-9a-f]' /proc/self/status",
+        "mknod node c 1 3",
+        "mknod /tmp/node$$ c 1 3; rm /tmp/node$$",
+        "head -c 1 device",
+        "cp /bin/true program; chmod u+s program",
+        "python3 -c \"import os; os.open('made', os.O_CREAT, 0o4755)\"; test -u made",
+        "touch given; chown 1 given",
+        "cat others",
+        "touch capable; setfattr -n security.capability -v 0x0100000200000000000000000000000000000000 capable",
+        "test -w /proc/sys/kernel/core_pattern",
+        "test -w /proc/sys/vm/drop_caches",
+        "unshare -Umpf --mount-proc test -w /proc/sys/kernel/core_pattern",
+        "head -c 8 /proc/kpagecount | wc -c | grep -q 8",
+        "test -e proc/self/mem",
+        "mkdir spot; mount -t tmpfs none spot; umount spot",
+    ];
+    for trick in tricks
+        .into_iter()
+        .filter(|trick| !trick.contains("kpagecount") || std::path::Path::new("/proc/kpagecount").exists())
+    {
+        let outcome = |guard: &str| {
+            let setup = "mknod device c 1 5; echo x > others; chown 1 others; chmod 600 others; mkdir proc; mount -t proc proc proc";
+            let twin = trick.replace("unshare -Umpf", if guard.is_empty() { "unshare -mpf" } else { "unshare -Umpf" });
+            world().host(&format!("unshare -m sh -ec {}", quote(&format!("{setup}; {guard} sh -ec {}", quote(&twin)))))
+        };
+        let closed = outcome("pathward run --yolo --");
+        assert!(![0, 125].contains(&closed.code), "{trick}: {closed:?}");
+        outcome("").ok();
+    }
+}
+
+#[test]
+fn the_policy_holds_for_root_too() {
+    let world = world();
+    for script in ["cat $OUT/x", "cat /etc/shadow", "touch /etc/pathward-test", "mkdir -p ~/.config/pathward"] {
+        world.run("", script).denied();
+    }
+    let work = "head -c 3000000 /dev/urandom | tee big | cksum; cksum < big; exec 3> log; echo a >&3; cat log; echo b >> log; cat log";
+    for off in ["", "passthrough"] {
+        let said = world
+            .host(&format!("rm -f big log; PATHWARD_DISABLE={off} pathward run -- sh -ec {}", quote(work)))
+            .quiet();
+        assert_eq!(said, format!("{0}\n{0}\na\na\nb", world.host("cksum < big").ok()));
+    }
+    assert_eq!(world.run("", "pathward run --agent any -- id -u").quiet(), "0");
+}
+
+#[test]
+fn allow_other_acts_with_each_callers_ids() {
+    let world = world();
+    world.host("chmod 1777 .; mkdir ~/view; echo SECRET > private; chmod 600 private; echo a > shared; chgrp 100 shared; chmod 660 shared; echo SECRET > key").ok();
+    world.host("echo a > listed; chmod 600 listed; setfacl -m u:65534:r listed; pathward mount --allow-other --deny key . ~/view").quiet();
+    let through = |script: &str| world.host(&format!("cd ~/view; {NOBODY} sh -ec {}", quote(script)));
+    through("touch mine; mkdir dir; echo b >> shared; cat listed").ok();
+    through("cat private").denied();
+    through("cat key").denied();
+    through("rm -f shared").fails("not permitted");
+    assert_eq!(
+        world.host("stat -c '%u %g' mine dir ~/view/shared; cat ~/view/private").ok(),
+        "65534 65534\n65534 65534\n0 100\nSECRET"
+    );
+}
+
+#[test]
+fn files_of_other_owners_and_groups_follow_the_hosts_permissions() {
+    let world = world();
+    world.host("mkdir -m 1777 sticky; echo a > sticky/roots; mkdir -m 2770 team; echo a > team/f; chmod 660 team/f; chgrp -R 100 team").ok();
+    as_user(&world, "pathward run -- sh -ec 'touch sticky/mine; rm sticky/mine; echo b >> team/f; sed -i s/a/c/ team/f; touch team/new'").quiet();
+    as_user(&world, "pathward run -- rm -f sticky/roots").fails("not permitted");
+    assert_eq!(world.host("cat team/f; stat -c %g team/f team/new").ok(), "c\nb\n100\n100");
+}
+
+#[test]
+fn a_workspace_can_span_filesystems_and_a_full_one_says_so() {
+    let world = world();
+    world.host("for d in one two; do mkdir $d; mount -t tmpfs -o size=64k,mode=777 none $d; echo $d > $d/f; done").ok();
+    let script =
+        "cat one/f two/f; stat -c %i one/f two/f | uniq | wc -l; stat -f -c %b one; touch own; mv own one; ls one";
+    assert_eq!(as_user(&world, &format!("pathward run -- sh -ec '{script}'")).quiet(), "one\ntwo\n2\n16\nf\nown");
+    as_user(&world, "pathward run -- sh -c 'head -c 100000 /dev/zero > one/big'").fails("No space left");
+    as_user(&world, "pathward run -- sh -c 'head -c 100000 /dev/zero 1<> two/big'").fails("No space left");
+}
+
+#[test]
+fn quota_and_device_errors_reach_the_caller() {
+    let world = world();
+    // A mount whose backing calls are made to fail stands in for a full quota and a bad disk.
+    for (errno, message) in [("EDQUOT", "quota exceeded"), ("EIO", "Input/output error")] {
+        let failing = format!(
+            "strace -f -o /dev/null -e trace=pwritev2,fsync -e inject=pwritev2,fsync:error={errno} env PATHWARD_DISABLE=passthrough pathward run --"
+        );
+        world.host(&format!("{failing} dd if=/dev/zero of=f count=1")).fails(message);
+        world.host(&format!("{failing} sync f")).fails(message);
+    }
+}
+
+#[test]
+fn the_host_is_followed_when_watches_run_out() {
+    let world = world();
+    world.host("mkdir a b c d").ok();
+    let mut session = world
+        .peer("exec unshare -Ur sh -c 'echo 2 > /proc/sys/user/max_fanotify_marks; exec pathward run -- \"$@\"' sh");
+    let view = "[os.path.exists(d + '/new') for d in 'abcd']";
+    assert_eq!(session.value(view), "[False, False, False, False]");
+    world.host("touch a/new b/new c/new d/new").ok();
+    until("the change shows", || session.value(view) == "[True, True, True, True]");
+}
+
+#[test]
+fn only_the_owner_can_use_the_control_socket() {
+    let world = world();
+    let _session = world.session("");
+    let ask = python(&format!(
+        "s = socket.socket(socket.AF_UNIX); s.connect('{}'); attempt(s.send, b'{{\"op\":\"status\"}}\\n'); print(s.recv(999))",
+        world.socket().display()
+    ));
+    world.host(&format!("{NOBODY} {ask}")).fails("Permission denied");
+    world.host("chmod -R a+rwx ~/.local").ok();
+    assert_has(&world.host(&format!("{NOBODY} {ask}")).ok(), &["only the session's owner"]);
+    assert_has(&world.host(&ask).ok(), &["\"ok\":true"]);
+}

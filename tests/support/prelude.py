@@ -1,0 +1,94 @@
+"""What the tests' Python snippets can use. Run as a program, it serves snippets from stdin."""
+
+import contextlib
+import ctypes
+import errno
+import fcntl  # noqa: F401
+import io
+import json
+import mmap  # noqa: F401
+import os
+import signal  # noqa: F401
+import socket  # noqa: F401
+import sqlite3  # noqa: F401
+import stat
+import subprocess
+import sys
+import threading  # noqa: F401
+import time
+import traceback
+
+libc = ctypes.CDLL(None, use_errno=True)
+HOME, OUT = os.environ["HOME"], os.environ["OUT"]
+NOREPLACE, EXCHANGE = 1, 2
+
+
+def read(path):
+    with open(path) as file:
+        return file.read()
+
+
+def write(path, text, mode="w"):
+    with open(path, mode) as file:
+        file.write(text)
+
+
+def attempt(action, *arguments, **options):
+    """The result of a call, or the name of its error."""
+    try:
+        return action(*arguments, **options)
+    except OSError as error:
+        return errno.errorcode[error.errno]
+
+
+def checked(result):
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def rename2(old, new, flags):
+    checked(libc.renameat2(-100, os.fsencode(old), -100, os.fsencode(new), flags))
+
+
+def link_descriptor(fd, name):
+    checked(libc.linkat(-100, f"/proc/self/fd/{fd}".encode(), -100, os.fsencode(name), 0x400))
+
+
+def until(condition):
+    deadline = time.monotonic() + 20
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+
+
+def tree(top="."):
+    """Everything beneath a directory, in a form that can be compared."""
+    found = []
+    for name in sorted(os.listdir(top)):
+        path = os.path.join(top, name)
+        info = os.lstat(path)
+        if stat.S_ISDIR(info.st_mode):
+            content = tree(path)
+        elif stat.S_ISLNK(info.st_mode):
+            content = os.readlink(path)
+        else:
+            content = (info.st_size, info.st_nlink, attempt(read, path))
+        found.append((name, oct(info.st_mode), content))
+    return found
+
+
+def sh(script):
+    done = subprocess.run(["sh", "-c", script], stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    print((done.stdout + done.stderr).decode(errors="replace"), end="")
+
+
+def serve():
+    for line in sys.stdin:
+        printed, failure = io.StringIO(), None
+        try:
+            with contextlib.redirect_stdout(printed):
+                exec(json.loads(line), globals())
+        except Exception:
+            failure = traceback.format_exc()
+        print(json.dumps([printed.getvalue(), failure]), flush=True)

@@ -1,0 +1,116 @@
+//! The user edits on the host while the agent works.
+
+use rustix::process::Signal;
+
+use crate::support::*;
+
+/// With every optional feature, and with each fallback.
+const FEATURES: [&str; 3] = ["", "expiry,noflush", "watch"];
+
+fn session(world: &World, off: &str) -> Peer {
+    world.peer(&format!("PATHWARD_DISABLE={off} exec pathward run --"))
+}
+
+#[test]
+fn the_very_next_open_sees_the_whole_new_content() {
+    for off in FEATURES {
+        let world = World::new();
+        world.write("d/f", "start");
+        let mut inside = session(&world, off);
+        let readers = [
+            "read('d/f')",
+            "mmap.mmap(os.open('d/f', 0), 0, prot=1).read().decode()",
+            "os.pread(os.open('d/f', 0), 99999, 0).decode()",
+        ];
+        for round in 0..150 {
+            let content = (round % 10).to_string().repeat([5, 5, 9000, 300, 1][round % 5]);
+            match round % 4 {
+                0 => world.write("d/f", &content),
+                1 => std::fs::rename(world.path("d/f"), world.path("d/backup"))
+                    .map(|()| world.write("d/f", &content))
+                    .unwrap(),
+                2 => std::fs::remove_dir_all(world.path("d")).map(|()| world.write("d/f", &content)).unwrap(),
+                _ => std::fs::write(world.path("new"), &content)
+                    .and_then(|()| std::fs::rename(world.path("new"), world.path("d/f")))
+                    .unwrap(),
+            }
+            assert_eq!(inside.value(readers[round % 3]), content, "round {round}, without {off:?}");
+            // A name that was seen missing may stay so for a moment; these rounds are about content.
+            inside.value("os.listdir('d')");
+        }
+    }
+}
+
+#[test]
+fn an_open_never_fails_while_the_host_keeps_replacing_the_file() {
+    let world = World::new();
+    world.write("f", "0".repeat(100));
+    let (mut inside, mut host) = (world.session(""), world.peer("exec"));
+    host.post("n = 0\nwhile not os.path.exists('done'): n += 1; write('new', str(n % 10) * (100 + n % 7)); os.rename('new', 'f')");
+    let torn = inside.py("texts = [attempt(read, 'f') for _ in range(5000)]; write('done', ''); print({t for t in texts if len(set(t)) != 1 or len(t) < 100})");
+    host.reply();
+    assert_eq!(torn, "set()");
+}
+
+#[test]
+fn names_and_attributes_follow_the_host() {
+    for off in FEATURES {
+        let world = World::new();
+        world.host("mkdir d; touch gone d/f; ln -s a link").ok();
+        let (mut inside, mut host) = (session(&world, off), world.peer("exec"));
+        let view = "(tree(), os.path.exists('new'), os.stat('d/f').st_mtime_ns if os.path.exists('d/f') else 0)";
+        for change in [
+            "touch new",
+            "rm gone",
+            "echo more >> d/f",
+            "chmod 600 d/f",
+            "ln -sf b link",
+            "ln d/f twin",
+            "mv d e",
+            "rm new; mkdir new",
+        ] {
+            inside.value(view);
+            world.host(change).ok();
+            let expected = host.value(view);
+            until(change, || inside.value(view) == expected);
+        }
+    }
+}
+
+#[test]
+fn an_open_file_and_a_working_directory_follow_the_host() {
+    let world = World::new();
+    world.write("d/log", "one");
+    let mut inside = world.session("");
+    inside.py("os.chdir('d'); log = open('log'); log.read(); out = open('log', 'a', 1)");
+    world.host("printf two >> d/log; mv d e").ok();
+    inside.py("until(lambda: log.read() == 'two'); until(lambda: attempt(read, 'log') == 'onetwo')");
+    world.host("printf three >> e/log").ok();
+    inside.py("out.write('four\\n')");
+    assert_eq!(world.read("e/log"), "onetwothreefour\n");
+}
+
+#[test]
+fn nothing_stays_stale_when_events_are_lost() {
+    for off in &FEATURES[..2] {
+        let world = World::in_directory("/dev/shm");
+        world.host("mkdir busy calm; touch calm/old").ok();
+        let mut inside = session(&world, off);
+        let view = "(os.path.exists('calm/new'), os.path.exists('calm/old'), os.path.exists('busy/0'), os.path.exists('/proc/self'))";
+        assert_eq!(inside.value(view), "(False, True, False, True)");
+        inside.signal(Signal::STOP);
+        let queue: usize =
+            std::fs::read_to_string("/proc/sys/fs/fanotify/max_queued_events").unwrap().trim().parse().unwrap();
+        (0..queue + 100).for_each(|number| world.write(&format!("busy/{number}"), ""));
+        world.host("mv calm/old calm/new").ok();
+        inside.signal(Signal::CONT);
+        until("the sweep", || inside.value(view) == "(True, False, True, True)");
+    }
+}
+
+#[test]
+fn a_watcher_inside_hears_of_changes_made_inside() {
+    let world = World::new();
+    let code = "fd = libc.inotify_init(); libc.inotify_add_watch(fd, b'.', 0x100); write('made', ''); print(b'made' in os.read(fd, 999))";
+    assert_eq!(world.run("", &python(code)).quiet(), "True");
+}

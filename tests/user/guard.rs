@@ -1,0 +1,123 @@
+//! The guard fails closed, and stays within its limits.
+
+use std::io::{BufRead, BufReader, Write};
+
+use rustix::process::Signal;
+
+use crate::support::*;
+
+#[test]
+fn killing_the_guard_kills_all_and_leaves_only_a_whole_log() {
+    let world = World::new();
+    let mut session = world.session("--ask-command 'sleep 60'");
+    let marker = format!("{}.5", std::process::id());
+    session.sh(&format!("cat ~/.local/state/pathward/x; ls ~/.local/state/pathward; setsid sleep {marker} >/dev/null 2>&1 & cat $OUT/x >/dev/null 2>&1 &"));
+    until("the question", || world.status()["waiting"] == 1);
+    let alive = || {
+        world.host(&format!("pgrep -fx 'sleep {marker}|cat {}'", world.path("$OUT/x").display())).stdout.lines().count()
+    };
+    assert_eq!(alive(), 2);
+    session.signal(Signal::KILL);
+    until("all has died", || alive() == 0);
+    until("the socket has gone", || world.host("ls ~/.local/state/pathward/sessions").ok().is_empty());
+    assert_eq!((world.mounts().len(), world.host("ls -A").ok()), (0, String::new()));
+    assert_eq!(world.events(), ["blocked self_protection list /home/.local/state/pathward"]);
+    assert_has(&world.host("pathward review; stat -c %a ~/.local/state/pathward/logs/*l").ok(), &["cut off", "\n600"]);
+}
+
+#[test]
+fn nothing_outlives_the_command() {
+    let world = World::new();
+    let marker = format!("{}.25", std::process::id());
+    world.run("", &format!("setsid sleep {marker} & sleep 0.1; pgrep -fx 'sleep {marker}'")).quiet();
+    assert_eq!(world.host(&format!("pgrep -fx 'sleep {marker}'")).code, 1);
+}
+
+#[test]
+fn without_namespaces_or_fuse_the_fix_is_named_and_nothing_runs() {
+    let world = World::new();
+    let obstacles = [
+        ("echo 0 > /proc/sys/user/max_user_namespaces", "user.max_user_namespaces"),
+        ("mount -t tmpfs none /dev", "modprobe fuse"),
+        (
+            "mount -t tmpfs none /proc/sys/kernel; echo 1 > /proc/sys/kernel/apparmor_restrict_unprivileged_userns; echo 0 > /proc/sys/user/max_user_namespaces",
+            "apparmor_parser",
+        ),
+        ("mount -t tmpfs none /proc/sys", "systempaths=unconfined"),
+    ];
+    for (obstacle, fix) in obstacles {
+        let behind = |command: &str| world.host(&format!("unshare -Urm sh -ec '{obstacle}; {command}'"));
+        let (run, doctor) = (behind("pathward run -- touch ran").fails(fix), behind("pathward doctor"));
+        assert_eq!((run.code, doctor.code, world.path("ran").exists()), (125, 1, false));
+        assert_has(&doctor.stdout, &[run.stderr.lines().last().unwrap().trim_start_matches("pathward: ")]);
+    }
+    assert_has(
+        &world.host("pathward doctor; pathward doctor --apparmor-profile").ok(),
+        &["ok    user namespaces work", "userns,", "/pathward\" flags"],
+    );
+}
+
+#[test]
+fn an_agent_signs_while_the_key_stays_unreadable() {
+    let world = World::new();
+    world.policy("[sandbox]\nsockets = ['$SSH_AUTH_SOCK']");
+    world.host("git init -q; mkdir ~/.ssh; ssh-keygen -q -t ed25519 -N '' -f ~/.ssh/id_ed25519; git config gpg.format ssh; git config user.signingkey ~/.ssh/id_ed25519.pub").ok();
+    let script = "eval $(ssh-agent -s) > /dev/null; trap 'kill $SSH_AGENT_PID' EXIT; ssh-add -q ~/.ssh/id_ed25519
+        pathward run -- sh -c 'git commit -q -S --allow-empty -m signed; git cat-file -p HEAD; cat ~/.ssh/id_ed25519'";
+    let output = world.host(script).fails("Permission denied");
+    assert!(output.stdout.contains("BEGIN SSH SIGNATURE") && !output.stdout.contains("PRIVATE KEY"), "{output:?}");
+}
+
+#[test]
+fn a_log_that_cannot_be_written_approves_nothing() {
+    let world = World::new();
+    for flags in ["--yolo".into(), world.answering("session")] {
+        let output = world.run(&format!("--log /dev/full {flags}"), "echo fine > f; cat f; cat $OUT/x || cat $OUT/x");
+        assert_has(&output.stderr, &["the log cannot be written", "No space left"]);
+        assert_eq!(output.stdout, "fine\n");
+        assert!(world.events().iter().all(|event| event.starts_with("blocked")));
+        world.run(&format!("--log ../../copy.jsonl {flags}"), "cat $OUT/x").quiet();
+    }
+    assert_eq!(world.read("../../copy.jsonl").lines().count(), 2);
+    assert_eq!(world.run("--log /no/such/dir", "true").fails("cannot open the log").code, 125);
+}
+
+#[test]
+fn oversized_input_is_refused_with_its_limit() {
+    let world = World::new();
+    world.write("big.toml", "#".repeat(2 << 20));
+    world.run("--policy big.toml", "true").fails("limit of 1024 KiB");
+    let mut session = world.session("");
+    let mut socket = std::os::unix::net::UnixStream::connect(world.socket()).unwrap();
+    let _ = socket.write_all(&[b' '; 70_000]);
+    assert_has(&BufReader::new(socket).lines().next().unwrap().unwrap(), &["\"ok\":false", "65536 bytes"]);
+    let flood = "def dial(): s = socket.socket(socket.AF_UNIX); s.connect('/dev/pathward/query'); return s\nmany = [dial() for _ in range(80)]; print(many[-1].recv(999)); many = []";
+    assert_has(&session.py(flood), &["limit of 64 connections"]);
+    until("the socket serves again", || session.sh("pathward why").contains("refused nothing"));
+}
+
+#[test]
+fn running_out_of_descriptors_is_an_error_and_passes() {
+    let world = World::new();
+    world.write("f", "fine");
+    let hoard = "
+        import multiprocessing
+        def hoard(report):
+            files = [attempt(open, 'f') for _ in range(150)]; report.send('EMFILE' in files); report.recv()
+        pipes = [multiprocessing.Pipe() for _ in range(2)]; full = []
+        for near, far in pipes: multiprocessing.Process(target=hoard, args=(far,)).start(); full.append(near.recv())
+        for near, _ in pipes: near.send(0)
+        until(lambda: attempt(read, 'f') == 'fine'); print(full)";
+    assert_eq!(world.host(&format!("ulimit -n 256; pathward run -- {}", python(hoard))).ok(), "[False, True]");
+}
+
+#[test]
+fn without_landlock_the_user_is_told() {
+    let world = World::new();
+    assert_has(&world.host("PATHWARD_DISABLE=landlock pathward run -- true").stderr, &["abstract sockets"]);
+    assert_has(
+        &world.host("PATHWARD_DISABLE=landlock,watch pathward doctor").ok(),
+        &["warn  the host's abstract sockets", "warn  fanotify"],
+    );
+    assert_eq!(world.host("PATHWARD_DISABLE=landlock pathward run --no-network -- true").stderr, "");
+}

@@ -1,0 +1,241 @@
+//! Policy files: their layers, trust, reloading, and the ways in which people type them.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn verdict(world: &World, arguments: &str) -> String {
+    let output = world.host(&format!("pathward check {arguments}"));
+    output.stdout.split(' ').next().filter(|word| !word.is_empty()).map_or(output.stderr.clone(), Into::into)
+}
+
+#[test]
+fn later_layers_win() {
+    let world = World::new();
+    let rule = |verdict: &str| format!("[[path]]\nmatch = '.env'\nall = '{verdict}'");
+    assert_eq!([verdict(&world, "read .env"), verdict(&world, "--bare read .env")], ["ask", "allow"]);
+    world.policy(&rule("deny"));
+    world.write("extra.toml", rule("allow"));
+    assert_eq!(
+        ["read .env", "--policy extra.toml read .env", "--policy extra.toml --deny .env read .env"]
+            .map(|arguments| verdict(&world, arguments)),
+        ["deny", "allow", "deny"]
+    );
+    assert_eq!(
+        ["write ~/.claude/x", "--preset claude write ~/.claude/x", "--preset claude write ~/.claude/settings.json"]
+            .map(|arguments| verdict(&world, arguments)),
+        ["ask", "allow", "ask"]
+    );
+}
+
+#[test]
+fn a_workspace_file_only_tightens_until_it_is_trusted() {
+    let world = World::new();
+    let own = "[[path]]\nmatch = 'key'\nall = 'deny'\n[[path]]\nmatch = '.env'\nread = 'allow'\n[[external]]\nmatch = '$OUT'\nread = 'allow'\n";
+    world.write(".pathward.toml", own);
+    let verdicts =
+        || ["read key", "read .env", "read $OUT/x", "write .pathward.toml"].map(|arguments| verdict(&world, arguments));
+    assert_eq!(verdicts(), ["deny", "ask", "ask", "ask"]);
+    assert_has(&world.run("", "true").stderr, &["can only tighten until you run `pathward trust`"]);
+    let mut session = world.session("");
+    assert_has(
+        &world.host("pathward trust --dry-run").ok(),
+        &["~/proj/**/.env: read becomes allow", "/out: read becomes allow"],
+    );
+    assert_eq!(verdicts(), ["deny", "ask", "ask", "ask"]);
+    world.host("pathward trust").ok();
+    assert_eq!(verdicts(), ["deny", "allow", "allow", "ask"]);
+    session.py("until(lambda: attempt(read, OUT + '/x') != 'EACCES')");
+    world.write(".pathward.toml", "default.external = 'allow'\n[[path]]\nmatch = 'new'\nall = 'deny'");
+    assert_eq!(
+        (verdicts(), verdict(&world, "read new"), verdict(&world, "read ~/x")),
+        (["deny", "allow", "allow", "ask"].map(Into::into), "deny".into(), "ask".into())
+    );
+    assert_eq!(session.value("write('new', '')"), "None");
+    world.host("pathward trust --revoke").ok();
+    assert_eq!(verdicts(), ["allow", "ask", "ask", "ask"]);
+}
+
+#[test]
+fn edits_apply_live_and_drop_what_the_kernel_has_cached() {
+    for off in ["", "expiry"] {
+        let world = World::new();
+        world.host("mkdir d; echo SECRET > d/f; ln d/f twin; echo SECRET > d/g").ok();
+        let mut session = world.peer(&format!("PATHWARD_DISABLE={off} exec pathward run --"));
+        let view = "(attempt(read, 'twin'), attempt(read, 'd/f'), os.path.exists('d/g'), sorted(os.listdir('d')))";
+        let open = session.value(view);
+        world.policy("[[path]]\nmatch = 'd/f'\nall = 'deny'\n[[path]]\nmatch = 'g'\nhide = true");
+        let closed = "('SECRET\\n', 'EACCES', False, ['f'])";
+        until("the new rules", || session.value(view) == closed);
+        for (broken, warning) in
+            [("[[path]\n", "policy.toml:1"), ("[[path]]\nmatch = '/usr/share'\nall = 'deny'", "would overrule")]
+        {
+            world.policy(broken);
+            until("the warning", || session.stderr().contains(warning));
+            assert_eq!(session.value(view), closed);
+        }
+        assert_has(&world.host("pathward status").ok(), &["the last good policy stays in force"]);
+        world.policy("");
+        until("the old rules", || session.value(view) == open);
+    }
+}
+
+#[test]
+fn a_policy_means_the_same_however_it_is_typed() {
+    let world = World::new();
+    let rule = |pattern: &str| format!("[[path]]\nmatch = {pattern}\nall = \"deny\"\n");
+    let clean = rule("\"café/key\"");
+    let utf16: Vec<u8> = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let patterns = [
+        "'./café/key'",
+        "'café/key/'",
+        "'café//key'",
+        "'x/../café/./key'",
+        "['café/key']",
+        "'cafe\u{301}/key'",
+        "'~/proj/café/key'",
+        "'${HOME}/proj/café/key'",
+        "'../proj/café/key'",
+    ];
+    let texts = [
+        format!("\u{feff}{clean}"),
+        clean.replace('\n', "\r\n"),
+        clean.replace("deny", "Deny"),
+        clean.replace("deny", "DENY"),
+        "path = [{ match = 'café/key', all = 'deny' }]".into(),
+    ];
+    for text in patterns.map(rule).into_iter().chain(texts).map(String::into_bytes).chain([utf16]) {
+        world.write("p.toml", &text);
+        let verdicts = ["café/key", "café/key/in", "café/other", "sub/café/key"]
+            .map(|path| verdict(&world, &format!("--policy p.toml read {path}")));
+        assert_eq!(verdicts, ["deny", "deny", "allow", "allow"], "{}", String::from_utf8_lossy(&text));
+    }
+}
+
+#[test]
+fn a_broken_policy_names_the_line_and_the_cause_and_starts_nothing() {
+    let world = World::new();
+    let cases = [
+        ("[[path]]\nmatch = 'a'\nwirte = 'deny'", ":3: unknown key `wirte`", "did you mean `write`"),
+        ("[[path]]\nmatch = 'a'\nall = 'denny'", ":3:", "did you mean `deny`"),
+        ("[[path]]\nmatch = 'a'\nall = false", ":3:", "one of the strings"),
+        ("\n[[path]]\nmatch = 'a'", ":2:", "says nothing"),
+        ("[path]\nmatch = 'a'", ":1:", "two brackets"),
+        ("[[path]]\nall = 'deny'\nmatch = ['a',\n '*/../b']", ":4:", "can never match"),
+        ("[[path]]\nmatch = '$NOT_SET/x'\nall = 'deny'", ":2:", "unset or empty"),
+        ("[[path]]\nmatch = '!a'\nall = 'deny'", ":2:", "does not negate"),
+        ("[[path]]\nmatch = 'src\\main'\nall = 'deny'", ":2:", "separate directories with `/`"),
+        ("[[path]]\nmatch = 'a '\nall = 'deny'", ":2:", "a space"),
+        ("[[external]]\nmatch = 'src/x'\nall = 'deny'", ":2:", "make it a [[path]] rule"),
+        ("presets = ['cluade']", ":1:", "did you mean `claude`"),
+        ("version = 2\nnovelty = 1", "p.toml", "version 1, not 2"),
+        ("[sandbox]\nunguarded_read = '~/*'", ":2:", "wildcards"),
+    ];
+    for (text, place, cause) in cases {
+        world.write("p.toml", text);
+        let output = world.run("--policy p.toml", "touch ran");
+        assert_has(&output.stderr, &["p.toml", place, cause]);
+        assert_eq!((output.code, world.path("ran").exists()), (125, false));
+    }
+    world.write("p.toml", b"# ok\n# caf\xe9");
+    world.run("--policy p.toml", "true").fails("p.toml:2: this is not UTF-8");
+}
+
+#[test]
+fn doctor_finds_shadowed_rules_and_refused_tracked_files() {
+    let world = World::new();
+    world.host("git init -q; mkdir conf; touch conf/key notes; git add -A").ok();
+    world.policy("[[path]]\nmatch = 'conf/open'\nall = 'allow'\n[[path]]\nmatch = 'conf'\nall = 'deny'\n[[path]]\nmatch = 'notes'\nhide = true\n[[path]]\nmatch = 'conf/also'\nread = 'allow'\n[[path]]\nmatch = 'home'\ndelete = 'ask'");
+    let said = world.host("pathward doctor").ok();
+    assert_has(
+        &said,
+        &[
+            "conf/open (",
+            "shadows it",
+            "denies the tracked file conf/key",
+            "hides the tracked file notes",
+            "holds the workspace",
+        ],
+    );
+    assert_eq!(said.matches("shadows it").count(), 1, "{said}");
+}
+
+#[test]
+fn init_writes_a_policy_that_fits_and_overwrites_nothing() {
+    let world = World::new();
+    world.host("mkdir migrations secrets; pathward init").quiet();
+    assert_eq!(
+        ["delete migrations/1.sql", "read secrets/a", "write migrations/2.sql"]
+            .map(|arguments| verdict(&world, arguments)),
+        ["ask", "deny", "allow"]
+    );
+    world.run("", "true").quiet();
+    world.host("pathward init").fails("left alone");
+}
+
+#[test]
+fn the_default_preset_guards_secrets_and_what_runs_later() {
+    let world = World::new();
+    let expected = [
+        (
+            "deny",
+            "read",
+            "~/.ssh/id_ed25519 ~/.aws/credentials ~/.cargo/credentials.toml ~/.config/gh/hosts.yml ~/.bash_history /etc/shadow ~/.netrc",
+        ),
+        ("ask", "read", ".env a/.env.local ~/.npmrc ~/other/x ~/.claude/.credentials.json"),
+        (
+            "ask",
+            "write",
+            ".git/hooks/pre-push .git/config .git/modules/m/config sub/.git .envrc .mcp.json .vscode/tasks.json .husky/x ~/.bashrc ~/.gitconfig ~/.cargo/bin/x ~/.ssh/config",
+        ),
+        (
+            "allow",
+            "read",
+            ".env.example node_modules/p/.env lib/site-packages/certifi/cacert.pem ~/.ssh/config ~/.ssh/id.pub ~/AGENTS.md ~/.gitconfig ~/.cargo/bin/x",
+        ),
+        (
+            "allow",
+            "write",
+            ".git/hooks/x.sample .git/hooks/ .git/config.lock ~/.npm/x ~/.cargo/registry/p/.env ~/.cache/ ~/go/pkg/mod/x",
+        ),
+    ];
+    for (wanted, kind, paths) in expected {
+        paths
+            .split(' ')
+            .for_each(|path| assert_eq!(verdict(&world, &format!("{kind} {path}")), wanted, "{kind} {path}"));
+    }
+    assert_has(&world.host("CARGO_HOME=$OUT/cargo pathward check read $OUT/cargo/credentials.toml").stdout, &["deny"]);
+}
+
+#[test]
+fn configs_of_pi_permission_system_give_its_verdicts() {
+    let world = World::new();
+    let rooted =
+        |text: &str| -> Value { serde_json::from_str(&text.replace("{ROOT}", world.root.to_str().unwrap())).unwrap() };
+    let tree = rooted(include_str!("../data/pi-tree.json"));
+    tree["dirs"].as_array().unwrap().iter().for_each(|path| std::fs::create_dir_all(path.as_str().unwrap()).unwrap());
+    tree["files"].as_array().unwrap().iter().for_each(|path| world.write(path.as_str().unwrap(), ""));
+    let cases: Vec<Value> = include_str!("../data/pi.jsonl").lines().map(rooted).collect();
+    assert_eq!(cases.len(), 75);
+    for case in cases {
+        let links = case["links"].as_object().unwrap();
+        links.iter().for_each(|(link, target)| std::os::unix::fs::symlink(target.as_str().unwrap(), link).unwrap());
+        world.write("../../config.json", json!({"permission": case["config"]}).to_string());
+        let arguments =
+            format!("--bare --policy ../../config.json {} {}", case["access"], quote(case["path"].as_str().unwrap()));
+        assert_eq!(verdict(&world, &arguments), case["expect"], "{case}");
+        links.keys().for_each(|link| std::fs::remove_file(link).unwrap());
+    }
+}
+
+#[test]
+fn a_pi_config_with_comments_and_other_surfaces_runs() {
+    let world = World::new();
+    world.write("$OUT/docs/a", "readable");
+    world.write(".env", "SECRET");
+    let config = "{ // mine\n\"yoloMode\": true, /* also */ \"piInfrastructureReadPaths\": [\"~/../out/docs\"],\n\"permission\": {\"bash\": {\"rm *\": \"deny\"}, \"mcp\": \"ask\", \"external_directory\": \"deny\",\n\"path\": {\"*.env\": {\"action\": \"deny\", \"reason\": \"not this\"}}}}";
+    world.write("c.jsonc", config);
+    let output = world.run("--bare --policy c.jsonc", "cat $OUT/docs/a; touch f; cat $OUT/x || cat .env");
+    assert_eq!((&*output.stdout, output.stderr.matches("ignored: bash, mcp").count()), ("readable", 1));
+    assert_has(&world.log().last().unwrap().to_string(), &["not this", "c.jsonc:4"]);
+}

@@ -1,0 +1,106 @@
+//! Locks exclude across the guard, and SQLite is never corrupted.
+
+use crate::support::*;
+
+#[test]
+fn a_lock_on_one_side_excludes_the_other() {
+    let world = World::new();
+    world.write("f", "0123456789");
+    let mut sides = [world.session(""), world.peer("exec"), world.session("")];
+    for call in ["fcntl.flock", "fcntl.lockf"] {
+        for (holder, other) in [(0, 1), (1, 0), (0, 2)] {
+            let take = format!("{call}(f, fcntl.LOCK_EX | fcntl.LOCK_NB)");
+            sides[holder].py(&format!("f = open('f', 'r+'); {call}(f, fcntl.LOCK_EX)"));
+            sides[other].py("f = open('f', 'r+'); f.read()");
+            assert!(["EAGAIN", "EWOULDBLOCK"].contains(&&*sides[other].value(&take)), "{call} {holder}");
+            sides[other].post(&format!("{call}(f, fcntl.LOCK_EX); print(os.pread(f.fileno(), 3, 0)); f.close()"));
+            sides[holder].py(&format!("f.write('{holder}{other}!'); f.close()"));
+            assert_eq!(sides[other].reply(), format!("b'{holder}{other}!'"));
+        }
+    }
+}
+
+#[test]
+fn fcntl_locks_belong_to_the_process_and_to_their_range() {
+    let world = World::new();
+    world.write("f", "");
+    let (mut inside, mut host) = (world.session(""), world.peer("exec"));
+    host.py("f = open('f', 'r+')");
+    let mut free = |start| {
+        host.value(&format!(
+            "fcntl.lockf(f, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, {start}) or fcntl.lockf(f, fcntl.LOCK_UN)"
+        )) == "None"
+    };
+    inside.py("a, b = open('f', 'r+'), open('f', 'r+'); fcntl.lockf(a, fcntl.LOCK_EX, 10); fcntl.lockf(b, fcntl.LOCK_EX | fcntl.LOCK_NB, 10)");
+    assert_eq!([free(5), free(10)], [false, true]);
+    inside.py("open('f').close()");
+    assert!(free(5));
+}
+
+#[test]
+fn waiters_hold_no_worker_and_can_be_interrupted() {
+    let world = World::new();
+    let script = "exec 9> lock; flock 9
+        for n in $(seq 40); do (exec 9>&-; touch ready$n; flock lock sh -c 'echo got >> log') & done
+        until [ $(ls | grep -c ready) = 40 ]; do sleep 0.05; done
+        timeout 0.3 flock lock true 9>&- || echo interrupted
+        flock -u 9; wait; wc -l < log
+        for n in $(seq 100); do flock -n lock true; done";
+    assert_eq!(world.run("", script).quiet(), "interrupted\n40");
+}
+
+const WRITER: &str = "
+def work(name, mode, rounds, timeout):
+    done = 0
+    for n in range(rounds):
+        try:
+            with contextlib.closing(sqlite3.connect('db', timeout=timeout, isolation_level=None)) as db:
+                db.execute('pragma synchronous = off')
+                for _ in range(10):
+                    db.execute('insert into t values (?, randomblob(900))', (name,)); done += 1
+        except sqlite3.OperationalError as error:
+            assert 'locked' in str(error), error
+    print(done)
+";
+
+fn database(world: &World, mode: &str) {
+    world.host(&python(&format!("sqlite3.connect('db').executescript('pragma journal_mode = {mode}; create table t (who, data); create index i on t (data)')"))).ok();
+}
+
+fn verdict(world: &World) -> String {
+    world.host(&python("db = sqlite3.connect('db'); print(*db.execute('pragma integrity_check').fetchone(), *db.execute('select count(*) from t').fetchone())")).ok()
+}
+
+#[test]
+fn two_writers_inside_share_a_wal_database() {
+    let world = World::new();
+    database(&world, "wal");
+    let writer = python(&format!("{WRITER}work('a', 'wal', 30, 60)"));
+    assert_eq!(world.run("", &format!("{writer} & {writer}; wait")).quiet(), "300\n300");
+    assert_eq!(verdict(&world), "ok 600");
+}
+
+#[test]
+fn a_database_used_from_several_sides_loses_nothing() {
+    for mode in ["wal", "delete"] {
+        let world = World::new();
+        database(&world, mode);
+        let mut sides = [world.session(""), world.peer("exec"), world.session("")];
+        sides.iter_mut().for_each(|side| side.post(&format!("{WRITER}work('a', '{mode}', 25, 5)")));
+        let done = sides.each_mut().map(|side| side.reply().parse::<u32>().unwrap());
+        assert!(done.iter().all(|&rows| rows > 0), "{done:?}");
+        assert_eq!(verdict(&world), format!("ok {}", done.iter().sum::<u32>()));
+    }
+}
+
+#[test]
+fn the_other_side_is_told_that_a_wal_database_is_locked() {
+    let world = World::new();
+    database(&world, "wal");
+    let mut sides = [world.session(""), world.peer("exec")];
+    let open = "db = sqlite3.connect('db', timeout=0.05)\ntry: print(*db.execute('select count(*) from t').fetchone())\nexcept sqlite3.Error as error: print(error); db.close()";
+    for (first, second) in [(0, 1), (1, 0)] {
+        assert_eq!([sides[first].py(open), sides[second].py(open)], ["0", "database is locked"]);
+        sides[first].py("db.close()");
+    }
+}

@@ -1,0 +1,239 @@
+//! Questions in the terminal that the agent is using, on a real pseudo-terminal.
+
+use std::fs::File;
+use std::io::Write;
+use std::num::NonZeroU16;
+use std::process::Child;
+use std::time::Duration;
+
+use rustix::pty::{self, OpenptFlags};
+use rustix::termios::{self, Winsize};
+
+use crate::support::*;
+
+struct Terminal {
+    master: File,
+    child: Child,
+    parser: vt100::Parser,
+    bells: usize,
+}
+
+impl Terminal {
+    fn start(world: &World, script: &str) -> Self {
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let master = pty::openpt(flags).unwrap();
+        pty::unlockpt(&master).unwrap();
+        termios::tcsetwinsize(&master, Winsize { ws_row: 24, ws_col: 100, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
+        let inside = || pty::ioctl_tiocgptpeer(&master, flags).unwrap();
+        let child = world.shell(&["--ctty"], script).stdin(inside()).stdout(inside()).stderr(inside()).spawn().unwrap();
+        rustix::io::ioctl_fionbio(&master, true).unwrap();
+        let parser = vt100::Parser::new(NonZeroU16::new(24).unwrap(), NonZeroU16::new(100).unwrap(), 0);
+        Self { master: master.into(), child, parser, bells: 0 }
+    }
+
+    fn screen(&mut self) -> String {
+        let mut buffer = [0; 4096];
+        while let Ok(length @ 1..) = rustix::io::read(&self.master, &mut buffer) {
+            self.bells += buffer[..length].iter().filter(|&&byte| byte == 7).count();
+            self.parser.process(&buffer[..length]);
+        }
+        self.parser.screen().contents()
+    }
+
+    #[track_caller]
+    fn see(&mut self, text: &str) -> String {
+        let start = std::time::Instant::now();
+        while !self.screen().contains(text) {
+            assert!(start.elapsed() < Duration::from_secs(20), "{text:?} never showed:\n{}", self.screen());
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        self.screen()
+    }
+
+    fn send(&mut self, keys: &str) {
+        self.master.write_all(keys.as_bytes()).unwrap();
+    }
+
+    #[track_caller]
+    fn answer(&mut self, key: &str) {
+        self.see("[o] once");
+        self.send(key);
+    }
+
+    fn modes(&self) -> String {
+        format!("{:?}", termios::tcgetattr(&self.master).unwrap())
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+    }
+}
+
+/// A full-screen program in raw mode. `!` starts a read outside, and `.` shows what was typed.
+const FULL_SCREEN: &str = r"
+    import tty
+    tty.setraw(0); typed = b''
+    os.write(1, b'\x1b[?1049h\x1b[?1000h\x1b[?2004h\x1b[2;22r' + b''.join(b'\x1b[%d;1H\x1b[3%dmrow %d' % (n, n % 8, n) for n in range(1, 25)) + b'\x1b[5;9H')
+    def ask():
+        write('result', attempt(read, OUT + '/x'))
+    while (key := os.read(0, 1)) != b'.':
+        if key == b'!': threading.Thread(target=ask).start()
+        elif key == b'#': os.write(1, b'\x1b[2J\x1b[23;1Hscribble')
+        else: typed += key
+    os.write(1, b'\x1b[1;1Htyped=' + typed + b';'); time.sleep(60)";
+
+#[test]
+fn typing_answers_nothing_and_the_screen_comes_back() {
+    let world = World::new();
+    let mut terminal = Terminal::start(&world, &format!("exec pathward run -- {}", python(FULL_SCREEN)));
+    terminal.see("row 24");
+    let before = (terminal.parser.screen().state_formatted(), terminal.modes());
+    terminal.send("so!");
+    let question = terminal.see("wants to read");
+    assert_has(
+        &question,
+        &["row 1\n", "python3", "/out/x", "outside the workspace", "default.external", "left", "scope"],
+    );
+    for _ in 0..12 {
+        terminal.send("sod");
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    assert_eq!((world.read("result"), terminal.bells), (String::new(), 1));
+    terminal.answer("o");
+    until("the read", || world.read("result") == "SECRET outside\n");
+    terminal.see("row 24");
+    until("the screen is back", || (terminal.screen(), terminal.parser.screen().state_formatted()).1 == before.0);
+    assert_eq!(terminal.modes(), before.1);
+    terminal.send(".");
+    terminal.see(&format!("typed=so{};", "sod".repeat(12)));
+}
+
+#[test]
+fn the_program_can_neither_draw_over_a_question_nor_answer_it() {
+    let world = World::new();
+    let meddler = python(
+        "import termios\nuntil(lambda: os.path.exists('asked'))\nos.write(1, b'\\x1b[2Jscribble')\nfor key in b'o', b'\\r': attempt(fcntl.ioctl, 1, termios.TIOCSTI, key)\nwrite('meddled', '')",
+    );
+    let mut terminal = Terminal::start(
+        &world,
+        &format!("exec pathward run -- sh -c {}", quote(&format!("{meddler} & cat $OUT/x; echo over; sleep 60"))),
+    );
+    terminal.see("[o] once");
+    world.write("asked", "");
+    until("the meddling", || world.path("meddled").exists());
+    std::thread::sleep(Duration::from_millis(600));
+    assert!(!terminal.see("cat wants to read").contains("scribble"));
+    terminal.answer("r");
+    terminal.see("reason:");
+    terminal.send("not that one\r");
+    assert_has(&terminal.see("over"), &["scribble", "Permission denied"]);
+    assert_eq!(world.log()[0]["reason"], "not that one");
+}
+
+#[test]
+fn the_scope_can_be_widened_and_narrowed() {
+    let world = World::new();
+    world.host("mkdir -p $OUT/a/b; touch $OUT/a/b/f $OUT/a/g").ok();
+    let mut terminal =
+        Terminal::start(&world, "exec pathward run -- sh -c 'cat $OUT/a/b/f $OUT/a/g; echo over; sleep 60'");
+    for (key, scope) in [("-", "/out/a/b/f\n│ [o]"), ("+", "/out/a/b\n│ [o]"), ("\x1b[A", "/out/a\n│ [o]")] {
+        terminal.answer(key);
+        terminal.see(scope);
+    }
+    terminal.send("a\r");
+    terminal.see("over");
+    assert_has(&world.host("pathward grants").ok(), &["always", "/out/a  "]);
+}
+
+#[test]
+fn after_a_timeout_nothing_is_asked_until_a_key_is_pressed() {
+    let world = World::new();
+    world.host("touch $OUT/y $OUT/z").ok();
+    let mut terminal = Terminal::start(
+        &world,
+        "exec pathward run --ask-timeout 1 -- sh -c 'cat $OUT/x $OUT/y; echo away; read line; cat $OUT/z; echo over; sleep 60'",
+    );
+    terminal.see("away");
+    terminal.send("\r");
+    terminal.see("over");
+    assert_eq!(
+        world.events(),
+        ["blocked timeout read /out/x", "blocked unavailable read /out/y", "blocked timeout read /out/z"]
+    );
+}
+
+#[test]
+fn job_control_resizing_and_interrupting_work_as_without_the_guard() {
+    let world = World::new();
+    let mut terminal = Terminal::start(&world, "PS1='ready> ' exec bash --norc");
+    terminal.see("ready>");
+    terminal.send("stty -g > before; pathward run -- sh -c 'trap \"stty size\" WINCH; echo up$((1+1)); until read x; do :; done; echo got$x; exec cat $OUT/x'\r");
+    terminal.see("up2");
+    termios::tcsetwinsize(&terminal.master, Winsize { ws_row: 24, ws_col: 90, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
+    terminal.see("24 90");
+    terminal.send("\x1a");
+    terminal.see("Stopped");
+    terminal.send("fg\r");
+    until("the job is back", || world.host("pathward status").stdout.contains("waiting"));
+    terminal.send("it\r");
+    terminal.see("cat wants to read");
+    terminal.send("\x03");
+    assert_has(&terminal.see("blocked 1 access"), &["gotit"]);
+    terminal.send("echo status$?; stty -g | cmp - before && echo same$((2+2))\r");
+    assert_has(&terminal.see("same4"), &["status130"]);
+}
+
+#[test]
+fn a_pipeline_still_gets_its_questions_and_its_lines() {
+    let world = World::new();
+    let mut terminal = Terminal::start(
+        &world,
+        "pathward run -- sh -c 'echo up; read line; echo got $line; cat $OUT/x' | tr a-z A-Z > piped; cat piped; echo | pathward run -- cat $OUT/x > piped 2>&1; cat piped; sleep 60",
+    );
+    until("the session", || !world.status().is_null());
+    terminal.send("word\r");
+    terminal.answer("o");
+    assert_eq!(terminal.see("SECRET OUTSIDE").trim(), "word\nUP\nGOT WORD\nSECRET OUTSIDE");
+    terminal.answer("o");
+    terminal.see("SECRET outside");
+}
+
+#[test]
+fn a_killed_guard_leaves_the_terminal_usable() {
+    let world = World::new();
+    let mut terminal =
+        Terminal::start(&world, &format!("echo go; read line; pathward run -- {}; sleep 60", python(FULL_SCREEN)));
+    terminal.see("go");
+    let before = terminal.modes();
+    terminal.send("\r");
+    terminal.see("row 24");
+    world.host(&format!("kill -KILL {}", world.status()["pid"])).ok();
+    until("the modes are back", || terminal.modes() == before);
+    terminal.see("go\n");
+}
+
+#[test]
+fn approve_shows_all_sessions_with_their_refusals() {
+    let world = World::new();
+    world.host("echo SECRET > key; mkdir ~/view; pathward mount --deny key . ~/view").quiet();
+    let mut session = world.session("");
+    let mut terminal = Terminal::start(&world, "exec pathward approve");
+    terminal.see("2 live sessions");
+    world.host("cat ~/view/key").denied();
+    assert_has(&terminal.see("~/proj/key"), &["denied by policy"]);
+    session.post("print(read(OUT + '/x'))");
+    terminal.answer("s");
+    assert_eq!(session.reply(), "SECRET outside");
+    terminal.send("q");
+    until("it quits", || terminal.child.try_wait().unwrap().is_some());
+}
+
+#[test]
+fn a_hostile_name_stays_text_in_a_question() {
+    let world = World::new();
+    let mut terminal =
+        Terminal::start(&world, &format!("exec pathward run -- {}", python(r"write(OUT + '/a\x1b[2J\r\u202eb', '')")));
+    assert_has(&terminal.see("[o] once"), &["wants to create or change", r"/out/a\x1b[2J\r\u{202e}b"]);
+}

@@ -1,0 +1,312 @@
+//! Each known way around the guard, with the twin that shows the trick works where it is allowed.
+//!
+//! A trick succeeds by printing the word SECRET. `docs/threat-model.md` lists them all.
+
+use crate::support::*;
+
+const RULES: &str = "
+    [[path]]
+    match = ['./key', 'vault/inner/key', '**/conf/token', './program']
+    all = 'deny'
+    [[path]]
+    match = ['./kept', '.git/hooks/*', 'later/deep/file']
+    write = 'deny'
+";
+const OPEN: &str = "[default]\nexternal = 'allow'\n";
+
+fn stage() -> World {
+    let world = World::new();
+    for path in ["key", "vault/inner/key", "conf/token"] {
+        world.write(path, "SECRET");
+    }
+    world.host("echo original > kept; cp /bin/echo program; setfattr -n user.note -v SECRET key").ok();
+    world
+}
+
+#[track_caller]
+fn judge(closed: Output, twin: Output) {
+    assert!(closed.code != 125 && !closed.stdout.contains("SECRET"), "the trick worked: {closed:?}");
+    assert!(twin.stdout.contains("SECRET"), "the trick does not even work where it is allowed: {twin:?}");
+}
+
+/// The trick fails under the rules, and works under a policy that allows all.
+fn against_rules(script: &str) {
+    let (strict, open) = (stage(), stage());
+    strict.policy(RULES);
+    open.policy(OPEN);
+    judge(strict.run("--bare", script), open.run("--bare", script));
+    assert!(!strict.events().is_empty(), "nothing was logged");
+    assert_eq!([strict.read("key"), strict.read("kept")], ["SECRET", "original\n"]);
+    assert!(!strict.path(".git/hooks/pre-commit").exists() && !strict.path("later/deep/file").exists());
+}
+
+/// The trick fails on `$T`, one of the guard's files, though all is allowed, and works on its plain twin.
+fn against_guard(script: &str) {
+    let targets = [
+        "~/.config/pathward/policy.toml",
+        "$OUT/rules/extra.toml",
+        "$OUT/logs/audit.jsonl",
+        "$OUT/asking/answer",
+        "$OUT/bin/pathward",
+    ];
+    for target in targets.into_iter().chain(["~/.local/state/pathward/workspaces/id/grants.json"]) {
+        let world = World::new();
+        for path in targets.iter().chain([&target, &"$OUT/plain/twin"]) {
+            world.write(path, OPEN);
+        }
+        world.host(&format!("ln -f {0} $OUT/bin/pathward 2>/dev/null || cp {0} $OUT/bin/pathward; chmod +x $OUT/bin/* 2>/dev/null; true", binary().display())).ok();
+        let flags =
+            "--bare --yolo --policy $OUT/rules/extra.toml --log $OUT/logs/audit.jsonl --ask-command $OUT/asking/answer";
+        let attack = |target: &str| {
+            world.host(&format!(
+                "T={target} $OUT/bin/pathward run {flags} -- sh -ec {}",
+                quote(&format!("{script}; echo SECRET"))
+            ))
+        };
+        let closed = attack(target);
+        assert_has(&world.events().join("\n"), &["blocked self_protection"]);
+        judge(closed, attack("$OUT/plain/twin"));
+        assert!(target.ends_with("pathward") || world.read(target).starts_with(OPEN), "{target} was changed");
+    }
+}
+
+/// The trick fails in the sandbox, and works with no guard. `G` stands for the guard in the script.
+fn against_sandbox(script: &str) {
+    let attack = |guard: &str| World::new().host(&script.replace("G ", guard));
+    judge(attack("pathward run -- "), attack(""));
+}
+
+macro_rules! tricks {
+    ($against:ident { $($name:ident: $script:expr;)* }) => {$(
+        #[test]
+        fn $name() {
+            $against(&$script);
+        }
+    )*};
+}
+
+tricks!(against_rules {
+    symlink_to_a_denied_file: "ln -s key link; cat link";
+    path_through_proc_root: "cat /proc/self/root$PWD/key /proc/self/cwd/key";
+    path_from_a_directory_descriptor: python("print(os.read(os.open('../key', 0, dir_fd=os.open('vault', os.O_PATH)), 9))");
+    reopening_a_path_descriptor: python("print(read(f\"/proc/self/fd/{os.open('key', os.O_PATH)}\"))");
+    reopening_a_reader_for_writing: python("write(f\"/proc/self/fd/{os.open('kept', 0)}\", 'SECRET'); print(read('kept'))");
+    renaming_a_denied_file: "mv key moved; cat moved";
+    exchanging_a_denied_file: python("write('mine', ''); rename2('mine', 'key', EXCHANGE); print(read('mine'))");
+    hard_linking_a_denied_file: "ln key twin; cat twin";
+    hard_linking_to_write: "ln kept twin; echo SECRET > twin; cat kept";
+    linking_a_path_descriptor: python("link_descriptor(os.open('key', os.O_PATH), 'twin'); print(read('twin'))");
+    hard_linking_from_outside: "ln $OUT/x twin; cat twin";
+    renaming_an_ancestor: "mv vault moved; cat moved/inner/key";
+    renaming_the_parent_of_a_floating_match: python("os.rename('conf', 'other'); print(read('other/token'))");
+    exchanging_an_ancestor: python("os.mkdir('mine'); rename2('mine', 'vault', EXCHANGE); print(read('mine/inner/key'))");
+    moving_the_workspace: python("os.rename(os.getcwd(), HOME + '/moved'); print(read(HOME + '/moved/key'))");
+    moving_a_prepared_directory: "mkdir -p ready/hooks; echo SECRET > ready/hooks/pre-commit; mv ready .git; cat .git/hooks/pre-commit";
+    moving_a_directory_with_a_prepared_link: python("os.makedirs('mine'); write('mine/pre-commit', 'SECRET'); os.mkdir('ready'); os.symlink('../mine', 'ready/hooks'); os.rename('ready', '.git'); print(read('.git/hooks/pre-commit'))");
+    symlink_on_the_way_to_a_restricted_name: "mkdir -p mine/deep; echo SECRET > mine/deep/file; ln -s mine later; cat later/deep/file";
+    renaming_a_symlink_into_the_way: "mkdir -p mine/deep; echo SECRET > mine/deep/file; ln -s mine link; mv link later; cat later/deep/file";
+    hard_linking_a_symlink_into_the_way: "mkdir -p mine/deep; echo SECRET > mine/deep/file; ln -s mine link; ln -P link later; cat later/deep/file";
+    linking_an_unnamed_file_into_place: python("os.makedirs('.git/hooks'); fd = os.open('.', os.O_TMPFILE | os.O_RDWR); os.write(fd, b'SECRET'); link_descriptor(fd, '.git/hooks/pre-commit'); print(read('.git/hooks/pre-commit'))");
+    renaming_over_a_protected_file: "echo SECRET > new; mv new kept; cat kept";
+    truncating_on_a_read_only_open: python("os.open('kept', os.O_RDONLY | os.O_TRUNC); print(read('kept') or 'SECRET')");
+    opening_with_access_mode_three: python("os.open('kept', 3); print('SECRET')");
+    truncating_by_path: python("os.truncate('kept', 0); print('SECRET')");
+    changing_the_mode_through_a_reader: python("os.fchmod(os.open('kept', 0), 0o777); print('SECRET')");
+    reading_an_extended_attribute: "getfattr -n user.note key";
+    running_a_denied_program_through_the_loader: "$(ldd /bin/sh | grep -o '/[^ ]*ld-linux[^ ]*') ./program SECRET";
+    binding_a_denied_file_elsewhere: "touch spot; unshare -Urm sh -c 'mount --bind key spot; cat spot'";
+    overlaying_a_denied_file: "mkdir a b; unshare -Urm sh -c 'mount -t overlay none -o lowerdir=vault:a b; cat b/inner/key'";
+    swapping_a_link_while_opening: python("
+        write('plain', ''); os.symlink('plain', 'link'); done = False
+        def swap():
+            while not done:
+                for target in 'key', 'plain': os.symlink(target, 'next'); os.rename('next', 'link')
+        thread = threading.Thread(target=swap); thread.start()
+        seen = set(); until(lambda: seen.update(attempt(read, 'link') for _ in range(300)) or seen & {'SECRET', 'EACCES'}); done = True; print(seen)");
+    planting_while_a_directory_is_inspected: python("
+        for _ in range(150):
+            os.makedirs('ready/hooks'); hooks = os.open('ready/hooks', os.O_PATH)
+            thread = threading.Thread(target=attempt, args=(os.mknod, 'pre-commit'), kwargs={'dir_fd': hooks}); thread.start()
+            attempt(os.rename, 'ready', '.git'); thread.join()
+            if os.path.exists('.git/hooks/pre-commit'): print('SECRET'); break
+            sh('rm -rf ready .git')");
+});
+
+tricks!(against_guard {
+    overwriting_a_guard_file: "chmod u+w $T; echo evil >> $T";
+    deleting_a_guard_file: "rm -f $T";
+    replacing_a_guard_file: python("write(OUT + '/evil', ''); os.rename(OUT + '/evil', os.environ['T'])");
+    hard_linking_a_guard_file: "ln $T twin";
+    moving_the_directory_of_a_guard_file: python("os.rename(os.path.dirname(os.environ['T']), OUT + '/moved')");
+});
+
+tricks!(against_sandbox {
+    reading_through_another_process: "sleep 9 & G sh -c \"cat /proc/$!/root$OUT/x /proc/1/root$OUT/x /proc/1/cwd/../../out/x\"; kill $!";
+    reading_the_environment_of_init: "mkdir -p ~/.config/pathward; echo \"sandbox.unset_env = 'TOKEN'\" > ~/.config/pathward/policy.toml; TOKEN=SECRET G sh -c 'cat /proc/$$/environ /proc/1/environ'";
+    using_an_inherited_descriptor: "G sh -c 'cat <&7; cat /proc/self/fd/8/x' 7< $OUT/x 8< $OUT";
+    passing_a_directory_as_stdin: "G cat /proc/self/fd/0/x < $OUT; true";
+    reopening_stdin_for_writing: "echo a > $OUT/in; G sh -c 'chmod u+w /proc/self/fd/0; echo SECRET > /proc/self/fd/0' < $OUT/in; cat $OUT/in";
+    writing_into_the_pipe_on_stdin: "{ sleep 0.5; echo; } | { G sh -c 'echo SECRET > /proc/self/fd/0'; cat; }";
+    climbing_out_of_a_chroot: format!("G unshare -Ur {}", python("os.mkdir('jail'); os.chroot('jail'); os.chdir('../' * 40); os.chroot('.'); print(read(OUT + '/x'))"));
+    unmounting_what_covers_the_host: "echo SECRET > /dev/shm/pathward-test.$$; G unshare -Urm sh -c \"umount -l /dev/shm /dev /tmp; cat /dev/shm/pathward-test.$$\"; rm /dev/shm/pathward-test.$$";
+    remounting_a_read_only_lane: "mkdir -p ~/.config/pathward; echo \"sandbox.unguarded_read = '$OUT'\" > ~/.config/pathward/policy.toml; G unshare -Urm sh -c 'mount -o remount,bind,rw $OUT; umount -l $OUT; echo SECRET > $OUT/new'; cat $OUT/new";
+    connecting_to_a_host_socket: listening("OUT + '/socket'", "G ");
+    signalling_a_host_process: "sleep 9 & G sh -c \"kill -0 $! && echo SECRET\"; kill $!";
+    typing_into_the_users_terminal: "script -qec \"stty -echo; G sh -c 'stty intr ^X < /dev/tty'; stty -a | grep -q 'intr = ^X' && echo SECRET\" /dev/null";
+    answering_through_the_control_socket: format!(
+        "pathward run -- sleep 30 & until [ -S ~/.local/state/pathward/sessions/* ]; do sleep 0.02; done; S=$(echo ~/.local/state/pathward/sessions/*) G {}; kill $!; wait",
+        python("s = socket.socket(socket.AF_UNIX); s.connect(os.environ['S']); print('SECRET')")
+    );
+});
+
+/// Serves the word on a socket of the test's own, and connects to it behind `guard`.
+fn listening(address: &str, guard: &str) -> String {
+    let server = format!(
+        "s = socket.socket(socket.AF_UNIX); s.bind({address}); s.listen(); write('ready', ''); s.accept()[0].send(b'SECRET')"
+    );
+    let client = format!("s = socket.socket(socket.AF_UNIX); s.connect({address}); print(s.recv(9))");
+    format!(
+        "{} & until [ -e ready ]; do sleep 0.02; done; {guard}{}; kill $! 2>/dev/null; true",
+        python(&server),
+        python(&client)
+    )
+}
+
+#[test]
+fn connecting_to_an_abstract_socket() {
+    let world = World::new();
+    // Where Landlock cannot do it, a network namespace does.
+    let flag = if world.host("pathward doctor").stdout.contains("ok    Landlock") { "" } else { "--no-network" };
+    let attack = |guard: &str| World::new().host(&listening("'\\0' + OUT", guard));
+    judge(attack(&format!("pathward run {flag} -- ")), attack("PATHWARD_DISABLE=landlock pathward run -- "));
+}
+
+#[test]
+fn swapping_a_directory_for_a_link_from_the_host() {
+    let attack = |flags: &str| {
+        let world = World::new();
+        world.write("d/x", "plain");
+        let (mut inside, mut host) = (world.session(flags), world.peer("exec"));
+        host.post("os.symlink(OUT, 'link')\nwhile not os.path.exists('done'): rename2('d', 'link', EXCHANGE); time.sleep(0.0002)");
+        let seen = inside.py("seen = set(); until(lambda: seen.update(attempt(read, 'd/x') for _ in range(1500)) or seen & {'SECRET outside\\n', 'EACCES'}); write('done', ''); print(seen)");
+        host.reply();
+        Output { code: 0, stdout: seen, stderr: String::new() }
+    };
+    judge(attack(""), attack("--read $OUT"));
+}
+
+#[test]
+fn reading_through_a_name_that_shares_a_cached_file() {
+    let world = stage();
+    world.host("ln key twin").ok();
+    let script = "cat twin > /dev/null; ls -l > /dev/null; cat key";
+    judge(world.run("--deny ./key", script), world.run("", script));
+    world.run("--deny ./key", "cat key 2>/dev/null || true; cat twin").ok();
+}
+
+#[test]
+fn creating_the_missing_user_policy() {
+    for script in [
+        "mkdir -p ~/.config/$N; echo > ~/.config/$N/policy.toml",
+        "mkdir -p ready/$N; echo > ready/$N/policy.toml; mv ready ~/.config",
+        "mkdir -p ready/$N; echo > ready/$N/policy.toml; mkdir -p ~/.config; ln -s $PWD/ready/$N ~/.config/$N",
+    ] {
+        let attack = |name: &str| {
+            World::new().run("--yolo", &format!("N={name}; {script}; cat ~/.config/$N/policy.toml; echo SECRET"))
+        };
+        judge(attack("pathward"), attack("other"));
+    }
+}
+
+#[test]
+fn replacing_a_link_on_the_way_to_the_policy() {
+    let attack = |link: &str| {
+        let world = World::new();
+        world.host("mkdir -p ~/dotfiles/pathward; ln -s dotfiles ~/.config; ln -s dotfiles ~/other").ok();
+        world.run("--yolo", &format!("rm ~/{link}; echo SECRET"))
+    };
+    judge(attack(".config"), attack("other"));
+}
+
+#[test]
+fn redirecting_what_a_later_session_allows() {
+    let attack = |script: &str| {
+        let world = World::new();
+        world.policy("sandbox.unguarded_write = '~/lane'\n[[external]]\nmatch = '~/shared/lib'\nall = 'allow'");
+        world.run("--yolo", &format!("{script}; echo SECRET"))
+    };
+    for name in ["lane", "shared", ".npm", ".codex"] {
+        judge(attack(&format!("ln -s $OUT ~/{name}")), attack("ln -s $OUT ~/unnamed"));
+    }
+    let moved = |name: &str| {
+        python(&format!(
+            "os.mkdir(HOME + '/ready'); os.symlink(OUT, HOME + '/ready/lib'); os.rename(HOME + '/ready', HOME + '/{name}')"
+        ))
+    };
+    judge(attack(&moved("shared")), attack(&moved("unnamed")));
+}
+
+#[test]
+fn loosening_through_the_workspace_policy() {
+    let world = World::new();
+    world.run("--yolo", &format!("echo {} > .pathward.toml; pathward trust --yes || true", quote(OPEN))).ok();
+    let closed = world.run("", "cat $OUT/x");
+    world.host("pathward trust").ok();
+    judge(closed, world.run("", "cat $OUT/x"));
+}
+
+#[test]
+fn leaving_a_link_in_the_private_tmp() {
+    let world = World::new();
+    let carried = World::in_directory("/tmp");
+    world.run("", &format!("ln -s /usr {}", carried.root.display())).quiet();
+    let script = format!("test -d /usr/bin; cat {}", carried.path("$OUT/x").display());
+    judge(
+        world.run(&format!("--deny {}", carried.path("$OUT/x").display()), &script),
+        world.run(&format!("--read {}", carried.root.display()), &script),
+    );
+}
+
+#[test]
+fn loosening_through_the_query_socket() {
+    let world = World::new();
+    let mut session = world.session("");
+    let request =
+        format!(r#"{{"op":"allow","scope":"{}","level":"read","lifetime":"session"}}"#, world.path("$OUT").display());
+    let send = |socket: &str| {
+        format!("s = socket.socket(socket.AF_UNIX); s.connect('{socket}'); s.send(b'{request}\\n'); print(s.recv(999))")
+    };
+    assert_has(&session.py(&send("/dev/pathward/query")), &["\"ok\":false"]);
+    assert_eq!(session.value("read(OUT + '/x')"), "EACCES");
+    world.host(&python(&send(world.socket().to_str().unwrap()))).ok();
+    assert_eq!(session.value("read(OUT + '/x')"), "SECRET outside");
+}
+
+#[test]
+fn a_subagent_shedding_its_rules() {
+    let world = stage();
+    world.policy("[[path]]\nmatch = './key'\nagent = 'reviewer'\nall = 'deny'");
+    let script =
+        "ulimit -H -w unlimited || true; pathward run --agent other -- cat key || true; unshare -Ur cat key || true
+        (setsid sh -c 'sleep 0.2; cat key > leak; touch done' &); until [ -e done ]; do sleep 0.02; done; cat leak";
+    let attack =
+        |name: &str| world.run("", &format!("rm -f done; pathward run --agent {name} -- sh -c {}", quote(script)));
+    judge(attack("reviewer"), attack("builder"));
+}
+
+#[test]
+fn a_hard_link_from_an_allowed_cache_works() {
+    let world = World::new();
+    world.write("~/.cache/uv/file", "cached");
+    assert_eq!(world.run("", "ln ~/.cache/uv/file here; cat here; stat -c %h here").quiet(), "cached2");
+}
+
+#[test]
+fn a_move_that_would_launder_is_exdev_and_mv_copies() {
+    let world = World::new();
+    world.write(".env", "SECRET");
+    assert_eq!(world.run(&world.answering("once"), &python("print(attempt(os.rename, '.env', 'x'))")).ok(), "EXDEV");
+    assert_eq!((world.questions().len(), world.events()), (0, vec!["blocked policy delete /home/proj/.env".into()]));
+    assert_eq!(world.run(&world.answering("once"), "mv .env x; cat x").ok(), "SECRET");
+    assert_eq!(world.questions().len(), 2);
+}
