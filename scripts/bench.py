@@ -46,21 +46,22 @@ class Work:
     name: str
     command: str
     before: str = "true"
-    per_file: bool = False
+    # How many files it handles: -1 for the whole tree, and 0 where that says nothing.
+    files: int = 0
 
 
 WORKS = [
     Work("cc", "for f in c/*.c; do cc -O2 -c $f -o ${f%.c}.o; done"),
     Work("cargo", "(cd crate; cargo build -q --offline)", "rm -rf crate/target"),
     Work("agent turn", TURN),
-    Work("git status", "git status --short", per_file=True),
-    Work("find", "find tree -size +1000M", per_file=True),
-    Work("grep -r", "grep -r no_such_word tree || true", per_file=True),
-    Work("rg", "rg no_such_word tree || true", per_file=True),
-    Work("untar", "tar xf tree.tar --no-same-owner -C scratch", "rm -rf scratch; mkdir scratch", per_file=True),
-    Work("rm -r", "rm -r scratch", "mkdir -p scratch; tar xf tree.tar --no-same-owner -C scratch", per_file=True),
+    Work("git status", "git status --short", files=-1),
+    Work("find", "find tree -size +1000M", files=-1),
+    Work("grep -r", "grep -r no_such_word tree || true", files=-1),
+    Work("rg", "rg no_such_word tree || true", files=-1),
+    Work("untar", "tar xf tree.tar --no-same-owner -C scratch", "rm -rf scratch; mkdir scratch", files=4000),
+    Work("rm -r", "rm -r scratch", "mkdir -p scratch; tar xf tree.tar --no-same-owner -C scratch", files=4000),
     Work("large read", "dd if=large of=/dev/null bs=1M status=none"),
-    Work("large write", "dd if=/dev/zero of=written bs=1M count=512 status=none", "rm -f written"),
+    Work("large write", "dd if=/dev/zero of=written bs=1M count=256 status=none", "rm -f written"),
 ]
 
 
@@ -75,13 +76,13 @@ def make_template(path: Path) -> int:
     sh(
         """
         mkdir tree c; mv vendor tree/crates; cp -rL /usr/include tree/include 2> /dev/null || true
-        find tree -type f '(' -size +100k -o -name '.*' ')' -delete; tar cf tree.tar tree
+        find tree -type f '(' -size +100k -o -name '.*' ')' -delete; find tree -type f | sort | head -4000 | tar cf tree.tar -T -
         cp -r tree/crates/strsim crate; rm -rf crate/{benches,Cargo.lock}; sed -i '/^\\[\\[bench/,/^path/d' crate/Cargo.toml
         for n in $(seq 20); do
           printf '#include <%s.h>\\n' stdio stdlib string math pthread signal unistd > c/$n.c
           for f in $(seq 30); do echo "double f$f(double *a, int n) { double s = 0; while (n--) s += sin(a[n]) * $f; return s; }"; done >> c/$n.c
         done
-        head -c 512M /dev/urandom > large; printf '%s\\n' target '*.o' /scratch /large /written /tree.tar > .gitignore
+        head -c 256M /dev/urandom > large; printf '%s\\n' target '*.o' /scratch /large /written /tree.tar > .gitignore
         git init -q; git config user.name Bench; git config user.email bench@example.com; git config gc.auto 0
         git add -A; git commit -qm tree
         """,
@@ -165,12 +166,13 @@ def measure(work: Work, homes: dict[str, Path], rounds: int, files: int) -> str:
     first: dict[str, list[float]] = {name: [] for name in homes}
     warm: dict[str, list[float]] = {name: [] for name in homes}
     cpu, requests = [], []
-    for session in range(3):
+    for session in range(2):
+        os.sync()
         with ExitStack() as stack:
             shells = {name: stack.enter_context(opened(name, home)) for name, home in homes.items()}
-            for round_ in range(1 + (rounds if session == 2 else 0)):
+            for round_ in range(1 + (rounds if session == 1 else 0)):
                 for name, shell in shells.items():
-                    shell.run(f"{work.before}; sync; sleep 0.1")
+                    shell.run(f"{work.before}; sleep 0.05")
                     before = shell.costs() if name == "user" else None
                     (warm if round_ else first)[name].append(shell.run(work.command))
                     if before and round_:
@@ -181,8 +183,9 @@ def measure(work: Work, homes: dict[str, Path], rounds: int, files: int) -> str:
     for name in list(homes)[1:]:
         ratios = sorted(time / statistics.median(warm["native"]) for time in warm[name])
         touch = statistics.median(first[name]) / statistics.median(first["native"])
-        cells.append(f"{statistics.median(ratios):.2f} ±{(ratios[-2] - ratios[1]) / 2:.2f} / {touch:.2f}")
-    count = f"{statistics.median(requests) / files:.2f} a file" if work.per_file else f"{statistics.median(requests):.0f}"
+        cells.append(f"{statistics.median(ratios):.2f} ±{(ratios[-1] - ratios[0]) / 2:.2f} / {touch:.2f}")
+    handled = files if work.files < 0 else work.files
+    count = f"{statistics.median(requests) / handled:.2f} a file" if handled else f"{statistics.median(requests):.0f}"
     return "| " + " | ".join([*cells, f"{statistics.median(cpu) * 1000:.0f} ms", count]) + " |"
 
 
@@ -242,7 +245,7 @@ def review(top: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7, choices=range(3, 100), metavar="N")
+    parser.add_argument("--rounds", type=int, default=5, choices=range(3, 100), metavar="N")
     parser.add_argument("--only", default="", help="the rows whose names start with one of these words")
     parser.add_argument("--against", default="root,lane,bindfs,bwrap")
     options = parser.parse_args()

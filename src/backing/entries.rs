@@ -154,7 +154,9 @@ impl Backing {
         naming: Naming,
     ) -> bool {
         let mut state = node.state.lock();
-        if state.other_names().is_empty() && state.has_name(parent, name) {
+        // The kernel keeps a link's text, so a new link with an old number needs a new node.
+        let is_reborn_link = node.kind == FileType::Symlink && node.birth != stat.birth();
+        if state.other_names().is_empty() && state.has_name(parent, name) && !is_reborn_link {
             // The kernel may have forgotten the parent and come to know it anew.
             let stale = state.name.as_ref().is_some_and(|known| !Arc::ptr_eq(&known.parent, parent));
             drop(state);
@@ -210,6 +212,7 @@ impl Backing {
     pub fn forget(&self, id: u64, lookups: u64) {
         if let Some(node) = self.nodes.forget(id, lookups) {
             self.unwatch(&node);
+            node.state.lock().rare = None;
         }
     }
 
@@ -331,15 +334,11 @@ impl Backing {
                 Stat::of(&file).ok().filter(|stat| stat.raw.stx_size <= MOST_COMPARED && !stat.has_other_names())?;
             let mut bytes = Vec::new();
             std::fs::File::from(file).take(MOST_COMPARED + 1).read_to_end(&mut bytes).ok()?;
-            Some((stat, bytes))
+            Some((stat.raw.stx_mode, bytes))
         };
-        let Some(((stat, new), (old_stat, old))) = content(from).zip(content(to)) else { return Ok(false) };
-        let node = self.nodes.named(&stat, &from.parent.node, from.name);
-        let Some(node) =
-            node.filter(|node| (new, stat.raw.stx_mode) == (old, old_stat.raw.stx_mode) && node.comes_to_rest())
-        else {
-            return Ok(false);
-        };
+        let node = self.nodes.named(&self.host.stat(&from.path)?, &from.parent.node, from.name);
+        let is_same = || content(from).is_some_and(|new| Some(new) == content(to));
+        let Some(node) = node.filter(|node| node.comes_to_rest() && is_same()) else { return Ok(false) };
         fs::unlinkat(self.reach_parent(from)?, from.name, AtFlags::empty())?;
         // The kernel moves its entry. That node is now stale, and its next use finds the real one.
         self.rename_node(&node, Some(from), Name::new(&to.parent.node, to.name));

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::io::IoSlice;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
 use rustix::fs::{self, AtFlags, CWD, FallocateFlags, FileType, Mode, OFlags, SeekFrom};
@@ -32,6 +32,7 @@ pub struct Handle {
     pub writable: bool,
     /// Errors may show only when the file is closed.
     pub(super) remote: bool,
+    pub(super) has_locked: AtomicBool,
     /// Whatever the layers above keep for as long as the file is open.
     pub keepsake: OnceLock<Box<dyn Any + Send + Sync>>,
 }
@@ -48,6 +49,8 @@ pub struct Opened {
     pub keep_cache: bool,
     /// Each `close` must be reported, for the sake of locks or of late errors.
     pub wants_flush: bool,
+    /// The file was made by this open, so the kernel has no other open of it.
+    pub is_new: bool,
 }
 
 impl Backing {
@@ -106,6 +109,7 @@ impl Backing {
             file: Arc::new(file),
             node: Arc::downgrade(node),
             writable: flags & OFlags::ACCMODE != OFlags::RDONLY,
+            has_locked: AtomicBool::new(false),
             keepsake: OnceLock::new(),
         });
         self.handles.by_id.of(handle.id).insert(handle.id, handle.clone());
@@ -116,17 +120,17 @@ impl Backing {
         let may_be_locked = handle.writable && !flags.contains(OFlags::WRONLY | OFlags::EXCL);
         let wants_flush = may_be_locked || (handle.writable && handle.remote) || !state.rare().locks.is_empty();
         state.rare().handles.push(handle.clone());
-        Opened { handle, keep_cache, wants_flush }
+        Opened { handle, keep_cache, wants_flush, is_new: false }
     }
 
-    /// Creates and opens a file. The flag says whether it is new: the host may have been quicker.
+    /// Creates and opens a file. The host may have been quicker, and then its file is opened.
     pub fn create(
         &self,
         child: &Child,
         flags: OFlags,
         (mode, umask): (u32, u32),
         naming: Naming,
-    ) -> Result<(Entry, Opened, bool)> {
+    ) -> Result<(Entry, Opened)> {
         let (lasts, directory) = (self.trust(&child.parent), self.reach_parent(child)?);
         let open = |extra, mode| open_in(&directory, child.name.as_bytes(), host_flags(flags) | extra, mode);
         let (file, is_new) = match with_umask(mode, umask, |mode| open(OFlags::CREATE | OFlags::EXCL, mode)) {
@@ -146,7 +150,7 @@ impl Backing {
             stat = Stat::of(&file)?;
         }
         let (node, entry) = self.enter(&child.parent.node, child.name, &child.path, stat, lasts, naming);
-        Ok((entry, self.register(&node, file, &stat, flags), is_new))
+        Ok((entry, Opened { is_new, ..self.register(&node, file, &stat, flags) }))
     }
 
     /// Creates a file with no name, which is judged as `child` until it is linked.
@@ -173,6 +177,16 @@ impl Backing {
             crate::sys::process::close_checked(io::fcntl_dupfd_cloexec(&*handle.file, 0)?)?;
         }
         Ok(())
+    }
+
+    /// Whether nothing depends on when the handle is released: it cannot write, and holds no lock.
+    pub fn is_plain_reader(&self, id: u64) -> bool {
+        self.handle(id).is_ok_and(|handle| {
+            !handle.writable
+                && !handle.remote
+                && handle.keepsake.get().is_none()
+                && !handle.has_locked.load(Ordering::Relaxed)
+        })
     }
 
     /// The last `close`.

@@ -158,6 +158,7 @@ impl Backing {
         done: impl FnOnce(Result<()>) + Send + 'static,
     ) {
         let Some(node) = handle.node.upgrade() else { return done(Err(Errno::BADF)) };
+        handle.has_locked.store(true, Ordering::Relaxed);
         let wish = Wish { handle, node, lock, owner };
         let (result, shared_inside) = (wish.attempt(), wish.node.state.lock().rare().handles.len() > 1);
         let claimed = wish.node.state.lock().rare().locks.claim.as_mut().is_some_and(Claim::is_settled);

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
-use rustix::fs::OFlags;
+use rustix::fs::{FileType, OFlags};
 
 use super::host::Filesystem;
 use super::node::{Name, path_of};
@@ -104,7 +104,7 @@ impl Backing {
 
     pub(super) fn unwatch(&self, node: &Arc<Node>) {
         let mut state = node.state.lock();
-        let (watch, removed) = (state.rare.take().map(|rare| rare.watch), state.removed);
+        let (watch, removed) = (state.rare.as_mut().map(|rare| std::mem::take(&mut rare.watch)), state.removed);
         drop(state);
         let (Some(Watch::Active(key)), Some(group)) = (watch, self.watcher.group()) else { return };
         let target = Target { path: path_of(node, None, &self.host.top), node: node.clone() };
@@ -219,6 +219,12 @@ impl Backing {
         for node in stat.iter().flat_map(|stat| self.nodes.of_file(stat)) {
             self.notifier.attributes(&node);
             is_current |= node.state.lock().has_name(&directory, name);
+            if renamed && node.kind == FileType::Symlink {
+                self.notifier.content(&node);
+            } else if renamed && self.has_lost_watch(&node, &path) {
+                self.unwatch(&node);
+                self.sweep();
+            }
             // A process inside may be in a directory that the host has moved.
             if let Some(stat) = stat.filter(|_| renamed && node.is_dir() && !is_current) {
                 self.follow_move(&node, &stat, Name::new(&directory, name));
@@ -233,6 +239,13 @@ impl Backing {
                 is_current,
             );
         }
+    }
+
+    /// Whether the host has made another directory with this one's name and number.
+    fn has_lost_watch(&self, node: &Node, path: &crate::access::Boundary) -> bool {
+        let key = node.is_dir().then(|| self.host.open(path, OFlags::PATH).and_then(fanotify::key_of).ok()).flatten();
+        let state = node.state.lock();
+        matches!((state.rare.as_ref().map(|rare| &rare.watch), key), (Some(Watch::Active(old)), Some(new)) if *old != new)
     }
 
     /// Dropping a name outright frees its node, but detaches mounts and fails `getcwd` beneath it.

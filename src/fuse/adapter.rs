@@ -43,7 +43,7 @@ impl Adapter {
         Self {
             pace: Arc::new(Pace::new(guard.session.request_counter())),
             guard,
-            view: View { owner, may_skip_flush: Feature::NoFlush.is_wanted() },
+            view: View { owner, may_skip_flush: Feature::NoFlush.is_wanted(), passthrough: Box::leak(Box::default()) },
             can_expire: Arc::default(),
         }
     }
@@ -86,7 +86,7 @@ impl Adapter {
             request,
             None,
             move |op| op.open(node.0, flags),
-            move |view, opened| view.opened(reply, flags, opened),
+            move |view, opened| view.opened(reply, node.0, flags, opened),
         );
     }
 
@@ -150,6 +150,10 @@ impl Adapter {
 #[rustfmt::skip]
 impl Filesystem for Adapter {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> std::io::Result<()> {
+        // A mount that serves other users leaves root's credentials out of their writes.
+        if self.guard.ids.0 == 0 && matches!(self.guard.entrance, Entrance::Sandbox) {
+            self.view.passthrough.negotiate(config);
+        }
         self.can_expire.store(super::negotiate(config, &self.guard.entrance)?, Ordering::Relaxed);
         Ok(())
     }
@@ -317,12 +321,18 @@ impl Filesystem for Adapter {
     }
 
     fn release(
-        &self, _: &Request, _: INodeNo, handle: FileHandle, _: OpenFlags, _: Option<LockOwner>, _: bool,
+        &self, _: &Request, node: INodeNo, handle: FileHandle, _: OpenFlags, _: Option<LockOwner>, _: bool,
         reply: ReplyEmpty,
     ) {
-        let _turn = self.pace.turn();
-        self.guard.backing.release(handle.0);
-        reply.ok();
+        let mut turn = self.pace.turn();
+        self.view.passthrough.release(node.0, handle.0);
+        let backing = self.guard.backing.clone();
+        let is_plain = backing.is_plain_reader(handle.0);
+        let release = move || {
+            backing.release(handle.0);
+            reply.ok();
+        };
+        if is_plain { turn.postpone(release) } else { release() }
     }
 
     fn releasedir(&self, request: &Request, node: INodeNo, handle: FileHandle, flags: OpenFlags, reply: ReplyEmpty) {

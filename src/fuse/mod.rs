@@ -2,6 +2,7 @@
 
 mod adapter;
 mod pace;
+mod passthrough;
 mod replies;
 
 use std::ffi::OsStr;

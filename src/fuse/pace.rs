@@ -5,7 +5,7 @@
 //! out of the kernel's sight. They come back when a queue builds up or the requests stop, be it because
 //! there are none or because the worker is stuck. An idle guard has all workers asleep on the device.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
@@ -19,6 +19,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 const SPIN: Duration = Duration::from_micros(100);
 /// How long no request may begin before a resting worker comes back.
 const STALL: Duration = Duration::from_millis(2);
+/// How long postponed work waits for a request to go before it.
+const GAP: Duration = Duration::from_micros(15);
 /// After this many requests in a row that were already waiting, one worker is not enough.
 const BACKLOG: u32 = 64;
 
@@ -34,8 +36,29 @@ pub struct Pace {
     summons: Condvar,
 }
 
+thread_local! {
+    static POSTPONED: RefCell<Option<Box<dyn FnOnce()>>> = const { RefCell::new(None) };
+}
+
+fn catch_up() {
+    POSTPONED.take().into_iter().for_each(|work| work());
+}
+
 /// The handling of one request. Dropped after the reply, it decides what the worker does next.
-pub struct Turn<'a>(&'a Pace);
+pub struct Turn<'a> {
+    pace: &'a Pace,
+    postpones: bool,
+}
+
+impl Turn<'_> {
+    /// Lets the next request go before work that no caller waits for. A close is mostly followed by
+    /// an open, and is then done while the caller wakes up.
+    pub fn postpone(&mut self, work: impl FnOnce() + 'static) {
+        catch_up();
+        POSTPONED.set(Some(Box::new(work)));
+        self.postpones = true;
+    }
+}
 
 impl Pace {
     pub fn new(begun: Arc<AtomicU64>) -> Self {
@@ -64,7 +87,7 @@ impl Pace {
     pub fn turn(&self) -> Turn<'_> {
         self.begun.fetch_add(1, Relaxed);
         self.listening.fetch_sub(1, Relaxed);
-        Turn(self)
+        Turn { pace: self, postpones: false }
     }
 
     /// A turn that is known to wait for the disk, so that another worker should take over.
@@ -78,6 +101,13 @@ impl Pace {
     fn has_request(&self) -> bool {
         let now = Timespec { tv_sec: 0, tv_nsec: 0 };
         self.device.get().is_none_or(|device| poll(&mut [PollFd::new(device, PollFlags::IN)], Some(&now)) != Ok(0))
+    }
+
+    fn await_request(&self, patience: Duration) -> bool {
+        let start = Instant::now();
+        std::iter::repeat_with(|| self.has_request())
+            .find(|&found| found || start.elapsed() >= patience)
+            .unwrap_or(false)
     }
 
     fn rest(&self) {
@@ -106,7 +136,14 @@ impl Drop for Turn<'_> {
         thread_local! {
             static IN_A_ROW: Cell<u32> = const { Cell::new(0) };
         }
-        let pace = self.0;
+        let pace = self.pace;
+        // The next read must find a request, so no other worker may be there to take it.
+        let is_alone = pace.cores > 1 && pace.resting.load(Relaxed) + 1 == pace.workers();
+        if self.postpones && is_alone && pace.await_request(GAP) {
+            pace.listening.fetch_add(1, Relaxed);
+            return;
+        }
+        catch_up();
         // With one core, polling would only keep the caller from running.
         let is_queued = pace.cores == 1 || pace.has_request();
         if !is_queued && pace.listening.load(Relaxed) > 0 {
@@ -122,7 +159,8 @@ impl Drop for Turn<'_> {
                 pace.summons.notify_one();
             }
         }
-        let start = Instant::now();
-        while !is_queued && !pace.has_request() && start.elapsed() < SPIN {}
+        if !is_queued {
+            pace.await_request(SPIN);
+        }
     }
 }

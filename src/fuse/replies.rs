@@ -9,6 +9,7 @@ use fuser::{
 use rustix::fs::{self, OFlags};
 use rustix::io::{Errno, Result};
 
+use super::passthrough::{self, Passthrough};
 use crate::backing::{Entry, Listed, Opened, Stat};
 
 /// No id is ever given to a second file while the kernel knows the first.
@@ -49,6 +50,7 @@ pub struct View {
     /// not mapped in the sandbox, before the host's permissions get a say.
     pub owner: Option<(u32, u32)>,
     pub may_skip_flush: bool,
+    pub passthrough: &'static Passthrough,
 }
 
 impl View {
@@ -148,9 +150,15 @@ impl View {
         open
     }
 
-    pub fn opened(self, reply: ReplyOpen, flags: OFlags, result: Result<Opened>) {
+    pub fn opened(self, reply: ReplyOpen, node: u64, flags: OFlags, result: Result<Opened>) {
         match result {
-            Ok(opened) => reply.opened(FileHandle(opened.handle.id), self.open_flags(&opened, flags)),
+            Ok(opened) => {
+                let (handle, open) = (FileHandle(opened.handle.id), self.open_flags(&opened, flags));
+                match self.passthrough.join(node, handle.0) {
+                    Some(backing) => reply.opened_passthrough(handle, open & passthrough::FLAGS, &backing),
+                    None => reply.opened(handle, open),
+                }
+            }
             Err(error) => reply.error(errno(error)),
         }
     }
@@ -160,12 +168,23 @@ impl View {
             Ok((entry, opened)) => {
                 let (attributes, open) =
                     (self.attributes(entry.id, &entry.stat), self.open_flags(&opened, flags - OFlags::DIRECTORY));
+                let handle = FileHandle(opened.handle.id);
+                if let Some(backing) = self.passthrough.begin(&reply, entry.id, &opened, flags) {
+                    return reply.created_passthrough(
+                        &entry.attributes_last.min(entry.name_lasts),
+                        &attributes,
+                        GENERATION,
+                        handle,
+                        open & passthrough::FLAGS,
+                        &backing,
+                    );
+                }
                 reply.created_with_ttls(
                     &entry.attributes_last,
                     &entry.name_lasts,
                     &attributes,
                     GENERATION,
-                    FileHandle(opened.handle.id),
+                    handle,
                     open,
                 );
             }

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 
-use rustix::fs::{Mode, OFlags, XattrFlags};
+use rustix::fs::{FileType, Mode, OFlags, XattrFlags};
 use rustix::io::Errno;
 
 use super::reading::kinds_of_open;
@@ -17,6 +17,12 @@ const SET_ID: u32 = Mode::SUID.bits() | Mode::SGID.bits();
 
 pub(super) fn write(path: &Boundary, is_dir: bool) -> Access<'_> {
     Access { kinds: Kind::Write.into(), path, is_dir }
+}
+
+/// A rule that is written through a symlink loses its file when the link goes, so taking the link
+/// away needs all that the rule restricts.
+pub(super) fn uncover(path: &Boundary) -> Access<'_> {
+    Access { kinds: Kind::Read | Kind::Write, path, is_dir: false }
 }
 
 impl Attempt<'_> {
@@ -46,9 +52,9 @@ impl Attempt<'_> {
         let _adding = self.guard.additions.read();
         let child = self.child(parent, name)?;
         self.require_new_file(&child, flags)?;
-        let (entry, opened, is_new) =
+        let (entry, opened) =
             self.backing.create(&child, flags, (mode & !self.forbidden_bits(), umask), &self.naming())?;
-        if is_new {
+        if opened.is_new {
             self.claim(child, false);
         }
         Ok((entry, self.hold(opened)))
@@ -86,12 +92,21 @@ impl Attempt<'_> {
         if let Some(rule) = self.judge.base().forbids_link_at(path) {
             return Err(self.judge.refuse_link(path, &rule));
         }
-        Ok(self.judge.policies().flat_map(|policy| policy.engine.restricted_beneath(path)).collect())
+        Ok(self.restricted_beneath(path))
+    }
+
+    pub(super) fn restricted_beneath(&self, path: &Boundary) -> Vec<Boundary> {
+        self.judge.policies().flat_map(|policy| policy.engine.restricted_beneath(path)).collect()
     }
 
     pub fn remove(&mut self, parent: u64, name: &OsStr, is_dir: bool) -> Result<(), Stop> {
         let child = self.child(parent, name)?;
-        self.require(&[Access { kinds: Kind::Delete.into(), path: &child.path, is_dir }])?;
+        let mut cut_off = if is_dir { Vec::new() } else { self.restricted_beneath(&child.path) };
+        if !cut_off.is_empty() && self.backing.kind_at(&child.path)? != Some(FileType::Symlink) {
+            cut_off.clear();
+        }
+        let removal = Access { kinds: Kind::Delete.into(), path: &child.path, is_dir };
+        self.require(&[removal].into_iter().chain(cut_off.iter().map(uncover)).collect::<Vec<_>>())?;
         self.backing.remove(&child, is_dir)?;
         if !self.judge.is_free(&child.path, is_dir) {
             self.guard.session.move_claims(&child.path, None);

@@ -6,7 +6,7 @@ use rustix::fs::{FileType, RenameFlags};
 use rustix::io::Errno;
 
 use super::Attempt;
-use super::changing::write;
+use super::changing::{uncover, write};
 use crate::access::{Access, Boundary, Kind, Kinds};
 use crate::backing::Entry;
 use crate::policy::{Action, Verdict};
@@ -41,7 +41,9 @@ impl Attempt<'_> {
         {
             return Err(self.judge.refuse_move(Kind::Read, step.from, step.to, verdict).into());
         }
-        self.require(&accesses)?;
+        // Both names may ask alike while only the new one is granted, so the old one is judged too.
+        let old_name = Access { kinds: Kind::Read | Kind::Write, path: &source.path, is_dir: false };
+        self.require(&[&accesses[..], (!is_new).then_some(old_name).as_slice()].concat())?;
         let entry = self.backing.link(&source, &child, &self.naming())?;
         if is_new {
             self.claim(child, false);
@@ -66,7 +68,10 @@ impl Attempt<'_> {
                 Access { kinds: Kind::Delete.into(), path: step.from, is_dir: step.is_dir() },
             ]
         });
-        let mut accesses: Vec<Access> = ends.chain(led_to.iter().map(|path| write(path, false))).collect();
+        let links = moves.iter().filter(|step| step.sort == FileType::Symlink);
+        let cut_off: Vec<Boundary> = links.flat_map(|step| self.restricted_beneath(step.from)).collect();
+        let mut accesses: Vec<Access> =
+            ends.chain(led_to.iter().map(|path| write(path, false))).chain(cut_off.iter().map(uncover)).collect();
         if flags.contains(RenameFlags::WHITEOUT) {
             accesses.push(write(&from.path, false));
         }
@@ -119,30 +124,46 @@ impl Attempt<'_> {
             .policies()
             .map(|policy| &policy.engine)
             .all(|engine| engine.same_beneath(&engine.position(step.from, true), &engine.position(step.to, true)));
-        alike && self.judge.base().forbids_link_at(step.to).is_none()
+        alike && self.judge.base().forbids_link_at(step.to).is_none() && !self.guard.session.has_grant_beneath(step.to)
+    }
+
+    /// The question that a grant for another file would answer after the move.
+    fn newly_granted(&self, step: Move) -> Option<Verdict> {
+        Kind::ALL.into_iter().find_map(|kind| {
+            let verdict = self.judge.verdict(kind, step.from, step.is_dir());
+            let is_granted = |path| self.guard.session.is_granted(kind, path, &verdict);
+            (verdict.action == Action::Ask && is_granted(step.to) && !is_granted(step.from)).then_some(verdict)
+        })
     }
 
     /// The verdict that the move would lift from, or put on, something beneath a moved directory.
     fn changed(&self, step: Move) -> Option<Verdict> {
         let back = Move { from: step.to, to: step.from, ..step };
-        self.loosened(step, Kinds::ALL).or_else(|| self.loosened(back, Kinds::ALL)).or_else(|| {
-            let base = self.judge.base();
-            let link = Some(step.to).filter(|_| step.sort == FileType::Symlink)?;
-            let mut led_to = self.judge.policies().flat_map(|policy| policy.engine.restricted_beneath(link));
-            let mut verdict = base.judge(Kind::Write, link, false);
-            base.forbids_link_at(link).inspect(|rule| verdict.add(Action::Deny, rule));
-            let restricted = |verdict: &Verdict| verdict.action != Action::Allow;
-            Some(verdict).filter(|verdict| verdict.action == Action::Deny).or_else(|| {
-                led_to.find_map(|path| Some(self.judge.verdict(Kind::Write, &path, false)).filter(restricted))
+        self.loosened(step, Kinds::ALL)
+            .or_else(|| self.loosened(back, Kinds::ALL))
+            .or_else(|| self.newly_granted(step))
+            .or_else(|| {
+                let base = self.judge.base();
+                let link = Some(step.to).filter(|_| step.sort == FileType::Symlink)?;
+                let mut led_to = self.restricted_beneath(link).into_iter();
+                let mut verdict = base.judge(Kind::Write, link, false);
+                base.forbids_link_at(link).inspect(|rule| verdict.add(Action::Deny, rule));
+                let restricted = |verdict: &Verdict| verdict.action != Action::Allow;
+                Some(verdict).filter(|verdict| verdict.action == Action::Deny).or_else(|| {
+                    led_to.find_map(|path| Some(self.judge.verdict(Kind::Write, &path, false)).filter(restricted))
+                })
             })
-        })
     }
 
     /// Fails with `EXDEV`, on which `mv` and package managers copy instead, and each file is judged.
     fn forbid_laundering(&self, step: Move) -> Result<(), Errno> {
         let refuse =
             |path: &Boundary, to: &Boundary, verdict| Err(self.judge.refuse_move(Kind::Delete, path, to, verdict));
-        if let Some(verdict) = self.loosened(step, Kinds::ALL).filter(|_| !self.guard.session.owns(step.from)) {
+        // A file of the session's own is spared questions, and no denial.
+        let is_own = self.guard.session.owns(step.from);
+        let binding =
+            |&kind: &Kind| !is_own || self.judge.verdict(kind, step.from, step.is_dir()).action == Action::Deny;
+        if let Some(verdict) = self.loosened(step, Kind::ALL.into_iter().filter(binding).collect()) {
             return refuse(step.from, step.to, verdict);
         }
         let mut directories = Vec::from_iter(step.is_dir().then(|| (step.from.clone(), step.to.clone())));

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::discover::ANCESTORS;
 use super::document::{Only, Parsed, RuleEntry, Texts, Tmp};
@@ -32,6 +32,8 @@ pub struct Builder {
     pub policy: Policy,
     /// Directories that are already resolved; most anchors share a few.
     resolved: FxHashMap<OsString, Boundary>,
+    /// The names of anchors that lead through a symlink.
+    linked: FxHashSet<Boundary>,
 }
 
 impl Builder {
@@ -53,7 +55,7 @@ impl Builder {
             openings: Default::default(),
             typed_openings: Vec::new(),
         };
-        Self { policy, resolved: FxHashMap::default() }
+        Self { policy, resolved: FxHashMap::default(), linked: FxHashSet::default() }
     }
 
     pub fn warn(&mut self, origin: &Origin, message: impl std::fmt::Display) {
@@ -104,6 +106,7 @@ impl Builder {
             names.push(Boundary::from_entries(path.into()));
         }
         names.dedup();
+        self.linked.extend(names[1..].iter().cloned());
         Ok(names)
     }
 
@@ -132,7 +135,16 @@ impl Builder {
     /// Notes that no symlink may be put on the way to the rule's anchors.
     fn opens(&mut self, rule: &Rule) {
         if rule.reach != Reach::Directory && !rule.pattern.contains(ANCESTORS) {
-            self.policy.typed_openings.extend(rule.anchors().map(|anchor| anchor.to_path_buf()));
+            rule.anchors().for_each(|anchor| self.open_way_to(anchor));
+        }
+    }
+
+    fn open_way_to(&mut self, anchor: &Boundary) {
+        self.policy.typed_openings.push(anchor.to_path_buf());
+        if self.linked.contains(anchor) {
+            let mut links = Vec::new();
+            let _ = Boundary::root().trace(anchor, &mut links);
+            self.policy.typed_openings.extend(links.iter().map(|link| link.to_path_buf()));
         }
     }
 
@@ -327,7 +339,7 @@ impl Builder {
     fn keep_path(&mut self, path: &Path, origin: &Origin) -> Result<Boundary, PolicyError> {
         let mut names =
             self.names_of(path).map_err(|cause| PolicyError::pattern(origin, &path.to_string_lossy(), cause))?;
-        self.policy.typed_openings.extend(names.iter().map(|name| name.to_path_buf()));
+        names.iter().for_each(|name| self.open_way_to(name));
         Ok(names.swap_remove(0))
     }
 
@@ -359,25 +371,43 @@ impl Builder {
     }
 
     /// Extends each rule that restricts a link in the workspace's top directory to the link's target.
-    pub fn follow_top_links(&mut self) {
+    /// The links may be a stranger's, so the copies only restrict, and stand in a gate of their own.
+    pub fn follow_top_links(&mut self) -> Result<(), PolicyError> {
         let workspace = self.policy.workspace().clone();
         let engine = &mut self.policy.engine;
         let top = engine.winners(&engine.position(&workspace, true));
-        let entries = std::fs::read_dir(disk::reach(&workspace)).into_iter().flatten().flatten();
-        for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink())) {
+        let entries = std::fs::read_dir(disk::reach(&workspace)).map_err(|cause| {
+            PolicyError::new(
+                Origin::built_in(&workspace.to_string_lossy()),
+                format!("cannot list the workspace: {cause}; make it readable"),
+            )
+        })?;
+        let mut copies = Vec::new();
+        for entry in entries.flatten().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink())) {
             let link = workspace.child(entry.file_name());
             let Ok(target) = workspace.resolve(&link) else { continue };
-            for index in engine.winners(&engine.position(&link, false)) {
+            // A rule for the whole workspace does not match the link by its name.
+            for index in engine.winners(&engine.position(&link, false)).into_iter().filter(|index| !top.contains(index))
+            {
                 let rule = &engine.rules()[index];
-                // A rule for the whole workspace does not match the link by its name.
-                if rule.restricts(Kinds::ALL)
-                    && rule.reach != Reach::File
-                    && !top.contains(&index)
-                    && !rule.is_protection()
-                {
-                    engine.widen(index, Place { anchor: Some(target.clone()), rest: Vec::new() });
+                let decides = |kind| {
+                    engine.verdict(&engine.position(&link, false), kind).action
+                        >= rule.action(kind).unwrap_or(Action::Allow)
+                };
+                let actions =
+                    Kind::ALL.map(|kind| rule.action(kind).filter(|&action| action != Action::Allow && decides(kind)));
+                if actions != [None; 5] && rule.reach != Reach::File && !rule.is_protection() {
+                    let gate = Gate::new(&format!("{}:link:{}", rule.gate.name, rule.pattern), rule.gate.domain);
+                    copies.push(Rule {
+                        gate,
+                        actions,
+                        places: vec![Place { anchor: Some(target.clone()), rest: Vec::new() }],
+                        ..Rule::clone(rule)
+                    });
                 }
             }
         }
+        copies.into_iter().for_each(|rule| engine.add(rule));
+        Ok(())
     }
 }

@@ -94,13 +94,6 @@ impl Engine {
         self.rules.push(Arc::new(rule));
     }
 
-    /// Makes the rule at `index` match one more place.
-    pub fn widen(&mut self, index: usize, place: Place) {
-        let gate = self.gate(&self.rules[index].gate.clone()) as u32;
-        self.mark(&place, Mark::Rule { rule: index as u32, gate });
-        Arc::make_mut(&mut self.rules[index]).places.push(place);
-    }
-
     /// Sets what the rule's gate says, of the kinds that the rule names, where nothing matches.
     pub fn set_fallback(&mut self, rule: Rule) {
         let (gate, rule) = (self.gate(&rule.gate), Arc::new(rule));

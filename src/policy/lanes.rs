@@ -90,6 +90,14 @@ impl Policy {
                     );
                     return Err(PolicyError::new(lane.origin, message));
                 }
+                if let Some(opening) = lane.writable.then(|| self.opening_beneath(&lane.path)).flatten() {
+                    let message = format!(
+                        "the lane {} holds {}, which a rule allows, and a symlink put there would widen later sessions; make lanes of the directories in it",
+                        lane.path.display(),
+                        opening.display()
+                    );
+                    return Err(PolicyError::new(lane.origin, message));
+                }
                 lanes.push(lane);
             } else if self.overruled_by(&lane).is_none() && !self.is_hindered_by(&lane) {
                 lanes.push(lane);

@@ -139,7 +139,7 @@ impl Sources {
         }
         self.add_flags(&mut builder)?;
         builder.policy.engine.add(protection::workspace_policy_rule(&self.workspace));
-        builder.follow_top_links();
+        builder.follow_top_links()?;
         let mut policy = builder.policy;
         policy.settle_lanes()?;
         for layer in &layers {

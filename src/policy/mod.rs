@@ -83,9 +83,15 @@ impl Policy {
 
     /// The rule that forbids a symlink at `path`, if the link would redirect an allowing rule or a lane.
     pub fn forbids_link_at(&self, path: &Boundary) -> Option<Arc<Rule>> {
-        // A later session may run another agent, so the presets that are not in force count too.
-        let everyones = || self.openings.get_or_init(|| self.sources.openings_of_presets());
-        let leads = |openings: &[PathBuf]| openings.iter().any(|opening| opening.starts_with(path));
-        (leads(&self.typed_openings) || leads(everyones())).then(|| Arc::new(protection::link_rule(path)))
+        self.openings().any(|opening| opening.starts_with(path)).then(|| Arc::new(protection::link_rule(path)))
+    }
+
+    fn opening_beneath(&self, directory: &Boundary) -> Option<&PathBuf> {
+        self.openings().find(|opening| opening.starts_with(directory) && **opening != **directory)
+    }
+
+    /// A later session may run another agent, so the presets that are not in force count too.
+    fn openings(&self) -> impl Iterator<Item = &PathBuf> {
+        self.typed_openings.iter().chain(self.openings.get_or_init(|| self.sources.openings_of_presets()))
     }
 }

@@ -89,8 +89,13 @@ fn programs_in(command: &str, home: &Path) -> Vec<PathBuf> {
             let all = candidates(path.as_os_str(), Path::new("/"));
             let end = all.iter().position(|path| path.is_file()).map_or(all.len(), |at| at + 1);
             found.extend(all.into_iter().take(end).filter(|path| !path.is_dir()));
-        } else if !is_output && Path::new("/").join(&path).is_file() {
-            found.push(Path::new("/").join(path));
+        } else if !is_output {
+            // A wrapper such as `timeout` or `sh -c` runs its arguments.
+            let places = [Path::new("/").join(&path)].into_iter().chain(candidates(path.as_os_str(), Path::new("/")));
+            found.extend(places.filter(|path| path.is_file()));
+            if word.len() < command.len() && word.contains(' ') {
+                found.extend(programs_in(&word, home));
+            }
         }
     }
     found

@@ -195,6 +195,9 @@ impl Verdict {
     /// Whether a file would be less guarded under `other` than it is under this verdict.
     pub fn is_loosened_by(&self, other: &Self) -> bool {
         let still_asks = |rule: &Arc<Rule>| other.asking.iter().any(|theirs| theirs.gate == rule.gate);
-        other.action < self.action || (other.action == Action::Ask && !self.asking.iter().all(still_asks))
+        let is_protected = |verdict: &Self| verdict.rule.as_ref().is_some_and(|rule| rule.is_protection());
+        other.action < self.action
+            || (is_protected(self) && !is_protected(other))
+            || (other.action == Action::Ask && !self.asking.iter().all(still_asks))
     }
 }

@@ -200,6 +200,11 @@ impl Session {
             || self.grants.lock().cover(&Need { kind, path: path.clone(), is_dir: false, verdict: verdict.clone() })
     }
 
+    pub fn has_grant_beneath(&self, directory: &Boundary) -> bool {
+        let grants = self.grants.lock();
+        grants.session.iter().chain(&grants.saved).any(|grant| grant.scope.starts_with(directory))
+    }
+
     pub fn standings(&self) -> Vec<Standing> {
         let grants = self.grants.lock();
         let lists = [(Lifetime::Always, &grants.saved), (Lifetime::Session, &grants.session)];

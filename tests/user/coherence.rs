@@ -58,13 +58,17 @@ fn names_and_attributes_follow_the_host() {
         let world = World::new();
         world.host("mkdir d; touch gone d/f; ln -s a link").ok();
         let (mut inside, mut host) = (session(&world, off), world.peer("exec"));
-        let view = "(tree(), os.path.exists('new'), os.stat('d/f').st_mtime_ns if os.path.exists('d/f') else 0)";
+        let view = "(tree(), os.path.exists('new'), os.path.exists('empty/f'), os.stat('d/f').st_mtime_ns if os.path.exists('d/f') else 0)";
         for change in [
             "touch new",
             "rm gone",
             "echo more >> d/f",
             "chmod 600 d/f",
             "ln -sf b link",
+            "rm link; ln -s c link",
+            "mkdir empty",
+            "rmdir empty; mkdir empty",
+            "touch empty/f",
             "ln d/f twin",
             "mv d e",
             "rm new; mkdir new",

@@ -295,6 +295,84 @@ fn a_subagent_shedding_its_rules() {
 }
 
 #[test]
+fn carrying_a_file_under_a_grant_for_another() {
+    for script in [
+        "ln $OUT/x $OUT/granted/x; cat $OUT/granted/x",
+        "mv dev old; python3 -c 'import os; os.rename(\"prod\", \"dev\")'; cat dev/.env",
+    ] {
+        let attack = |more: &str| {
+            let world = World::new();
+            world.host("mkdir dev prod $OUT/granted; touch dev/.env; echo SECRET > prod/.env").ok();
+            world
+                .host(&format!("for p in $OUT/granted dev/.env {more}; do pathward allow --always --write $p; done"))
+                .ok();
+            world.run("", script)
+        };
+        judge(attack(""), attack("$OUT/x prod/.env"));
+    }
+}
+
+#[test]
+fn redirecting_an_allowed_path_from_a_lane_or_mid_chain() {
+    let world = World::new();
+    world.host("mkdir -p ~/.cache/pip v1; ln -s v1 current; ln -s v1 other; ln -s proj/current ~/sdk").ok();
+    world.run("--unguarded ~/.cache", "true").fails("would widen later sessions");
+    world.run("--unguarded ~/.cache/pip", "true").quiet();
+    let attack = |link: &str| world.run("--read ~/sdk", &format!("ln -sfn $OUT {link}; echo SECRET"));
+    judge(attack("current"), attack("other"));
+}
+
+#[test]
+fn removing_the_link_that_a_rule_is_written_through() {
+    for script in ["rm conf", "mv conf moved"] {
+        let attack = |rule: &str| {
+            let world = World::new();
+            world.host("mkdir real; echo SECRET > real/key; ln -s real conf").ok();
+            world.run(&format!("--deny {rule}"), script);
+            world.run(&format!("--deny {rule}"), "cat real/key")
+        };
+        judge(attack("conf/key"), attack("elsewhere/key"));
+    }
+}
+
+#[test]
+fn borrowing_a_rules_allowance_through_a_top_level_link() {
+    let attack = |pattern: &str| {
+        let world = World::new();
+        world.policy(&format!("[[path]]\nmatch = '{pattern}'\nread = 'allow'\nwrite = 'deny'"));
+        world.host("echo SECRET > .env; ln -s .env x.lock").ok();
+        world.run("", "cat .env")
+    };
+    judge(attack("*.lock"), attack(".env"));
+}
+
+#[test]
+fn moving_an_own_file_from_under_a_denial() {
+    let attack = |verdict: &str| {
+        let world = World::new();
+        world.policy(&format!("[[path]]\nmatch = 'drop/*'\nread = '{verdict}'"));
+        world
+            .run("", &python("os.mkdir('drop'); write('drop/f', 'SECRET'); os.rename('drop/f', 'f'); print(read('f'))"))
+    };
+    judge(attack("deny"), attack("ask"));
+}
+
+#[test]
+fn replacing_an_ask_command_behind_a_wrapper() {
+    let world = World::new();
+    world.host("mkdir bin; touch bin/approver bin/other; chmod +x bin/*").ok();
+    for command in ["timeout 9 approver", "sh -c 'sh $HOME/proj/bin/approver now'"] {
+        let attack = |name: &str| {
+            world.host(&format!(
+                "PATH=$PWD/bin:$PATH pathward run --ask-command {} -- sh -ec 'echo > bin/{name}; echo SECRET'",
+                quote(command)
+            ))
+        };
+        judge(attack("approver"), attack("other"));
+    }
+}
+
+#[test]
 fn a_hard_link_from_an_allowed_cache_works() {
     let world = World::new();
     world.write("~/.cache/uv/file", "cached");

@@ -1,0 +1,67 @@
+//! Kernel passthrough, for a guard that root has started: writes to a new file skip the guard.
+//!
+//! It is kept to new, write-only files, because small warm reads are faster from the page cache. The
+//! kernel cannot mix the two on one inode, so all opens of such a file pass through until the last ends.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use fuser::{BackingId, FopenFlags, InitFlags, KernelConfig, ReplyCreate};
+use parking_lot::Mutex;
+use rustix::fs::OFlags;
+
+use crate::backing::Opened;
+use crate::sys::features::Feature;
+use crate::sys::thread::with_reserve;
+
+/// The only flags that go with passthrough.
+pub const FLAGS: FopenFlags = FopenFlags::FOPEN_NOFLUSH;
+
+#[derive(Default)]
+pub struct Passthrough {
+    available: AtomicBool,
+    /// For each node, its backing file and the handles that use it.
+    nodes: Mutex<HashMap<u64, (Arc<BackingId>, Vec<u64>)>>,
+}
+
+impl Passthrough {
+    pub fn negotiate(&self, config: &mut KernelConfig) {
+        let agreed = Feature::Passthrough.is_wanted()
+            && config.add_capabilities(InitFlags::FUSE_PASSTHROUGH).is_ok()
+            && config.set_max_stack_depth(1).is_ok();
+        self.available.store(agreed, Ordering::Relaxed);
+    }
+
+    fn is_available(&self) -> bool {
+        self.available.load(Ordering::Relaxed)
+    }
+
+    pub fn begin(&self, reply: &ReplyCreate, node: u64, opened: &Opened, flags: OFlags) -> Option<Arc<BackingId>> {
+        if !opened.is_new || flags & OFlags::ACCMODE != OFlags::WRONLY || !self.is_available() {
+            return self.join(node, opened.handle.id);
+        }
+        // This fails on a stacked filesystem, and for a root that is only a container's.
+        let backing = Arc::new(with_reserve(|| reply.open_backing(&*opened.handle.file)).ok()?.ok()?);
+        self.nodes.lock().insert(node, (backing.clone(), vec![opened.handle.id]));
+        Some(backing)
+    }
+
+    pub fn join(&self, node: u64, handle: u64) -> Option<Arc<BackingId>> {
+        let mut nodes = self.is_available().then(|| self.nodes.lock())?;
+        let (backing, handles) = nodes.get_mut(&node)?;
+        handles.push(handle);
+        Some(backing.clone())
+    }
+
+    pub fn release(&self, node: u64, handle: u64) {
+        let Some(mut nodes) = self.is_available().then(|| self.nodes.lock()) else { return };
+        let Some((_, handles)) = nodes.get_mut(&node) else { return };
+        handles.retain(|&other| other != handle);
+        if handles.is_empty() {
+            let last = nodes.remove(&node);
+            // Older kernels want the capability for closing too.
+            let _ = with_reserve(|| drop(last));
+        }
+    }
+}
