@@ -30,7 +30,7 @@ WRAPPERS = {
     "native": "",
     "user": "pathward run --",
     "root": "pathward run --",
-    "lane": "pathward run --workspace ../spare --unguarded . --",
+    "lane": "pathward run --workspace ../spare --unguarded . 2> /dev/null --",
     "bindfs": "",
     "bwrap": BWRAP,
 }
@@ -54,7 +54,7 @@ WORKS = [
     Work("cc", "for f in c/*.c; do cc -O2 -c $f -o ${f%.c}.o; done"),
     Work("cargo", "(cd crate; cargo build -q --offline)", "rm -rf crate/target"),
     Work("agent turn", TURN),
-    Work("git status", "git status --short", files=-1),
+    Work("git status", "git status --short > /dev/null", files=-1),
     Work("find", "find tree -size +1000M", files=-1),
     Work("grep -r", "grep -r no_such_word tree || true", files=-1),
     Work("rg", "rg no_such_word tree || true", files=-1),
@@ -220,9 +220,9 @@ def rules(home: Path, rounds: int) -> None:
 def scale(home: Path) -> None:
     many = home / "work/many"
     for total in 100_000, 1_000_000:
-        sh(f"mkdir -p {many}; cd {many}; for d in $(seq {total // 1000}); do [ -d $d ] || (mkdir $d; cd $d; seq -f 'source_%g.rs' 1000 | xargs touch); done; find . -size +1", home)
+        sh(f"mkdir -p {many}; cd {many}; for d in $(seq {total // 1000}); do [ -d $d ] || (mkdir $d; cd $d; seq -f 'source_%g.rs' 1000 | xargs touch); done; find . -size +1000M", home)
         with opened("user", home) as shell:
-            taken = shell.run("find many -size +1")
+            taken = shell.run("find many -size +1000M")
             print(f"{total:,} files: {taken:.2f} s at first touch, {shell.memory():.0f} MB")
     shutil.rmtree(many)
 
@@ -239,6 +239,7 @@ def review(top: Path) -> None:
                     "reason": None, "agent": None, "process": process, "count": 1, "gates": ["external"],
                 }  # fmt: skip
                 log.write(json.dumps(record, separators=(",", ":")) + "\n")
+        os.sync()
         said = sh(f"/usr/bin/time -f '%e %M' {shlex.quote(BINARY)} review --log log.jsonl 2>&1 > /dev/null", top).split()
         print(f"review of {total:,} records: {said[0]} s, {int(said[1]) / 1000:.0f} MB")
 

@@ -10,7 +10,7 @@ target=${CARGO_TARGET_DIR:-$checkout/target}
 need() {
   local pair missing=()
   for pair in "$@"; do
-    command -v "${pair%%:*}" > /dev/null || missing+=("${pair#*:}")
+    command -v "${pair%%:*}" > /dev/null || [[ -e ${pair%%:*} && $pair == /* ]] || missing+=("${pair#*:}")
   done
   ((${#missing[@]})) || return 0
   if [[ $EUID -eq 0 ]] && command -v apt-get > /dev/null; then

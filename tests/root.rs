@@ -148,6 +148,6 @@ fn only_the_owner_can_use_the_control_socket() {
     ));
     world.host(&format!("{NOBODY} {ask}")).fails("Permission denied");
     world.host("chmod -R a+rwx ~/.local").ok();
-    assert_has(&world.host(&format!("{NOBODY} {ask}")).ok(), &["only the session's owner"]);
+    assert_has(&world.host(&format!("{NOBODY} {ask}")).ok(), &["owner may use this socket"]);
     assert_has(&world.host(&ask).ok(), &["\"ok\":true"]);
 }

@@ -1,25 +1,20 @@
-//! Names in directories: looking up, making, removing and renaming them.
+//! Names in directories: looking them up and making them.
 
 use std::ffi::OsStr;
-use std::io::Read;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, RenameFlags};
+use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::host::{Filesystem, has_moved, open_in};
+use super::host::{Filesystem, has_moved};
 use super::node::{Name, Node, path_of};
 use super::watch::SHORT;
 use super::{Backing, Child, Result, Stat, Target};
 use crate::access::Boundary;
 use crate::sys::{fd_path, thread::with_umask};
-
-/// The largest file that a rename is compared with.
-const MOST_COMPARED: u64 = 1 << 20;
 
 /// What the kernel is told about a file, and for how long it may rely on that.
 pub struct Entry {
@@ -104,7 +99,7 @@ impl Backing {
     /// Looks a name up. `Err` is for how long the kernel may remember that there is no such name.
     pub fn lookup(&self, tid: u32, child: &Child, naming: Naming) -> Result<std::result::Result<Entry, Duration>> {
         let lasts = self.trust(&child.parent);
-        let file = match self.host.open(&child.path, OFlags::PATH) {
+        let file = match self.host.open(&child.path, OFlags::PATH).inspect_err(|_| self.end_retry(tid)) {
             Ok(file) => file,
             Err(Errno::NOENT) => return Ok(Err(self.note_absent(&child.parent.node, child.name, lasts))),
             Err(errno) => return Err(if has_moved(errno) { Errno::STALE } else { errno }),
@@ -190,7 +185,7 @@ impl Backing {
             && self.nodes.move_directory(node, new)
     }
 
-    fn rename_node(&self, node: &Arc<Node>, old: Option<&Child>, new: Name) -> bool {
+    pub(super) fn rename_node(&self, node: &Arc<Node>, old: Option<&Child>, new: Name) -> bool {
         if node.is_dir() {
             return self.nodes.move_directory(node, new);
         }
@@ -206,7 +201,7 @@ impl Backing {
         let others = target.node.state.lock().other_names().to_vec();
         let mixed = !others.is_empty()
             && !(naming(&target.path) && others.iter().all(|name| naming(&name.path(&self.host.top))));
-        mixed && !self.retries.is_expected(tid) && self.retries.expect(tid)
+        mixed && !self.retries.is_expected(tid) && self.retries.expect(tid, target.node.id)
     }
 
     pub fn forget(&self, id: u64, lookups: u64) {
@@ -249,103 +244,6 @@ impl Backing {
         self.nodes.of_file(stat).filter(|node| node.id != except).for_each(|node| self.notifier.attributes(&node));
     }
 
-    /// A network filesystem would keep a pinned file under a made-up name, in the way of `rmdir`.
-    fn pin_for(&self, file: OwnedFd, stat: &Stat) -> Option<OwnedFd> {
-        (self.host.filesystem(&file, stat) == Filesystem::Local).then_some(file)
-    }
-
-    fn note_removed(&self, child: &Child, stat: &Stat, pin: Option<OwnedFd>) {
-        let Some(node) = self.nodes.named(stat, &child.parent.node, child.name) else { return };
-        let mut state = node.state.lock();
-        state.drop_name(&child.parent.node, child.name);
-        state.reported = 0;
-        if state.removed {
-            state.rare().pin = pin.map(Arc::new);
-        }
-        drop(state);
-        if stat.has_other_names() {
-            self.refresh_others(stat, node.id);
-        }
-    }
-
-    pub fn remove(&self, child: &Child, is_dir: bool) -> Result<()> {
-        let directory = self.reach_parent(child)?;
-        let (file, stat) = seize(&directory, child)?;
-        let pin = self.pin_for(file, &stat);
-        fs::unlinkat(&directory, child.name, if is_dir { AtFlags::REMOVEDIR } else { AtFlags::empty() })?;
-        self.note_removed(child, &stat, pin);
-        Ok(())
-    }
-
-    /// What is at a path now.
-    pub fn kind_at(&self, path: &Boundary) -> Result<Option<FileType>> {
-        match self.host.stat(path) {
-            Ok(stat) => Ok(Some(stat.kind())),
-            Err(errno) if has_moved(errno) => Ok(None),
-            Err(errno) => Err(errno),
-        }
-    }
-
-    /// Renames, provided that both names still stand for the sorts of file that were judged.
-    pub fn rename(
-        &self,
-        from: &Child,
-        to: &Child,
-        flags: RenameFlags,
-        judged: (FileType, Option<FileType>),
-    ) -> Result<()> {
-        let (old_directory, new_directory) = (self.reach_parent(from)?, self.reach_parent(to)?);
-        let moved = Stat::at(&old_directory, from.name)?;
-        let displaced = seize(&new_directory, to).ok().map(|(file, stat)| (self.pin_for(file, &stat), stat));
-        let exchange = flags.contains(RenameFlags::EXCHANGE);
-        if moved.kind() != judged.0 || (exchange && displaced.as_ref().map(|(_, stat)| stat.kind()) != judged.1) {
-            return Err(Errno::STALE);
-        }
-        let node_at = |stat, child: &Child| self.nodes.named(stat, &child.parent.node, child.name);
-        let nodes = (node_at(&moved, from), displaced.as_ref().and_then(|(_, stat)| node_at(stat, to)));
-        fs::renameat_with(&old_directory, from.name, &new_directory, to.name, flags)?;
-        let identity = |stat: &Stat| (stat.device, stat.raw.stx_ino);
-        match (displaced, nodes.1) {
-            // Between two names of one file the host does nothing, but the kernel moves its entry.
-            (Some((_, stat)), _) if identity(&stat) == identity(&moved) => {
-                [from, to].iter().for_each(|child| self.notifier.name(&child.parent.node, child.name, true));
-                self.hurry();
-                return Ok(());
-            }
-            (Some(_), Some(node)) if exchange => {
-                self.rename_node(&node, Some(to), Name::new(&from.parent.node, from.name));
-            }
-            (Some((pin, stat)), _) if !exchange => self.note_removed(to, &stat, pin),
-            _ => {}
-        }
-        if let Some(node) = nodes.0 {
-            self.rename_node(&node, Some(from), Name::new(&to.parent.node, to.name));
-            node.note_own_change();
-        }
-        Ok(())
-    }
-
-    /// Carries out a rename over an identical small file by removing the source, so that the
-    /// destination is never touched. False if the two differ, or the source is still being written.
-    pub fn rename_by_discarding(&self, from: &Child, to: &Child) -> Result<bool> {
-        let content = |child: &Child| {
-            let file = self.host.open(&child.path, OFlags::RDONLY | OFlags::NONBLOCK).ok()?;
-            let stat =
-                Stat::of(&file).ok().filter(|stat| stat.raw.stx_size <= MOST_COMPARED && !stat.has_other_names())?;
-            let mut bytes = Vec::new();
-            std::fs::File::from(file).take(MOST_COMPARED + 1).read_to_end(&mut bytes).ok()?;
-            Some((stat.raw.stx_mode, bytes))
-        };
-        let node = self.nodes.named(&self.host.stat(&from.path)?, &from.parent.node, from.name);
-        let is_same = || content(from).is_some_and(|new| Some(new) == content(to));
-        let Some(node) = node.filter(|node| node.comes_to_rest() && is_same()) else { return Ok(false) };
-        fs::unlinkat(self.reach_parent(from)?, from.name, AtFlags::empty())?;
-        // The kernel moves its entry. That node is now stale, and its next use finds the real one.
-        self.rename_node(&node, Some(from), Name::new(&to.parent.node, to.name));
-        self.notifier.attributes(&node);
-        Ok(true)
-    }
-
     pub fn read_link(&self, target: &Target) -> Result<Vec<u8>> {
         Ok(fs::readlinkat(self.reach(target, OFlags::PATH)?.0, "", Vec::new())?.into_bytes())
     }
@@ -354,11 +252,4 @@ impl Backing {
 /// Opens the file behind a descriptor anew.
 pub(super) fn reopen(file: impl AsFd, flags: OFlags) -> Result<OwnedFd> {
     fs::open(fd_path(file), flags | OFlags::CLOEXEC, Mode::empty())
-}
-
-/// Gets hold of what a name stands for, before it is taken away.
-fn seize(directory: &OwnedFd, child: &Child) -> Result<(OwnedFd, Stat)> {
-    let file = open_in(directory, child.name.as_bytes(), OFlags::PATH, Mode::empty())?;
-    let stat = Stat::of(&file)?;
-    Ok((file, stat))
 }

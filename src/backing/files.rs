@@ -58,12 +58,20 @@ impl Backing {
         self.handles.by_id.get(id).ok_or(Errno::BADF)
     }
 
+    /// Notes that a thread's open has failed for good, so that its next one is no retry.
+    pub fn end_retry(&self, tid: u32) {
+        self.retries.take(tid);
+    }
+
     /// Opens a file or a directory. `exec` also requires the host's permission to run it.
     pub fn open(&self, tid: u32, target: &Target, flags: OFlags, exec: bool) -> Result<Opened> {
         let (node, retry) = (&target.node, self.retries.take(tid));
         if node.is_dir() {
             self.trust(target);
         }
+        // A note about another node is left over from a retry that never came to an open.
+        let retry =
+            retry.filter(|retry| retry.stale == node.id || retry.found.as_ref().is_some_and(|(id, _)| *id == node.id));
         let is_retry = retry.is_some();
         let pinned = retry.and_then(|retry| retry.found).filter(|(id, _)| *id == node.id);
         let (file, stat) = match (self.reach(target, host_flags(flags)), pinned) {
@@ -74,7 +82,7 @@ impl Backing {
                 (reopen(&*held, host_flags(flags))?, stat)
             }
             (Err(Errno::STALE), None) => {
-                self.retries.expect(tid);
+                self.retries.expect(tid, node.id);
                 return Err(Errno::STALE);
             }
             (other, _) => other?,
@@ -87,7 +95,7 @@ impl Backing {
                 && !node.is_dir()
                 && !is_retry
                 && !flags.contains(OFlags::TRUNC)
-                && self.retries.expect(tid)
+                && self.retries.expect(tid, node.id)
             {
                 return Err(Errno::STALE);
             }

@@ -12,6 +12,7 @@ mod locks;
 mod node;
 mod nodes;
 mod notify;
+mod removal;
 mod retry;
 mod shards;
 mod sqlite;

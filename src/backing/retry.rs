@@ -17,6 +17,8 @@ const MOST_NOTES: usize = 64;
 
 pub struct Retry {
     since: Instant,
+    /// The node that the first attempt was refused for.
+    pub stale: u64,
     /// The node that the second lookup ended at, and its file.
     pub found: Option<(u64, OwnedFd)>,
 }
@@ -37,9 +39,9 @@ impl Retries {
     }
 
     /// Notes that thread `tid` is being sent back. False if there is no room for the note.
-    pub fn expect(&self, tid: u32) -> bool {
+    pub fn expect(&self, tid: u32, stale: u64) -> bool {
         self.with(|notes| {
-            notes.len() < MOST_NOTES && notes.insert(tid, Retry { since: Instant::now(), found: None }).is_none()
+            notes.len() < MOST_NOTES && notes.insert(tid, Retry { since: Instant::now(), stale, found: None }).is_none()
         })
     }
 

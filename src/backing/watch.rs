@@ -18,6 +18,7 @@ use rustix::fs::{FileType, OFlags};
 use super::host::Filesystem;
 use super::node::{Name, path_of};
 use super::{Backing, Node, Stat, Target};
+use crate::access::Boundary;
 use crate::sys::fanotify::{self, DirectoryKey, Event, Fanotify};
 use crate::sys::features::Feature;
 
@@ -242,21 +243,14 @@ impl Backing {
     }
 
     /// Whether the host has made another directory with this one's name and number.
-    fn has_lost_watch(&self, node: &Node, path: &crate::access::Boundary) -> bool {
+    fn has_lost_watch(&self, node: &Node, path: &Boundary) -> bool {
         let key = node.is_dir().then(|| self.host.open(path, OFlags::PATH).and_then(fanotify::key_of).ok()).flatten();
         let state = node.state.lock();
         matches!((state.rare.as_ref().map(|rare| &rare.watch), key), (Some(Watch::Active(old)), Some(new)) if *old != new)
     }
 
     /// Dropping a name outright frees its node, but detaches mounts and fails `getcwd` beneath it.
-    fn refresh_name(
-        &self,
-        directory: &Arc<Node>,
-        name: &OsStr,
-        path: &crate::access::Boundary,
-        is_live_dir: bool,
-        gently: bool,
-    ) {
+    fn refresh_name(&self, directory: &Arc<Node>, name: &OsStr, path: &Boundary, is_live_dir: bool, gently: bool) {
         if self.notifier.can_expire() || !(is_live_dir || self.notifier.holds_mount(path)) {
             self.notifier.name(directory, name, gently || self.notifier.holds_mount(path));
         }

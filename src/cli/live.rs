@@ -14,6 +14,7 @@ use crate::control::{self, Client, Command, Status};
 use crate::guard::{Entrance, Guard};
 use crate::journal::{Journal, SessionInfo};
 use crate::policy::{Lane, Policy};
+use crate::prompt::{AskCommand, attach_command};
 use crate::sandbox::QUERY_SOCKET;
 use crate::session::{Edits, Session};
 
@@ -55,7 +56,7 @@ impl Setup {
 }
 
 /// Starts the threads that ask, listen and follow edits.
-pub fn attend(guard: &Guard, args: &SessionArgs, edits: Edits, tmp: Option<&Path>) -> Result<()> {
+pub fn attend(guard: &Guard, args: &SessionArgs, edits: Edits, tmp: Option<&Path>) -> Result<Option<AskCommand>> {
     let session = &guard.session;
     let socket = control::socket_of(session.places(), &session.journal().info().id);
     let listener =
@@ -63,8 +64,8 @@ pub fn attend(guard: &Guard, args: &SessionArgs, edits: Edits, tmp: Option<&Path
     let mountpoint =
         if let Entrance::Mount { mountpoint, .. } = &guard.entrance { Some(mountpoint.clone()) } else { None };
     control::serve_owner(session.clone(), listener, mountpoint, tmp.map(|tmp| Boundary::from_entries(tmp.into())))?;
-    args.ask_command.clone().map(|command| crate::prompt::attach_command(session, command)).transpose()?;
-    Ok(session.start_upkeep(edits)?)
+    session.start_upkeep(edits)?;
+    Ok(args.ask_command.clone().map(|command| attach_command(session, command)).transpose()?)
 }
 
 /// The connection to the enclosing session, if this process is in a sandbox.

@@ -21,10 +21,12 @@ use crate::fuse::Server;
 use crate::guard::{Entrance, Guard};
 use crate::journal::SessionInfo;
 use crate::policy::Sources;
+use crate::prompt::AskCommand;
 use crate::sandbox::diagnosis;
 use crate::session::Edits;
 use crate::sys::process::{close_extra_on_exec, finish_with_only, fork};
 use crate::sys::signal::Signals;
+use crate::terminal::Terminal;
 
 static UNMOUNTED: AtomicBool = AtomicBool::new(false);
 
@@ -68,13 +70,8 @@ pub fn run(args: Args) -> Exit {
     let sources = Sources::gather(places, workspace, options)?;
     close_extra_on_exec()?;
     if args.foreground {
-        let (guard, signals) = start(&args, &sources, &mountpoint)?;
-        return serve(
-            &guard,
-            &signals,
-            &mountpoint,
-            !args.session.no_ask && [stdio::stdin(), stdio::stdout()].into_iter().all(rustix::termios::isatty),
-        );
+        let (guard, signals, _asking) = start(&args, &sources, &mountpoint)?;
+        return serve(&guard, &signals, &mountpoint, !args.session.no_ask && Terminal::is_interactive());
     }
 
     let (mut outcome, mut report) = std::io::pipe()?;
@@ -86,7 +83,7 @@ pub fn run(args: Args) -> Exit {
                 let _ = stdio::dup2_stdin(&null).and(stdio::dup2_stdout(&null)).and(stdio::dup2_stderr(&null));
             }
             let _ = report.write_all(&[u8::from(started.is_err())]);
-            started.and_then(|(guard, signals)| serve(&guard, &signals, &mountpoint, false)).unwrap_or(1)
+            started.and_then(|(guard, signals, _asking)| serve(&guard, &signals, &mountpoint, false)).unwrap_or(1)
         });
     }
     drop(report);
@@ -95,7 +92,7 @@ pub fn run(args: Args) -> Exit {
     Ok(status[0].into())
 }
 
-fn start(args: &Args, sources: &Sources, mountpoint: &Boundary) -> Result<(Arc<Guard>, Signals)> {
+fn start(args: &Args, sources: &Sources, mountpoint: &Boundary) -> Result<(Arc<Guard>, Signals, Option<AskCommand>)> {
     crate::sys::panic::exit_on_panic(1);
     let signals = Signals::catch(&approve::ENDING)?;
     let edits = Edits::of(sources);
@@ -120,12 +117,12 @@ fn start(args: &Args, sources: &Sources, mountpoint: &Boundary) -> Result<(Arc<G
         };
         bail!("cannot mount on {}: {}; {fix}", mountpoint.display(), error.to_string().trim())
     })?;
-    live::attend(&guard, &args.session, edits, None)?;
+    let asking = live::attend(&guard, &args.session, edits, None)?;
     server.serve(|_| {
         UNMOUNTED.store(true, Ordering::SeqCst);
         let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::TERM);
     })?;
-    Ok((guard, signals))
+    Ok((guard, signals, asking))
 }
 
 /// Waits for a signal, which the end of the mount sends too, and cleans up.

@@ -20,7 +20,7 @@ use crate::guard::{Entrance, Guard};
 use crate::journal::SessionInfo;
 use crate::policy::{self, Options, Policy, Sources};
 use crate::present;
-use crate::prompt::Relay;
+use crate::prompt::{AskCommand, Relay};
 use crate::sandbox::{self, GUARD_FAILED, Launch, Plan, Report, Sandbox, TerminalSpec};
 use crate::session::{Edits, Mark};
 use crate::sys::signal::{self, Signals};
@@ -166,7 +166,7 @@ fn serve(
     sandbox: Sandbox,
     signals: &Signals,
     terminal: Option<Terminal>,
-    attend: impl FnOnce() -> Result<()>,
+    attend: impl FnOnce() -> Result<Option<AskCommand>>,
 ) -> Exit {
     let server = Server::on_device(guard, sandbox.device()?).context("cannot start the filesystem")?;
     server.serve(|ended| {
@@ -175,7 +175,7 @@ fn serve(
             crate::sys::process::exit_now(GUARD_FAILED);
         }
     })?;
-    attend()?;
+    let _asking = attend()?;
     let doors = sandbox.doors()?;
     control::serve_queries(guard.session.clone(), doors.query_socket.into())?;
     let mut relay = terminal

@@ -12,7 +12,7 @@ use rustix::fs::{self, OFlags};
 
 use super::pace::Pace;
 use super::replies::{self, View, errno};
-use crate::backing::{Changes, Making, Time};
+use crate::backing::{Changes, Entry, Handle, Making, Time};
 use crate::guard::{Attempt, Caller, Entrance, Guard};
 use crate::session::Stop;
 use crate::sys::features::Feature;
@@ -113,7 +113,7 @@ impl Adapter {
         self.submit(request, None, write, |_, result| replies::empty(reply, result));
     }
 
-    fn attributes(&self, node: INodeNo, handle: Option<FileHandle>) -> rustix::io::Result<crate::backing::Entry> {
+    fn attributes(&self, node: INodeNo, handle: Option<FileHandle>) -> rustix::io::Result<Entry> {
         let handle = handle.and_then(|id| self.guard.backing.handle(id.0).ok());
         self.guard.backing.attributes(node.0, handle.as_deref())
     }
@@ -123,7 +123,7 @@ impl Adapter {
         &self,
         request: &Request,
         handle: FileHandle,
-        write: impl FnOnce(&crate::backing::Handle) -> rustix::io::Result<T>,
+        write: impl FnOnce(&Handle) -> rustix::io::Result<T>,
     ) -> rustix::io::Result<T> {
         let _ids = self.guard.act_as(caller(request))?;
         write(&*self.guard.backing.handle(handle.0)?)

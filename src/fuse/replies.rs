@@ -144,8 +144,7 @@ impl View {
         open.set(FopenFlags::FOPEN_KEEP_CACHE, opened.keep_cache);
         open.set(FopenFlags::FOPEN_CACHE_DIR, flags.contains(OFlags::DIRECTORY));
         open.set(FopenFlags::FOPEN_NOFLUSH, self.may_skip_flush && !opened.wants_flush);
-        // What cannot be read needs no cache. An append must also reach the host in one piece, and
-        // must not be cached at an offset that a write on the host has made wrong.
+        // What cannot be read needs no cache, and an append then reaches the host in one piece.
         open.set(FopenFlags::FOPEN_DIRECT_IO, flags & OFlags::ACCMODE == OFlags::WRONLY);
         open
     }

@@ -42,8 +42,13 @@ impl Attempt<'_> {
             return Err(self.judge.refuse_move(Kind::Read, step.from, step.to, verdict).into());
         }
         // Both names may ask alike while only the new one is granted, so the old one is judged too.
-        let old_name = Access { kinds: Kind::Read | Kind::Write, path: &source.path, is_dir: false };
-        self.require(&[&accesses[..], (!is_new).then_some(old_name).as_slice()].concat())?;
+        let asks = |&kind: &Kind| !is_new && self.judge.verdict(kind, &source.path, false).action == Action::Ask;
+        let old_name = Access {
+            kinds: (Kind::Read | Kind::Write).iter().filter(asks).collect(),
+            path: &source.path,
+            is_dir: false,
+        };
+        self.require(&[&accesses[..], &[old_name]].concat())?;
         let entry = self.backing.link(&source, &child, &self.naming())?;
         if is_new {
             self.claim(child, false);

@@ -45,7 +45,8 @@ impl Attempt<'_> {
         if self.backing.must_part(self.tid, &target, &self.naming()) {
             return Err(Errno::STALE.into());
         }
-        self.require_of(&target, if target.node.is_dir() { Kind::List.into() } else { kinds_of_open(flags) })?;
+        let kinds = if target.node.is_dir() { Kind::List.into() } else { kinds_of_open(flags) };
+        self.require_of(&target, kinds).inspect_err(|_| self.backing.end_retry(self.tid))?;
         let opened = self.backing.open(self.tid, &target, flags, flags.contains(EXEC))?;
         Ok(self.hold(opened))
     }

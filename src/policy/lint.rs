@@ -102,7 +102,6 @@ pub fn shadowed(policy: &Policy) -> Vec<(&Rule, &Rule)> {
                 |&&other: &&usize| other > index && rules[other].gate == rule.gate && rules[other].agent.is_none();
             later = Some(&*rules[*winners.iter().filter(rival).max().filter(|_| !winners.contains(&index))?]);
         }
-        // A later rule that says the same only repeats this one.
         later.filter(|later| later.origin != rule.origin && (later.reach == Reach::Tree || rule.reach != Reach::Tree))
     };
     let own = rules.iter().enumerate().filter(|(_, rule)| !rule.origin.built_in);

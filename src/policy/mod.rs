@@ -1,5 +1,6 @@
 //! Patterns, gates, file formats and layers: an access in, a verdict out.
 
+mod anchors;
 mod builder;
 mod discover;
 pub mod document;

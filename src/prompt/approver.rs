@@ -103,8 +103,8 @@ impl Desk<'_> {
 pub fn approve(places: &Places, only: Option<PathBuf>, stop: BorrowedFd) -> io::Result<()> {
     let desk =
         Desk { places, only, clients: BTreeMap::new(), questions: Vec::new(), refusals: VecDeque::new(), away: false };
-    let interactive = [rustix::stdio::stdin(), rustix::stdio::stdout()].into_iter().all(rustix::termios::isatty);
-    match Terminal::find().filter(|_| interactive) {
+
+    match Terminal::find().filter(|_| Terminal::is_interactive()) {
         Some(terminal) => {
             on_screen(desk, terminal, stop);
             Ok(())

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
@@ -29,12 +30,27 @@ impl Channel for Bell {
     }
 }
 
-pub fn attach_command(session: &Arc<Session>, command: String) -> io::Result<()> {
+/// Dropping this ends the asking, and waits until a command that still runs has been killed.
+pub struct AskCommand {
+    session: Arc<Session>,
+    running: Arc<Mutex<()>>,
+}
+
+impl Drop for AskCommand {
+    fn drop(&mut self) {
+        self.session.stop_asking();
+        drop(self.running.lock());
+    }
+}
+
+pub fn attach_command(session: &Arc<Session>, command: String) -> io::Result<AskCommand> {
     let (bell, rung) = sync_channel(1);
     session.attach(Arc::new(Bell(bell)));
-    let session = session.clone();
+    let attached = AskCommand { session: session.clone(), running: Arc::default() };
+    let (session, running) = (session.clone(), attached.running.clone());
     let serve = move || {
         while rung.recv().is_ok() {
+            let _running = running.lock();
             while let Some(question) = session.question_ids().first().and_then(|&id| session.question(id)) {
                 let answered = ask(&session, &command, &question).and_then(|line| {
                     let Some(line) = line else { return Ok(()) };
@@ -51,7 +67,7 @@ pub fn attach_command(session: &Arc<Session>, command: String) -> io::Result<()>
             }
         }
     };
-    std::thread::Builder::new().name("ask-command".into()).spawn(serve).map(drop)
+    std::thread::Builder::new().name("ask-command".into()).spawn(serve).map(|_| attached)
 }
 
 /// The first line that the command prints, or `None` if the question was settled meanwhile.

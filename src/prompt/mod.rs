@@ -7,7 +7,7 @@ mod panel;
 mod relay;
 
 pub use approver::approve;
-pub use command::attach_command;
+pub use command::{AskCommand, attach_command};
 pub use relay::Relay;
 
 use std::time::Duration;

@@ -44,7 +44,7 @@ pub fn facts(question: &Question, home: &Boundary) -> Vec<(&'static str, String,
 /// The lines of the panel, for a terminal of `extent`, with `more` questions behind this one.
 pub fn draw(dialog: &Dialog, more: usize, home: &Boundary, (rows, columns): (u16, u16)) -> Vec<String> {
     let room = usize::from(columns).saturating_sub(4).max(LABEL + 4);
-    let colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let colour = layout::wants_colour();
     let frame = |text: &str| if colour { format!("\x1b[33m{text}\x1b[0m") } else { text.into() };
     let line = |style: &str, text: &str| format!("{} {style}{}\x1b[0m", frame("│"), layout::shorten(text, room));
     let question = &dialog.question;

@@ -54,7 +54,6 @@ pub struct Relay {
     /// Typing that the real terminal has shown already, and whose second echo is dropped.
     echoed: VecDeque<u8>,
     reads_terminal: bool,
-    /// Input and output are both the terminal, so no other program of a pipeline shares it.
     owns_terminal: bool,
     hung_up: bool,
 }
@@ -66,7 +65,7 @@ impl Relay {
         let presence = Arc::new(Presence { bell, away: false.into(), reachable: false.into() });
         session.attach(presence.clone());
         let (screen, reads_terminal) = (Screen::new(terminal.extent()), isatty(stdio::stdin()));
-        let owns_terminal = reads_terminal && isatty(stdio::stdout());
+        let owns_terminal = Terminal::is_interactive();
         let (typed, echoed) = Default::default();
         let mut relay = Self {
             session,

@@ -25,7 +25,7 @@ impl Style {
         let columns = std::env::var("COLUMNS").ok().and_then(|text| text.parse().ok());
         Self {
             width: columns.or(terminal.map(|size| usize::from(size.ws_col))).filter(|&width| width > 0),
-            colour: terminal.is_some() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
+            colour: terminal.is_some() && layout::wants_colour(),
         }
     }
 

@@ -25,3 +25,20 @@ pub fn contain<T>(work: impl FnOnce() -> T) -> Option<T> {
     CONTAINED.set(false);
     result.ok()
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_panic_on_any_thread_ends_the_process_unless_it_is_contained() {
+        if std::env::var_os("PANIC_HERE").is_some() {
+            super::exit_on_panic(125);
+            assert_eq!(super::contain(|| panic!("cosmetic")), None::<()>);
+            let _ = std::thread::spawn(|| panic!("fatal")).join();
+            return;
+        }
+        let mut this_test = std::process::Command::new(std::env::current_exe().unwrap());
+        let output = this_test.args(["a_panic_on_any_thread", "--nocapture"]).env("PANIC_HERE", "1").output().unwrap();
+        assert_eq!(output.status.code(), Some(125));
+        assert!(String::from_utf8_lossy(&output.stderr).contains("fatal"));
+    }
+}

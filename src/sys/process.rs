@@ -1,6 +1,6 @@
-//! Forking, exiting and descriptor hygiene.
+//! Processes: forking, exiting, limits, descriptors and peers.
 
-use std::os::fd::RawFd;
+use std::os::fd::{AsFd, AsRawFd, IntoRawFd, OwnedFd, RawFd};
 
 use rustix::io::{Errno, Result};
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
@@ -63,14 +63,14 @@ pub fn hard_limit_of(tid: u32, resource: Resource) -> Result<u64> {
 }
 
 /// Closes a descriptor and reports the result, which is where a network filesystem puts late errors.
-pub fn close_checked(file: std::os::fd::OwnedFd) -> Result<()> {
+pub fn close_checked(file: OwnedFd) -> Result<()> {
     // SAFETY: the descriptor is owned, and is given up here.
-    check(unsafe { libc::close(std::os::fd::IntoRawFd::into_raw_fd(file)) }).map(drop)
+    check(unsafe { libc::close(file.into_raw_fd()) }).map(drop)
 }
 
 /// The process and user at the other end of a socket. The process is 0 if it is out of sight.
-pub fn peer_of(socket: impl std::os::fd::AsFd) -> Result<(u32, u32)> {
-    let (mut peer, fd) = (libc::ucred { pid: 0, uid: 0, gid: 0 }, std::os::fd::AsRawFd::as_raw_fd(&socket.as_fd()));
+pub fn peer_of(socket: impl AsFd) -> Result<(u32, u32)> {
+    let (mut peer, fd) = (libc::ucred { pid: 0, uid: 0, gid: 0 }, socket.as_fd().as_raw_fd());
     let mut length = size_of_val(&peer) as libc::socklen_t;
     // SAFETY: `peer` has the stated length, and both outlive the call.
     check(unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &mut length) })?;

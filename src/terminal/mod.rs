@@ -34,6 +34,11 @@ impl Terminal {
         Some(Self { file: file.ok()?.into(), saved: None })
     }
 
+    /// Whether input and output are both a terminal, so that no other program of a pipeline shares it.
+    pub fn is_interactive() -> bool {
+        isatty(stdio::stdin()) && isatty(stdio::stdout())
+    }
+
     pub fn modes(&self) -> rustix::io::Result<Termios> {
         termios::tcgetattr(&self.file)
     }

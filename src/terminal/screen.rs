@@ -106,8 +106,11 @@ impl Screen {
             return std::mem::take(&mut self.held);
         }
         let ready: Vec<u8> = self.held.drain(..whole).collect();
-        self.encodes_keys |= ready.windows(5).any(|bytes| bytes.starts_with(b"\x1b[>") && bytes.contains(&b'u'))
-            || ready.windows(6).any(|bytes| bytes.starts_with(b"\x1b[>") && bytes[5] == b'u');
+        self.encodes_keys |= ready
+            .split(|&byte| byte == 0x1b)
+            .skip(1)
+            .filter_map(|sequence| sequence.strip_prefix(b"[>"))
+            .any(|rest| rest.iter().find(|byte| !byte.is_ascii_digit()) == Some(&b'u'));
         if !std::mem::take(&mut self.overlong) {
             self.with_mirror(|mirror| mirror.process(&ready));
         }

@@ -3,24 +3,25 @@
 import contextlib
 import ctypes
 import errno
-import fcntl  # noqa: F401
+import fcntl
 import io
 import json
-import mmap  # noqa: F401
+import mmap
 import os
-import signal  # noqa: F401
-import socket  # noqa: F401
-import sqlite3  # noqa: F401
+import signal
+import socket
+import sqlite3
 import stat
 import subprocess
 import sys
-import threading  # noqa: F401
+import threading
 import time
 import traceback
 
 libc = ctypes.CDLL(None, use_errno=True)
 HOME, OUT = os.environ["HOME"], os.environ["OUT"]
 NOREPLACE, EXCHANGE = 1, 2
+FOR_SNIPPETS = fcntl, mmap, signal, socket, sqlite3, threading
 
 
 def read(path):

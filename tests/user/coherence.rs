@@ -42,6 +42,22 @@ fn the_very_next_open_sees_the_whole_new_content() {
 }
 
 #[test]
+fn a_file_that_went_missing_once_is_found_when_it_is_replaced_again() {
+    let world = World::new();
+    let mut inside = world.session("");
+    for round in 0..20 {
+        world.write("gone", "");
+        world.write("f", "old");
+        inside.py("until(lambda: os.path.exists('gone')); held = open('f')");
+        std::fs::remove_file(world.path("gone")).unwrap();
+        assert_eq!(inside.py("print(attempt(read, 'gone')); os.stat('f')"), "ENOENT");
+        world.write("new", round.to_string());
+        std::fs::rename(world.path("new"), world.path("f")).unwrap();
+        assert_eq!(inside.value("read('f')"), round.to_string());
+    }
+}
+
+#[test]
 fn an_open_never_fails_while_the_host_keeps_replacing_the_file() {
     let world = World::new();
     world.write("f", "0".repeat(100));

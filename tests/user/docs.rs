@@ -1,1 +1,87 @@
+//! The docs and the examples hold.
 
+use crate::support::*;
+
+const README: &str = include_str!("../../README.md");
+
+/// Tests start in the top of the checkout.
+fn pages() -> Vec<String> {
+    let paths = std::fs::read_dir("docs").unwrap().map(|entry| entry.unwrap().path());
+    paths.filter(|path| path.extension().unwrap() == "md").map(|path| std::fs::read_to_string(path).unwrap()).collect()
+}
+
+fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
+    page.split("```").skip(1).step_by(2).filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).collect()
+}
+
+#[test]
+fn every_policy_example_loads() {
+    let (world, pages) = (World::new(), pages());
+    let examples: Vec<&str> = pages.iter().flat_map(|page| blocks(page, "toml")).collect();
+    assert!(examples.len() >= 3);
+    world.host("mkdir -p ~/.rustup ~/.cache/go-build target").ok();
+    for example in examples {
+        world.policy(example);
+        world.host("pathward run -- true").ok();
+    }
+}
+
+#[test]
+fn the_quick_start_runs() {
+    let world = World::new();
+    let said = world.host(&format!("set -e\n{}", blocks(README, "sh")[0])).ok();
+    assert_has(&said, &["ok    FUSE", "\nhi\n", "1× write  touch", "~/outside.txt"]);
+}
+
+#[test]
+fn the_published_schema_is_current() {
+    assert_eq!(
+        World::new().host("pathward schema").stdout,
+        include_str!("../../docs/policy.schema.json"),
+        "regenerate it with `pathward schema`"
+    );
+}
+
+#[test]
+fn each_way_around_in_the_threat_model_has_its_test() {
+    let (page, tests) = (include_str!("../../docs/threat-model.md"), include_str!("ways_around.rs"));
+    let rows = page.split("## Ways around").nth(1).unwrap().lines();
+    let names: Vec<&str> = rows.filter_map(|row| row.strip_suffix("` |")?.rsplit('`').next()).collect();
+    assert!(names.len() >= 40);
+    names.iter().for_each(|name| {
+        assert!(tests.contains(&format!(" {name}:")) || tests.contains(&format!("fn {name}(")), "{name}")
+    });
+}
+
+#[test]
+fn every_help_has_an_example_and_every_shell_completions() {
+    let world = World::new();
+    let help = world.host("pathward --help").ok();
+    let commands =
+        help.lines().skip_while(|line| *line != "Commands:").skip(1).map_while(|line| line.split_whitespace().next());
+    let commands: Vec<&str> = commands.filter(|command| *command != "help").collect();
+    assert!(commands.len() >= 17);
+    commands.iter().for_each(|command| {
+        assert_has(
+            &world.host(&format!("pathward {command} --help")).ok(),
+            &["Example:\n  ", &format!("pathward {command}")],
+        )
+    });
+    ["bash", "zsh", "fish"]
+        .iter()
+        .for_each(|shell| assert_has(&world.host(&format!("pathward completions {shell}")).ok(), &["ask-command"]));
+}
+
+#[test]
+fn the_desktop_example_passes_on_inert_text_and_the_chosen_answer() {
+    let world = World::new();
+    world.write("$OUT/bin/ask", include_str!("../../examples/ask-desktop.sh"));
+    world.write("$OUT/bin/notify-send", "#!/bin/sh\nprintf '%s' \"$*\" > $OUT/shown; cat $OUT/clicked");
+    let touch = |clicked: &str| {
+        world.write("$OUT/clicked", clicked);
+        world.host("chmod +x $OUT/bin/*; PATH=$OUT/bin:$PATH pathward run --ask-command ask -- touch \"$OUT/<b>\"")
+    };
+    touch("").denied();
+    touch("once").quiet();
+    assert_has(&world.read("$OUT/shown"), &["wants to write", "&lt;b&gt;"]);
+}

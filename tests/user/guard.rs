@@ -9,7 +9,7 @@ use crate::support::*;
 #[test]
 fn killing_the_guard_kills_all_and_leaves_only_a_whole_log() {
     let world = World::new();
-    let mut session = world.session("--ask-command 'sleep 60'");
+    let mut session = world.session("--ask-command 'exec sleep 60'");
     let marker = format!("{}.5", std::process::id());
     session.sh(&format!("cat ~/.local/state/pathward/x; ls ~/.local/state/pathward; setsid sleep {marker} >/dev/null 2>&1 & cat $OUT/x >/dev/null 2>&1 &"));
     until("the question", || world.status()["waiting"] == 1);

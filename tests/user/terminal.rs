@@ -211,7 +211,7 @@ fn a_killed_guard_leaves_the_terminal_usable() {
     terminal.see("row 24");
     world.host(&format!("kill -KILL {}", world.status()["pid"])).ok();
     until("the modes are back", || terminal.modes() == before);
-    terminal.see("go\n");
+    until("the first screen is back", || terminal.screen().starts_with("go"));
 }
 
 #[test]

@@ -1,0 +1,14 @@
+#!/bin/sh
+# Puts each question in a desktop notification with buttons. Needs jq, and notify-send 0.7.10 or later.
+#
+# usage: pathward run --ask-command /path/to/ask-desktop.sh -- claude
+set -eu
+
+# The names come from the agent: `tojson` spells out control characters, and `@html` disarms markup.
+body=$(jq -r '
+  def shown: tojson | gsub("[^[:print:]]|\\p{Cf}"; "?") | gsub("\\\\"; "\\\\") | @html;
+  "\(.process.exe | shown) wants to \(.kind) \(.path | shown)\n\(.location); the scope is \(.scope | shown)"')
+
+answer=$(notify-send --urgency=critical --app-name=pathward \
+  --action=once=Once --action=session='This session' --action=deny=Deny -- 'pathward asks' "$body")
+echo "${answer:-deny the notification was dismissed}"

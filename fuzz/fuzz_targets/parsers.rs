@@ -1,0 +1,57 @@
+//! Feeds one of pathward's parsers, chosen by `PARSER`. Any panic or hang is a fault.
+#![no_main]
+#![allow(dead_code, unused_imports, reason = "only a part of each module is used")]
+
+#[path = "../../src/access/mod.rs"]
+mod access;
+#[path = "../../src/present/layout.rs"]
+mod layout;
+#[path = "../../src/policy/mod.rs"]
+mod policy;
+#[path = "../../src/terminal/screen.rs"]
+mod screen;
+#[path = "../../src/sys/mod.rs"]
+mod sys;
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::LazyLock;
+
+use access::places::Places;
+use access::{Boundary, Kind, Process, text};
+use policy::{Options, Sources, pattern};
+
+static PARSER: LazyLock<String> = LazyLock::new(|| std::env::var("PARSER").expect("PARSER names a parser"));
+static HOME: LazyLock<tempfile::TempDir> = LazyLock::new(|| tempfile::tempdir_in("/dev/shm").unwrap());
+
+fn load(name: &str, bytes: &[u8]) {
+    let home = Boundary::from_entries(HOME.path().into());
+    std::fs::write(home.join(name), bytes).unwrap();
+    let places = Places { cwd: home.clone(), config: home.join("c"), state: home.join("s"), home: home.clone() };
+    let options = Options { files: vec![home.join(name)], bare: true, ..Options::default() };
+    if let Ok(policy) = Sources::gather(places, home.clone(), options).and_then(|sources| sources.load()) {
+        let _ = (policy.judge(Kind::Write, &home.child("a/.env"), false), policy::lint::shadowed(&policy));
+    }
+}
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let lossy = String::from_utf8_lossy(bytes);
+    match PARSER.as_str() {
+        "pattern" => {
+            let _ = pattern::parse(&lossy, &|name| (name.len() == 1).then(|| vec!["/a".into(), "b".into()]));
+            let _ = pattern::parse_pi(&lossy, OsStr::new("/h"));
+            let (glob, name) = lossy.split_once('\n').unwrap_or_default();
+            pattern::matches_name(glob, name.as_ref());
+        }
+        "policy" => load("p.toml", bytes),
+        "pi" => load("p.json", bytes),
+        _ => {
+            let line = text::inert(Process::command_line(bytes.split(|&byte| byte == 0).map(OsStr::from_bytes)));
+            assert!(!line.contains(text::is_active));
+            let mut screen = screen::Screen::new((6, 20));
+            let passed: Vec<u8> = bytes.chunks(7).flat_map(|chunk| screen.feed(chunk)).collect();
+            assert_eq!([passed, screen.take_rest()].concat(), bytes);
+            let _ = (screen.cover(&layout::wrap(&line, 18, 3)), screen.uncover());
+        }
+    }
+});

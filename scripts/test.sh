@@ -1,0 +1,30 @@
+#!/usr/bin/env bash
+# The one test command: format, lints, unit tests, and tests on real mounts.
+# As root it installs what is missing and runs the tests as an ordinary user, and then those that need root.
+#
+# usage: scripts/test.sh [FILTER]
+set -euo pipefail
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+
+need_rust
+need fusermount3:fuse3 bwrap:bubblewrap git:git cc:gcc /usr/bin/python3:python3 setfacl:acl setfattr:attr \
+  ssh-agent:openssh-client pgrep:procps script:bsdutils strace:strace shellcheck:shellcheck \
+  jq:jq pyflakes3:pyflakes3 mypy:mypy node:nodejs
+
+cargo fmt --check
+cargo clippy --locked --all-targets -- -D warnings
+cargo clippy --locked --test root -- -D warnings
+shellcheck -x scripts/*.sh examples/*.sh .ci/run
+pyflakes3 scripts/*.py tests/support/*.py
+mypy --strict --cache-dir "$target/mypy" scripts/*.py
+node --check --input-type=module < hooks/pi.js
+
+export PATHWARD_BIN=$target/debug/pathward
+cargo build --locked
+cargo test --locked --config "target.'cfg(unix)'.runner = ['$checkout/scripts/as-user.sh']" -- --test-threads 4 "$@"
+if [[ $EUID -eq 0 ]]; then
+  cargo test --locked --test root --config "target.'cfg(unix)'.runner = ['unshare', '--mount']" -- "$@"
+else
+  echo "NOT RUN: the tests in tests/root.rs need root. Run this script as root to include them." >&2
+fi

@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# A day's work with real toolchains under the default policy, which must block nothing.
+# It downloads packages. go is used from the PATH if it is there.
+set -euo pipefail
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+
+need git:git cc:gcc npm:npm /usr/share/doc/python3-venv:python3-venv
+build_release
+# shellcheck disable=SC2016
+as_user_in_new_home '
+step() { echo "== $1"; pathward run --fail-on-block --read "$CHECKOUT" -- bash -euc "$2" || { pathward review; exit 1; }; }
+git init -q
+step "clone and build pathward" "git clone -q $CHECKOUT self; cd self; cargo build -q --locked; target/debug/pathward --version; git commit -qm same --allow-empty"
+step "cargo" "cargo new -q --vcs none crate; cd crate; cargo add -q itoa; cargo test -q > /dev/null; cargo run -q"
+step "npm" "mkdir js; cd js; npm init -y > /dev/null; npm install --silent typescript@5 pnpm@9; echo \"console.log(1 as number)\" > a.ts; npx tsc a.ts; node a.js"
+step "pnpm" "mkdir pn; cd pn; echo {} > package.json; ../js/node_modules/.bin/pnpm add --silent is-number; node -p \"require(\\\"is-number\\\")(1)\""
+step "pip" "python3 -m venv venv; venv/bin/pip install -q requests uv; venv/bin/python -c \"import requests; print(requests.__name__)\""
+step "uv" "venv/bin/uv init -q --vcs none --package py; cd py; ../venv/bin/uv add -q six; ../venv/bin/uv run -q py; ../venv/bin/uv build -q"
+if command -v go > /dev/null; then
+  step "go" "mkdir g; cd g; go mod init g; echo \"package main; func main() { println(1) }\" > m.go; go build; ./g"
+else
+  echo "NOT RUN: go is not on the PATH"
+fi
+step "commit" "rm -rf self; git add crate/src js/a.ts py/src; git commit -qm day; git status --short | wc -l"
+'
