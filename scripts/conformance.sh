@@ -12,7 +12,7 @@ need cc:gcc
 tools=${PATHWARD_TOOLS:-$target/tools}
 if [[ ! -x $tools/bin/pjdfstest || ! -x $tools/bin/fsx ]]; then
   need /usr/include/sys/acl.h:libacl1-dev
-  cargo install --quiet --root "$tools" pjdfstest@0.2.2 fsx
+  cargo install --quiet --root "$tools" pjdfstest@0.2.2 fsx@0.3.2
 fi
 build_release
 
@@ -33,20 +33,26 @@ naptime = 0.02
 entries = [["nobody", "nogroup"], ["daemon", "daemon"], ["bin", "bin"]]
 END
 
-passing() {
-  (cd "$1" && NO_COLOR=1 "$tools/bin/pjdfstest" -c "$top/pjdfstest.toml" -p "$1" || true) 2>&1 | awk '$NF == "ok" { print $1 }' | sort
+results() {
+  (cd "$1" && NO_COLOR=1 "$tools/bin/pjdfstest" -c "$top/pjdfstest.toml" -p "$1" || true) 2>&1
+}
+cases() {
+  awk -v result="$1" '$NF == result { print $1 }' "$top/$2" | sort
 }
 HOME=$top/home "$PATHWARD_BIN" mount --bare --allow-other "$top/back" "$top/view"
-passing "$top/disk" > "$top/plain"
-passing "$top/view" > "$top/guarded"
-echo "pjdfstest: $(wc -l < "$top/plain") cases pass on the plain disk, and $(wc -l < "$top/guarded") on the mount"
-[[ -s $top/plain ]]
-if comm -23 "$top/plain" "$top/guarded" | grep .; then
+results "$top/disk" > "$top/plain"
+results "$top/view" > "$top/guarded"
+echo "pjdfstest: $(cases ok plain | wc -l) cases pass on the plain disk, and $(cases ok guarded | wc -l) on the mount"
+[[ -n $(cases ok plain) ]]
+comm -12 <(cases ok plain) <(cases skipped guarded) | sed 's/^/the suite skips this only on the mount: /'
+if comm -23 <(cases ok plain) <(sort <(cases ok guarded) <(cases skipped guarded)) | grep .; then
   echo "These fail only on the mount." >&2
   exit 1
 fi
 
-fsx="pathward run -- $top/fsx -N $operations -S 1 file"
-as_user_in_new_home "$fsx" | sed 's/^/fsx as a user: /' &
-(cd "$top/home/work" && HOME=$top/home PATH=${PATHWARD_BIN%/*}:$PATH $fsx) | sed 's/^/fsx as root: /'
+# fsx never unmaps what it maps for reading, and slows to a crawl in a long run. So it makes many short ones.
+seq $((operations / 5000)) > "$top/seeds"
+fsx="pathward run --read $top/seeds --read $top/fsx -- xargs -a $top/seeds -P 8 -I @ $top/fsx -N 5000 -S @ file@"
+as_user_in_new_home "$fsx" | uniq -c | sed 's/^/fsx as a user: /' &
+(cd "$top/home/work" && HOME=$top/home PATH=${PATHWARD_BIN%/*}:$PATH $fsx) | uniq -c | sed 's/^/fsx as root: /'
 wait $!

@@ -31,7 +31,8 @@ cat > ~/calls.json << END
  ["read", {"path": "$HOME/private/notes"}]]
 END
 exec 3< <(exec python3 "$CHECKOUT/scripts/model.py" ~/calls.json ~/results.json)
-trap 'kill $!' EXIT
+model=$!
+trap 'kill "$model"' EXIT
 read -r port <&3
 jq -n --arg url "http://127.0.0.1:$port/v1" \
   '{providers: {mock: {baseUrl: $url, api: "openai-completions", apiKey: "x", models: [{id: "m"}]}}}' > ~/.pi/agent/models.json

@@ -21,7 +21,8 @@ HOME = Path.home()
 STOP = Path("stop")
 
 
-def sh(script: str) -> str:
+def sh(script: str, quiet: bool = False) -> str:
+    script = f"exec 2> /dev/null; {script}" if quiet else script
     return subprocess.run(["sh", "-ec", script], check=True, timeout=120, stdout=subprocess.PIPE, text=True).stdout
 
 
@@ -61,8 +62,8 @@ def read_edits(n: int) -> None:
 
 def ask(n: int) -> None:
     assert sh(f"cat ~/outside/{n % 20}; cat ~/outside/key 2> /dev/null || true") == str(n % 20)
-    sh(f"timeout -s KILL 0.0{n % 9 + 1} cat ~/outside/0 ~/outside/1 > /dev/null || sleep 0.3")
-    sh("timeout -s KILL 0.05 sh -c 'while flock lock dd if=/dev/zero of=junk bs=64k count=4 status=none; do :; done' || sleep 0.3")
+    sh(f"timeout -s KILL 0.0{n % 9 + 1} cat ~/outside/0 ~/outside/1 || sleep 0.3", quiet=True)
+    sh("timeout -s KILL 0.05 sh -c 'while flock lock dd if=/dev/zero of=junk bs=64k count=4 status=none; do :; done' || sleep 0.3", quiet=True)
 
 
 def edit(n: int) -> None:
@@ -78,7 +79,7 @@ def reload(n: int) -> None:
 
 
 def main(minutes: float) -> None:
-    sh("mkdir edited ~/outside; for n in $(seq 0 19) key; do printf $n > ~/outside/$n; done; cargo new -q crate")
+    sh("mkdir edited ~/outside; for n in $(seq 0 19) key; do printf $n > ~/outside/$n; done; cargo new -q --name soak crate")
     for n in range(20):
         edit(n)
     reload(0)

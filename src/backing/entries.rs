@@ -199,8 +199,8 @@ impl Backing {
     /// The kernel is then sent back, once, to look the name up again.
     pub fn must_part(&self, tid: u32, target: &Target, naming: Naming) -> bool {
         let others = target.node.state.lock().other_names().to_vec();
-        let mixed = !others.is_empty()
-            && !(naming(&target.path) && others.iter().all(|name| naming(&name.path(&self.host.top))));
+        let all_share = || naming(&target.path) && others.iter().all(|name| naming(&name.path(&self.host.top)));
+        let mixed = !others.is_empty() && !all_share();
         mixed && !self.retries.is_expected(tid) && self.retries.expect(tid, target.node.id)
     }
 

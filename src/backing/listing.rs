@@ -28,7 +28,8 @@ impl Backing {
         target: &Target,
         handle: &Handle,
         offset: u64,
-        (shown, naming): (&dyn Fn(&Boundary, bool) -> bool, Naming),
+        shown: impl Fn(&Boundary, bool) -> bool,
+        naming: Naming,
         mut add: impl FnMut(Listed) -> bool,
     ) -> Result<()> {
         let (lasts, directory, own) = (self.trust(target), &*handle.file, Stat::of(&*handle.file)?);

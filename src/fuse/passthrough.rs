@@ -18,11 +18,13 @@ use crate::sys::thread::with_reserve;
 /// The only flags that go with passthrough.
 pub const FLAGS: FopenFlags = FopenFlags::FOPEN_NOFLUSH;
 
+/// A node's backing file, and the handles that use it.
+type Users = (Arc<BackingId>, Vec<u64>);
+
 #[derive(Default)]
 pub struct Passthrough {
     available: AtomicBool,
-    /// For each node, its backing file and the handles that use it.
-    nodes: Mutex<HashMap<u64, (Arc<BackingId>, Vec<u64>)>>,
+    nodes: Mutex<HashMap<u64, Users>>,
 }
 
 impl Passthrough {

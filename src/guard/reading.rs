@@ -66,7 +66,8 @@ impl Attempt<'_> {
             &self.backing.target(node)?,
             &*self.backing.handle(handle)?,
             offset,
-            (&shown, &self.naming()),
+            shown,
+            &self.naming(),
             add,
         )
     }

@@ -82,9 +82,12 @@ pub enum Standing {
     },
 }
 
+/// When the file of a `once` was last used. Each lease holds a reference.
+type LastUse = Arc<Mutex<Instant>>;
+
 /// Keeps a `once` answer alive, and starts its last two seconds when dropped.
 #[derive(Clone)]
-pub struct Lease(Arc<Mutex<Instant>>);
+pub struct Lease(LastUse);
 
 impl Drop for Lease {
     fn drop(&mut self) {
@@ -92,7 +95,7 @@ impl Drop for Lease {
     }
 }
 
-fn is_alive(last_use: &Arc<Mutex<Instant>>) -> bool {
+fn is_alive(last_use: &LastUse) -> bool {
     Arc::strong_count(last_use) > 1 || last_use.lock().elapsed() < LINGER
 }
 
@@ -108,7 +111,7 @@ pub(super) struct Grants {
     session: Vec<Grant>,
     saved: Vec<Grant>,
     refusals: BTreeMap<Boundary, (Level, Option<String>)>,
-    once: HashMap<(u32, Boundary), (Level, Arc<Mutex<Instant>>)>,
+    once: HashMap<(u32, Boundary), (Level, LastUse)>,
     own: BTreeMap<Boundary, Identity>,
 }
 
