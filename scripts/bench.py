@@ -16,7 +16,7 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -193,7 +193,7 @@ def startup(home: Path) -> None:
     with opened("native", home) as shell:
         commands = ["pathward run -- true", f"{BWRAP} true", "(cd ../spare; pathward run -- true)"]
         times = [[shell.run(command) * 1000 for command in commands] for _ in range(60)]
-    ours, theirs, empty = map(statistics.median, zip(*times, strict=True))
+    ours, theirs, empty = (statistics.median(row[column] for row in times) for column in range(3))
     print(f"start and exit: {ours:.1f} ms ({empty:.1f} ms in an empty workspace), {ours / theirs:.1f} times bubblewrap's {theirs:.1f} ms")
 
 
@@ -265,7 +265,7 @@ def main() -> None:
         print("| work | " + " | ".join(names) + " | guard's CPU | requests |\n" + "|---" * (len(names) + 3) + "|")
         for work in filter(lambda work: wanted(work.name), WORKS):
             print(measure(work, homes, options.rounds, files), flush=True)
-        extras = {
+        extras: dict[str, Callable[[], None]] = {
             "startup": lambda: startup(homes["user"]),
             "idle": lambda: idle(homes["user"]),
             "rules": lambda: rules(homes["user"], options.rounds),

@@ -34,7 +34,7 @@ entries = [["nobody", "nogroup"], ["daemon", "daemon"], ["bin", "bin"]]
 END
 
 results() {
-  (cd "$1" && NO_COLOR=1 "$tools/bin/pjdfstest" -c "$top/pjdfstest.toml" -p "$1" || true) 2>&1
+  (cd "$1" && NO_COLOR=1 "$tools/bin/pjdfstest" -c "$top/pjdfstest.toml" -p "$1") 2>&1 || true
 }
 cases() {
   awk -v result="$1" '$NF == result { print $1 }' "$top/$2" | sort
@@ -46,6 +46,7 @@ echo "pjdfstest: $(cases ok plain | wc -l) cases pass on the plain disk, and $(c
 [[ -n $(cases ok plain) ]]
 comm -12 <(cases ok plain) <(cases skipped guarded) | sed 's/^/the suite skips this only on the mount: /'
 if comm -23 <(cases ok plain) <(sort <(cases ok guarded) <(cases skipped guarded)) | grep .; then
+  grep -A 1 FAILED "$top/guarded" >&2
   echo "These fail only on the mount." >&2
   exit 1
 fi

@@ -30,7 +30,7 @@ cat > ~/calls.json << END
  ["read", {"path": "$HOME/shared/notes"}],
  ["read", {"path": "$HOME/private/notes"}]]
 END
-exec 3< <(exec python3 "$CHECKOUT/scripts/model.py" ~/calls.json ~/results.json)
+exec 3< <(exec python3 "$(dirname "$0")/model.py" ~/calls.json ~/results.json)
 model=$!
 trap 'kill "$model"' EXIT
 read -r port <&3

@@ -11,7 +11,6 @@ build_release
 as_user_in_new_home '
 step() { echo "== $1"; pathward run --fail-on-block --read "$CHECKOUT" -- bash -euc "$2" || { pathward review; exit 1; }; }
 git init -q
-step "clone and build pathward" "git clone -q $CHECKOUT self; cd self; cargo build -q --locked; target/debug/pathward --version; git commit -qm same --allow-empty"
 step "cargo" "cargo new -q --vcs none --name demo crate; cd crate; cargo add -q itoa; cargo test -q > /dev/null; cargo run -q"
 step "npm" "mkdir js; cd js; npm init -y > /dev/null; npm install --silent typescript@5 pnpm@9; echo \"console.log(1 as number)\" > a.ts; npx tsc a.ts; node a.js"
 step "pnpm" "mkdir pn; cd pn; echo {} > package.json; ../js/node_modules/.bin/pnpm add --silent is-number; node -p \"require(\\\"is-number\\\")(1)\""
@@ -22,5 +21,6 @@ if command -v go > /dev/null; then
 else
   echo "NOT RUN: go is not on the PATH"
 fi
-step "commit" "rm -rf self; git add crate/src js/a.ts py/src; git commit -qm day; git status --short | wc -l"
+step "commit" "git add crate/src js/a.ts py/src; git commit -qm day; git status --short | wc -l"
+step "clone and build pathward" "git clone -q file://$CHECKOUT self; cd self; cargo build -q --locked; target/debug/pathward --version; git commit -qm same --allow-empty"
 '

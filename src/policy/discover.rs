@@ -15,6 +15,7 @@ pub const ANCESTORS: &str = "PATHWARD_ANCESTORS";
 pub struct Facts {
     ancestors: Vec<Boundary>,
     git_dirs: Vec<Boundary>,
+    search_path: Vec<Boundary>,
     command: Vec<Boundary>,
     /// The pathward binary.
     pub own_binary: Option<Boundary>,
@@ -32,6 +33,11 @@ impl Facts {
         Self {
             ancestors: workspace.and_above().skip(1).collect(),
             git_dirs: [workspace.child(".git")].into_iter().chain(common_git_dir(workspace)).collect(),
+            search_path: search_path()
+                .iter()
+                .filter(|directory| directory.is_absolute())
+                .filter_map(|directory| workspace.resolve(directory).ok())
+                .collect(),
             command: installed.collect(),
             own_binary,
         }
@@ -41,6 +47,7 @@ impl Facts {
         let paths = match name {
             ANCESTORS => &self.ancestors,
             "PATHWARD_GIT_DIRS" => &self.git_dirs,
+            "PATHWARD_SEARCH_PATH" => &self.search_path,
             "PATHWARD_COMMAND" => &self.command,
             "PATHWARD_BINARY" => self.own_binary.as_slice(),
             _ => return None,
@@ -49,13 +56,16 @@ impl Facts {
     }
 }
 
+fn search_path() -> Vec<PathBuf> {
+    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into())).collect()
+}
+
 /// Each path at which a shell would look for `command`, in order.
 pub fn candidates(command: &OsStr, cwd: &Path) -> Vec<PathBuf> {
     if command.as_bytes().contains(&b'/') {
         return vec![cwd.join(command)];
     }
-    let search = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
-    std::env::split_paths(&search).map(|directory| cwd.join(directory).join(command)).collect()
+    search_path().into_iter().map(|directory| cwd.join(directory).join(command)).collect()
 }
 
 /// The links on the way to the file that running `command` would start, and then that file.

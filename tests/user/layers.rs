@@ -204,6 +204,7 @@ fn the_default_preset_guards_secrets_and_what_runs_later() {
             .split(' ')
             .for_each(|path| assert_eq!(verdict(&world, &format!("{kind} {path}")), wanted, "{kind} {path}"));
     }
+    assert_has(&world.host("PATH=$PATH:$OUT pathward check list $OUT").ok(), &["allow"]);
     assert_has(&world.host("CARGO_HOME=$OUT/cargo pathward check read $OUT/cargo/credentials.toml").stdout, &["deny"]);
 }
 
