@@ -139,7 +139,13 @@ impl World {
         let path = format!("{}:{}", binary().parent().unwrap().display(), std::env::var("PATH").unwrap());
         let rustup = std::env::var_os("RUSTUP_HOME")
             .map_or_else(|| std::env::home_dir().unwrap_or_default().join(".rustup"), PathBuf::from);
-        command.args(launcher).args(["sh", "-c", script]).current_dir(&self.workspace).env_clear().stdin(Stdio::null());
+        // A test run in the background inherits an ignored SIGINT, and would pass that on.
+        command
+            .args(launcher)
+            .args(["env", "--default-signal", "sh", "-c", script])
+            .current_dir(&self.workspace)
+            .env_clear()
+            .stdin(Stdio::null());
         command.envs([("HOME", self.path("~")), ("OUT", self.path("$OUT")), ("RUSTUP_HOME", rustup)]);
         command.envs([("PATH", &*path), ("PRELUDE", PRELUDE), ("LC_ALL", "C.UTF-8"), ("TERM", "xterm"), ("TZ", "UTC")]);
         command

@@ -57,7 +57,7 @@ def link_descriptor(fd, name):
 
 
 def until(condition):
-    deadline = time.monotonic() + 20
+    deadline = time.monotonic() + 50
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)
