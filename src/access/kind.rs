@@ -1,6 +1,6 @@
 //! The five kinds of access, and sets of them.
 
-use std::ops::BitOr;
+use std::ops::{BitAnd, BitOr};
 
 use serde::{Deserialize, Serialize};
 
@@ -70,6 +70,14 @@ impl BitOr for Kind {
 
     fn bitor(self, other: Self) -> Kinds {
         [self, other].into_iter().collect()
+    }
+}
+
+impl BitAnd for Kinds {
+    type Output = Self;
+
+    fn bitand(self, other: Self) -> Self {
+        Self(self.0 & other.0)
     }
 }
 

@@ -36,7 +36,9 @@ impl Boundary {
 
     /// The entry `name` of this directory, which is not followed if it is a link.
     pub fn child(&self, name: impl AsRef<Path>) -> Self {
-        Self(self.0.join(name))
+        let mut path = PathBuf::with_capacity(self.bytes().len() + 1 + name.as_ref().as_os_str().len());
+        path.extend([&self.0, name.as_ref()]);
+        Self(path)
     }
 
     /// This path and each directory above it, nearest first.
@@ -46,6 +48,11 @@ impl Boundary {
 
     pub fn bytes(&self) -> &[u8] {
         self.0.as_os_str().as_bytes()
+    }
+
+    /// Gives up the path's memory for another use, before the path is dropped.
+    pub fn take_bytes(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.0).into_os_string().into_vec()
     }
 
     /// Follows `path` from this directory as the kernel would, and appends whatever is missing.

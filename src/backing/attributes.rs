@@ -1,6 +1,7 @@
 //! Reading and changing attributes, extended ones included.
 
 use std::ffi::OsStr;
+use std::os::fd::OwnedFd;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rustix::buffer::spare_capacity;
@@ -8,9 +9,9 @@ use rustix::fs::{self, AtFlags, CWD, FileType, Gid, Mode, OFlags, StatVfs, Times
 use rustix::io::Errno;
 
 use super::entries::reopen;
-use super::host::Filesystem;
 use super::{Backing, Entry, Handle, Node, Result, Stat, Target};
 use crate::sys::fd_path;
+use crate::sys::filesystem::Filesystem;
 
 #[derive(Clone, Copy)]
 pub enum Time {
@@ -53,82 +54,91 @@ impl Backing {
 
     pub fn attributes(&self, id: u64, handle: Option<&Handle>) -> Result<Entry> {
         if let Some(handle) = handle {
-            return Ok(self.describe(&*self.nodes.get(id)?, Stat::of(&*handle.file)?));
+            return Ok(self.describe(&*self.nodes.get(id)?, Stat::of(handle.file()?)?));
         }
         let target = self.target(id)?;
         if target.node.is_dir() {
             self.trust(&target);
         }
-        Ok(self.describe(&target.node, self.reach_held(&target)?.1))
+        self.with_file(&target, |_, stat| Ok(self.describe(&target.node, stat)))
     }
 
+    /// `handle` is the one to truncate through.
     pub fn change(&self, target: &Target, handle: Option<&Handle>, changes: Changes) -> Result<Entry> {
-        let file = match handle {
-            Some(handle) => handle.file.clone(),
-            None => self.reach_changeable(target)?,
-        };
-        if changes.uid.is_some() || changes.gid.is_some() {
-            let (uid, gid) = (changes.uid.map(Uid::from_raw_unchecked), changes.gid.map(Gid::from_raw_unchecked));
-            fs::chownat(&*file, "", uid, gid, AtFlags::EMPTY_PATH)?;
-        }
-        if let Some(mode) = changes.mode {
-            if target.node.kind == FileType::Symlink {
-                return Err(Errno::OPNOTSUPP);
+        let apply = |file: &OwnedFd| {
+            if changes.uid.is_some() || changes.gid.is_some() {
+                let (uid, gid) = (changes.uid.map(Uid::from_raw_unchecked), changes.gid.map(Gid::from_raw_unchecked));
+                fs::chownat(file, "", uid, gid, AtFlags::EMPTY_PATH)?;
             }
-            fs::chmod(fd_path(&*file), Mode::from_raw_mode(mode))?;
-        }
-        match (changes.size, handle) {
-            (Some(size), Some(_)) => fs::ftruncate(&*file, size)?,
-            (Some(size), None) => fs::ftruncate(reopen(&*file, OFlags::WRONLY | OFlags::NONBLOCK)?, size)?,
-            (None, _) => {}
-        }
-        if changes.accessed.is_some() || changes.modified.is_some() {
-            let times =
-                Timestamps { last_access: timespec(changes.accessed), last_modification: timespec(changes.modified) };
-            fs::utimensat(&*file, "", &times, AtFlags::EMPTY_PATH).or_else(|errno| match errno {
-                Errno::INVAL => fs::utimensat(CWD, fd_path(&*file), &times, AtFlags::empty()),
-                _ => Err(errno),
-            })?;
-        }
-        Ok(self.describe(&target.node, Stat::of(&*file)?))
+            if let Some(mode) = changes.mode {
+                if target.node.kind == FileType::Symlink {
+                    return Err(Errno::OPNOTSUPP);
+                }
+                fs::chmod(fd_path(file), Mode::from_raw_mode(mode))?;
+            }
+            match (changes.size, handle) {
+                (Some(size), Some(_)) => fs::ftruncate(file, size)?,
+                (Some(size), None) => fs::ftruncate(reopen(file, OFlags::WRONLY | OFlags::NONBLOCK)?, size)?,
+                (None, _) => {}
+            }
+            if changes.accessed.is_some() || changes.modified.is_some() {
+                let times = Timestamps {
+                    last_access: timespec(changes.accessed),
+                    last_modification: timespec(changes.modified),
+                };
+                fs::utimensat(file, "", &times, AtFlags::EMPTY_PATH).or_else(|errno| match errno {
+                    Errno::INVAL => fs::utimensat(CWD, fd_path(file), &times, AtFlags::empty()),
+                    _ => Err(errno),
+                })?;
+            }
+            Ok(self.describe(&target.node, Stat::of(file)?))
+        };
+        handle.map_or_else(|| self.with_changeable(target, apply), |handle| apply(handle.file()?))
     }
 
-    fn reach_changeable(&self, target: &Target) -> Result<std::sync::Arc<std::os::fd::OwnedFd>> {
-        let (file, stat) = self.reach_held(target)?;
-        if self.host.filesystem(&*file, &stat) == Filesystem::Sealed { Err(Errno::ACCESS) } else { Ok(file) }
+    fn with_changeable<T>(&self, target: &Target, action: impl FnOnce(&OwnedFd) -> Result<T>) -> Result<T> {
+        let changed = self.with_file(target, |file, stat| match self.host.filesystem(file, &stat) {
+            Filesystem::Sealed => Err(Errno::ACCESS),
+            _ => action(file),
+        });
+        // A directory's permissions also decide what can be opened beneath it.
+        if target.node.is_dir() {
+            self.watcher.note_disturbance();
+        }
+        changed
     }
 
     /// Asks the host whether its permissions allow `mode`.
     pub fn access(&self, target: &Target, mode: fs::Access) -> Result<()> {
-        fs::accessat(CWD, fd_path(&*self.reach_held(target)?.0), mode, AtFlags::EACCESS)
+        self.with_file(target, |file, _| fs::accessat(CWD, fd_path(file), mode, AtFlags::EACCESS))
     }
 
     pub fn space(&self, target: &Target) -> Result<StatVfs> {
-        fs::fstatvfs(&*self.reach_held(target)?.0)
+        self.with_file(target, |file, _| fs::fstatvfs(file))
     }
 
     /// Reads an attribute's value or, with no name, the list of names.
     pub fn read_xattr(&self, target: &Target, name: Option<&OsStr>) -> Result<Vec<u8>> {
-        let file = self.reach_held(target)?.0;
-        let read = |room: usize| {
-            let mut value = Vec::with_capacity(room);
-            match name {
-                Some(name) => fs::getxattr(fd_path(&*file), name, spare_capacity(&mut value)),
-                None => fs::listxattr(fd_path(&*file), spare_capacity(&mut value)),
-            }
-            .map(|_| value)
-        };
-        // No value or list is longer than 64 KiB.
-        read(512).or_else(|errno| if errno == Errno::RANGE { read(1 << 16) } else { Err(errno) })
+        self.with_file(target, |file, _| {
+            let read = |room: usize| {
+                let mut value = Vec::with_capacity(room);
+                match name {
+                    Some(name) => fs::getxattr(fd_path(file), name, spare_capacity(&mut value)),
+                    None => fs::listxattr(fd_path(file), spare_capacity(&mut value)),
+                }
+                .map(|_| value)
+            };
+            // No value or list is longer than 64 KiB.
+            read(512).or_else(|errno| if errno == Errno::RANGE { read(1 << 16) } else { Err(errno) })
+        })
     }
 
     /// Sets an attribute or, with no value, removes it.
     pub fn write_xattr(&self, target: &Target, name: &OsStr, value: Option<(&[u8], XattrFlags)>) -> Result<()> {
-        let file = self.reach_changeable(target)?;
         target.node.note_own_change();
-        match value {
-            Some((value, flags)) => fs::setxattr(fd_path(&*file), name, value, flags),
-            None => fs::removexattr(fd_path(&*file), name),
-        }
+        self.with_changeable(target, |file| match value {
+            Some((value, flags)) => fs::setxattr(fd_path(file), name, value, flags),
+            None => fs::removexattr(fd_path(file), name),
+        })
     }
 }

@@ -7,13 +7,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags};
-use rustix::io::Errno;
+use rustix::io::{Errno, fcntl_dupfd_cloexec};
 
-use super::host::{Filesystem, has_moved};
-use super::node::{Name, Node, path_of};
+use super::host::has_moved;
+use super::node::{Name, Node};
 use super::watch::SHORT;
 use super::{Backing, Child, Result, Stat, Target};
 use crate::access::Boundary;
+use crate::sys::filesystem::Filesystem;
 use crate::sys::{fd_path, thread::with_umask};
 
 /// What the kernel is told about a file, and for how long it may rely on that.
@@ -50,7 +51,7 @@ impl Backing {
             }
             node.state.lock().drop_name(&first.parent, &first.name);
         }
-        Ok(Target { path: path_of(&node, None, &self.host.top), node })
+        Ok(Target::new(node, &self.host.top))
     }
 
     pub(super) fn leads_to(&self, name: &Name, node: &Node) -> bool {
@@ -59,16 +60,14 @@ impl Backing {
 
     /// Opens a node's file with `flags`, by the judged path, and makes sure that it is that file.
     pub(super) fn reach(&self, target: &Target, flags: OFlags) -> Result<(OwnedFd, Stat)> {
-        let held = || {
-            let state = target.node.state.lock();
-            let rare = state.rare.as_ref().filter(|_| state.removed)?;
-            rare.pin.clone().or_else(|| Some(rare.handles.first()?.file.clone()))
-        };
-        let by_descriptor = |file: Arc<OwnedFd>| reopen(&*file, flags).and_then(|file| Ok((Stat::of(&file)?, file)));
-        let found = match held() {
-            Some(file) => by_descriptor(file),
-            None => self.host.open(&target.path, flags).and_then(|file| Ok((Stat::of(&file)?, file))),
-        };
+        let state = target.node.state.lock();
+        let held = state.rare.as_ref().filter(|_| state.removed).and_then(|rare| {
+            let file = rare.pin.as_ref().or_else(|| rare.handles.iter().find_map(|handle| handle.file().ok()))?;
+            Some(fcntl_dupfd_cloexec(file, 0))
+        });
+        drop(state);
+        let opened = held.map_or_else(|| self.host.open(&target.path, flags), |held| reopen(held?, flags));
+        let found = opened.and_then(|file| Ok((Stat::of(&file)?, file)));
         match found {
             Ok((stat, file)) if target.node.is(&stat) => Ok((file, stat)),
             Err(errno) if !has_moved(errno) => Err(errno),
@@ -76,14 +75,13 @@ impl Backing {
         }
     }
 
-    /// As [`Self::reach`] with `O_PATH`, for calls that may come through a descriptor and so get no
-    /// second attempt: a file that is open inside is still reached after the host has taken its name.
-    pub(super) fn reach_held(&self, target: &Target) -> Result<(Arc<OwnedFd>, Stat)> {
-        self.reach(target, OFlags::PATH).map(|(file, stat)| (Arc::new(file), stat)).or_else(|errno| {
-            let handle = target.node.state.lock().rare.as_ref().and_then(|rare| rare.handles.first().cloned());
-            let file = handle.ok_or(errno)?.file.clone();
-            Ok((file.clone(), Stat::of(&*file)?))
-        })
+    /// Runs `action` on a node's file, for calls that may come through a descriptor and so get no second
+    /// attempt: a file that is open inside is still reached after the host has taken its name.
+    pub(super) fn with_file<T>(&self, target: &Target, action: impl FnOnce(&OwnedFd, Stat) -> Result<T>) -> Result<T> {
+        match target.node.any_handle() {
+            Some(handle) => action(handle.file()?, Stat::of(handle.file()?)?),
+            None => self.reach(target, OFlags::PATH).and_then(|(file, stat)| action(&file, stat)),
+        }
     }
 
     /// The directory in which something is about to change.
@@ -101,7 +99,7 @@ impl Backing {
         let lasts = self.trust(&child.parent);
         let file = match self.host.open(&child.path, OFlags::PATH).inspect_err(|_| self.end_retry(tid)) {
             Ok(file) => file,
-            Err(Errno::NOENT) => return Ok(Err(self.note_absent(&child.parent.node, child.name, lasts))),
+            Err(Errno::NOENT) => return Ok(Err(self.absent.note(child.parent.node.id, child.name, lasts))),
             Err(errno) => return Err(if has_moved(errno) { Errno::STALE } else { errno }),
         };
         let stat = Stat::of(&file)?;
@@ -251,5 +249,5 @@ impl Backing {
 
 /// Opens the file behind a descriptor anew.
 pub(super) fn reopen(file: impl AsFd, flags: OFlags) -> Result<OwnedFd> {
-    fs::open(fd_path(file), flags | OFlags::CLOEXEC, Mode::empty())
+    fs::open(fd_path(&file), flags | OFlags::CLOEXEC, Mode::empty())
 }

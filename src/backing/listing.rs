@@ -3,14 +3,15 @@
 use std::ffi::{OsStr, OsString};
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use rustix::fs::{self, Dir, FileType, OFlags, RawDir, SeekFrom};
 use rustix::io::Errno;
 
-use super::host::Filesystem;
 use super::{Backing, Entry, Handle, Naming, Result, Stat, Target};
 use crate::access::Boundary;
+use crate::sys::filesystem::Filesystem;
 
 /// One entry of a listing.
 pub struct Listed<'a> {
@@ -32,17 +33,21 @@ impl Backing {
         naming: Naming,
         mut add: impl FnMut(Listed) -> bool,
     ) -> Result<()> {
-        let (lasts, directory, own) = (self.trust(target), &*handle.file, Stat::of(&*handle.file)?);
+        // The kernel takes only an empty reply for the end.
+        if offset != 0 && handle.end.swap(0, Ordering::Relaxed) == offset {
+            return Ok(());
+        }
+        let (lasts, directory, own) = (self.trust(target), handle.file()?, Stat::of(handle.file()?)?);
         let sealed = self.host.filesystem(directory, &own) == Filesystem::Sealed;
         fs::seek(directory, SeekFrom::Start(offset))?;
         let mut buffer = [MaybeUninit::uninit(); 8192];
         let mut entries = RawDir::new(directory, &mut buffer);
-        let mut any = false;
+        let mut reached = None;
         while let Some(found) = entries.next() {
             let found = match found {
                 Ok(found) => found,
                 // The lookups that were counted so far have to reach the kernel.
-                Err(errno) if any || errno == Errno::NOENT => break,
+                Err(errno) if reached.is_some() || errno == Errno::NOENT => return Ok(()),
                 Err(errno) => return Err(errno),
             };
             let name = OsStr::from_bytes(found.file_name().to_bytes());
@@ -78,10 +83,11 @@ impl Backing {
             let id = entry.id;
             if !add(Listed { name, next: found.next_entry_cookie(), entry }) {
                 self.forget(id, counted.into());
-                break;
+                return Ok(());
             }
-            any = true;
+            reached = Some(found.next_entry_cookie());
         }
+        handle.end.store(reached.unwrap_or(0), Ordering::Relaxed);
         Ok(())
     }
 

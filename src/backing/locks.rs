@@ -51,7 +51,7 @@ impl Locks {
     }
 
     fn description(&self, handle: &Handle) -> Result<OwnedFd> {
-        let file = self.claim.as_ref().map_or(&*handle.file, Claim::stand_in);
+        let file = self.claim.as_ref().map_or(handle.file()?, Claim::stand_in);
         // The owner may later ask for a write lock through another handle.
         reopen(file, OFlags::RDWR | OFlags::NONBLOCK)
             .or_else(|errno| if handle.writable { Err(errno) } else { reopen(file, OFlags::RDONLY | OFlags::NONBLOCK) })
@@ -95,7 +95,7 @@ impl Wish {
                 libc::F_WRLCK => FlockOperation::NonBlockingLockExclusive,
                 _ => FlockOperation::Unlock,
             };
-            return flock(&*self.handle.file, operation);
+            return flock(self.handle.file()?, operation);
         };
         with_locks(&self.node, |locks, is_index| {
             if !self.lock.is_unlock() {
@@ -143,7 +143,7 @@ impl Backing {
                 return Ok(Some((RangeLock { kind: libc::F_WRLCK, ..lock }, 0)));
             }
             let own = locks.owners.iter().find(|known| known.id == owner).map(|known| &known.file);
-            let file = own.or(locks.claim.as_ref().map(Claim::stand_in)).unwrap_or(&handle.file);
+            let file = own.or(locks.claim.as_ref().map(Claim::stand_in)).unwrap_or(handle.file()?);
             let other = locks.owners.iter().find(|known| known.id != owner).map_or(0, |known| known.pid);
             Ok(lock.conflict(file)?.map(|(found, pid)| (found, pid.unwrap_or(other))))
         })
@@ -213,7 +213,7 @@ impl Backing {
                 // The lock's last holder may have written on the host. Dropping pages can wait on
                 // workers, which is why it is done here.
                 if result.is_ok() && is_cache_stale(&waiter.wish) {
-                    let stamp = Stat::of(&*waiter.wish.handle.file).map_or(0, |stat| stat.settled_stamp());
+                    let stamp = waiter.wish.handle.file().and_then(Stat::of).map_or(0, |stat| stat.settled_stamp());
                     self.notifier.content(&waiter.wish.node);
                     waiter.wish.node.state.lock().cached = stamp;
                 }
@@ -244,5 +244,5 @@ impl Backing {
 }
 
 fn is_cache_stale(wish: &Wish) -> bool {
-    Stat::of(&*wish.handle.file).map(|stat| stat.stamp()) != Ok(wish.node.state.lock().cached)
+    wish.handle.file().and_then(Stat::of).map(|stat| stat.stamp()) != Ok(wish.node.state.lock().cached)
 }

@@ -3,9 +3,12 @@
 //! No descriptor is kept for a node. Each operation resolves the very path that was judged, from the
 //! served directory and through no symlink, and then checks that it has reached the node's file.
 
+mod absent;
 mod attributes;
 mod entries;
 mod files;
+mod following;
+mod handles;
 mod host;
 mod listing;
 mod locks;
@@ -15,8 +18,10 @@ mod notify;
 mod removal;
 mod retry;
 mod shards;
+mod spares;
 mod sqlite;
 mod stat;
+mod target;
 mod watch;
 
 use std::io;
@@ -25,11 +30,13 @@ use std::sync::Arc;
 
 pub use attributes::{Changes, Time};
 pub use entries::{Entry, Making, Naming};
-pub use files::{Handle, Opened};
+pub use files::Opened;
+pub use handles::Handle;
 pub use listing::Listed;
-pub use node::{Child, Node, Target};
+pub use node::Node;
 pub use notify::Kernel;
 pub use stat::Stat;
+pub use target::{Child, Target};
 
 use crate::access::Boundary;
 
@@ -38,7 +45,8 @@ pub type Result<T> = rustix::io::Result<T>;
 pub struct Backing {
     host: host::Host,
     nodes: nodes::Nodes,
-    handles: files::Handles,
+    absent: absent::Absent,
+    handles: handles::Handles,
     retries: retry::Retries,
     lock_waits: locks::Waits,
     watcher: watch::Watcher,
@@ -59,7 +67,8 @@ impl Backing {
         Ok(Arc::new(Self {
             host,
             nodes,
-            handles: files::Handles::default(),
+            absent: absent::Absent::default(),
+            handles: handles::Handles::default(),
             retries: retry::Retries::default(),
             lock_waits: locks::Waits::default(),
             watcher: watch::Watcher::new()?,
@@ -71,6 +80,6 @@ impl Backing {
     pub fn connect(self: &Arc<Self>, kernel: Box<dyn Kernel>, can_expire: bool) -> io::Result<()> {
         self.notifier.connect(kernel, can_expire);
         let backing = self.clone();
-        std::thread::Builder::new().name("watch".into()).spawn(move || backing.watch()).map(drop)
+        std::thread::Builder::new().name("watch".into()).spawn(move || backing.follow_host()).map(drop)
     }
 }

@@ -1,18 +1,18 @@
 //! A file that the kernel knows by number, and the names under which it was found.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rustix::fs::FileType;
 
 use super::locks::Locks;
+use super::spares::Spare;
 use super::stat::Stamp;
+use super::target::{self, Allowance};
 use super::watch::Watch;
 use super::{Handle, Stat};
-use crate::access::Boundary;
 
 /// How many names of one file are kept. The kernel looks up again one that was dropped.
 const MOST_NAMES: usize = 16;
@@ -31,36 +31,6 @@ impl Name {
     pub fn is(&self, parent: &Node, name: &OsStr) -> bool {
         self.parent.id == parent.id && *self.name == *name
     }
-
-    /// The path of this name beneath `top`, the path of the root node.
-    pub fn path(&self, top: &Boundary) -> Boundary {
-        path_of(&self.parent, Some(&self.name), top)
-    }
-}
-
-/// Puts a path together from the end, so that no more than one node is locked at a time.
-pub fn path_of(node: &Node, last: Option<&OsStr>, top: &Boundary) -> Boundary {
-    let mut reversed = Vec::with_capacity(160);
-    let mut push = |name: &OsStr| {
-        reversed.extend(name.as_bytes().iter().rev());
-        reversed.push(b'/');
-    };
-    last.into_iter().for_each(&mut push);
-    let mut climb = |node: &Node| {
-        node.state.lock().name.as_ref().map(|name| {
-            push(&name.name);
-            name.parent.clone()
-        })
-    };
-    let mut above = climb(node);
-    while let Some(node) = above {
-        above = climb(&node);
-    }
-    if reversed.is_empty() || top.bytes() != b"/" {
-        reversed.extend(top.bytes().iter().rev());
-    }
-    reversed.reverse();
-    Boundary::from_entries(OsString::from_vec(reversed).into())
 }
 
 pub struct Node {
@@ -83,6 +53,7 @@ pub(super) struct State {
     pub cached: Stamp,
     /// The file was removed through this mount.
     pub removed: bool,
+    pub allowance: Allowance,
     pub rare: Option<Box<Rare>>,
 }
 
@@ -91,10 +62,12 @@ pub(super) struct State {
 pub(super) struct Rare {
     pub other_names: Vec<Name>,
     /// Holds a removed file, so that it stays usable and its number is not reused.
-    pub pin: Option<Arc<OwnedFd>>,
+    pub pin: Option<OwnedFd>,
     pub handles: Vec<Arc<Handle>>,
     pub locks: Locks,
     pub watch: Watch,
+    /// The watcher's count of disturbances before this directory was last opened on the host.
+    pub opened_at: u64,
     /// How many parked requests keep this directory locked in the kernel.
     pub parked: u32,
     /// The session made this file without a name.
@@ -103,12 +76,12 @@ pub(super) struct Rare {
 
 impl State {
     pub fn rare(&mut self) -> &mut Rare {
-        self.rare.get_or_insert_default()
+        self.rare.get_or_insert_with(Spare::spare)
     }
 
     /// Frees the rare part if nothing is in it.
     pub fn tidy(&mut self) {
-        self.rare.take_if(|rare| {
+        let empty = self.rare.take_if(|rare| {
             rare.other_names.is_empty()
                 && rare.pin.is_none()
                 && rare.handles.is_empty()
@@ -117,6 +90,10 @@ impl State {
                 && rare.parked == 0
                 && !rare.unnamed
         });
+        if let Some(mut empty) = empty {
+            empty.opened_at = 0;
+            empty.shelve();
+        }
     }
 
     pub fn other_names(&self) -> &[Name] {
@@ -131,10 +108,16 @@ impl State {
         self.names().any(|known| known.is(parent, name))
     }
 
+    /// Replaces the name by which the node is judged, and gives the one before.
+    pub fn rename(&mut self, name: Name) -> Option<Name> {
+        target::note_renaming();
+        self.name.replace(name)
+    }
+
     /// Makes `name` the first of the node's names.
     pub fn add_name(&mut self, name: Name) {
         self.drop_name(&name.parent, &name.name);
-        let before = self.name.replace(name).filter(|_| !self.removed);
+        let before = self.rename(name).filter(|_| !self.removed);
         self.removed = false;
         if let Some(before) = before {
             let others = &mut self.rare().other_names;
@@ -151,7 +134,10 @@ impl State {
         let is_first = self.name.as_ref().is_some_and(|first| first.is(parent, name));
         let others = self.rare.as_mut().map(|rare| &mut rare.other_names).filter(|others| !others.is_empty());
         match others {
-            Some(others) if is_first => self.name = Some(others.remove(0)),
+            Some(others) if is_first => {
+                let next = others.remove(0);
+                self.rename(next);
+            }
             Some(others) => others.retain(|other| !other.is(parent, name)),
             None => self.removed |= is_first,
         }
@@ -177,6 +163,11 @@ impl Node {
     /// Whether the session made this file with `O_TMPFILE`, and has not linked it yet.
     pub fn is_unnamed(&self) -> bool {
         self.state.lock().rare.as_ref().is_some_and(|rare| rare.unnamed)
+    }
+
+    /// A handle through which the file is open on the host.
+    pub(super) fn any_handle(&self) -> Option<Arc<Handle>> {
+        self.state.lock().rare.as_ref()?.handles.iter().find(|handle| handle.file().is_ok()).cloned()
     }
 
     /// Whether nobody has the file open for writing. The kernel reports a close a moment late.
@@ -209,24 +200,5 @@ impl Drop for Node {
         while let Some(mut parent) = name.and_then(|name| Arc::into_inner(name.parent)) {
             name = parent.state.get_mut().name.take();
         }
-    }
-}
-
-/// A node with the path by which it is judged, and then reached.
-pub struct Target {
-    pub node: Arc<Node>,
-    pub path: Boundary,
-}
-
-/// A name in a directory, which may or may not exist.
-pub struct Child<'a> {
-    pub parent: Target,
-    pub name: &'a OsStr,
-    pub path: Boundary,
-}
-
-impl Target {
-    pub fn child(self, name: &OsStr) -> Child<'_> {
-        Child { path: self.path.child(name), parent: self, name }
     }
 }

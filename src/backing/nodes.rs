@@ -4,16 +4,16 @@
 //! for both. A file gets a second node, an alias with a made-up id, where the first cannot stand for
 //! the name: the host has moved the file or reused its number, or the names are judged differently.
 
-use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use parking_lot::{Mutex, RwLock};
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
 use rustix::io::Errno;
 
 use super::node::{Name, Node};
-use super::shards::Shards;
+use super::shards::ShardedMap;
 use super::{Result, Stat};
 
 pub const ROOT: u64 = 1;
@@ -23,26 +23,26 @@ const ALIAS: u64 = 1 << 63;
 const INODE_BITS: u32 = 48;
 
 pub struct Nodes {
-    by_id: Shards<Arc<Node>>,
+    by_id: ShardedMap<Arc<Node>>,
     /// The aliases of each file, by its number.
-    aliases: RwLock<HashMap<u64, Vec<Arc<Node>>>>,
+    aliases: ShardedMap<Vec<Arc<Node>>>,
     last_alias: AtomicU64,
     workspace_device: u64,
-    other_devices: Mutex<Vec<u64>>,
+    other_devices: ArcSwap<Vec<u64>>,
     /// Held while a directory gets another parent, so that no two such moves make a cycle.
     moving: Mutex<()>,
 }
 
 impl Nodes {
     pub fn new(root: &Stat, workspace_device: u64) -> Self {
-        let by_id = Shards::default();
+        let by_id = ShardedMap::default();
         by_id.of(ROOT).insert(ROOT, Arc::new(Node::new(ROOT, root, None)));
         Self {
             by_id,
-            aliases: RwLock::default(),
+            aliases: ShardedMap::default(),
             last_alias: 0.into(),
             workspace_device,
-            other_devices: Mutex::default(),
+            other_devices: ArcSwap::default(),
             moving: Mutex::default(),
         }
     }
@@ -64,12 +64,13 @@ impl Nodes {
         if device == self.workspace_device {
             return inode;
         }
-        let mut devices = self.other_devices.lock();
-        let index = devices.iter().position(|&known| known == device).unwrap_or_else(|| {
-            devices.push(device);
-            devices.len() - 1
-        });
-        inode ^ (index as u64 + 1) << INODE_BITS
+        loop {
+            let known = self.other_devices.load();
+            match known.iter().position(|&known| known == device) {
+                Some(index) => return inode ^ (index as u64 + 1) << INODE_BITS,
+                None => drop(self.other_devices.compare_and_swap(&known, Arc::new([&known[..], &[device]].concat()))),
+            }
+        }
     }
 
     pub fn unused_id(&self) -> u64 {
@@ -79,8 +80,14 @@ impl Nodes {
     /// Every node of the file that `stat` describes.
     pub fn of_file(&self, stat: &Stat) -> impl Iterator<Item = Arc<Node>> {
         let number = self.number(stat.device, stat.raw.stx_ino);
-        let aliases = self.aliases.read().get(&number).cloned().unwrap_or_default();
+        let aliases = self.aliases.get(number).unwrap_or_default();
         self.by_id.get(number).into_iter().chain(aliases).filter(|node| node.is(stat))
+    }
+
+    /// Whether the kernel may know the node's file by another id as well.
+    pub fn is_aliased(&self, node: &Node) -> bool {
+        let number = self.number(node.device, node.inode);
+        self.aliases.of(number).contains_key(&number)
     }
 
     pub fn named(&self, stat: &Stat, parent: &Node, name: &OsStr) -> Option<Arc<Node>> {
@@ -106,7 +113,7 @@ impl Nodes {
         let is_same = |node: &&Arc<Node>| node.is(stat) && node.state.lock().has_name(&name.parent, &name.name);
         // The shard of the number stays locked, so that one name never gets two nodes.
         let mut shard = self.by_id.of(number);
-        let aliases = self.aliases.read().get(&number).cloned().unwrap_or_default();
+        let aliases = self.aliases.get(number).unwrap_or_default();
         if let Some(known) = shard.get(&number).into_iter().chain(&aliases).find(is_same).cloned() {
             drop(shard);
             return if self.count(&known) {
@@ -122,7 +129,7 @@ impl Nodes {
         // An id that is equal to the number in its low bits belongs to the same shard.
         let id = self.unused_id() | number & 0xff;
         let alias = shard.entry(id).or_insert(new(id, name)).clone();
-        self.aliases.write().entry(number).or_default().push(alias.clone());
+        self.aliases.of(number).entry(number).or_default().push(alias.clone());
         alias
     }
 
@@ -135,7 +142,8 @@ impl Nodes {
         drop(state);
         let node = last.then(|| shard.remove(&id))??;
         if id & ALIAS != 0 {
-            let (number, mut aliases) = (self.number(node.device, node.inode), self.aliases.write());
+            let number = self.number(node.device, node.inode);
+            let mut aliases = self.aliases.of(number);
             let left = aliases.entry(number).or_default();
             left.retain(|alias| alias.id != id);
             if left.is_empty() {
@@ -153,7 +161,7 @@ impl Nodes {
         });
         let possible = node.id != ROOT && !above.any(|ancestor| Arc::ptr_eq(&ancestor, node));
         if possible {
-            node.state.lock().name = Some(name);
+            node.state.lock().rename(name);
         }
         possible
     }

@@ -3,18 +3,31 @@
 use std::io::Read;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::sync::Arc;
 
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
 
-use super::host::{Filesystem, has_moved, open_in};
+use super::host::{has_moved, open_in};
 use super::node::Name;
 use super::{Backing, Child, Result, Stat};
 use crate::access::Boundary;
+use crate::sys::filesystem::Filesystem;
 
 /// The largest file that a rename is compared with.
 const MOST_COMPARED: u64 = 1 << 20;
+
+/// A file that is about to lose a name.
+pub struct Doomed {
+    directory: OwnedFd,
+    stat: Stat,
+    pin: Option<OwnedFd>,
+}
+
+impl Doomed {
+    pub fn kind(&self) -> FileType {
+        self.stat.kind()
+    }
+}
 
 impl Backing {
     /// A network filesystem would keep a pinned file under a made-up name, in the way of `rmdir`.
@@ -28,7 +41,7 @@ impl Backing {
         state.drop_name(&child.parent.node, child.name);
         state.reported = 0;
         if state.removed {
-            state.rare().pin = pin.map(Arc::new);
+            state.rare().pin = pin;
         }
         drop(state);
         if stat.has_other_names() {
@@ -36,10 +49,13 @@ impl Backing {
         }
     }
 
-    pub fn remove(&self, child: &Child, is_dir: bool) -> Result<()> {
+    pub fn prepare_removal(&self, child: &Child) -> Result<Doomed> {
         let directory = self.reach_parent(child)?;
         let (file, stat) = seize(&directory, child)?;
-        let pin = self.pin_for(file, &stat);
+        Ok(Doomed { pin: self.pin_for(file, &stat), directory, stat })
+    }
+
+    pub fn remove(&self, child: &Child, Doomed { directory, stat, pin }: Doomed, is_dir: bool) -> Result<()> {
         fs::unlinkat(&directory, child.name, if is_dir { AtFlags::REMOVEDIR } else { AtFlags::empty() })?;
         self.note_removed(child, &stat, pin);
         Ok(())

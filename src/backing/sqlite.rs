@@ -43,7 +43,7 @@ impl Claim {
             false if handle.writable && is_wal_database(handle) => DATABASE_LOCKS,
             false => return Ok(None),
         };
-        let file = match reopen(&*handle.file, OFlags::RDWR | OFlags::NONBLOCK) {
+        let file = match reopen(handle.file()?, OFlags::RDWR | OFlags::NONBLOCK) {
             // Who cannot write the index cannot corrupt it.
             Err(Errno::ACCESS | Errno::ROFS) if !handle.writable => return Ok(None),
             other => other?,

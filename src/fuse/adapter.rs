@@ -10,6 +10,7 @@ use std::time::SystemTime;
 use fuser::*;
 use rustix::fs::{self, OFlags};
 
+use super::chores::{Chore, Chores};
 use super::pace::Pace;
 use super::replies::{self, View, errno};
 use crate::backing::{Changes, Entry, Handle, Making, Time};
@@ -41,7 +42,7 @@ impl Adapter {
     pub fn new(guard: Arc<Guard>) -> Self {
         let owner = matches!(guard.entrance, Entrance::Sandbox).then_some(guard.ids);
         Self {
-            pace: Arc::new(Pace::new(guard.session.request_counter())),
+            pace: Arc::new(Pace::new(guard.session.request_counter(), Chores::new(guard.backing.clone()))),
             guard,
             view: View { owner, may_skip_flush: Feature::NoFlush.is_wanted(), passthrough: Box::leak(Box::default()) },
             can_expire: Arc::default(),
@@ -82,11 +83,16 @@ impl Adapter {
     }
 
     fn open_node(&self, request: &Request, node: INodeNo, flags: OFlags, reply: ReplyOpen) {
+        let backing = self.guard.backing.clone();
         self.submit(
             request,
             None,
             move |op| op.open(node.0, flags),
-            move |view, opened| view.opened(reply, node.0, flags, opened),
+            move |view, opened| {
+                view.opened(reply, node.0, flags, opened.as_ref().map_err(|errno| *errno));
+                // Should this fail, it is tried again, and reported, when the handle is used.
+                let _ = opened.and_then(|opened| backing.finish_opening(&opened.handle));
+            },
         );
     }
 
@@ -163,7 +169,7 @@ impl Filesystem for Adapter {
     }
 
     fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        let _turn = self.pace.turn();
+        let _turn = self.pace.early_turn();
         match self.guard.attempt(request.pid()).lookup(parent.0, name) {
             Ok(Ok(entry)) => self.view.entry(reply, Ok(entry)),
             Ok(Err(lasts)) => View::absent(reply, lasts),
@@ -172,8 +178,7 @@ impl Filesystem for Adapter {
     }
 
     fn forget(&self, _: &Request, node: INodeNo, lookups: u64) {
-        let _turn = self.pace.turn();
-        self.guard.backing.forget(node.0, lookups);
+        self.pace.early_turn().postpone(Chore::Forget { node: node.0, lookups });
     }
 
     fn batch_forget(&self, _: &Request, nodes: &[Forget]) {
@@ -182,12 +187,12 @@ impl Filesystem for Adapter {
     }
 
     fn getattr(&self, _: &Request, node: INodeNo, handle: Option<FileHandle>, reply: ReplyAttr) {
-        let _turn = self.pace.turn();
+        let _turn = self.pace.early_turn();
         self.view.attr(reply, self.attributes(node, handle));
     }
 
     fn statx(&self, _: &Request, node: INodeNo, handle: Option<FileHandle>, _: u32, _: StatxMask, reply: ReplyStatx) {
-        let _turn = self.pace.turn();
+        let _turn = self.pace.early_turn();
         self.view.statx(reply, self.attributes(node, handle));
     }
 
@@ -233,12 +238,12 @@ impl Filesystem for Adapter {
     }
 
     fn unlink(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        let _turn = self.pace.turn();
+        let _turn = self.pace.early_turn();
         self.remove(request, parent, name, false, reply);
     }
 
     fn rmdir(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        let _turn = self.pace.turn();
+        let _turn = self.pace.early_turn();
         self.remove(request, parent, name, true, reply);
     }
 
@@ -259,12 +264,12 @@ impl Filesystem for Adapter {
     }
 
     fn open(&self, request: &Request, node: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
-        let _turn = self.pace.turn();
+        let _turn = self.pace.early_turn();
         self.open_node(request, node, open_flags(flags.0), reply);
     }
 
     fn opendir(&self, request: &Request, node: INodeNo, _: OpenFlags, reply: ReplyOpen) {
-        let _turn = self.pace.turn();
+        let _turn = self.pace.early_turn();
         self.open_node(request, node, OFlags::RDONLY | OFlags::DIRECTORY, reply);
     }
 
@@ -292,7 +297,7 @@ impl Filesystem for Adapter {
         &self, _: &Request, _: INodeNo, handle: FileHandle, offset: u64, size: u32, _: OpenFlags, _: Option<LockOwner>,
         reply: ReplyData,
     ) {
-        let _turn = self.pace.turn();
+        let _turn = self.pace.early_turn();
         thread_local! {
             static BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
         }
@@ -324,15 +329,10 @@ impl Filesystem for Adapter {
         &self, _: &Request, node: INodeNo, handle: FileHandle, _: OpenFlags, _: Option<LockOwner>, _: bool,
         reply: ReplyEmpty,
     ) {
-        let mut turn = self.pace.turn();
+        let mut turn = self.pace.early_turn();
         self.view.passthrough.release(node.0, handle.0);
-        let backing = self.guard.backing.clone();
-        let is_plain = backing.is_plain_reader(handle.0);
-        let release = move || {
-            backing.release(handle.0);
-            reply.ok();
-        };
-        if is_plain { turn.postpone(release) } else { release() }
+        let chore = Chore::Release { handle: handle.0, reply };
+        if self.guard.backing.can_linger(handle.0) { turn.postpone(chore) } else { self.pace.chores.perform(chore) }
     }
 
     fn releasedir(&self, request: &Request, node: INodeNo, handle: FileHandle, flags: OpenFlags, reply: ReplyEmpty) {
@@ -349,7 +349,7 @@ impl Filesystem for Adapter {
     }
 
     fn readdirplus(&self, request: &Request, node: INodeNo, handle: FileHandle, offset: u64, mut reply: ReplyDirectoryPlus) {
-        let _turn = self.pace.turn();
+        let _turn = self.pace.early_turn();
         match self.guard.attempt(request.pid()).list(node.0, handle.0, offset, |entry| self.view.listed(&mut reply, entry)) {
             Ok(()) => reply.ok(),
             Err(error) => reply.error(errno(error)),

@@ -5,7 +5,7 @@
 //! out of the kernel's sight. They come back when a queue builds up or the requests stop, be it because
 //! there are none or because the worker is stuck. An idle guard has all workers asleep on the device.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
@@ -13,7 +13,9 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::chores::{Chore, Chores};
+use crate::sys::wait::is_readable;
 
 /// How long a worker polls for the next request before it sleeps.
 const SPIN: Duration = Duration::from_micros(100);
@@ -34,14 +36,7 @@ pub struct Pace {
     /// Whether one of the resting workers is looking out for a stall.
     lookout: Mutex<bool>,
     summons: Condvar,
-}
-
-thread_local! {
-    static POSTPONED: RefCell<Option<Box<dyn FnOnce()>>> = const { RefCell::new(None) };
-}
-
-fn catch_up() {
-    POSTPONED.take().into_iter().for_each(|work| work());
+    pub chores: Chores,
 }
 
 /// The handling of one request. Dropped after the reply, it decides what the worker does next.
@@ -51,17 +46,17 @@ pub struct Turn<'a> {
 }
 
 impl Turn<'_> {
-    /// Lets the next request go before work that no caller waits for. A close is mostly followed by
-    /// an open, and is then done while the caller wakes up.
-    pub fn postpone(&mut self, work: impl FnOnce() + 'static) {
-        catch_up();
-        POSTPONED.set(Some(Box::new(work)));
-        self.postpones = true;
+    /// Lets the next request go before a chore. A close is mostly followed by an open.
+    pub fn postpone(&mut self, chore: Chore) {
+        match self.pace.is_alone() {
+            true => self.postpones = self.pace.chores.leave(chore),
+            false => self.pace.chores.perform(chore),
+        }
     }
 }
 
 impl Pace {
-    pub fn new(begun: Arc<AtomicU64>) -> Self {
+    pub fn new(begun: Arc<AtomicU64>, chores: Chores) -> Self {
         let cores = rustix::thread::sched_getaffinity(None).map_or(1, |allowed| allowed.count() as usize);
         let pace = Self {
             device: OnceLock::new(),
@@ -71,6 +66,7 @@ impl Pace {
             resting: 0.into(),
             lookout: Mutex::new(false),
             summons: Condvar::new(),
+            chores,
         };
         pace.listening.store(pace.workers(), Relaxed);
         pace
@@ -85,6 +81,13 @@ impl Pace {
     }
 
     pub fn turn(&self) -> Turn<'_> {
+        let turn = self.early_turn();
+        self.chores.catch_up();
+        turn
+    }
+
+    /// A turn that goes before the chores, because nothing in it depends on a close or on free space.
+    pub fn early_turn(&self) -> Turn<'_> {
         self.begun.fetch_add(1, Relaxed);
         self.listening.fetch_sub(1, Relaxed);
         Turn { pace: self, postpones: false }
@@ -99,8 +102,12 @@ impl Pace {
     }
 
     fn has_request(&self) -> bool {
-        let now = Timespec { tv_sec: 0, tv_nsec: 0 };
-        self.device.get().is_none_or(|device| poll(&mut [PollFd::new(device, PollFlags::IN)], Some(&now)) != Ok(0))
+        self.device.get().is_none_or(is_readable)
+    }
+
+    /// Whether all other workers rest, so that a request that is seen here is also read here.
+    fn is_alone(&self) -> bool {
+        self.cores > 1 && self.resting.load(Relaxed) + 1 == self.workers()
     }
 
     fn await_request(&self, patience: Duration) -> bool {
@@ -128,6 +135,9 @@ impl Pace {
             self.summons.notify_one();
         }
         self.resting.fetch_sub(1, Relaxed);
+        drop(has_lookout);
+        // The request that they were left for may have been withdrawn.
+        self.chores.catch_up();
     }
 }
 
@@ -137,13 +147,11 @@ impl Drop for Turn<'_> {
             static IN_A_ROW: Cell<u32> = const { Cell::new(0) };
         }
         let pace = self.pace;
-        // The next read must find a request, so no other worker may be there to take it.
-        let is_alone = pace.cores > 1 && pace.resting.load(Relaxed) + 1 == pace.workers();
-        if self.postpones && is_alone && pace.await_request(GAP) {
+        if self.postpones && pace.is_alone() && pace.await_request(GAP) {
             pace.listening.fetch_add(1, Relaxed);
             return;
         }
-        catch_up();
+        pace.chores.catch_up();
         // With one core, polling would only keep the caller from running.
         let is_queued = pace.cores == 1 || pace.has_request();
         if !is_queued && pace.listening.load(Relaxed) > 0 {

@@ -43,8 +43,9 @@ impl Passthrough {
         if !opened.is_new || flags & OFlags::ACCMODE != OFlags::WRONLY || !self.is_available() {
             return self.join(node, opened.handle.id);
         }
+        let file = opened.handle.file().ok()?;
         // This fails on a stacked filesystem, and for a root that is only a container's.
-        let backing = Arc::new(with_reserve(|| reply.open_backing(&*opened.handle.file)).ok()?.ok()?);
+        let backing = Arc::new(with_reserve(|| reply.open_backing(file)).ok()?.ok()?);
         self.nodes.lock().insert(node, (backing.clone(), vec![opened.handle.id]));
         Some(backing)
     }

@@ -149,10 +149,10 @@ impl View {
         open
     }
 
-    pub fn opened(self, reply: ReplyOpen, node: u64, flags: OFlags, result: Result<Opened>) {
+    pub fn opened(self, reply: ReplyOpen, node: u64, flags: OFlags, result: Result<&Opened>) {
         match result {
             Ok(opened) => {
-                let (handle, open) = (FileHandle(opened.handle.id), self.open_flags(&opened, flags));
+                let (handle, open) = (FileHandle(opened.handle.id), self.open_flags(opened, flags));
                 match self.passthrough.join(node, handle.0) {
                     Some(backing) => reply.opened_passthrough(handle, open & passthrough::FLAGS, &backing),
                     None => reply.opened(handle, open),

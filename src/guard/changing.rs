@@ -101,13 +101,17 @@ impl Attempt<'_> {
 
     pub fn remove(&mut self, parent: u64, name: &OsStr, is_dir: bool) -> Result<(), Stop> {
         let child = self.child(parent, name)?;
-        let mut cut_off = if is_dir { Vec::new() } else { self.restricted_beneath(&child.path) };
-        if !cut_off.is_empty() && self.backing.kind_at(&child.path)? != Some(FileType::Symlink) {
-            cut_off.clear();
-        }
         let removal = Access { kinds: Kind::Delete.into(), path: &child.path, is_dir };
-        self.require(&[removal].into_iter().chain(cut_off.iter().map(uncover)).collect::<Vec<_>>())?;
-        self.backing.remove(&child, is_dir)?;
+        // The host's errors must not tell more than a denial would.
+        self.judge.probe(&[removal])?;
+        let doomed = self.backing.prepare_removal(&child)?;
+        if doomed.kind() == FileType::Symlink {
+            let cut_off = self.restricted_beneath(&child.path);
+            self.require(&[removal].into_iter().chain(cut_off.iter().map(uncover)).collect::<Vec<_>>())?;
+        } else {
+            self.require(&[removal])?;
+        }
+        self.backing.remove(&child, doomed, is_dir)?;
         if !self.judge.is_free(&child.path, is_dir) {
             self.guard.session.move_claims(&child.path, None);
         }

@@ -6,7 +6,7 @@ mod reading;
 
 use std::sync::Arc;
 
-use parking_lot::RwLock;
+use crossbeam_utils::sync::ShardedLock;
 use rustix::io::Errno;
 
 use crate::access::{Access, Boundary, Kinds, Task};
@@ -39,7 +39,7 @@ pub struct Guard {
     pub ids: (u32, u32),
     /// Shared by whatever adds a name, and exclusive while a directory is inspected and then moved.
     /// Otherwise a file could be slipped in between the two.
-    additions: RwLock<()>,
+    additions: ShardedLock<()>,
 }
 
 /// One attempt at an operation. After a question there is another, which judges everything anew.
@@ -56,7 +56,7 @@ impl Guard {
         let swept = backing.clone();
         session.on_reload(move || swept.sweep());
         let ids = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
-        Arc::new(Self { session, backing, entrance, ids, additions: RwLock::new(()) })
+        Arc::new(Self { session, backing, entrance, ids, additions: ShardedLock::new(()) })
     }
 
     /// An attempt that cannot be parked: for lookups, listings and `access(2)`.
@@ -64,9 +64,14 @@ impl Guard {
         Attempt { guard: self, backing: &self.backing, judge: self.session.judge_for(tid), tid, leases: Vec::new() }
     }
 
+    /// Whether the mount serves other users, each with their own permissions.
+    pub fn impersonates(&self) -> bool {
+        matches!(self.entrance, Entrance::Mount { impersonate: true, .. })
+    }
+
     /// Takes on the caller's ids, where the mount serves other users.
     pub fn act_as(&self, caller: Caller) -> Result<Option<Impersonation>, Errno> {
-        if !matches!(self.entrance, Entrance::Mount { impersonate: true, .. }) || (caller.uid, caller.gid) == self.ids {
+        if !self.impersonates() || (caller.uid, caller.gid) == self.ids {
             return Ok(None);
         }
         let groups = Task::read(caller.tid).map(|task| task.groups()).unwrap_or_default();
@@ -117,10 +122,12 @@ impl Attempt<'_> {
     }
 
     fn require_of(&mut self, target: &Target, kinds: impl Into<Kinds>) -> Result<(), Stop> {
-        if target.node.is_unnamed() {
+        let access = Access { kinds: kinds.into(), path: &target.path, is_dir: target.node.is_dir() };
+        let allowed = target.allowed(self.judge.edition(), || self.judge.allowed_to_all(access.path, access.is_dir));
+        if allowed.contains(access.kinds) || target.node.is_unnamed() {
             return Ok(());
         }
-        self.require(&[Access { kinds: kinds.into(), path: &target.path, is_dir: target.node.is_dir() }])
+        self.require(&[access])
     }
 
     fn child<'n>(&self, parent: u64, name: &'n std::ffi::OsStr) -> Result<Child<'n>, Errno> {

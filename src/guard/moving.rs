@@ -32,6 +32,9 @@ impl Attempt<'_> {
         let (source, child) = (self.backing.target(node)?, self.child(parent, name)?);
         let (step, is_new) =
             (Move { from: &source.path, to: &child.path, sort: source.node.kind }, source.node.is_unnamed());
+        if step.sort != FileType::Symlink && [step.from, step.to].iter().all(|path| self.judge.is_free(path, false)) {
+            return Ok(self.backing.link(&source, &child, &self.naming())?);
+        }
         let led_to = self.names_behind(&[step])?;
         let accesses: Vec<Access> = [&child.path].into_iter().chain(&led_to).map(|path| write(path, false)).collect();
         self.judge.probe(&accesses)?;
@@ -117,6 +120,9 @@ impl Attempt<'_> {
 
     /// The verdict on one of `kinds` that the move would loosen.
     fn loosened(&self, step: Move, kinds: Kinds) -> Option<Verdict> {
+        if self.judge.is_free(step.from, step.is_dir()) {
+            return None;
+        }
         let verdict = |kind, path| self.judge.verdict(kind, path, step.is_dir());
         kinds.iter().find_map(|kind| {
             Some(verdict(kind, step.from)).filter(|before| before.is_loosened_by(&verdict(kind, step.to)))

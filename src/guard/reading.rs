@@ -47,7 +47,10 @@ impl Attempt<'_> {
         }
         let kinds = if target.node.is_dir() { Kind::List.into() } else { kinds_of_open(flags) };
         self.require_of(&target, kinds).inspect_err(|_| self.backing.end_retry(self.tid))?;
-        let opened = self.backing.open(self.tid, &target, flags, flags.contains(EXEC))?;
+        let known =
+            (target.node.is_dir() && !self.guard.impersonates()).then(|| self.backing.open_undisturbed(&target.node));
+        let opened =
+            known.flatten().map_or_else(|| self.backing.open(self.tid, &target, flags, flags.contains(EXEC)), Ok)?;
         Ok(self.hold(opened))
     }
 

@@ -54,6 +54,15 @@ impl Position {
     }
 }
 
+/// The way from the root to one directory.
+#[derive(Default)]
+struct Trail {
+    serial: u64,
+    directory: Vec<u8>,
+    /// The position of each directory on the way, after the length of its path.
+    stops: Vec<(usize, Arc<Position>)>,
+}
+
 /// What a gate says where none of its rules matches, for each kind.
 pub type Fallback = [Option<Arc<Rule>>; 5];
 
@@ -123,31 +132,40 @@ impl Engine {
         &self.gates
     }
 
-    /// Finds a path's position. Each thread remembers the last directory, so most calls take one step.
+    /// Finds a path's position. Each thread remembers the way to the last directory, so most calls take one step.
     pub fn position(&self, path: &Boundary, is_dir: bool) -> Arc<Position> {
         thread_local! {
-            static LAST: RefCell<(u64, Vec<u8>, Option<Arc<Position>>)> = RefCell::default();
+            static TRAIL: RefCell<Trail> = RefCell::default();
         }
         let bytes = path.bytes();
-        let (directory, name) = bytes.split_at(bytes.iter().rposition(|&byte| byte == b'/').unwrap_or(0));
-        let name = name.get(1..).unwrap_or_default();
-        LAST.with_borrow_mut(|(serial, known, position)| {
-            if *serial != self.serial || known != directory {
-                *serial = self.serial;
-                directory.clone_into(known);
-                *position = None;
-            }
-            let parent = position.get_or_insert_with(|| {
-                let root = self.settle(self.matcher.start(), [false; 3], vec![[None; 5]; self.gates.len()], true);
-                let names = directory.split(|&byte| byte == b'/').skip(1);
-                names.fold(root, |above, name| self.step(&above, OsStr::from_bytes(name), true))
-            });
-            if name.is_empty() { parent.clone() } else { self.step(parent, OsStr::from_bytes(name), is_dir) }
+        let (directory, name) = bytes.split_at(bytes.iter().rposition(|&byte| byte == b'/').map_or(0, |at| at + 1));
+        TRAIL.with_borrow_mut(|trail| {
+            let parent = self.walk(trail, directory);
+            if name.is_empty() { parent } else { self.step(&parent, OsStr::from_bytes(name), is_dir) }
         })
     }
 
+    /// The position of `directory`, which ends in a slash, reached from where it parts with the trail.
+    fn walk(&self, trail: &mut Trail, directory: &[u8]) -> Arc<Position> {
+        let shared = trail.directory.iter().zip(directory).take_while(|(a, b)| a == b).count();
+        let shared = if std::mem::replace(&mut trail.serial, self.serial) == self.serial { shared } else { 0 };
+        while trail.stops.pop_if(|(end, _)| *end > shared).is_some() {}
+        directory.clone_into(&mut trail.directory);
+        let (mut end, mut position) = trail.stops.last().cloned().unwrap_or_else(|| {
+            let root = self.settle(self.matcher.start(), [false; 3], vec![[None; 5]; self.gates.len()], true);
+            trail.stops.push((1, root.clone()));
+            (1, root)
+        });
+        for name in directory.get(end..).unwrap_or_default().split_inclusive(|&byte| byte == b'/') {
+            (end, position) =
+                (end + name.len(), self.step(&position, OsStr::from_bytes(&name[..name.len() - 1]), true));
+            trail.stops.push((end, position.clone()));
+        }
+        position
+    }
+
     /// The position of the entry `name` in the directory at `parent`.
-    pub fn step(&self, parent: &Arc<Position>, name: &OsStr, is_dir: bool) -> Arc<Position> {
+    fn step(&self, parent: &Arc<Position>, name: &OsStr, is_dir: bool) -> Arc<Position> {
         let live = match self.matcher.step(&parent.live, name.as_bytes()) {
             Some(live) => live,
             None if parent.winners == parent.inherited && self.only_trees_end(&parent.live) => return parent.clone(),

@@ -16,6 +16,7 @@ use crate::control::{Client, Command, Notice};
 use crate::journal::Record;
 use crate::present::{self, layout};
 use crate::session::{Answer, Question};
+use crate::sys::wait::wait;
 use crate::terminal::Terminal;
 
 /// How often to look for new sessions.
@@ -45,7 +46,7 @@ impl Desk<'_> {
         }
         let all = others.iter().copied().chain(self.clients.values().map(AsFd::as_fd));
         let mut sources: Vec<PollFd> = all.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-        super::wait(&mut sources, Some(timeout.min(SCAN)));
+        wait(&mut sources, Some(timeout.min(SCAN)));
         let mut ready: Vec<bool> = sources.iter().map(|source| !source.revents().is_empty()).collect();
         let mut news = ready.split_off(others.len()).into_iter();
         self.clients.retain(|_, client| news.next() != Some(true) || client.receive().is_ok());

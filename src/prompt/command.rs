@@ -15,6 +15,7 @@ use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
 use crate::journal::to_json;
 use crate::session::{Answer, Channel, Event, Question, Session};
 use crate::sys::signal;
+use crate::sys::wait::wait;
 
 const MOST_OUTPUT: usize = 8192;
 
@@ -85,7 +86,7 @@ fn ask(session: &Session, command: &str, question: &Question) -> io::Result<Opti
     loop {
         let mut sources = vec![PollFd::new(&ended, PollFlags::IN)];
         sources.extend(stdout.as_ref().map(|stdout| PollFd::new(stdout, PollFlags::IN)));
-        super::wait(&mut sources, Some(Duration::from_millis(100)));
+        wait(&mut sources, Some(Duration::from_millis(100)));
         let ready: Vec<bool> = sources.iter().map(|source| !source.revents().is_empty()).collect();
         if session.question(question.id).is_none() {
             let _ = kill_process_group(pid, Signal::KILL);

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd};
+use rustix::event::{PollFd, PollFlags};
 use rustix::io::{self, Errno};
 use rustix::stdio;
 use rustix::termios::{self, LocalModes, SpecialCodeIndex, isatty};
@@ -18,6 +18,7 @@ use rustix::termios::{self, LocalModes, SpecialCodeIndex, isatty};
 use super::dialog::Dialog;
 use super::panel;
 use crate::session::{Answer, Channel, Event, Session};
+use crate::sys::wait::{Bell, wait};
 use crate::terminal::{Screen, Terminal};
 
 /// How often to look whether the terminal can be used again. Nothing announces that.
@@ -26,7 +27,7 @@ const RECHECK: Duration = Duration::from_millis(200);
 const MOST_TYPED: usize = 1 << 20;
 
 struct Presence {
-    bell: OwnedFd,
+    bell: Bell,
     away: AtomicBool,
     /// The terminal exists, and this job is in its foreground.
     reachable: AtomicBool,
@@ -39,7 +40,7 @@ impl Channel for Presence {
 
     fn notify(&self, event: Event) {
         self.away.fetch_or(event == Event::TimedOut, Ordering::Relaxed);
-        let _ = io::write(&self.bell, &1u64.to_ne_bytes());
+        self.bell.ring();
     }
 }
 
@@ -61,7 +62,7 @@ pub struct Relay {
 impl Relay {
     pub fn new(session: Arc<Session>, terminal: Terminal, master: OwnedFd) -> std::io::Result<Self> {
         io::ioctl_fionbio(&master, true)?;
-        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        let bell = Bell::new()?;
         let presence = Arc::new(Presence { bell, away: false.into(), reachable: false.into() });
         session.attach(presence.clone());
         let (screen, reads_terminal) = (Screen::new(terminal.extent()), isatty(stdio::stdin()));
@@ -102,10 +103,10 @@ impl Relay {
             sources.extend(others.iter().map(|&other| PollFd::from_borrowed_fd(other, PollFlags::IN)));
             sources.extend(listens.then(|| PollFd::new(&self.terminal, PollFlags::IN)));
             let recheck = (!self.hung_up && (!reachable || (self.reads_terminal && !reads))).then_some(RECHECK);
-            super::wait(&mut sources, self.dialog.as_ref().map(|dialog| dialog.patience(Instant::now())).or(recheck));
+            wait(&mut sources, self.dialog.as_ref().map(|dialog| dialog.patience(Instant::now())).or(recheck));
             let ready: Vec<bool> = sources.iter().map(|source| !source.revents().is_empty()).collect();
 
-            let _ = io::read(&self.presence.bell, &mut [0; 8]);
+            self.presence.bell.silence();
             if listens && ready[ready.len() - 1] {
                 self.presence.away.store(false, Ordering::Relaxed);
                 if reads {

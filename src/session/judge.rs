@@ -123,10 +123,19 @@ impl Judge<'_> {
         &self.rules.base
     }
 
-    /// Whether no caller at all is restricted at `path`.
+    /// Tells these rules from all earlier and later ones.
+    pub fn edition(&self) -> u32 {
+        self.rules.edition
+    }
+
+    /// The kinds in which no caller at all is restricted at `path`.
+    pub fn allowed_to_all(&self, path: &Boundary, is_dir: bool) -> Kinds {
+        let all = [&self.rules.base].into_iter().chain(self.rules.subagents.iter().map(|agent| &agent.policy));
+        all.fold(Kinds::ALL, |kinds, policy| kinds & policy.engine.position(path, is_dir).allowed())
+    }
+
     pub fn is_free(&self, path: &Boundary, is_dir: bool) -> bool {
-        let mut all = [&self.rules.base].into_iter().chain(self.rules.subagents.iter().map(|agent| &agent.policy));
-        all.all(|policy| policy.engine.position(path, is_dir).allowed() == Kinds::ALL)
+        self.allowed_to_all(path, is_dir) == Kinds::ALL
     }
 
     pub fn verdict(&self, kind: Kind, path: &Boundary, is_dir: bool) -> Verdict {

@@ -32,10 +32,17 @@ use crate::policy::{Lane, Policy};
 const MOST_WARNINGS: usize = 20;
 
 /// The policy, and the tighter ones of the subagents that have started.
-#[derive(Clone)]
 struct Rules {
+    edition: u32,
     base: Arc<Policy>,
     subagents: Vec<subagent::Subagent>,
+}
+
+impl Rules {
+    /// A copy, to be changed and then put in force.
+    fn next_edition(&self) -> Self {
+        Self { edition: self.edition.wrapping_add(1), base: self.base.clone(), subagents: self.subagents.clone() }
+    }
 }
 
 pub struct Session {
@@ -70,7 +77,7 @@ impl Session {
             grants: Mutex::new(grants::Grants::new(saved::load(&places, &workspace)?)),
             places,
             workspace,
-            rules: ArcSwap::from_pointee(Rules { base: policy, subagents: Vec::new() }),
+            rules: ArcSwap::from_pointee(Rules { edition: 0, base: policy, subagents: Vec::new() }),
             reloading: Mutex::default(),
             lanes,
             journal,

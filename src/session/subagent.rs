@@ -82,7 +82,7 @@ impl Session {
     /// Gives the mark that puts process `pid` under the rules of `name` as well as its present ones.
     pub fn start_subagent(&self, pid: u32, name: &str) -> Result<Mark, SubagentError> {
         let _reloading = self.reloading.lock();
-        let mut rules = (**self.rules.load()).clone();
+        let mut rules = self.rules.load().next_edition();
         let above = memberships(&rules.subagents, pid);
         let parent = above.last().copied();
         let siblings = || rules.subagents.iter().filter(|agent| agent.parent == parent);

@@ -97,7 +97,7 @@ impl Session {
 
     fn reload(&self) -> Result<(), PolicyError> {
         let _reloading = self.reloading.lock();
-        let mut rules = (**self.rules.load()).clone();
+        let mut rules = self.rules.load().next_edition();
         let before = rules.base.clone();
         for policy in rules.subagents.iter_mut().map(|agent| &mut agent.policy).chain([&mut rules.base]) {
             let fresh: Policy = policy.sources().load()?;

@@ -3,12 +3,14 @@
 
 pub mod fanotify;
 pub mod features;
+pub mod filesystem;
 pub mod lock;
 pub mod namespace;
 pub mod panic;
 pub mod process;
 pub mod signal;
 pub mod thread;
+pub mod wait;
 
 use std::os::fd::{AsFd, AsRawFd};
 use std::path::PathBuf;
@@ -16,7 +18,7 @@ use std::path::PathBuf;
 use rustix::io::{Errno, Result};
 
 /// The name under which a descriptor can be reopened, or given to a call that takes only paths.
-pub fn fd_path(fd: impl AsFd) -> PathBuf {
+pub fn fd_path(fd: &impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd()).into()
 }
 
