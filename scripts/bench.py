@@ -1,10 +1,10 @@
 #!/usr/bin/env python3
 """Measures pathward against native, bindfs and bubblewrap, interleaved, on a real tree.
 
-usage: scripts/bench.sh [--rounds N] [--only WORD,...] [--against NAME,...]
+usage: scripts/bench.sh [--rounds N] [--only WORD,...] [--against NAME,...] [--tree DIR]
 
-Each contender is a shell that stays open, on a copy of the tree of its own. "First touch" is the
-first run in a new shell, with the host's caches warm. "Warm" is the median of the later runs.
+Each contender is a shell that stays open, on a copy of the tree of its own. "First touch" is the median
+of the first runs in new shells, with the host's caches warm. "Warm" is the median of the later runs.
 """
 
 import argparse
@@ -35,10 +35,18 @@ WRAPPERS = {
     "bwrap": BWRAP,
 }
 TURN = (
-    "rg -l unsafe tree > /dev/null; cat crate/src/*.rs > /dev/null; echo \"// $RANDOM\" >> crate/src/lib.rs; "
-    "(cd crate; cargo build -q --offline; cargo test -q --offline --lib > /dev/null); "
+    "rg -l unsafe tree crate > /dev/null; cat crate/src/*.rs > /dev/null; "
+    'echo "const _: u32 = $RANDOM;" >> crate/src/utf8.rs; '
+    "(cd crate; cargo build -q --offline; cargo test -q --offline --lib utf8 > /dev/null); "
     "git diff > /dev/null; git commit -qam turn"
 )
+MANIFEST = """
+package = { name = "regex-syntax", version = "0.0.0", edition = "2021" }
+features = { default = ["std"], std = [] }
+lints.rust = { warnings = "allow" }
+"""
+# How many new shells each first touch is measured in.
+SESSIONS = 3
 
 
 @dataclass(frozen=True)
@@ -46,20 +54,21 @@ class Work:
     name: str
     command: str
     before: str = "true"
-    # How many files it handles: -1 for the whole tree, and 0 where that says nothing.
-    files: int = 0
+    # It handles each file of the tree once.
+    walks: bool = False
 
 
+UNTAR = "tar xf tree.tar --no-same-owner -C scratch"
 WORKS = [
     Work("cc", "for f in c/*.c; do cc -O2 -c $f -o ${f%.c}.o; done"),
     Work("cargo", "(cd crate; cargo build -q --offline)", "rm -rf crate/target"),
     Work("agent turn", TURN),
-    Work("git status", "git status --short > /dev/null", files=-1),
-    Work("find", "find tree -size +1000M", files=-1),
-    Work("grep -r", "grep -r no_such_word tree || true", files=-1),
-    Work("rg", "rg no_such_word tree || true", files=-1),
-    Work("untar", "tar xf tree.tar --no-same-owner -C scratch", "rm -rf scratch; mkdir scratch", files=4000),
-    Work("rm -r", "rm -r scratch", "mkdir -p scratch; tar xf tree.tar --no-same-owner -C scratch", files=4000),
+    Work("git status", "git status --short > /dev/null", walks=True),
+    Work("find", "find tree -size +1000M", walks=True),
+    Work("grep -r", "grep -r no_such_word tree || true", walks=True),
+    Work("rg", "rg no_such_word tree || true", walks=True),
+    Work("untar", UNTAR, "rm -rf scratch; mkdir scratch", walks=True),
+    Work("rm -r", "rm -r scratch", f"mkdir -p scratch; {UNTAR}", walks=True),
     Work("large read", "dd if=large of=/dev/null bs=1M status=none"),
     Work("large write", "dd if=/dev/zero of=written bs=1M count=256 status=none", "rm -f written"),
 ]
@@ -69,16 +78,17 @@ def sh(script: str, cwd: Path) -> str:
     return subprocess.run(["bash", "-ec", script], cwd=cwd, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def make_template(path: Path) -> int:
-    """Fills a workspace with this project's dependencies and the system's headers. Gives the file count."""
-    path.mkdir()
-    sh(f"cargo vendor -q --locked {path}/vendor > /dev/null", CHECKOUT)
+def make_template(path: Path, tree: Path) -> int:
+    """Fills a workspace with a copy of `tree`, C files and one of this project's dependencies. Gives the tree's file count."""
+    shutil.copytree(tree, path / "tree", symlinks=True)
+    packages = json.loads(sh("cargo metadata -q --locked --format-version 1", CHECKOUT))["packages"]
+    crate = next(Path(package["manifest_path"]).parent for package in packages if package["name"] == "regex-syntax")
+    shutil.copytree(crate / "src", path / "crate/src")
+    (path / "crate/Cargo.toml").write_text(MANIFEST)
     sh(
         """
-        mkdir tree c; mv vendor tree/crates; cp -rL /usr/include tree/include 2> /dev/null || true
-        find tree -type f '(' -size +100k -o -name '.*' ')' -delete; find tree -type f | sort | head -4000 | tar cf tree.tar -T -
-        cp -r tree/crates/strsim crate; rm -rf crate/{benches,Cargo.lock}; sed -i '/^\\[\\[bench/,/^path/d' crate/Cargo.toml
-        for n in $(seq 20); do
+        tar cf tree.tar tree; mkdir c; (cd crate; cargo generate-lockfile -q --offline)
+        for n in $(seq 10); do
           printf '#include <%s.h>\\n' stdio stdlib string math pthread signal unistd > c/$n.c
           for f in $(seq 30); do echo "double f$f(double *a, int n) { double s = 0; while (n--) s += sin(a[n]) * $f; return s; }"; done >> c/$n.c
         done
@@ -155,10 +165,19 @@ def make_home(top: Path, name: str) -> Path:
     home = top / name
     (home / "spare").mkdir(parents=True)
     shutil.copy(BINARY, home / "pathward")
-    sh(f"cp -a template {home}/work; cd {home}/work; git status > /dev/null; sleep 1; git status > /dev/null", top)
+    sh(f"cp -a template {home}/work", top)
     if name != "root":
         give_away(home)
+    with opened("root" if name == "root" else "native", home, "") as shell:
+        shell.run("sleep 1; git status > /dev/null")
     return home
+
+
+def warm_host(work: Work, name: str, home: Path) -> None:
+    """Brings what the work reads into the host's caches."""
+    with opened("root" if name == "root" else "native", home, "") as shell:
+        shell.run(f"[ -d crate/target ] || {{ {TURN}; }}" if work.command == TURN else "true")
+        shell.run("cat tree.tar large .git/index > /dev/null; grep -r no_such_word tree || true")
 
 
 def measure(work: Work, homes: dict[str, Path], rounds: int, files: int) -> str:
@@ -166,12 +185,14 @@ def measure(work: Work, homes: dict[str, Path], rounds: int, files: int) -> str:
     first: dict[str, list[float]] = {name: [] for name in homes}
     warm: dict[str, list[float]] = {name: [] for name in homes}
     cpu, requests = [], []
-    for session in range(2):
+    for session in range(1, SESSIONS + 1):
         os.sync()
         with ExitStack() as stack:
             shells = {name: stack.enter_context(opened(name, home)) for name, home in homes.items()}
-            for round_ in range(1 + (rounds if session == 1 else 0)):
+            for round_ in range(1 + (rounds if session == SESSIONS else 0)):
                 for name, shell in shells.items():
+                    if round_ == 0:
+                        warm_host(work, name, homes[name])
                     shell.run(f"{work.before}; sleep 0.05")
                     before = shell.costs() if name == "user" else None
                     (warm if round_ else first)[name].append(shell.run(work.command))
@@ -184,8 +205,7 @@ def measure(work: Work, homes: dict[str, Path], rounds: int, files: int) -> str:
         ratios = sorted(time / statistics.median(warm["native"]) for time in warm[name])
         touch = statistics.median(first[name]) / statistics.median(first["native"])
         cells.append(f"{statistics.median(ratios):.2f} ±{(ratios[-1] - ratios[0]) / 2:.2f} / {touch:.2f}")
-    handled = files if work.files < 0 else work.files
-    count = f"{statistics.median(requests) / handled:.2f} a file" if handled else f"{statistics.median(requests):.0f}"
+    count = f"{statistics.median(requests) / files:.2f} a file" if work.walks else f"{statistics.median(requests):.0f}"
     return "| " + " | ".join([*cells, f"{statistics.median(cpu) * 1000:.0f} ms", count]) + " |"
 
 
@@ -223,7 +243,10 @@ def scale(home: Path) -> None:
         sh(f"mkdir -p {many}; cd {many}; for d in $(seq {total // 1000}); do [ -d $d ] || (mkdir $d; cd $d; seq -f 'source_%g.rs' 1000 | xargs touch); done; find . -size +1000M", home)
         with opened("user", home) as shell:
             taken = shell.run("find many -size +1000M")
-            print(f"{total:,} files: {taken:.2f} s at first touch, {shell.memory():.0f} MB")
+            memory = shell.memory()
+        with opened("native", home) as shell:
+            native = shell.run("find many -size +1000M")
+        print(f"{total:,} files: {taken:.2f} s at first touch, {taken / native:.1f} times native, {memory:.0f} MB")
     shutil.rmtree(many)
 
 
@@ -249,6 +272,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5, choices=range(3, 100), metavar="N")
     parser.add_argument("--only", default="", help="the rows whose names start with one of these words")
     parser.add_argument("--against", default="root,lane,bindfs,bwrap")
+    parser.add_argument("--tree", type=Path, default=min(Path("/usr/share").glob("go-1.*"), default=None), help="by default, Go's source")
     options = parser.parse_args()
 
     def wanted(name: str) -> bool:
@@ -258,8 +282,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="pathward-bench.", dir="/var/tmp") as scratch:
         top = Path(scratch)
         top.chmod(0o755)
-        files = make_template(top / "template")
-        assert files >= 10_000, f"the tree has only {files} files; install some -dev packages"
+        files = make_template(top / "template", options.tree)
+        assert files >= 10_000, f"the tree has only {files} files; name a larger one"
         homes = {name: make_home(top, name) for name in names}
         print(f"{files:,} files. Each cell is warm ±spread / first touch, as multiples of native.\n")
         print("| work | " + " | ".join(names) + " | guard's CPU | requests |\n" + "|---" * (len(names) + 3) + "|")

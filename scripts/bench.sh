@@ -5,5 +5,6 @@ set -euo pipefail
 source "$(dirname "$0")/common.sh"
 
 need bindfs:bindfs bwrap:bubblewrap fusermount3:fuse3 rg:ripgrep cc:gcc git:git python3:python3 /usr/bin/time:time
+compgen -G '/usr/share/go-1.*' > /dev/null || need /usr/share/go:golang-src
 build_release
 PATH=${PATHWARD_BIN%/*}:$PATH exec python3 scripts/bench.py "$@"

@@ -205,7 +205,8 @@ impl Backing {
     pub fn forget(&self, id: u64, lookups: u64) {
         if let Some(node) = self.nodes.forget(id, lookups) {
             self.unwatch(&node);
-            node.state.lock().rare = None;
+            let rare = node.state.lock().rare.take();
+            rare.and_then(|rare| rare.pin).into_iter().for_each(|pin| self.reaper.close(pin));
         }
     }
 

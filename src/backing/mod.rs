@@ -15,6 +15,7 @@ mod locks;
 mod node;
 mod nodes;
 mod notify;
+mod reaper;
 mod removal;
 mod retry;
 mod shards;
@@ -47,6 +48,7 @@ pub struct Backing {
     nodes: nodes::Nodes,
     absent: absent::Absent,
     handles: handles::Handles,
+    reaper: reaper::Reaper,
     retries: retry::Retries,
     lock_waits: locks::Waits,
     watcher: watch::Watcher,
@@ -69,6 +71,7 @@ impl Backing {
             nodes,
             absent: absent::Absent::default(),
             handles: handles::Handles::default(),
+            reaper: reaper::Reaper::new(),
             retries: retry::Retries::default(),
             lock_waits: locks::Waits::default(),
             watcher: watch::Watcher::new()?,

@@ -61,6 +61,11 @@ impl Backing {
         Ok(())
     }
 
+    /// Waits until the files that were removed and forgotten have given back their space.
+    pub fn reclaim_space(&self) {
+        self.reaper.finish();
+    }
+
     /// What is at a path now.
     pub fn kind_at(&self, path: &Boundary) -> Result<Option<FileType>> {
         match self.host.stat(path) {

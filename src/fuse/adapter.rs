@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use fuser::*;
 use rustix::fs::{self, OFlags};
 
-use super::chores::{Chore, Chores};
+use super::closes::{Close, Closes};
 use super::pace::Pace;
 use super::replies::{self, View, errno};
 use crate::backing::{Changes, Entry, Handle, Making, Time};
@@ -42,7 +42,7 @@ impl Adapter {
     pub fn new(guard: Arc<Guard>) -> Self {
         let owner = matches!(guard.entrance, Entrance::Sandbox).then_some(guard.ids);
         Self {
-            pace: Arc::new(Pace::new(guard.session.request_counter(), Chores::new(guard.backing.clone()))),
+            pace: Arc::new(Pace::new(guard.session.request_counter(), Closes::new(guard.backing.clone()))),
             guard,
             view: View { owner, may_skip_flush: Feature::NoFlush.is_wanted(), passthrough: Box::leak(Box::default()) },
             can_expire: Arc::default(),
@@ -132,6 +132,7 @@ impl Adapter {
         write: impl FnOnce(&Handle) -> rustix::io::Result<T>,
     ) -> rustix::io::Result<T> {
         let _ids = self.guard.act_as(caller(request))?;
+        self.guard.backing.reclaim_space();
         write(&*self.guard.backing.handle(handle.0)?)
     }
 
@@ -178,7 +179,8 @@ impl Filesystem for Adapter {
     }
 
     fn forget(&self, _: &Request, node: INodeNo, lookups: u64) {
-        self.pace.early_turn().postpone(Chore::Forget { node: node.0, lookups });
+        let _turn = self.pace.early_turn();
+self.guard.backing.forget(node.0, lookups);
     }
 
     fn batch_forget(&self, _: &Request, nodes: &[Forget]) {
@@ -331,8 +333,8 @@ impl Filesystem for Adapter {
     ) {
         let mut turn = self.pace.early_turn();
         self.view.passthrough.release(node.0, handle.0);
-        let chore = Chore::Release { handle: handle.0, reply };
-        if self.guard.backing.can_linger(handle.0) { turn.postpone(chore) } else { self.pace.chores.perform(chore) }
+        let close = Close { handle: handle.0, reply };
+        if self.guard.backing.can_linger(handle.0) { turn.postpone(close) } else { self.pace.closes.perform(close) }
     }
 
     fn releasedir(&self, request: &Request, node: INodeNo, handle: FileHandle, flags: OpenFlags, reply: ReplyEmpty) {

@@ -1,7 +1,7 @@
 //! The thin adapter between fuser and the guard.
 
 mod adapter;
-mod chores;
+mod closes;
 mod pace;
 mod passthrough;
 mod replies;

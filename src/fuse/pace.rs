@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use super::chores::{Chore, Chores};
+use super::closes::{Close, Closes};
 use crate::sys::wait::is_readable;
 
 /// How long a worker polls for the next request before it sleeps.
@@ -36,7 +36,7 @@ pub struct Pace {
     /// Whether one of the resting workers is looking out for a stall.
     lookout: Mutex<bool>,
     summons: Condvar,
-    pub chores: Chores,
+    pub closes: Closes,
 }
 
 /// The handling of one request. Dropped after the reply, it decides what the worker does next.
@@ -46,17 +46,17 @@ pub struct Turn<'a> {
 }
 
 impl Turn<'_> {
-    /// Lets the next request go before a chore. A close is mostly followed by an open.
-    pub fn postpone(&mut self, chore: Chore) {
+    /// Lets the next request, which is mostly an open, go before a close.
+    pub fn postpone(&mut self, close: Close) {
         match self.pace.is_alone() {
-            true => self.postpones = self.pace.chores.leave(chore),
-            false => self.pace.chores.perform(chore),
+            true => self.postpones = self.pace.closes.leave(close),
+            false => self.pace.closes.perform(close),
         }
     }
 }
 
 impl Pace {
-    pub fn new(begun: Arc<AtomicU64>, chores: Chores) -> Self {
+    pub fn new(begun: Arc<AtomicU64>, closes: Closes) -> Self {
         let cores = rustix::thread::sched_getaffinity(None).map_or(1, |allowed| allowed.count() as usize);
         let pace = Self {
             device: OnceLock::new(),
@@ -66,7 +66,7 @@ impl Pace {
             resting: 0.into(),
             lookout: Mutex::new(false),
             summons: Condvar::new(),
-            chores,
+            closes,
         };
         pace.listening.store(pace.workers(), Relaxed);
         pace
@@ -82,11 +82,11 @@ impl Pace {
 
     pub fn turn(&self) -> Turn<'_> {
         let turn = self.early_turn();
-        self.chores.catch_up();
+        self.closes.catch_up();
         turn
     }
 
-    /// A turn that goes before the chores, because nothing in it depends on a close or on free space.
+    /// A turn that goes before the closes, because nothing in it depends on one.
     pub fn early_turn(&self) -> Turn<'_> {
         self.begun.fetch_add(1, Relaxed);
         self.listening.fetch_sub(1, Relaxed);
@@ -137,7 +137,7 @@ impl Pace {
         self.resting.fetch_sub(1, Relaxed);
         drop(has_lookout);
         // The request that they were left for may have been withdrawn.
-        self.chores.catch_up();
+        self.closes.catch_up();
     }
 }
 
@@ -151,7 +151,7 @@ impl Drop for Turn<'_> {
             pace.listening.fetch_add(1, Relaxed);
             return;
         }
-        pace.chores.catch_up();
+        pace.closes.catch_up();
         // With one core, polling would only keep the caller from running.
         let is_queued = pace.cores == 1 || pace.has_request();
         if !is_queued && pace.listening.load(Relaxed) > 0 {

@@ -7,6 +7,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use std::time::{Duration, Instant};
+
 use fuser::{BackingId, FopenFlags, InitFlags, KernelConfig, ReplyCreate};
 use parking_lot::Mutex;
 use rustix::fs::OFlags;
@@ -18,6 +20,8 @@ use crate::sys::thread::with_reserve;
 /// The only flags that go with passthrough.
 pub const FLAGS: FopenFlags = FopenFlags::FOPEN_NOFLUSH;
 
+const RUSH: Duration = Duration::from_millis(1);
+
 /// A node's backing file, and the handles that use it.
 type Users = (Arc<BackingId>, Vec<u64>);
 
@@ -25,6 +29,7 @@ type Users = (Arc<BackingId>, Vec<u64>);
 pub struct Passthrough {
     available: AtomicBool,
     nodes: Mutex<HashMap<u64, Users>>,
+    last_made: Mutex<Option<Instant>>,
 }
 
 impl Passthrough {
@@ -39,8 +44,13 @@ impl Passthrough {
         self.available.load(Ordering::Relaxed)
     }
 
+    /// Files that are made in quick succession are small, and not worth setting up.
+    fn is_in_a_rush(&self) -> bool {
+        self.last_made.lock().replace(Instant::now()).is_some_and(|before| before.elapsed() < RUSH)
+    }
+
     pub fn begin(&self, reply: &ReplyCreate, node: u64, opened: &Opened, flags: OFlags) -> Option<Arc<BackingId>> {
-        if !opened.is_new || flags & OFlags::ACCMODE != OFlags::WRONLY || !self.is_available() {
+        if !opened.is_new || flags & OFlags::ACCMODE != OFlags::WRONLY || !self.is_available() || self.is_in_a_rush() {
             return self.join(node, opened.handle.id);
         }
         let file = opened.handle.file().ok()?;
