@@ -151,3 +151,17 @@ fn only_the_owner_can_use_the_control_socket() {
     assert_has(&world.host(&format!("{NOBODY} {ask}")).ok(), &["owner may use this socket"]);
     assert_has(&world.host(&ask).ok(), &["\"ok\":true"]);
 }
+
+#[test]
+fn the_space_of_a_removed_file_can_be_used_at_once() {
+    let world = world();
+    let code = python(
+        "
+        for _ in range(200):
+            fd = os.open('big', os.O_CREAT | os.O_RDWR); assert os.write(fd, bytes(900_000)) == 900_000
+            os.close(fd); os.unlink('big')
+        print(attempt(write, 'big', 'x' * 2_000_000))",
+    );
+    let script = format!("mount -t tmpfs -o size=1m none .; cd \"$PWD\"; pathward run -- {code}");
+    assert_eq!(world.host(&format!("unshare -m sh -ec {}", quote(&script))).ok(), "ENOSPC");
+}

@@ -212,7 +212,7 @@ impl Backing {
 
     pub fn make(&self, child: &Child, what: Making, naming: Naming) -> Result<Entry> {
         let (lasts, directory) = (self.trust(&child.parent), self.reach_parent(child)?);
-        match what {
+        self.reaper.with_space(|| match what {
             Making::Directory { mode, umask } => {
                 with_umask(mode, umask, |mode| fs::mkdirat(&directory, child.name, mode))
             }
@@ -220,7 +220,7 @@ impl Backing {
                 fs::mknodat(&directory, child.name, FileType::from_raw_mode(mode), bits, device.into())
             }),
             Making::Symlink(text) => fs::symlinkat(text, &directory, child.name),
-        }?;
+        })?;
         let stat = Stat::at(&directory, child.name)?;
         Ok(self.enter(&child.parent.node, child.name, &child.path, stat, lasts, naming).1)
     }

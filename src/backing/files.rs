@@ -124,7 +124,9 @@ impl Backing {
         naming: Naming,
     ) -> Result<(Entry, Opened)> {
         let (lasts, directory) = (self.trust(&child.parent), self.reach_parent(child)?);
-        let open = |extra, mode| open_in(&directory, child.name.as_bytes(), host_flags(flags) | extra, mode);
+        let open = |extra, mode| {
+            self.reaper.with_space(|| open_in(&directory, child.name.as_bytes(), host_flags(flags) | extra, mode))
+        };
         let (file, is_new) = match with_umask(mode, umask, |mode| open(OFlags::CREATE | OFlags::EXCL, mode)) {
             Err(Errno::EXIST) if !flags.contains(OFlags::EXCL) => (
                 open(OFlags::empty(), Mode::empty())

@@ -66,6 +66,41 @@ impl Backing {
         Ok(())
     }
 
+    /// Writes at `offset` or, with `append`, at wherever the host's file ends by now.
+    pub fn write(&self, handle: &Handle, offset: u64, data: &[u8], append: bool) -> Result<usize> {
+        let (file, flags) =
+            (handle.file_to_change()?, if append { ReadWriteFlags::APPEND } else { ReadWriteFlags::empty() });
+        let mut done = 0;
+        while done < data.len() {
+            match self
+                .reaper
+                .with_space(|| io::pwritev2(file, &[IoSlice::new(&data[done..])], offset + done as u64, flags))
+            {
+                Ok(0) => break,
+                Ok(written) => done += written,
+                Err(_) if done > 0 => break,
+                Err(errno) => return Err(errno),
+            }
+        }
+        Ok(done)
+    }
+
+    pub fn allocate(&self, handle: &Handle, offset: u64, length: u64, mode: u32) -> Result<()> {
+        let (file, mode) = (handle.file_to_change()?, FallocateFlags::from_bits_retain(mode));
+        self.reaper.with_space(|| fs::fallocate(file, mode, offset, length))
+    }
+
+    /// Each end is a handle and an offset.
+    pub fn copy(
+        &self,
+        (source, mut from): (&Handle, u64),
+        (sink, mut to): (&Handle, u64),
+        length: usize,
+    ) -> Result<usize> {
+        let (source, sink) = (source.file()?, sink.file_to_change()?);
+        self.reaper.with_space(|| fs::copy_file_range(source, Some(&mut from), sink, Some(&mut to), length))
+    }
+
     /// One `close` of a descriptor, which ends the locks of the process `owner`.
     pub fn flush(&self, handle: &Handle, owner: u64) -> Result<()> {
         self.drop_locks(handle, Some(owner));
@@ -101,8 +136,9 @@ impl Handle {
         self.file.get().ok_or(Errno::STALE)
     }
 
-    fn note_change(&self) {
+    fn file_to_change(&self) -> Result<&OwnedFd> {
         self.node.upgrade().inspect(|node| node.note_own_change());
+        self.file()
     }
 
     /// Fills the buffer unless the file ends first: the kernel takes a short read for the end.
@@ -119,29 +155,8 @@ impl Handle {
         Ok(done)
     }
 
-    /// Writes at `offset` or, with `append`, at wherever the host's file ends by now.
-    pub fn write(&self, offset: u64, data: &[u8], append: bool) -> Result<usize> {
-        self.note_change();
-        let flags = if append { ReadWriteFlags::APPEND } else { ReadWriteFlags::empty() };
-        let mut done = 0;
-        while done < data.len() {
-            match io::pwritev2(self.file()?, &[IoSlice::new(&data[done..])], offset + done as u64, flags) {
-                Ok(0) => break,
-                Ok(written) => done += written,
-                Err(_) if done > 0 => break,
-                Err(errno) => return Err(errno),
-            }
-        }
-        Ok(done)
-    }
-
     pub fn sync(&self, data_only: bool) -> Result<()> {
         if data_only { fs::fdatasync(self.file()?) } else { fs::fsync(self.file()?) }
-    }
-
-    pub fn allocate(&self, offset: u64, length: u64, mode: u32) -> Result<()> {
-        self.note_change();
-        fs::fallocate(self.file()?, FallocateFlags::from_bits_retain(mode), offset, length)
     }
 
     pub fn seek(&self, offset: i64, whence: i32) -> Result<u64> {
@@ -151,10 +166,5 @@ impl Handle {
             libc::SEEK_HOLE => fs::seek(self.file()?, SeekFrom::Hole(offset)),
             _ => Err(Errno::INVAL),
         }
-    }
-
-    pub fn copy_from(&self, source: &Self, mut from: u64, mut to: u64, length: usize) -> Result<usize> {
-        self.note_change();
-        fs::copy_file_range(source.file()?, Some(&mut from), self.file()?, Some(&mut to), length)
     }
 }

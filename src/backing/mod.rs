@@ -71,7 +71,7 @@ impl Backing {
             nodes,
             absent: absent::Absent::default(),
             handles: handles::Handles::default(),
-            reaper: reaper::Reaper::new(),
+            reaper: reaper::Reaper::default(),
             retries: retry::Retries::default(),
             lock_waits: locks::Waits::default(),
             watcher: watch::Watcher::new()?,

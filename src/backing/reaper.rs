@@ -3,76 +3,87 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Once};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
+use rustix::io::Errno;
+
+use super::Result;
 
 /// How many files are worth a wake-up, and how long fewer wait for company.
 const BATCH: usize = 16;
 const PATIENCE: Duration = Duration::from_millis(2);
 /// Past this many, the workers close their own.
 const MOST_FILES: usize = 4 * BATCH;
+/// Time for the kernel to report that it has forgotten a removed file, and for the close.
+const LAG: Duration = Duration::from_millis(10);
+const MOST_RETRIES: usize = 10;
 
 #[derive(Default)]
-struct Shared {
+struct Queue {
     files: Mutex<Vec<OwnedFd>>,
     stir: Condvar,
-    /// Held while files are being closed. It is locked before `files`.
-    closing: Mutex<()>,
-    has_work: AtomicBool,
 }
 
+#[derive(Default)]
 pub struct Reaper {
-    shared: Arc<Shared>,
-    started: Once,
+    /// `None` inside if the thread could not be started.
+    queue: OnceLock<Option<Arc<Queue>>>,
+    /// A file was removed since the disk was last found full.
+    has_removed: AtomicBool,
 }
 
 impl Reaper {
-    pub fn new() -> Self {
-        Self { shared: Arc::default(), started: Once::new() }
+    pub fn note_removal(&self) {
+        self.has_removed.store(true, Ordering::Relaxed);
     }
 
     pub fn close(&self, file: OwnedFd) {
-        // Without the thread, `finish` and the limit still see to the files.
-        self.started.call_once(|| {
-            let shared = self.shared.clone();
-            let _ = std::thread::Builder::new().name("reaper".into()).spawn(move || shared.serve());
-        });
-        let mut files = self.shared.files.lock();
+        let Some(queue) = self.queue.get_or_init(Queue::start) else { return };
+        let mut files = queue.files.lock();
         if files.len() < MOST_FILES {
             files.push(file);
-            self.shared.has_work.store(true, Ordering::Relaxed);
             if [1, BATCH].contains(&files.len()) {
-                self.shared.stir.notify_one();
+                queue.stir.notify_one();
             }
         }
     }
 
-    /// Returns once the space of all files given so far is free.
-    pub fn finish(&self) {
-        if self.shared.has_work.load(Ordering::Relaxed) {
-            self.shared.close_all();
+    /// Runs something that needs space. A removed file gives its space back a moment after the removal
+    /// has returned, so a full disk is not believed at once.
+    pub fn with_space<T>(&self, mut action: impl FnMut() -> Result<T>) -> Result<T> {
+        let is_full = |result: &Result<T>| matches!(result, Err(Errno::NOSPC | Errno::DQUOT));
+        let mut result = action();
+        if is_full(&result) && self.has_removed.load(Ordering::Relaxed) {
+            for _ in 0..MOST_RETRIES {
+                std::thread::sleep(LAG);
+                result = action();
+                if !is_full(&result) {
+                    return result;
+                }
+            }
+            self.has_removed.store(false, Ordering::Relaxed);
         }
+        result
     }
 }
 
-impl Shared {
+impl Queue {
+    fn start() -> Option<Arc<Self>> {
+        let queue = Arc::new(Self::default());
+        let served = queue.clone();
+        std::thread::Builder::new().name("reaper".into()).spawn(move || served.serve()).ok().map(|_| queue)
+    }
+
     fn serve(&self) {
         loop {
             let mut files = self.files.lock();
             self.stir.wait_while(&mut files, |files| files.is_empty());
             self.stir.wait_while_for(&mut files, |files| files.len() < BATCH, PATIENCE);
+            let batch = std::mem::take(&mut *files);
             drop(files);
-            self.close_all();
+            drop(batch);
         }
-    }
-
-    fn close_all(&self) {
-        let _closing = self.closing.lock();
-        let batch = std::mem::take(&mut *self.files.lock());
-        drop(batch);
-        let files = self.files.lock();
-        self.has_work.store(!files.is_empty(), Ordering::Relaxed);
     }
 }

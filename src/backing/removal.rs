@@ -42,6 +42,7 @@ impl Backing {
         state.reported = 0;
         if state.removed {
             state.rare().pin = pin;
+            self.reaper.note_removal();
         }
         drop(state);
         if stat.has_other_names() {
@@ -59,11 +60,6 @@ impl Backing {
         fs::unlinkat(&directory, child.name, if is_dir { AtFlags::REMOVEDIR } else { AtFlags::empty() })?;
         self.note_removed(child, &stat, pin);
         Ok(())
-    }
-
-    /// Waits until the files that were removed and forgotten have given back their space.
-    pub fn reclaim_space(&self) {
-        self.reaper.finish();
     }
 
     /// What is at a path now.

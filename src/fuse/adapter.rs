@@ -132,7 +132,6 @@ impl Adapter {
         write: impl FnOnce(&Handle) -> rustix::io::Result<T>,
     ) -> rustix::io::Result<T> {
         let _ids = self.guard.act_as(caller(request))?;
-        self.guard.backing.reclaim_space();
         write(&*self.guard.backing.handle(handle.0)?)
     }
 
@@ -318,7 +317,7 @@ self.guard.backing.forget(node.0, lookups);
     ) {
         let _turn = self.pace.turn();
         let append = open_flags(flags.0).contains(OFlags::APPEND) && !how.contains(WriteFlags::FUSE_WRITE_CACHE);
-        replies::written(reply, self.write_with(request, handle, |handle| handle.write(offset, data, append)));
+        replies::written(reply, self.write_with(request, handle, |handle| self.guard.backing.write(handle, offset, data, append)));
     }
 
     fn flush(&self, _: &Request, _: INodeNo, handle: FileHandle, owner: LockOwner, reply: ReplyEmpty) {
@@ -431,7 +430,7 @@ self.guard.backing.forget(node.0, lookups);
 
     fn fallocate(&self, request: &Request, _: INodeNo, handle: FileHandle, offset: u64, length: u64, mode: i32, reply: ReplyEmpty) {
         let _turn = self.pace.turn();
-        replies::empty(reply, self.write_with(request, handle, |handle| handle.allocate(offset, length, mode as u32)));
+        replies::empty(reply, self.write_with(request, handle, |handle| self.guard.backing.allocate(handle, offset, length, mode as u32)));
     }
 
     fn lseek(&self, _: &Request, _: INodeNo, handle: FileHandle, offset: i64, whence: i32, reply: ReplyLseek) {
@@ -448,7 +447,8 @@ self.guard.backing.forget(node.0, lookups);
     ) {
         let _turn = self.pace.slow_turn();
         let copied = self.write_with(request, handle, |handle| {
-            handle.copy_from(&*self.guard.backing.handle(source.0)?, from, to, length.min(MOST_COPIED) as usize)
+            let source = self.guard.backing.handle(source.0)?;
+            self.guard.backing.copy((&source, from), (handle, to), length.min(MOST_COPIED) as usize)
         });
         replies::written(reply, copied);
     }

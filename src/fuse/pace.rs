@@ -117,6 +117,19 @@ impl Pace {
             .unwrap_or(false)
     }
 
+    /// Polls for the next request. After each try in vain it leaves out more, because the caller is
+    /// then computing, and may need this very core.
+    fn spin(&self) {
+        thread_local! {
+            static MISSES_AND_SKIPS: Cell<(u32, u32)> = const { Cell::new((0, 0)) };
+        }
+        MISSES_AND_SKIPS.set(match MISSES_AND_SKIPS.get() {
+            (misses, skips @ 1..) => (misses, skips - 1),
+            _ if self.await_request(SPIN) => (0, 0),
+            (misses, _) => ((misses + 1).min(4), (1 << misses) - 1),
+        });
+    }
+
     fn rest(&self) {
         self.resting.fetch_add(1, Relaxed);
         let mut has_lookout = self.lookout.lock();
@@ -168,7 +181,7 @@ impl Drop for Turn<'_> {
             }
         }
         if !is_queued {
-            pace.await_request(SPIN);
+            pace.spin();
         }
     }
 }

@@ -49,7 +49,7 @@ impl Attempt<'_> {
         flags: OFlags,
         (mode, umask): (u32, u32),
     ) -> Result<(Entry, Opened), Stop> {
-        let _adding = self.begin_adding();
+        let _adding = self.guard.additions.read();
         let child = self.child(parent, name)?;
         self.require_new_file(&child, flags)?;
         let (entry, opened) =
@@ -72,7 +72,7 @@ impl Attempt<'_> {
     }
 
     pub fn make(&mut self, parent: u64, name: &OsStr, mut what: Making) -> Result<Entry, Stop> {
-        let _adding = self.begin_adding();
+        let _adding = self.guard.additions.read();
         let child = self.child(parent, name)?;
         let is_dir = matches!(what, Making::Directory { .. });
         if let Making::Special { mode, .. } = &mut what {

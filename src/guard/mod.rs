@@ -114,7 +114,7 @@ impl Guard {
     }
 }
 
-impl<'a> Attempt<'a> {
+impl Attempt<'_> {
     /// Goes on only if all of the accesses may be made. They share at most one question.
     fn require(&mut self, accesses: &[Access]) -> Result<(), Stop> {
         self.leases.extend(self.judge.decide(accesses)?);
@@ -132,12 +132,6 @@ impl<'a> Attempt<'a> {
 
     fn child<'n>(&self, parent: u64, name: &'n std::ffi::OsStr) -> Result<Child<'n>, Errno> {
         Ok(self.backing.target(parent)?.child(name))
-    }
-
-    /// Begins an operation that adds a name, and so needs space.
-    fn begin_adding(&self) -> impl Sized + use<'a> {
-        self.backing.reclaim_space();
-        self.guard.additions.read()
     }
 
     /// Names of one file share a node only where nothing is restricted, so that an open, which

@@ -28,7 +28,7 @@ impl Move<'_> {
 
 impl Attempt<'_> {
     pub fn link(&mut self, node: u64, parent: u64, name: &OsStr) -> Result<Entry, Stop> {
-        let _adding = self.begin_adding();
+        let _adding = self.guard.additions.read();
         let (source, child) = (self.backing.target(node)?, self.child(parent, name)?);
         let (step, is_new) =
             (Move { from: &source.path, to: &child.path, sort: source.node.kind }, source.node.is_unnamed());

@@ -128,6 +128,10 @@ impl Journal {
         Ok(())
     }
 
+    pub fn has_repeats(&self) -> bool {
+        self.state.lock().unflushed
+    }
+
     /// Writes the counts of the repeats so far.
     pub fn flush(&self) -> io::Result<()> {
         self.state.lock().flush()

@@ -37,7 +37,7 @@ pub struct Builder {
 
 impl Builder {
     pub fn new(sources: &Sources) -> Self {
-        let mut engine = Engine::new();
+        let mut engine = Engine::new(sources.facts.ignores_case);
         for gate in [protection::gate(), Gate::path(), Gate::external()] {
             engine.gate(&gate);
         }

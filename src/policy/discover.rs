@@ -19,6 +19,8 @@ pub struct Facts {
     command: Vec<Boundary>,
     /// The pathward binary.
     pub own_binary: Option<Boundary>,
+    /// The workspace or the home is on a filesystem that ignores letter case.
+    pub ignores_case: bool,
 }
 
 impl Facts {
@@ -40,6 +42,7 @@ impl Facts {
                 .collect(),
             command: installed.collect(),
             own_binary,
+            ignores_case: [workspace, &places.home].into_iter().any(super::case::is_ignored_in),
         }
     }
 

@@ -82,8 +82,14 @@ fn next_serial() -> u64 {
 }
 
 impl Engine {
-    pub fn new() -> Self {
-        Self { serial: next_serial(), gates: Vec::new(), rules: Vec::new(), matcher: Matcher::new(), hides: false }
+    pub fn new(ignores_case: bool) -> Self {
+        Self {
+            serial: next_serial(),
+            gates: Vec::new(),
+            rules: Vec::new(),
+            matcher: Matcher::new(ignores_case),
+            hides: false,
+        }
     }
 
     /// The index of a gate, which is added if it is new. Among equal verdicts, earlier gates explain.

@@ -3,12 +3,14 @@
 //! The cost of a step depends on the name, not on the number of patterns, and two directories with
 //! the same live states match the same things beneath them.
 
+use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rustc_hash::FxHashMap;
 
+use super::case;
 use super::glob::Glob;
 use super::pattern::Part;
 
@@ -25,7 +27,11 @@ struct Globs {
 type Shelf = FxHashMap<Vec<u8>, Vec<(Glob, StateId)>>;
 
 impl Globs {
-    fn add(&mut self, glob: &Glob, target: StateId) {
+    /// Gives the state that the wildcard leads to, which is `target` if it is new.
+    fn add(&mut self, glob: &Glob, target: StateId) -> StateId {
+        if let Some(&known) = self.targets.get(glob) {
+            return known;
+        }
         let (prefix, suffix) = (glob.prefix(), glob.suffix());
         let (front, key) = if prefix.len() > suffix.len() { (true, prefix) } else { (false, suffix) };
         let found = self.shelves.iter().position(|shelf| (shelf.0, shelf.1) == (front, key.len()));
@@ -35,6 +41,7 @@ impl Globs {
         });
         self.shelves[index].2.entry(key).or_default().push((glob.clone(), target));
         self.targets.insert(glob.clone(), target);
+        target
     }
 
     fn matching(&self, name: &[u8]) -> impl Iterator<Item = StateId> {
@@ -63,49 +70,55 @@ impl<T> State<T> {
 }
 
 /// Maps patterns to marks of type `T`.
-pub struct Matcher<T>(Vec<State<T>>);
+pub struct Matcher<T> {
+    states: Vec<State<T>>,
+    ignores_case: bool,
+}
 
 impl<T> Matcher<T> {
-    pub fn new() -> Self {
-        Self(vec![State::new(false)])
+    pub fn new(ignores_case: bool) -> Self {
+        Self { states: vec![State::new(false)], ignores_case }
+    }
+
+    fn spelling<'a>(&self, name: &'a [u8]) -> Cow<'a, [u8]> {
+        if self.ignores_case { case::fold(name).into() } else { name.into() }
     }
 
     pub fn size(&self) -> usize {
-        self.0.len()
+        self.states.len()
     }
 
     fn state(&self, id: StateId) -> &State<T> {
-        &self.0[id as usize]
+        &self.states[id as usize]
     }
 
     /// Adds the pattern that is the absolute path `anchor` followed by `rest`.
     pub fn insert(&mut self, anchor: &Path, rest: &[Part], mark: T) {
         let mut at = anchor.iter().skip(1).fold(0, |at, name| self.after_name(at, name));
         for part in rest {
-            let new = self.0.len() as StateId;
-            let state = &mut self.0[at as usize];
+            let new = self.states.len() as StateId;
+            let state = &mut self.states[at as usize];
             at = match part {
                 Part::Name(name) => self.after_name(at, name),
                 Part::Deep => *state.deep.get_or_insert(new),
-                Part::Glob(glob) => state.globs.targets.get(glob).copied().unwrap_or_else(|| {
-                    state.globs.add(glob, new);
-                    new
-                }),
+                Part::Glob(glob) if self.ignores_case => state.globs.add(&glob.folded(), new),
+                Part::Glob(glob) => state.globs.add(glob, new),
             };
-            if at as usize == self.0.len() {
-                self.0.push(State::new(*part == Part::Deep));
+            if at as usize == self.states.len() {
+                self.states.push(State::new(*part == Part::Deep));
             }
         }
-        self.0[at as usize].marks.push(mark);
+        self.states[at as usize].marks.push(mark);
     }
 
     fn after_name(&mut self, at: StateId, name: &OsStr) -> StateId {
-        if let Some(&next) = self.state(at).names.get(name.as_bytes()) {
+        let name = self.spelling(name.as_bytes());
+        if let Some(&next) = self.state(at).names.get(&*name) {
             return next;
         }
-        let new = self.0.len() as StateId;
-        self.0[at as usize].names.insert(name.as_bytes().into(), new);
-        self.0.push(State::new(false));
+        let new = self.states.len() as StateId;
+        self.states[at as usize].names.insert(name.into(), new);
+        self.states.push(State::new(false));
         new
     }
 
@@ -123,8 +136,10 @@ impl<T> Matcher<T> {
 
     /// The states that are live after `name`, or `None` if they are the same as before.
     pub fn step(&self, live: &[StateId], name: &[u8]) -> Option<Vec<StateId>> {
-        let mut next: Vec<StateId> =
-            self.entered(live, name).flat_map(|id| [id].into_iter().chain(self.state(id).deep)).collect();
+        let mut next: Vec<StateId> = self
+            .entered(live, &self.spelling(name))
+            .flat_map(|id| [id].into_iter().chain(self.state(id).deep))
+            .collect();
         let staying = live.iter().copied().filter(|&id| self.state(id).repeats);
         if next.is_empty() && staying.clone().count() == live.len() {
             return None;

@@ -2,6 +2,7 @@
 
 mod anchors;
 mod builder;
+mod case;
 mod discover;
 pub mod document;
 pub mod edit;

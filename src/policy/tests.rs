@@ -16,7 +16,7 @@ fn workspace() -> Boundary {
 }
 
 fn engine(rules: &[(Vec<Form>, Action)], reach: Reach) -> Engine {
-    let mut engine = Engine::new();
+    let mut engine = Engine::new(false);
     for (forms, action) in rules {
         let place = |form: &Form| Place {
             anchor: form

@@ -151,7 +151,7 @@ impl Session {
         let deadline = Instant::now() + self.policy().settings.timeout;
         gateway.open.insert(question.id, Open { question, deadline, waiters: vec![waiter] });
         gateway.tell(Event::Changed);
-        self.stir.notify_one();
+        self.stir();
     }
 
     fn phrase(&self, Request { needs, asker }: &Request) -> Question {
@@ -285,7 +285,7 @@ impl Session {
     pub fn interrupt(&self, id: u64) -> bool {
         let mut gateway = self.gateway.lock();
         let found = gateway.open.values_mut().flat_map(|open| &mut open.waiters).find(|waiter| waiter.id == id);
-        self.stir.notify_one();
+        self.stir();
         found.map(|waiter| waiter.interrupted = true).is_some()
     }
 

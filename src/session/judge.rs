@@ -94,7 +94,9 @@ impl Session {
 
     /// Logs a record. What could not be logged must not be approved, hence the error.
     pub(super) fn log(&self, record: Record) -> Result<(), Errno> {
-        self.journal.record(record).map_err(|error| {
+        let logged = self.journal.record(record);
+        self.rouse();
+        logged.map_err(|error| {
             self.warn_of_log(&error);
             Errno::ACCESS
         })

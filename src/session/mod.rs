@@ -1,5 +1,6 @@
 //! The session: the one owner of the policy in force, the grants and the open questions.
 
+mod edits;
 mod gateway;
 mod grants;
 mod judge;
@@ -10,23 +11,24 @@ mod subagent;
 mod upkeep;
 
 use std::io::Write;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 
+pub use edits::Edits;
 pub use gateway::{Channel, Event};
 pub use grants::{Grant, Lease, Lifetime, Standing};
 pub use judge::{Judge, Stop};
 pub use question::{Answer, Question};
 pub use subagent::Mark;
-pub use upkeep::Edits;
 
 use crate::access::text::inert;
 use crate::access::{Boundary, places::Places};
 use crate::journal::Journal;
 use crate::policy::{Lane, Policy};
+use crate::sys::wait::Bell;
 
 /// How many warnings `status` can show.
 const MOST_WARNINGS: usize = 20;
@@ -57,8 +59,9 @@ pub struct Session {
     grants: Mutex<grants::Grants>,
     /// Where both are held, this is locked before `grants`.
     gateway: Mutex<gateway::Gateway>,
-    /// Wakes the upkeep thread when there is a question to mind.
-    stir: Condvar,
+    /// Wakes the upkeep thread.
+    bell: Bell,
+    dozing: AtomicBool,
     warnings: Mutex<Vec<String>>,
     on_reload: OnceLock<Box<dyn Fn() + Send + Sync>>,
     requests: Arc<AtomicU64>,
@@ -66,15 +69,10 @@ pub struct Session {
 
 impl Session {
     /// With `may_ask` false, no channel is ever used.
-    pub fn new(
-        policy: Arc<Policy>,
-        journal: Journal,
-        lanes: Vec<Lane>,
-        may_ask: bool,
-    ) -> Result<Arc<Self>, saved::StoreError> {
+    pub fn new(policy: Arc<Policy>, journal: Journal, lanes: Vec<Lane>, may_ask: bool) -> std::io::Result<Arc<Self>> {
         let (places, workspace) = (policy.sources().places.clone(), policy.workspace().clone());
         Ok(Arc::new(Self {
-            grants: Mutex::new(grants::Grants::new(saved::load(&places, &workspace)?)),
+            grants: Mutex::new(grants::Grants::new(saved::load(&places, &workspace).map_err(std::io::Error::other)?)),
             places,
             workspace,
             rules: ArcSwap::from_pointee(Rules { edition: 0, base: policy, subagents: Vec::new() }),
@@ -82,7 +80,8 @@ impl Session {
             lanes,
             journal,
             gateway: Mutex::new(gateway::Gateway::new(may_ask)),
-            stir: Condvar::new(),
+            bell: Bell::new()?,
+            dozing: false.into(),
             warnings: Mutex::default(),
             on_reload: OnceLock::new(),
             requests: Arc::default(),

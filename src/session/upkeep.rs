@@ -1,88 +1,67 @@
 //! The thread that minds deadlines, writes out counts and follows edits to the policy.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags};
+
+use super::edits::{Edited, Edits};
 use super::{Session, saved};
-use crate::access::Boundary;
 use crate::journal::SessionInfo;
-use crate::policy::{Policy, PolicyError, Sources};
+use crate::policy::{Policy, PolicyError};
+use crate::sys::wait::wait;
 
 const BUSY_TICK: Duration = Duration::from_millis(100);
-const IDLE_TICK: Duration = Duration::from_millis(500);
-
-type Stamps = Vec<Option<(u64, u64, i64, i64)>>;
-
-/// Notices when some files have changed and then come to rest.
-///
-/// Polling a few files costs microseconds, and works through links and on network filesystems.
-pub struct Edits {
-    files: Vec<PathBuf>,
-    applied: Stamps,
-    seen: Stamps,
-    resting_since: std::time::Instant,
-}
-
-impl Edits {
-    /// Must be made before the files are read, so that no edit falls in between.
-    pub fn of(sources: &Sources) -> Self {
-        let mut files = sources.watched_files();
-        files.push(sources.places.grants(&sources.workspace));
-        let applied = stamps(&files);
-        Self { files, seen: applied.clone(), applied, resting_since: std::time::Instant::now() }
-    }
-
-    fn are_pending(&self) -> bool {
-        self.seen != self.applied
-    }
-
-    /// Which files have changed. An editor may empty a file before it writes it, hence the rest.
-    fn take(&mut self) -> Option<Vec<bool>> {
-        let now = stamps(&self.files);
-        if now != self.seen {
-            (self.seen, self.resting_since) = (now, std::time::Instant::now());
-        }
-        (self.are_pending() && self.resting_since.elapsed() >= BUSY_TICK).then(|| {
-            let before = std::mem::replace(&mut self.applied, self.seen.clone());
-            before.iter().zip(&self.applied).map(|(before, after)| before != after).collect()
-        })
-    }
-}
-
-fn stamps(files: &[PathBuf]) -> Stamps {
-    let found = files.iter().map(|file| Boundary::root().resolve(file).ok()?.metadata().ok());
-    found.map(|found| found.map(|file| (file.ino(), file.size(), file.ctime(), file.ctime_nsec()))).collect()
-}
+const CALM_TICK: Duration = Duration::from_millis(500);
 
 impl Session {
     pub fn start_upkeep(self: &Arc<Self>, mut edits: Edits) -> std::io::Result<()> {
         let session = self.clone();
         let work = move || {
-            let mut pruned = false;
+            session.tick(&mut edits, CALM_TICK);
+            SessionInfo::prune(&session.places.logs(), session.policy().settings.keep_days);
             loop {
-                let mut gateway = session.gateway.lock();
-                let tick = if gateway.has_questions() || edits.are_pending() { BUSY_TICK } else { IDLE_TICK };
-                session.stir.wait_for(&mut gateway, tick);
-                drop(gateway);
-                session.mind_questions();
-                session.grants.lock().drop_expired();
-                if let Err(error) = session.journal.flush() {
-                    session.warn_of_log(&error);
-                }
-                if let Some([policies @ .., grants]) = edits.take().as_deref() {
-                    session.follow_edits(policies.contains(&true), *grants);
-                }
-                if !std::mem::replace(&mut pruned, true) {
-                    SessionInfo::prune(&session.places.logs(), session.policy().settings.keep_days);
-                }
+                let busy = session.gateway.lock().has_questions() || edits.are_pending() || session.doze(&mut edits);
+                session.tick(&mut edits, if busy { BUSY_TICK } else { CALM_TICK });
             }
         };
         std::thread::Builder::new().name("upkeep".into()).spawn(work).map(drop)
     }
 
-    fn follow_edits(&self, policy: bool, grants: bool) {
+    /// Has the upkeep thread look at the questions now.
+    pub(super) fn stir(&self) {
+        self.bell.ring();
+    }
+
+    /// Has the upkeep thread take up its ticks again.
+    pub(super) fn rouse(&self) {
+        if self.dozing.swap(false, SeqCst) {
+            self.stir();
+        }
+    }
+
+    /// Sleeps until there is something to do. False if that cannot be told without ticks.
+    fn doze(&self, edits: &mut Edits) -> bool {
+        self.dozing.store(true, SeqCst);
+        let alarms = (!self.journal.has_repeats()).then(|| edits.alarms()).flatten();
+        let slept = alarms.map(|[a, b]| wait(&mut [a, b, PollFd::new(&self.bell, PollFlags::IN)], None)).is_some();
+        self.dozing.store(false, SeqCst);
+        slept
+    }
+
+    fn tick(&self, edits: &mut Edits, pause: Duration) {
+        wait(&mut [PollFd::new(&self.bell, PollFlags::IN)], Some(pause));
+        self.bell.silence();
+        self.mind_questions();
+        self.grants.lock().drop_expired();
+        if let Err(error) = self.journal.flush() {
+            self.warn_of_log(&error);
+        }
+        edits.take().into_iter().for_each(|edited| self.follow(edited));
+    }
+
+    fn follow(&self, Edited { policy, grants }: Edited) {
         if policy && let Err(error) = self.reload() {
             self.warn(format_args!("{error}; the last good policy stays in force"));
         }

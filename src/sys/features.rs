@@ -5,7 +5,7 @@
 pub enum Feature {
     /// Expiring a directory entry without detaching it (Linux 6.2).
     Expiry,
-    /// Watching host directories with fanotify.
+    /// Watching the host's files for changes.
     Watch,
     /// Landlock's scopes (Linux 6.12).
     Landlock,

@@ -1,6 +1,7 @@
 //! The sorts of filesystem that the guard treats differently.
 
 use std::os::fd::AsFd;
+use std::path::Path;
 
 use rustix::io::Result;
 
@@ -17,6 +18,10 @@ pub enum Filesystem {
 impl Filesystem {
     pub fn of(file: impl AsFd) -> Result<Self> {
         Ok(Self::of_type(rustix::fs::fstatfs(file)?.f_type as u32))
+    }
+
+    pub fn at(path: &Path) -> Result<Self> {
+        Ok(Self::of_type(rustix::fs::statfs(path)?.f_type as u32))
     }
 
     fn of_type(magic: u32) -> Self {

@@ -214,3 +214,15 @@ fn check_explains_and_exits_by_the_verdict() {
     );
     assert_has(&check("read /usr/share/.env").ok(), &["allow ", "read-only lane /usr", "does not reach into it"]);
 }
+
+#[test]
+fn a_verdict_that_a_file_had_does_not_outlast_its_name_or_its_rules() {
+    let world = World::new();
+    world.policy("path = [{ match = 'drop/*', read = 'deny' }, { match = 'g', agent = 'helper', read = 'deny' }]");
+    world.host("mkdir drop; echo text > f; echo text > g").ok();
+    let mut session = world.session("");
+    assert_eq!(session.sh("cat f g f g"), "text\ntext\ntext\ntext");
+    assert_has(&session.sh("pathward run --agent helper -- cat g"), &["Permission denied"]);
+    assert_eq!(session.sh("cat g f"), "text\ntext");
+    assert_eq!(session.value("(os.rename('f', 'drop/f'), attempt(read, 'drop/f'))"), "(None, 'EACCES')");
+}

@@ -134,3 +134,36 @@ fn a_watcher_inside_hears_of_changes_made_inside() {
     let code = "fd = libc.inotify_init(); libc.inotify_add_watch(fd, b'.', 0x100); write('made', ''); print(b'made' in os.read(fd, 999))";
     assert_eq!(world.run("", &python(code)).quiet(), "True");
 }
+
+#[test]
+fn the_very_next_listing_of_a_known_directory_follows_the_host() {
+    let world = World::new();
+    world.host("mkdir -p up/d").ok();
+    let mut inside = world.session("");
+    for (change, expected) in [
+        ("touch up/d/a", "['a']"),
+        ("chmod 0 up/d", "EACCES"),
+        ("chmod 700 up/d", "['a']"),
+        ("chmod 0 up", "EACCES"),
+        ("chmod 700 up; mv up $OUT; mkdir -p up/d", "[]"),
+    ] {
+        // A listing is kept only once the directory's times are older than a clock tick.
+        inside.py("for _ in range(3): time.sleep(0.04); attempt(os.listdir, 'up/d')");
+        world.host(change).ok();
+        assert_eq!(inside.value("os.listdir('up/d')"), expected, "{change}");
+    }
+    inside.py("for _ in range(3): time.sleep(0.04); os.listdir('up/d')");
+    assert_eq!(inside.value("(os.chmod('up', 0), os.listdir('up/d'))"), "EACCES");
+}
+
+#[test]
+fn a_known_directory_stays_usable_through_its_descriptor() {
+    let world = World::new();
+    world.write("d/f", "");
+    let mut inside = world.session("");
+    inside.py(
+        "for _ in range(3): time.sleep(0.04); os.listdir('d')\nfd = os.open('d', 0); os.statvfs('.'); time.sleep(0.1)",
+    );
+    world.host("mv d $OUT/moved").ok();
+    assert_eq!(inside.value("(os.fsync(fd), os.listdir(fd))"), "(None, ['f'])");
+}

@@ -240,3 +240,47 @@ fn a_pi_config_with_comments_and_other_surfaces_runs() {
     assert_eq!((&*output.stdout, output.stderr.matches("ignored: bash, mcp").count()), ("readable", 1));
     assert_has(&world.log().last().unwrap().to_string(), &["not this", "c.jsonc:4"]);
 }
+
+#[test]
+fn an_idle_session_wakes_for_each_way_of_editing_the_policy() {
+    let edits = [
+        ("true", "mkdir -p ~/.config/pathward; echo \"$RULE\" > $FILE"),
+        ("mkdir -p ~/.config/pathward; touch $FILE; ln $FILE $OUT/twin", "echo \"$RULE\" >> $OUT/twin"),
+        ("mkdir -p ~/.config/pathward; touch $FILE", "echo \"$RULE\" > $OUT/new; mv $OUT/new $FILE"),
+        (
+            "mkdir -p ~/.config $OUT/a $OUT/b; echo \"$RULE\" > $OUT/b/policy.toml; ln -s a $OUT/now; ln -s $OUT/now ~/.config/pathward",
+            "ln -sfn b $OUT/now",
+        ),
+    ];
+    let variables = "FILE=~/.config/pathward/policy.toml; RULE='path = [{ match = \"f\", all = \"deny\" }]'";
+    let started = edits.map(|(before, edit)| {
+        let world = World::new();
+        world.host(&format!("{variables}; echo text > f; {before}")).ok();
+        (world.session(""), world, edit)
+    });
+    // A session looks at the files by the clock during its first half second.
+    std::thread::sleep(std::time::Duration::from_millis(1500));
+    for (mut session, world, edit) in started {
+        assert_eq!(session.value("read('f')"), "text");
+        world.host(&format!("{variables}; {edit}")).ok();
+        until(edit, || session.value("read('f')") == "EACCES");
+        drop(session);
+    }
+}
+
+#[test]
+fn rules_ignore_letter_case_where_the_filesystem_does() {
+    let rules = "path = [{ match = ['*.Key', 'Vault/[A-C]'], all = 'deny' }]";
+    let names = "[attempt(read, name) for name in ('.ENV', 'a.kEY', 'vAULT/b', 'vault/D', '.Env.Example')]";
+    let world = World::new();
+    world.policy(rules);
+    world.host("PATH=$PATH:/usr/sbin:/sbin; mkfs.vfat -C ../disk 2048 && fusefat -o rw+ ../disk .").ok();
+    world.host("mkdir vault; for f in .env a.key vault/b vault/d .env.example; do printf x > $f; done").ok();
+    assert_eq!(world.session("").value(names), "['EACCES', 'EACCES', 'EACCES', 'x', 'x']");
+    assert_eq!(verdict(&world, "write .GIT/Hooks/new"), verdict(&world, "write .git/hooks/new"));
+
+    let world = World::new();
+    world.policy(rules);
+    world.host("mkdir vAULT vault; for f in .ENV .env a.kEY vAULT/b vault/D .Env.Example; do printf x > $f; done").ok();
+    assert_eq!(world.session("").value(names), "['x', 'x', 'x', 'x', 'x']");
+}
