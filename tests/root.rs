@@ -159,9 +159,17 @@ fn the_space_of_a_removed_file_can_be_used_at_once() {
         "
         for _ in range(200):
             fd = os.open('big', os.O_CREAT | os.O_RDWR); assert os.write(fd, bytes(900_000)) == 900_000
-            os.close(fd); os.unlink('big')
+            os.close(fd); os.unlink('big'); os.close(os.open('.', os.O_TMPFILE | os.O_RDWR))
         print(attempt(write, 'big', 'x' * 2_000_000))",
     );
-    let script = format!("mount -t tmpfs -o size=1m none .; cd \"$PWD\"; pathward run -- {code}");
+    let script = format!("mount -t tmpfs -o size=1m,nr_inodes=2 none .; cd \"$PWD\"; pathward run -- {code}");
     assert_eq!(world.host(&format!("unshare -m sh -ec {}", quote(&script))).ok(), "ENOSPC");
+}
+
+#[test]
+fn a_sandbox_starts_however_proc_keeps_access_times() {
+    for option in ["noatime", "strictatime", "nodiratime"] {
+        let script = format!("mount -o remount,bind,{option} /proc; pathward run -- test -e /proc/self");
+        world().host(&format!("unshare -m sh -ec {}", quote(&script))).quiet();
+    }
 }

@@ -5,6 +5,7 @@ mod kind;
 mod path;
 pub mod places;
 mod process;
+pub mod remedy;
 mod secrets;
 mod temporary;
 pub mod text;

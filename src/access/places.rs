@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
-use super::Boundary;
+use super::{Boundary, remedy};
 
 /// The name of a workspace's own policy.
 pub const WORKSPACE_POLICY: &str = ".pathward.toml";
@@ -13,7 +13,7 @@ pub const WORKSPACE_POLICY: &str = ".pathward.toml";
 pub enum PlaceError {
     #[error("the home directory is unknown; set HOME to an absolute path")]
     NoHome,
-    #[error("cannot use {}: {}", .0.display(), .1)]
+    #[error("cannot use {}: {}", .0.display(), remedy::with_cause(.1))]
     Unusable(PathBuf, std::io::Error),
     #[error("the workspace {} is not a directory; name one with --workspace", .0.display())]
     NotADirectory(PathBuf),
@@ -52,13 +52,20 @@ impl Places {
         })
     }
 
-    /// Resolves a path from the command line or an answer, where no shell may have expanded `~`.
+    /// Completes a path from the command line or an answer, where no shell may have expanded `~`.
+    /// Its links are not followed, since the policy may have to protect them.
+    pub fn absolute(&self, typed: &Path) -> PathBuf {
+        let whole = typed.strip_prefix("~").map_or_else(|_| self.cwd.join(typed), |rest| self.home.join(rest));
+        whole.components().collect()
+    }
+
+    pub fn all_absolute(&self, typed: &[PathBuf]) -> Vec<PathBuf> {
+        typed.iter().map(|path| self.absolute(path)).collect()
+    }
+
+    /// The real path of what was typed.
     pub fn resolve(&self, typed: &Path) -> Result<Boundary, PlaceError> {
-        match typed.strip_prefix("~") {
-            Ok(rest) => self.home.resolve(rest),
-            Err(_) => self.cwd.resolve(typed),
-        }
-        .map_err(|error| PlaceError::Unusable(typed.into(), error))
+        self.cwd.resolve(self.absolute(typed)).map_err(|error| PlaceError::Unusable(typed.into(), error))
     }
 
     /// The named directory, else the enclosing git work tree, else the current directory.

@@ -8,7 +8,7 @@ use rustix::buffer::spare_capacity;
 use rustix::fs::{self, AtFlags, CWD, FileType, Gid, Mode, OFlags, StatVfs, Timespec, Timestamps, Uid, XattrFlags};
 use rustix::io::Errno;
 
-use super::entries::reopen;
+use super::reach::reopen;
 use super::{Backing, Entry, Handle, Node, Result, Stat, Target};
 use crate::sys::fd_path;
 use crate::sys::filesystem::Filesystem;
@@ -78,7 +78,8 @@ impl Backing {
             }
             match (changes.size, handle) {
                 (Some(size), Some(_)) => fs::ftruncate(file, size)?,
-                (Some(size), None) => fs::ftruncate(reopen(file, OFlags::WRONLY | OFlags::NONBLOCK)?, size)?,
+                (Some(_), None) if target.node.kind != FileType::RegularFile => return Err(Errno::INVAL),
+                (Some(size), None) => fs::ftruncate(reopen(file, OFlags::WRONLY)?, size)?,
                 (None, _) => {}
             }
             if changes.accessed.is_some() || changes.modified.is_some() {
@@ -97,6 +98,9 @@ impl Backing {
     }
 
     fn with_changeable<T>(&self, target: &Target, action: impl FnOnce(&OwnedFd) -> Result<T>) -> Result<T> {
+        if target.node.is_dir() {
+            self.finish_all_openings();
+        }
         let changed = self.with_file(target, |file, stat| match self.host.filesystem(file, &stat) {
             Filesystem::Sealed => Err(Errno::ACCESS),
             _ => action(file),
@@ -137,7 +141,7 @@ impl Backing {
     pub fn write_xattr(&self, target: &Target, name: &OsStr, value: Option<(&[u8], XattrFlags)>) -> Result<()> {
         target.node.note_own_change();
         self.with_changeable(target, |file| match value {
-            Some((value, flags)) => fs::setxattr(fd_path(file), name, value, flags),
+            Some((value, flags)) => self.reaper.with_space(|| fs::setxattr(fd_path(file), name, value, flags)),
             None => fs::removexattr(fd_path(file), name),
         })
     }

@@ -1,13 +1,12 @@
 //! Names in directories: looking them up and making them.
 
 use std::ffi::OsStr;
-use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags};
-use rustix::io::{Errno, fcntl_dupfd_cloexec};
+use rustix::fs::{self, AtFlags, CWD, FileType, OFlags};
+use rustix::io::Errno;
 
 use super::host::has_moved;
 use super::node::{Name, Node};
@@ -39,67 +38,14 @@ pub enum Making<'a> {
 }
 
 impl Backing {
-    pub fn target(&self, id: u64) -> Result<Target> {
-        let node = self.nodes.get(id)?;
-        // Of several names, the host may have removed some.
-        while let Some(first) = {
-            let state = node.state.lock();
-            state.name.clone().filter(|_| !state.other_names().is_empty())
-        } {
-            if self.leads_to(&first, &node) {
-                break;
-            }
-            node.state.lock().drop_name(&first.parent, &first.name);
-        }
-        Ok(Target::new(node, &self.host.top))
-    }
-
-    pub(super) fn leads_to(&self, name: &Name, node: &Node) -> bool {
-        self.host.stat(&name.path(&self.host.top)).map_or_else(|errno| !has_moved(errno), |stat| node.is(&stat))
-    }
-
-    /// Opens a node's file with `flags`, by the judged path, and makes sure that it is that file.
-    pub(super) fn reach(&self, target: &Target, flags: OFlags) -> Result<(OwnedFd, Stat)> {
-        let state = target.node.state.lock();
-        let held = state.rare.as_ref().filter(|_| state.removed).and_then(|rare| {
-            let file = rare.pin.as_ref().or_else(|| rare.handles.iter().find_map(|handle| handle.file().ok()))?;
-            Some(fcntl_dupfd_cloexec(file, 0))
-        });
-        drop(state);
-        let opened = held.map_or_else(|| self.host.open(&target.path, flags), |held| reopen(held?, flags));
-        let found = opened.and_then(|file| Ok((Stat::of(&file)?, file)));
-        match found {
-            Ok((stat, file)) if target.node.is(&stat) => Ok((file, stat)),
-            Err(errno) if !has_moved(errno) => Err(errno),
-            _ => Err(Errno::STALE),
-        }
-    }
-
-    /// Runs `action` on a node's file, for calls that may come through a descriptor and so get no second
-    /// attempt: a file that is open inside is still reached after the host has taken its name.
-    pub(super) fn with_file<T>(&self, target: &Target, action: impl FnOnce(&OwnedFd, Stat) -> Result<T>) -> Result<T> {
-        match target.node.any_handle() {
-            Some(handle) => action(handle.file()?, Stat::of(handle.file()?)?),
-            None => self.reach(target, OFlags::PATH).and_then(|(file, stat)| action(&file, stat)),
-        }
-    }
-
-    /// The directory in which something is about to change.
-    pub(super) fn reach_parent(&self, child: &Child) -> Result<OwnedFd> {
-        let (directory, stat) = self.reach(&child.parent, OFlags::PATH | OFlags::DIRECTORY)?;
-        if self.host.filesystem(&directory, &stat) == Filesystem::Sealed {
-            return Err(Errno::ACCESS);
-        }
-        child.parent.node.note_own_change();
-        Ok(directory)
-    }
-
     /// Looks a name up. `Err` is for how long the kernel may remember that there is no such name.
     pub fn lookup(&self, tid: u32, child: &Child, naming: Naming) -> Result<std::result::Result<Entry, Duration>> {
         let lasts = self.trust(&child.parent);
         let file = match self.host.open(&child.path, OFlags::PATH).inspect_err(|_| self.end_retry(tid)) {
             Ok(file) => file,
             Err(Errno::NOENT) => return Ok(Err(self.absent.note(child.parent.node.id, child.name, lasts))),
+            // After any other failure to confirm a name, the kernel may detach the mounts beneath it.
+            Err(Errno::MFILE | Errno::NFILE) if self.notifier.holds_mount(&child.path) => return Err(Errno::NOMEM),
             Err(errno) => return Err(if has_moved(errno) { Errno::STALE } else { errno }),
         };
         let stat = Stat::of(&file)?;
@@ -228,7 +174,7 @@ impl Backing {
     pub fn link(&self, source: &Target, child: &Child, naming: Naming) -> Result<Entry> {
         let (lasts, directory) = (self.trust(&child.parent), self.reach_parent(child)?);
         let (file, _) = self.reach(source, OFlags::PATH)?;
-        fs::linkat(CWD, fd_path(&file), &directory, child.name, AtFlags::SYMLINK_FOLLOW)?;
+        self.reaper.with_space(|| fs::linkat(CWD, fd_path(&file), &directory, child.name, AtFlags::SYMLINK_FOLLOW))?;
         if source.node.is_unnamed() {
             source.node.state.lock().add_name(Name::new(&child.parent.node, child.name));
         }
@@ -246,9 +192,4 @@ impl Backing {
     pub fn read_link(&self, target: &Target) -> Result<Vec<u8>> {
         Ok(fs::readlinkat(self.reach(target, OFlags::PATH)?.0, "", Vec::new())?.into_bytes())
     }
-}
-
-/// Opens the file behind a descriptor anew.
-pub(super) fn reopen(file: impl AsFd, flags: OFlags) -> Result<OwnedFd> {
-    fs::open(fd_path(&file), flags | OFlags::CLOEXEC, Mode::empty())
 }

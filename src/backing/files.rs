@@ -7,9 +7,9 @@ use std::sync::Arc;
 use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags};
 use rustix::io::{self, Errno};
 
-use super::entries::reopen;
 use super::host::{has_moved, open_in};
 use super::node::Name;
+use super::reach::reopen;
 use super::watch::SHORT;
 use super::{Backing, Child, Entry, Handle, Naming, Node, Result, Stat, Target};
 use crate::sys::filesystem::Filesystem;
@@ -72,6 +72,11 @@ impl Backing {
             (Err(Errno::STALE), None) => {
                 self.retries.expect(tid, node.id);
                 return Err(Errno::STALE);
+            }
+            // The host has a lease on the file, whose break a plain open waits for.
+            (Err(Errno::AGAIN), _) if node.kind == FileType::RegularFile && !flags.contains(OFlags::NONBLOCK) => {
+                let file = reopen(self.reach(target, OFlags::PATH)?.0, host_flags(flags) - OFlags::NONBLOCK)?;
+                Stat::of(&file).map(|stat| (file, stat))?
             }
             (other, _) => other?,
         };
@@ -151,7 +156,7 @@ impl Backing {
     pub fn create_unnamed(&self, child: &Child, flags: OFlags, (mode, umask): (u32, u32)) -> Result<(Entry, Opened)> {
         let directory = self.reach_parent(child)?;
         let wanted = host_flags(flags) | OFlags::TMPFILE | flags & OFlags::EXCL;
-        let file = with_umask(mode, umask, |mode| open_in(&directory, b".", wanted, mode))?;
+        let file = with_umask(mode, umask, |mode| self.reaper.with_space(|| open_in(&directory, b".", wanted, mode)))?;
         let (stat, pin) = (Stat::of(&file)?, io::fcntl_dupfd_cloexec(&file, 0)?);
         let node = self.nodes.create(&stat, Name::new(&child.parent.node, child.name));
         let opened = self.register(&node, file, &stat, flags);

@@ -66,10 +66,14 @@ impl Backing {
         Ok(())
     }
 
-    /// Writes at `offset` or, with `append`, at wherever the host's file ends by now.
-    pub fn write(&self, handle: &Handle, offset: u64, data: &[u8], append: bool) -> Result<usize> {
-        let (file, flags) =
-            (handle.file_to_change()?, if append { ReadWriteFlags::APPEND } else { ReadWriteFlags::empty() });
+    /// Must come before a directory's permissions change, which a descriptor that is open outlasts.
+    pub(super) fn finish_all_openings(&self) {
+        self.handles.by_id.values().for_each(|handle| self.finish_opening(&handle).unwrap_or_default());
+    }
+
+    /// Writes at `offset` or, with `O_APPEND`, at wherever the host's file ends by now.
+    pub fn write(&self, handle: &Handle, offset: u64, data: &[u8], open_flags: OFlags) -> Result<usize> {
+        let (file, flags) = (handle.file_to_change()?, write_flags(open_flags));
         let mut done = 0;
         while done < data.len() {
             match self
@@ -129,6 +133,16 @@ impl Backing {
             handle.shelve();
         }
     }
+}
+
+fn write_flags(open: OFlags) -> ReadWriteFlags {
+    // The kernel follows a cached write with the sync that its flags ask for, and a direct one with none.
+    let syncs = |flag: i32| open & OFlags::ACCMODE == OFlags::WRONLY && open.bits() as i32 & flag == flag;
+    let mut flags = ReadWriteFlags::empty();
+    flags.set(ReadWriteFlags::APPEND, open.contains(OFlags::APPEND));
+    flags.set(ReadWriteFlags::DSYNC, syncs(libc::O_DSYNC));
+    flags.set(ReadWriteFlags::SYNC, syncs(libc::O_SYNC));
+    flags
 }
 
 impl Handle {

@@ -12,7 +12,7 @@ use parking_lot::{Condvar, Mutex};
 use rustix::fs::{FlockOperation, OFlags, flock};
 use rustix::io::Errno;
 
-use super::entries::reopen;
+use super::reach::reopen;
 use super::sqlite::Claim;
 use super::{Backing, Handle, Node, Result, Stat};
 use crate::sys::lock::RangeLock;

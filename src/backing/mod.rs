@@ -15,6 +15,7 @@ mod locks;
 mod node;
 mod nodes;
 mod notify;
+mod reach;
 mod reaper;
 mod removal;
 mod retry;

@@ -88,7 +88,7 @@ impl Backing {
         }
         let node_at = |stat, child: &Child| self.nodes.named(stat, &child.parent.node, child.name);
         let nodes = (node_at(&moved, from), displaced.as_ref().and_then(|(_, stat)| node_at(stat, to)));
-        fs::renameat_with(&old_directory, from.name, &new_directory, to.name, flags)?;
+        self.reaper.with_space(|| fs::renameat_with(&old_directory, from.name, &new_directory, to.name, flags))?;
         let identity = |stat: &Stat| (stat.device, stat.raw.stx_ino);
         match (displaced, nodes.1) {
             // Between two names of one file the host does nothing, but the kernel moves its entry.

@@ -11,7 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 use rustix::fs::{MemfdFlags, OFlags, memfd_create};
 use rustix::io::Errno;
 
-use super::entries::reopen;
+use super::reach::reopen;
 use super::{Handle, Result};
 use crate::sys::lock::RangeLock;
 

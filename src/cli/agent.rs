@@ -10,7 +10,7 @@ use super::options::{PolicyArgs, WorkspaceArg};
 use super::{Exit, live, print};
 use crate::control::Query;
 use crate::journal::reader::Reader;
-use crate::journal::{Outcome, SessionInfo};
+use crate::journal::{Outcome, SessionInfo, keep_latest};
 use crate::present;
 
 #[derive(clap::Args)]
@@ -45,10 +45,10 @@ fn why_from_log(args: &WorkspaceArg) -> anyhow::Result<Vec<String>> {
     let latest = SessionInfo::list(&places.logs())?.into_iter().rfind(|info| info.workspace == workspace);
     let latest = latest
         .with_context(|| format!("no session has run in {}; start one with `pathward run`", workspace.display()))?;
-    let mut refusals = VecDeque::<crate::journal::Record>::new();
+    let mut refusals = VecDeque::new();
     Reader::open(&latest.log_in(&places.logs()))?.drain(|record, _| {
         if record.result == Outcome::Blocked {
-            crate::journal::keep_latest(&mut refusals, record, |known| known);
+            keep_latest(&mut refusals, record, |known| known);
         }
         Ok(())
     })?;

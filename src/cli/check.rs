@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, bail};
 
-use super::options::{PolicyArgs, absolute};
+use super::options::PolicyArgs;
 use super::{Exit, live, print};
 use crate::access::places::Places;
 use crate::access::{AccessPath, Boundary, Kind};
@@ -32,7 +32,7 @@ pub struct Args {
 pub fn run(args: Args) -> Exit {
     let places = Places::from_environment()?;
     let resolve = if args.kind == Kind::Delete { AccessPath::unfollowed } else { AccessPath::followed };
-    let access = resolve(&absolute(&places, &args.path), &places.cwd)
+    let access = resolve(&places.absolute(&args.path), &places.cwd)
         .with_context(|| format!("cannot resolve {}", args.path.display()))?;
     let path = access.boundary();
     let is_dir = args.kind == Kind::List || args.path.as_os_str().as_bytes().ends_with(b"/") || path.is_directory();
@@ -53,10 +53,9 @@ pub fn run(args: Args) -> Exit {
 fn explain(policy: &Policy, kind: Kind, path: &Boundary, is_dir: bool) -> anyhow::Result<Explanation> {
     let (verdict, grants) =
         (policy.judge(kind, path, is_dir), saved::load(&policy.sources().places, policy.workspace())?);
-    let mut explanation = Explanation::new(kind, path, &verdict)
-        .answered_by("a saved grant", Grant::answer(grants.iter(), kind, path, &verdict))
-        .answered_by("yoloMode", policy.settings.yolo)
-        .in_lanes(&policy.settings.sandbox.lanes);
+    let grant = Grant::answer(grants.iter(), kind, path, &verdict).then_some("a saved grant");
+    let mut explanation =
+        Explanation::new(kind, path, &verdict).in_practice(grant, policy.settings.yolo, &policy.settings.sandbox.lanes);
     if Plan::new(policy, &[], Vec::new()).replaces(path) {
         explanation.notes.push(
             "under `run` the host's file is out of sight, since the sandbox has its own /tmp, /dev and /proc".into(),

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use super::options::PolicyArgs;
-use super::{Exit, live, print};
+use super::{Exit, describe, live, print};
 use crate::access::places::PlaceError;
 use crate::access::text::inert;
 use crate::access::{Boundary, Kind};
@@ -47,7 +47,7 @@ pub fn run(args: Args) -> Exit {
         Err(error) if matches!(error.downcast_ref(), Some(PlaceError::TooWide(_))) => {
             findings.push(Finding::Warning("the policy was not checked; run this in a project's directory".into()));
         }
-        Err(error) => findings.push(Finding::Fault(format!("{error:#}"))),
+        Err(error) => findings.push(Finding::Fault(describe(&error))),
     }
     for finding in &findings {
         let (label, text) = match finding {

@@ -65,9 +65,8 @@ pub fn run(args: Args) -> Exit {
     }
     let path = workspace.child(WORKSPACE_POLICY);
     let written = std::fs::File::create_new(&path).and_then(|mut file| file.write_all((text + TAIL).as_bytes()));
-    written.with_context(|| {
-        format!("cannot create {} (one that exists is left alone; edit it, or remove it first)", path.display())
-    })?;
+    let advice = if path.metadata().is_ok() { "; edit that one, or remove it first" } else { "" };
+    written.with_context(|| format!("cannot create {}{advice}", path.display()))?;
     print(format_args!("Wrote {}.", inert(&*path)))?;
     Ok(0)
 }

@@ -7,8 +7,9 @@ use anyhow::{Context, Result, bail};
 use rustix::fs::{Mode, OFlags};
 
 use super::options::SessionArgs;
-use crate::access::Boundary;
+use super::say;
 use crate::access::places::Places;
+use crate::access::{Boundary, remedy};
 use crate::backing::Backing;
 use crate::control::{self, Client, Command, Status};
 use crate::guard::{Entrance, Guard};
@@ -71,7 +72,11 @@ pub fn attend(guard: &Guard, args: &SessionArgs, edits: Edits, tmp: Option<&Path
 /// The connection to the enclosing session, if this process is in a sandbox.
 pub fn enclosing() -> Result<Option<Client>> {
     let socket = Path::new(QUERY_SOCKET);
-    socket.exists().then(|| Client::connect(socket)).transpose().context("cannot reach the enclosing session")
+    socket
+        .exists()
+        .then(|| Client::connect(socket))
+        .transpose()
+        .context("cannot reach the enclosing session; try again, with fewer at once")
 }
 
 /// Fails inside a sandbox, where the guard's files are out of reach by design.
@@ -92,7 +97,7 @@ pub fn sessions(places: &Places) -> Vec<(Client, Status)> {
             match error.kind() {
                 std::io::ErrorKind::ConnectionRefused => drop(std::fs::remove_file(socket)),
                 std::io::ErrorKind::NotFound => {}
-                _ => super::say(format_args!("{}: {error}", socket.display())),
+                _ => say(format_args!("{}: {}", socket.display(), remedy::with_cause(&error))),
             }
             None
         }

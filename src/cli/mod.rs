@@ -13,7 +13,9 @@ mod mount;
 mod options;
 mod review;
 mod run;
+mod selection;
 mod status;
+mod supervision;
 mod trust;
 mod unmount;
 
@@ -21,6 +23,7 @@ use std::io::Write;
 
 use clap::{Parser, Subcommand};
 
+use crate::access::remedy;
 use crate::access::text::inert;
 use crate::sandbox::GUARD_FAILED;
 
@@ -125,7 +128,7 @@ pub fn main() -> i32 {
         if is_closed_pipe && failure == 1 {
             return 0;
         }
-        say(format_args!("{error:#}"));
+        say(describe(&error));
         failure
     })
 }
@@ -152,6 +155,20 @@ fn dispatch(command: Command) -> Exit {
         Command::Schema => generate::schema(),
         Command::Manpages { directory } => generate::manpages(&directory),
     }
+}
+
+/// What failed, why, and last what to do. In each message, a semicolon sets off the advice.
+fn describe(error: &anyhow::Error) -> String {
+    let (mut facts, mut advice) = (Vec::new(), None);
+    for link in error.chain() {
+        let system = link.downcast_ref::<std::io::Error>().map(remedy::with_cause);
+        let errno = link.downcast_ref::<rustix::io::Errno>().map(|&errno| remedy::with_cause(&errno.into()));
+        let text = system.or(errno).unwrap_or_else(|| link.to_string());
+        let (fact, fix) = text.split_once("; ").map_or((&*text, None), |(fact, fix)| (fact, Some(fix)));
+        facts.push(fact.to_owned());
+        advice = advice.or(fix.map(String::from));
+    }
+    [facts.join(": ")].into_iter().chain(advice).collect::<Vec<_>>().join("; ")
 }
 
 /// Tells the user something on stderr, as one line of inert text.

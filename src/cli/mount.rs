@@ -1,7 +1,7 @@
 //! `pathward mount`
 
 use std::io::{Read, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,7 +13,7 @@ use rustix::stdio;
 
 use super::live::{self, Setup};
 use super::options::{self, RuleArgs, SessionArgs};
-use super::{Exit, approve, say, unmount};
+use super::{Exit, approve, describe, say, unmount};
 use crate::access::places::Places;
 use crate::access::{Boundary, Process, disk};
 use crate::control;
@@ -76,9 +76,9 @@ pub fn run(args: Args) -> Exit {
 
     let (mut outcome, mut report) = std::io::pipe()?;
     if fork()?.is_none() {
-        finish_with_only(&[std::os::fd::AsRawFd::as_raw_fd(&report)], || {
+        finish_with_only(&[report.as_raw_fd()], || {
             let _ = rustix::process::setsid();
-            let started = start(&args, &sources, &mountpoint).inspect_err(|error| say(format_args!("{error:#}")));
+            let started = start(&args, &sources, &mountpoint).inspect_err(|error| say(describe(error)));
             if let Ok(null) = std::fs::File::options().read(true).write(true).open("/dev/null") {
                 let _ = stdio::dup2_stdin(&null).and(stdio::dup2_stdout(&null)).and(stdio::dup2_stderr(&null));
             }
@@ -88,7 +88,9 @@ pub fn run(args: Args) -> Exit {
     }
     drop(report);
     let mut status = [1];
-    outcome.read_exact(&mut status).context("the guard ended before the mount was ready")?;
+    outcome
+        .read_exact(&mut status)
+        .context("the guard ended before the mount was ready; try --foreground, to see why")?;
     Ok(status[0].into())
 }
 

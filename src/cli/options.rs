@@ -1,6 +1,6 @@
 //! The options that several commands share, and what is made of them.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -83,25 +83,15 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
     seconds.map(Duration::from_secs_f64).ok_or("give a number of seconds above 0; --no-ask refuses at once")
 }
 
-/// Makes a typed path absolute without following its links, which the policy may have to protect.
-pub fn absolute(places: &Places, typed: &Path) -> PathBuf {
-    let whole = typed.strip_prefix("~").map_or_else(|_| places.cwd.join(typed), |rest| places.home.join(rest));
-    whole.components().collect()
-}
-
-pub fn all_absolute(places: &Places, typed: &[PathBuf]) -> Vec<PathBuf> {
-    typed.iter().map(|path| absolute(places, path)).collect()
-}
-
 impl RuleArgs {
     pub fn options(&self, places: &Places) -> Options {
         Options {
-            files: all_absolute(places, &self.policy),
+            files: places.all_absolute(&self.policy),
             presets: self.preset.clone(),
             agent: self.agent.clone(),
             bare: self.bare,
-            read: all_absolute(places, &self.read),
-            write: all_absolute(places, &self.write),
+            read: places.all_absolute(&self.read),
+            write: places.all_absolute(&self.write),
             deny: self.deny.clone(),
             ..Options::default()
         }
@@ -110,7 +100,7 @@ impl RuleArgs {
 
 impl SessionArgs {
     pub fn add_to(&self, options: Options, places: &Places) -> Options {
-        let log = self.log.as_ref().map(|log| absolute(places, log));
+        let log = self.log.as_ref().map(|log| places.absolute(log));
         Options { ask_command: self.ask_command.clone(), timeout: self.ask_timeout, yolo: self.yolo, log, ..options }
     }
 }

@@ -5,41 +5,27 @@ use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail};
-use rustix::event::{PollFd, PollFlags, poll};
+use anyhow::{Context, Result, bail};
 use rustix::process::Signal;
 use rustix::thread::CapabilitySet;
 
 use super::live::{self, Setup};
-use super::options::{self, PolicyArgs, SessionArgs, all_absolute};
+use super::options::{self, PolicyArgs, SessionArgs};
+use super::supervision::{CAUGHT, serve};
 use super::{Exit, hooks, say};
 use crate::access::{Process, disk};
 use crate::control::{self, Client, Query};
-use crate::fuse::Server;
-use crate::guard::{Entrance, Guard};
+use crate::guard::Entrance;
 use crate::journal::SessionInfo;
 use crate::policy::{self, Options, Policy, Sources};
 use crate::present;
-use crate::prompt::{AskCommand, Relay};
-use crate::sandbox::{self, GUARD_FAILED, Launch, Plan, Report, Sandbox, TerminalSpec};
+use crate::sandbox::{self, GUARD_FAILED, Launch, Plan, Sandbox, TerminalSpec};
 use crate::session::{Edits, Mark};
 use crate::sys::signal::{self, Signals};
 use crate::terminal::Terminal;
 
 /// `EX_NOPERM` of sysexits.h.
 const BLOCKED: i32 = 77;
-const CAUGHT: [Signal; 10] = [
-    Signal::HUP,
-    Signal::INT,
-    Signal::QUIT,
-    Signal::TERM,
-    Signal::USR1,
-    Signal::USR2,
-    Signal::ALARM,
-    Signal::WINCH,
-    Signal::TSTP,
-    Signal::CONT,
-];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -132,8 +118,8 @@ fn gather(args: &Args) -> Result<Sources> {
         say(format_args!("the workspace is {}", workspace.display()));
     }
     let options = Options {
-        unguarded: all_absolute(&places, &args.sandbox.unguarded),
-        sockets: all_absolute(&places, &args.sandbox.socket),
+        unguarded: places.all_absolute(&args.sandbox.unguarded),
+        sockets: places.all_absolute(&args.sandbox.socket),
         no_network: args.sandbox.no_network,
         command: args.command.first().cloned(),
         ..args.session.add_to(args.policy.rules.options(&places), &places)
@@ -158,67 +144,6 @@ fn plan(args: &Args, policy: &Policy) -> Result<(Vec<OsString>, Plan)> {
         say("this kernel cannot keep the command from the host's abstract sockets; Linux 6.12 or --no-network can");
     }
     Ok((command, plan))
-}
-
-/// Serves the sandbox until the command and all else in it have ended.
-fn serve(
-    guard: &Arc<Guard>,
-    sandbox: Sandbox,
-    signals: &Signals,
-    terminal: Option<Terminal>,
-    attend: impl FnOnce() -> Result<Option<AskCommand>>,
-) -> Exit {
-    let server = Server::on_device(guard, sandbox.device()?).context("cannot start the filesystem")?;
-    server.serve(|ended| {
-        if let Err(error) = ended {
-            say(format_args!("the filesystem has failed: {error}"));
-            crate::sys::process::exit_now(GUARD_FAILED);
-        }
-    })?;
-    let _asking = attend()?;
-    let doors = sandbox.doors()?;
-    control::serve_queries(guard.session.clone(), doors.query_socket.into())?;
-    let mut relay = terminal
-        .zip(doors.terminal)
-        .map(|(terminal, master)| Relay::new(guard.session.clone(), terminal, master))
-        .transpose()?;
-    sandbox.release();
-    let status = supervise(&sandbox, signals, &mut relay);
-    guard.session.stop_asking();
-    drop(sandbox);
-    relay.iter_mut().for_each(Relay::release);
-    status
-}
-
-fn supervise(sandbox: &Sandbox, signals: &Signals, relay: &mut Option<Relay>) -> Exit {
-    loop {
-        let mut sources = [PollFd::new(sandbox, PollFlags::IN), PollFd::new(signals, PollFlags::IN)];
-        relay.iter_mut().for_each(|relay| relay.serve_until_readable(&[sandbox.as_fd(), signals.as_fd()]));
-        let _ = poll(&mut sources, None);
-        while let Some(received) = signals.take() {
-            match (received.signal, relay.as_mut()) {
-                (Signal::WINCH, Some(relay)) => relay.resize(),
-                (Signal::CONT, _) => sandbox.signal(Signal::CONT, true),
-                (signal, _) => sandbox.signal(signal, received.from_terminal || signal == Signal::TSTP),
-            }
-        }
-        if sources[0].revents().is_empty() {
-            continue;
-        }
-        match sandbox.report() {
-            Some(Report::Exited(status)) => return Ok(status),
-            Some(Report::Stopped(by)) if relay.is_some() || by != libc::SIGSTOP => {
-                relay.iter_mut().for_each(Relay::release);
-                signal::suspend(relay.is_some());
-                relay.iter_mut().for_each(Relay::resume);
-                sandbox.signal(Signal::CONT, true);
-            }
-            // With no terminal, whoever stopped the command from inside will continue it from there.
-            Some(Report::Stopped(_) | Report::Ready) => {}
-            Some(Report::Failed(cause)) => return Err(anyhow!(cause)),
-            None => bail!("the sandbox was killed"),
-        }
-    }
 }
 
 /// Inside a session there is a guard already, and only an agent's rules can be added.

@@ -8,6 +8,7 @@ use super::options::{PolicyArgs, WorkspaceArg};
 use super::{Exit, live, print};
 use crate::access::disk;
 use crate::access::places::WORKSPACE_POLICY;
+use crate::access::text::inert;
 use crate::policy::{Policy, lint, read_policy};
 use crate::present;
 
@@ -50,8 +51,7 @@ pub fn run(args: Args) -> Exit {
         let own = sources.for_agent(&agent);
         let theirs = differences(&own.load().or_else(|_| own.load_trusting(None))?, &own.load_trusting(Some(&text))?);
         let extra: Vec<String> = theirs.into_iter().filter(|line| !changes.contains(line)).collect();
-        changes
-            .extend(extra.iter().map(|line| format!("{line}, for the agent {}", crate::access::text::inert(&agent))));
+        changes.extend(extra.iter().map(|line| format!("{line}, for the agent {}", inert(&agent))));
     }
     print(if changes.is_empty() { "Trusting it loosens nothing." } else { "Trusting it loosens:" })?;
     changes.iter().try_for_each(|change| print(format_args!("  {change}")))?;

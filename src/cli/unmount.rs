@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use rustix::mount::{UnmountFlags, unmount};
 
 use super::{Exit, live};
@@ -53,7 +53,7 @@ pub fn is_mounted(mountpoint: &Boundary) -> Result<bool> {
 pub fn detach(mountpoint: &Boundary, lazy: bool) -> Result<()> {
     let advice = || {
         format!(
-            "cannot unmount {} (if it is busy, leave it in all shells and editors, or use --lazy)",
+            "cannot unmount {}; if it is busy, leave it in all shells and editors, or use --lazy",
             mountpoint.display()
         )
     };
@@ -68,6 +68,6 @@ pub fn detach(mountpoint: &Boundary, lazy: bool) -> Result<()> {
         .arg(&**mountpoint)
         .output()
         .context("cannot run fusermount3; install the package `fuse3`")?;
-    ensure!(output.status.success(), "{}: {}", advice(), String::from_utf8_lossy(&output.stderr).trim());
-    Ok(())
+    let complaint = || anyhow!("{}", String::from_utf8_lossy(&output.stderr).trim());
+    output.status.success().then_some(()).ok_or_else(complaint).with_context(advice)
 }

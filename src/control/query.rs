@@ -52,10 +52,12 @@ pub fn serve_queries(session: Arc<Session>, listener: UnixListener) -> io::Resul
                 Query::Brief => value(session.judge_for(pid).policies().last().map(present::brief)),
                 Query::Check { kind, path, directory } => {
                     let verdict = session.judge_for(pid).verdict(kind, &path, directory);
-                    let mut explanation = Explanation::new(kind, &path, &verdict)
-                        .answered_by("a grant", session.is_granted(kind, &path, &verdict))
-                        .answered_by("--yolo", session.policy().settings.yolo)
-                        .in_lanes(session.lanes());
+                    let grant = session.is_granted(kind, &path, &verdict).then_some("a grant");
+                    let mut explanation = Explanation::new(kind, &path, &verdict).in_practice(
+                        grant,
+                        session.policy().settings.yolo,
+                        session.lanes(),
+                    );
                     if std::mem::take(&mut explanation.hidden) {
                         (explanation.rule, explanation.reason, explanation.line) = (None, None, None);
                     }

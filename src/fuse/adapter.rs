@@ -24,7 +24,7 @@ const MOST_COPIED: u64 = 1 << 28;
 
 pub struct Adapter {
     guard: Arc<Guard>,
-    view: View,
+    view: Arc<View>,
     pub pace: Arc<Pace>,
     pub can_expire: Arc<AtomicBool>,
 }
@@ -44,7 +44,11 @@ impl Adapter {
         Self {
             pace: Arc::new(Pace::new(guard.session.request_counter(), Closes::new(guard.backing.clone()))),
             guard,
-            view: View { owner, may_skip_flush: Feature::NoFlush.is_wanted(), passthrough: Box::leak(Box::default()) },
+            view: Arc::new(View {
+                owner,
+                may_skip_flush: Feature::NoFlush.is_wanted(),
+                passthrough: Default::default(),
+            }),
             can_expire: Arc::default(),
         }
     }
@@ -55,11 +59,11 @@ impl Adapter {
         request: &Request,
         directory: Option<INodeNo>,
         operation: impl Fn(&mut Attempt) -> Result<T, Stop> + Send + 'static,
-        done: impl FnOnce(View, rustix::io::Result<T>) + Send + 'static,
+        done: impl FnOnce(&View, rustix::io::Result<T>) + Send + 'static,
     ) {
-        let view = self.view;
+        let view = self.view.clone();
         self.guard
-            .submit(caller(request), [directory.map(|id| id.0), None], operation, move |result| done(view, result));
+            .submit(caller(request), [directory.map(|id| id.0), None], operation, move |result| done(&view, result));
     }
 
     fn make(&self, request: &Request, parent: INodeNo, name: &OsStr, what: Making<'static>, reply: ReplyEntry) {
@@ -316,8 +320,9 @@ self.guard.backing.forget(node.0, lookups);
         flags: OpenFlags, _: Option<LockOwner>, reply: ReplyWrite,
     ) {
         let _turn = self.pace.turn();
-        let append = open_flags(flags.0).contains(OFlags::APPEND) && !how.contains(WriteFlags::FUSE_WRITE_CACHE);
-        replies::written(reply, self.write_with(request, handle, |handle| self.guard.backing.write(handle, offset, data, append)));
+        // A flush of mapped pages comes through any handle, whose flags are not its own.
+        let flags = if how.contains(WriteFlags::FUSE_WRITE_CACHE) { OFlags::empty() } else { open_flags(flags.0) };
+        replies::written(reply, self.write_with(request, handle, |handle| self.guard.backing.write(handle, offset, data, flags)));
     }
 
     fn flush(&self, _: &Request, _: INodeNo, handle: FileHandle, owner: LockOwner, reply: ReplyEmpty) {

@@ -44,17 +44,16 @@ pub fn xattr(reply: ReplyXattr, room: u32, result: Result<Vec<u8>>) {
 }
 
 /// How files are shown to the kernel.
-#[derive(Clone, Copy)]
 pub struct View {
     /// The owner that every file seems to have. The kernel refuses to change a file whose ids are
     /// not mapped in the sandbox, before the host's permissions get a say.
     pub owner: Option<(u32, u32)>,
     pub may_skip_flush: bool,
-    pub passthrough: &'static Passthrough,
+    pub passthrough: Passthrough,
 }
 
 impl View {
-    fn attributes(self, number: u64, stat: &Stat) -> FileAttr {
+    fn attributes(&self, number: u64, stat: &Stat) -> FileAttr {
         let raw = &stat.raw;
         let (uid, gid) = self.owner.unwrap_or((raw.stx_uid, raw.stx_gid));
         FileAttr {
@@ -84,7 +83,7 @@ impl View {
         }
     }
 
-    pub fn entry(self, reply: ReplyEntry, result: Result<Entry>) {
+    pub fn entry(&self, reply: ReplyEntry, result: Result<Entry>) {
         match result {
             Ok(entry) => reply.entry_with_ttls(
                 &entry.attributes_last,
@@ -107,14 +106,14 @@ impl View {
         reply.entry(&lasts, &nothing, GENERATION);
     }
 
-    pub fn attr(self, reply: ReplyAttr, result: Result<Entry>) {
+    pub fn attr(&self, reply: ReplyAttr, result: Result<Entry>) {
         match result {
             Ok(entry) => reply.attr(&entry.attributes_last, &self.attributes(entry.number, &entry.stat)),
             Err(error) => reply.error(errno(error)),
         }
     }
 
-    pub fn statx(self, reply: ReplyStatx, result: Result<Entry>) {
+    pub fn statx(&self, reply: ReplyStatx, result: Result<Entry>) {
         match result {
             Ok(entry) => {
                 let attributes =
@@ -126,7 +125,7 @@ impl View {
     }
 
     /// Says whether the entry fitted.
-    pub fn listed(self, reply: &mut ReplyDirectoryPlus, Listed { name, next, entry }: Listed) -> bool {
+    pub fn listed(&self, reply: &mut ReplyDirectoryPlus, Listed { name, next, entry }: Listed) -> bool {
         let attributes = self.attributes(entry.id, &entry.stat);
         !reply.add_with_ttls(
             attributes.ino,
@@ -139,7 +138,7 @@ impl View {
         )
     }
 
-    fn open_flags(self, opened: &Opened, flags: OFlags) -> FopenFlags {
+    fn open_flags(&self, opened: &Opened, flags: OFlags) -> FopenFlags {
         let mut open = FopenFlags::empty();
         open.set(FopenFlags::FOPEN_KEEP_CACHE, opened.keep_cache);
         open.set(FopenFlags::FOPEN_CACHE_DIR, flags.contains(OFlags::DIRECTORY));
@@ -149,7 +148,7 @@ impl View {
         open
     }
 
-    pub fn opened(self, reply: ReplyOpen, node: u64, flags: OFlags, result: Result<&Opened>) {
+    pub fn opened(&self, reply: ReplyOpen, node: u64, flags: OFlags, result: Result<&Opened>) {
         match result {
             Ok(opened) => {
                 let (handle, open) = (FileHandle(opened.handle.id), self.open_flags(opened, flags));
@@ -162,7 +161,7 @@ impl View {
         }
     }
 
-    pub fn created(self, reply: ReplyCreate, flags: OFlags, result: Result<(Entry, Opened)>) {
+    pub fn created(&self, reply: ReplyCreate, flags: OFlags, result: Result<(Entry, Opened)>) {
         match result {
             Ok((entry, opened)) => {
                 let (attributes, open) =

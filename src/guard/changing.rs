@@ -34,7 +34,7 @@ impl Attempt<'_> {
     /// Makes a new file the session's own, where that could spare a question.
     pub(super) fn claim(&self, child: Child, is_dir: bool) {
         if !self.judge.is_free(&child.path, is_dir) {
-            self.guard.session.claim(child.path);
+            self.guard.session.own_files().claim(child.path);
         }
     }
 
@@ -113,7 +113,7 @@ impl Attempt<'_> {
         }
         self.backing.remove(&child, doomed, is_dir)?;
         if !self.judge.is_free(&child.path, is_dir) {
-            self.guard.session.move_claims(&child.path, None);
+            self.guard.session.own_files().follow(&child.path, None);
         }
         Ok(())
     }

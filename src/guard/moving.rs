@@ -95,10 +95,10 @@ impl Attempt<'_> {
         self.require(&accesses)?;
 
         let session = &self.guard.session;
-        let stays_own = moves.len() == 1 && (sorts.1.is_none() || session.owns(&to.path));
+        let stays_own = moves.len() == 1 && (sorts.1.is_none() || session.own_files().has(&to.path));
         self.backing.rename(&from, &to, flags, sorts)?;
-        session.move_claims(&to.path, None);
-        session.move_claims(&from.path, stays_own.then_some(&to.path));
+        session.own_files().follow(&to.path, None);
+        session.own_files().follow(&from.path, stays_own.then_some(&to.path));
         Ok(())
     }
 
@@ -171,7 +171,7 @@ impl Attempt<'_> {
         let refuse =
             |path: &Boundary, to: &Boundary, verdict| Err(self.judge.refuse_move(Kind::Delete, path, to, verdict));
         // A file of the session's own is spared questions, and no denial.
-        let is_own = self.guard.session.owns(step.from);
+        let is_own = self.guard.session.own_files().has(step.from);
         let binding =
             |&kind: &Kind| !is_own || self.judge.verdict(kind, step.from, step.is_dir()).action == Action::Deny;
         if let Some(verdict) = self.loosened(step, Kind::ALL.into_iter().filter(binding).collect()) {

@@ -1,6 +1,5 @@
-//! The log: its records, and writing, reading and grouping them.
+//! The log: its records, and writing and reading them.
 
-pub mod groups;
 pub mod reader;
 mod record;
 mod sessions;

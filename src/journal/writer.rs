@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{Outcome, Record, Resolution, SessionInfo, to_json};
-use crate::access::{Boundary, Kind, disk};
+use crate::access::{Boundary, Kind, disk, remedy};
 
 /// The most that one session logs. Past it, refusals are only counted and nothing is approved.
 const MOST_BYTES: u64 = 256 << 20;
@@ -59,7 +59,10 @@ impl Journal {
     pub fn create(logs: &Path, info: SessionInfo, copy: Option<&Path>) -> io::Result<Self> {
         let open = |path: &Path, options: &mut std::fs::OpenOptions| {
             let named = |error: io::Error| {
-                io::Error::new(error.kind(), format!("cannot open the log {}: {error}", path.display()))
+                io::Error::new(
+                    error.kind(),
+                    format!("cannot open the log {}: {}", path.display(), remedy::with_cause(&error)),
+                )
             };
             options.write(true).mode(0o600).open(disk::reach(path)).map_err(named)
         };
@@ -73,7 +76,11 @@ impl Journal {
         disk::make_private_dir(logs).map_err(|error| {
             io::Error::new(
                 error.kind(),
-                format!("cannot make {}: {error}; set XDG_STATE_HOME to a writable directory", logs.display()),
+                format!(
+                    "cannot make {}: {}; set XDG_STATE_HOME to a writable directory",
+                    logs.display(),
+                    remedy::cause(&error)
+                ),
             )
         })?;
         let log = open(&info.log_in(logs), File::options().create_new(true).append(true))?;

@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use super::builder::Builder;
-use super::discover::ANCESTORS;
 use super::error::PolicyError;
 use super::pattern::Form;
 use super::rule::{Action, Gate, Origin, Place, Reach, Rule};
@@ -37,7 +36,7 @@ impl Builder {
     /// Gives `rule` the places of `forms`, with their anchors resolved.
     pub fn locate(&mut self, rule: &mut Rule, forms: Vec<Form>) -> Result<(), PolicyError> {
         // Links above the workspace may be an earlier session's work, and are not followed.
-        let settled = rule.pattern.strip_prefix('$').is_some_and(|name| name.starts_with(ANCESTORS));
+        let settled = rule.is_of_ancestors();
         for Form { anchor, rest } in forms {
             let Some(anchor) = anchor else {
                 rule.places.push(Place { anchor: None, rest });
@@ -58,7 +57,7 @@ impl Builder {
 
     /// Notes that no symlink may be put on the way to the rule's anchors.
     pub fn opens(&mut self, rule: &Rule) {
-        if rule.reach != Reach::Directory && !rule.pattern.contains(ANCESTORS) {
+        if rule.reach != Reach::Directory && !rule.is_of_ancestors() {
             rule.anchors().for_each(|anchor| self.open_way_to(anchor));
         }
     }

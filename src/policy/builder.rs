@@ -134,15 +134,12 @@ impl Builder {
         let document = &parsed.document;
         let (path, external) = match standing {
             Standing::Shared => (Gate::path(), Gate::external()),
-            Standing::Apart(name) => (
-                Gate::new(&format!("{name}:path"), Domain::Everywhere),
-                Gate::new(&format!("{name}:external"), Domain::External),
-            ),
+            Standing::Apart(name) => (Gate::path().apart(name), Gate::external().apart(name)),
         };
         if let Some(fallback) = &document.default.external {
             self.policy.engine.set_fallback(Rule {
                 gate: external.clone(),
-                pattern: "default.external".into(),
+                pattern: Rule::DEFAULT.into(),
                 actions: fallback.get_ref().0.actions(),
                 origin: parsed.at(fallback.span().start),
                 ..Rule::default()
@@ -277,7 +274,11 @@ impl Builder {
         let path = self.keep_path(path, &origin)?;
         match path.metadata() {
             Ok(found) if !found.is_dir() => {
-                return Err(PolicyError::pattern(&origin, &path.to_string_lossy(), "a lane must be a directory"));
+                return Err(PolicyError::pattern(
+                    &origin,
+                    &path.to_string_lossy(),
+                    "a lane must be a directory; name the one that holds it",
+                ));
             }
             Ok(_) => self.policy.settings.sandbox.lanes.push(Lane { path, writable, origin }),
             Err(cause) => self.warn(&origin, format_args!("the lane {} is left out: {cause}", path.display())),
@@ -290,10 +291,12 @@ impl Builder {
         let path = self.keep_path(path, origin)?;
         let refuse = |cause| Err(PolicyError::pattern(origin, &path.to_string_lossy(), cause));
         if self.policy.judge(Kind::Read, &path, false).rule.is_some_and(|rule| rule.is_protection()) {
-            return refuse("the guard's own sockets cannot be let in");
+            return refuse("the guard's own sockets cannot be let in; take it off the list");
         }
         match path.metadata() {
-            Ok(found) if !found.file_type().is_socket() => return refuse("it is not a socket"),
+            Ok(found) if !found.file_type().is_socket() => {
+                return refuse("it is not a socket; for a file, write a rule that allows it");
+            }
             Ok(_) => self.policy.settings.sandbox.sockets.push(path),
             Err(cause) => self.warn(origin, format_args!("the socket {} is left out: {cause}", path.display())),
         }

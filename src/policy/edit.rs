@@ -8,7 +8,7 @@ use super::error::PolicyError;
 use super::rule::Origin;
 use super::{pattern, read_policy};
 use crate::access::text::is_active;
-use crate::access::{Boundary, Level, disk};
+use crate::access::{Boundary, Level, disk, remedy};
 
 /// A rule to be written.
 pub struct Draft {
@@ -90,12 +90,8 @@ fn one_a_line(patterns: &[String]) -> Array {
 
 /// Adds rules to a policy file, which is made if it is missing.
 pub fn save(file: &Path, drafts: &[Draft]) -> Result<(), PolicyError> {
-    let failed = |cause: &dyn std::fmt::Display| {
-        PolicyError::new(
-            Origin { source: file.to_string_lossy().into(), ..Origin::default() },
-            format!("cannot add the rule: {cause}"),
-        )
-    };
+    let failed =
+        |cause: &dyn std::fmt::Display| PolicyError::new(Origin::of(file), format!("cannot add the rule: {cause}"));
     let text = append(&read_policy(file)?.unwrap_or_default(), drafts).map_err(|cause| failed(&cause))?;
-    disk::replace(file, text.as_bytes()).map_err(|cause| failed(&cause))
+    disk::replace(file, text.as_bytes()).map_err(|cause| failed(&remedy::with_cause(&cause)))
 }

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::case;
 use super::matcher::{Matcher, StateId};
 use super::rule::{Action, Domain, Gate, Place, Reach, Rule, Verdict};
 use crate::access::{Boundary, Kind, Kinds, Level, Location};
@@ -73,6 +74,8 @@ pub struct Engine {
     gates: Vec<(Gate, Fallback)>,
     rules: Vec<Arc<Rule>>,
     matcher: Matcher<Mark>,
+    /// How often each gate speaks: for a path as it is spelled and, if case is ignored, for it folded.
+    spellings: usize,
     hides: bool,
 }
 
@@ -87,7 +90,8 @@ impl Engine {
             serial: next_serial(),
             gates: Vec::new(),
             rules: Vec::new(),
-            matcher: Matcher::new(ignores_case),
+            matcher: Matcher::new(),
+            spellings: 1 + usize::from(ignores_case),
             hides: false,
         }
     }
@@ -103,8 +107,13 @@ impl Engine {
 
     /// Adds a rule after all others of its gate.
     pub fn add(&mut self, rule: Rule) {
-        let mark = Mark::Rule { rule: self.rules.len() as u32, gate: self.gate(&rule.gate) as u32 };
-        rule.places.iter().for_each(|place| self.mark(place, mark));
+        let (index, gate) = (self.rules.len() as u32, (self.gate(&rule.gate) * self.spellings) as u32);
+        for place in &rule.places {
+            self.mark(place, false, Mark::Rule { rule: index, gate });
+            if self.ignores_case() {
+                self.mark(&case::fold_place(place), true, Mark::Rule { rule: index, gate: gate + 1 });
+            }
+        }
         self.hides |= rule.hide;
         self.rules.push(Arc::new(rule));
     }
@@ -119,11 +128,15 @@ impl Engine {
 
     pub fn add_region(&mut self, region: Region, place: &Place) {
         self.serial = next_serial();
-        self.mark(place, Mark::Region(region));
+        self.mark(place, false, Mark::Region(region));
     }
 
-    fn mark(&mut self, place: &Place, mark: Mark) {
-        self.matcher.insert(place.anchor.as_deref().unwrap_or(Path::new("/")), &place.rest, mark);
+    fn mark(&mut self, place: &Place, folded: bool, mark: Mark) {
+        self.matcher.insert(place.anchor.as_deref().unwrap_or(Path::new("/")), &place.rest, folded, mark);
+    }
+
+    pub fn ignores_case(&self) -> bool {
+        self.spellings > 1
     }
 
     pub fn size(&self) -> usize {
@@ -158,7 +171,8 @@ impl Engine {
         while trail.stops.pop_if(|(end, _)| *end > shared).is_some() {}
         directory.clone_into(&mut trail.directory);
         let (mut end, mut position) = trail.stops.last().cloned().unwrap_or_else(|| {
-            let root = self.settle(self.matcher.start(), [false; 3], vec![[None; 5]; self.gates.len()], true);
+            let root =
+                self.settle(self.matcher.start(), [false; 3], vec![[None; 5]; self.gates.len() * self.spellings], true);
             trail.stops.push((1, root.clone()));
             (1, root)
         });
@@ -217,7 +231,8 @@ impl Engine {
     /// What each gate that applies at `position` says of `kind`, and by which rule.
     fn speakers(&self, position: &Position, kind: Kind) -> impl Iterator<Item = (Action, &Arc<Rule>)> {
         let reads_in = move |region| kind.level() == Level::Read && position.is_in(region);
-        self.gates.iter().zip(&position.winners).filter_map(move |((gate, fallback), winners)| {
+        let gates = self.gates.iter().flat_map(|gate| std::iter::repeat_n(gate, self.spellings));
+        gates.zip(&position.winners).filter_map(move |((gate, fallback), winners)| {
             let skipped = match gate.domain {
                 Domain::Everywhere | Domain::Protection => false,
                 Domain::External => position.is_in(Region::Workspace) || reads_in(Region::Infrastructure),

@@ -49,29 +49,6 @@ impl Glob {
         self.0[token..].iter().all(|token| *token == Token::Any)
     }
 
-    /// The wildcard for names that are folded to one case.
-    pub fn folded(&self) -> Self {
-        let mut tokens = Vec::new();
-        for run in self.0.chunk_by(|a, b| a.byte().and(b.byte()).is_some()) {
-            match run {
-                [Token::Class { negated, ranges }] => {
-                    let capitals = ('A'..='Z').filter(|c| ranges.iter().any(|range| range.contains(c)));
-                    let small = capitals.map(|c| c.to_ascii_lowercase()..=c.to_ascii_lowercase());
-                    tokens.push(Token::Class {
-                        negated: *negated,
-                        ranges: ranges.iter().cloned().chain(small).collect(),
-                    });
-                }
-                [other @ (Token::Any | Token::One)] => tokens.push(other.clone()),
-                bytes => {
-                    let bytes: Vec<u8> = bytes.iter().filter_map(Token::byte).collect();
-                    tokens.extend(super::case::fold(&bytes).into_iter().map(Token::Byte));
-                }
-            }
-        }
-        Self(tokens)
-    }
-
     /// The bytes that each matching name starts with.
     pub fn prefix(&self) -> Vec<u8> {
         self.0.iter().map_while(Token::byte).collect()

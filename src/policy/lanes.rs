@@ -2,10 +2,10 @@
 
 use std::os::unix::ffi::OsStrExt;
 
-use super::Policy;
 use super::error::PolicyError;
 use super::pattern::Part;
-use super::rule::{Domain, Origin, Reach, Rule};
+use super::rule::{Domain, Origin, Place, Reach, Rule};
+use super::{Policy, case};
 use crate::access::{Boundary, Kind, Kinds, Level, disk};
 
 /// A directory that `run` mounts as it is, so that nothing in it is judged.
@@ -29,8 +29,8 @@ impl Lane {
         lanes.iter().rfind(|lane| path.starts_with(&lane.path))
     }
 
-    /// Whether an anchored pattern of `rule` could match the lane, or anything in it.
-    fn touches(&self, rule: &Rule) -> bool {
+    /// Whether an anchored pattern among the `places` of `rule` could match the lane, or anything in it.
+    fn touches(&self, rule: &Rule, places: &[Place]) -> bool {
         let reaches = |anchor: &Boundary, rest: &[Part]| {
             let Ok(between) = self.path.strip_prefix(anchor) else {
                 return anchor.starts_with(&self.path);
@@ -47,7 +47,7 @@ impl Lane {
             let floats_on = rule.origin.built_in && rest.get(between.iter().count()) == Some(&Part::Deep);
             !floats_on && (rule.reach == Reach::Tree || rest.len() >= between.iter().count())
         };
-        let mut anchored = rule.places.iter().filter_map(|place| Some((place.anchor.as_ref()?, &place.rest)));
+        let mut anchored = places.iter().filter_map(|place| Some((place.anchor.as_ref()?, &place.rest)));
         (rule.reach != Reach::Directory || !rule.origin.built_in)
             && anchored.any(|(anchor, rest)| reaches(anchor, rest))
     }
@@ -63,8 +63,16 @@ impl Policy {
         // A read-only lane refuses every change anyway.
         let exposed = if lane.writable { Kinds::ALL } else { Level::Read.kinds() };
         let applies = |rule: &Rule| rule.gate.domain != Domain::External || !lane.path.starts_with(self.workspace());
+        let folded = self.engine.ignores_case().then(|| Lane { path: case::fold_path(&lane.path), ..lane.clone() });
+        let touches_folded = |rule: &Rule| {
+            folded
+                .as_ref()
+                .is_some_and(|lane| lane.touches(rule, &Vec::from_iter(rule.places.iter().map(case::fold_place))))
+        };
         let rules = self.engine.rules().iter().map(|rule| &**rule);
-        rules.filter(|rule| rule.restricts(exposed) && applies(rule)).find(|rule| lane.touches(rule))
+        rules
+            .filter(|rule| rule.restricts(exposed) && applies(rule))
+            .find(|rule| lane.touches(rule, &rule.places) || touches_folded(rule))
     }
 
     /// Whether a default lane would keep the guarded program from a change that the user expects.
@@ -72,7 +80,7 @@ impl Policy {
         let opens = |rule: &Rule| rule.gate.domain == Domain::External && rule.allows(Kind::Write.into());
         lane.path.overlaps(self.workspace())
             || self.sources.places.home.starts_with(&lane.path)
-            || self.engine.rules().iter().any(|rule| opens(rule) && lane.touches(rule))
+            || self.engine.rules().iter().any(|rule| opens(rule) && lane.touches(rule, &rule.places))
     }
 
     /// Decides the lanes, outer ones first: a default lane shrinks around a conflict, and a user's is refused.

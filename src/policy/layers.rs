@@ -1,42 +1,16 @@
 //! Which files make up a policy, and in which order.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use super::builder::{Builder, Standing};
 use super::discover::Facts;
 use super::document::Parsed;
 use super::error::PolicyError;
-use super::pattern::Form;
 use super::presets::{self, Preset};
-use super::rule::{Action, Gate, Origin, Rule, actions};
-use super::{Policy, lint, pi, protection};
+use super::rule::Origin;
+use super::{Options, Policy, lint, pi, protection, read_policy};
+use crate::access::Boundary;
 use crate::access::places::{Places, WORKSPACE_POLICY};
-use crate::access::{Boundary, Kind, Kinds, Level, disk};
-
-const MOST_BYTES: usize = 1 << 20;
-
-/// What the command line says about the policy. Paths are absolute.
-#[derive(Clone, Debug, Default)]
-pub struct Options {
-    pub files: Vec<PathBuf>,
-    pub presets: Vec<String>,
-    pub agent: Option<String>,
-    pub bare: bool,
-    pub read: Vec<PathBuf>,
-    pub write: Vec<PathBuf>,
-    pub deny: Vec<String>,
-    pub unguarded: Vec<PathBuf>,
-    pub sockets: Vec<PathBuf>,
-    pub no_network: bool,
-    pub yolo: bool,
-    pub timeout: Option<Duration>,
-    /// The guarded program, as typed.
-    pub command: Option<OsString>,
-    pub ask_command: Option<String>,
-    pub log: Option<PathBuf>,
-}
 
 /// All that a policy is loaded from, at the start and on each reload.
 #[derive(Clone, Debug)]
@@ -54,34 +28,6 @@ pub struct Sources {
 enum Layer {
     Toml { parsed: Box<Parsed>, apart: Option<String> },
     Pi(pi::Config),
-}
-
-fn origin_of(path: &Path) -> Origin {
-    Origin { source: path.to_string_lossy().into(), line: None, built_in: false }
-}
-
-/// Reads a policy file as text, whatever byte order mark an editor gave it. `None` if it is absent.
-pub fn read_policy(path: &Path) -> Result<Option<String>, PolicyError> {
-    let bytes = disk::if_present(disk::read_small(path, MOST_BYTES))
-        .map_err(|cause| PolicyError::new(origin_of(path), format!("cannot be read: {cause}")))?;
-    bytes.map(|bytes| decode(bytes, path)).transpose()
-}
-
-fn decode(bytes: Vec<u8>, path: &Path) -> Result<String, PolicyError> {
-    let not_text = |origin| PolicyError::new(origin, "this is not UTF-8 text; save the file as UTF-8");
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16(&units).map_err(|_| not_text(origin_of(path)))
-    };
-    let text = match bytes.first_chunk() {
-        Some([0xff, 0xfe]) => utf16(u16::from_le_bytes)?,
-        Some([0xfe, 0xff]) => utf16(u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes).map_err(|error| {
-            let good = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-            not_text(origin_of(path).at(good.split(|&byte| byte == b'\n').count()))
-        })?,
-    };
-    Ok(text.trim_start_matches('\u{feff}').into())
 }
 
 impl Sources {
@@ -153,7 +99,7 @@ impl Sources {
 
     fn read_layers(&self, trusted: Option<&str>) -> Result<Vec<Layer>, PolicyError> {
         let toml = |text: &str, path: &Path, apart: Option<&str>| {
-            let parsed = Box::new(Parsed::new(text, origin_of(path))?);
+            let parsed = Box::new(Parsed::new(text, Origin::of(path))?);
             let own = parsed.document.tighten_only.then(|| path.to_string_lossy().into());
             Ok::<_, PolicyError>(Layer::Toml { parsed, apart: apart.map(Into::into).or(own) })
         };
@@ -174,14 +120,14 @@ impl Sources {
         }
         for file in &self.options.files {
             let text = read_policy(file)?.ok_or_else(|| {
-                PolicyError::new(origin_of(file), "there is no such file; check the path given to --policy")
+                PolicyError::new(Origin::of(file), "there is no such file; check the path given to --policy")
             })?;
             layers.push(
                 match file
                     .extension()
                     .is_some_and(|end| end.eq_ignore_ascii_case("json") || end.eq_ignore_ascii_case("jsonc"))
                 {
-                    true => Layer::Pi(pi::Config::parse(&text, origin_of(file))?),
+                    true => Layer::Pi(pi::Config::parse(&text, Origin::of(file))?),
                     false => toml(&text, file, None)?,
                 },
             );
@@ -206,58 +152,9 @@ impl Sources {
             }
         }
         for name in &self.options.presets {
-            all.push(Preset::named(name, &flag("--preset"))?);
+            all.push(Preset::named(name, &Origin::of("--preset"))?);
         }
         Ok(all)
-    }
-
-    fn add_flags(&self, builder: &mut Builder) -> Result<(), PolicyError> {
-        let options = &self.options;
-        for (name, paths, level) in [("--read", &options.read, Level::Read), ("--write", &options.write, Level::Change)]
-        {
-            for path in paths {
-                let actions = actions(level.kinds(), Action::Allow);
-                let rule = Rule {
-                    gate: Gate::external(),
-                    pattern: path.to_string_lossy().into(),
-                    actions,
-                    origin: flag(name),
-                    ..Rule::default()
-                };
-                builder.add_rule(rule, vec![Form::exactly(path)])?;
-                let kind = if level == Level::Read { Kind::Read } else { Kind::Write };
-                let real = self.places.cwd.resolve(path).ok();
-                let verdict = real.map(|real| builder.policy.judge(kind, &real, real.is_directory()));
-                if let Some(rule) =
-                    verdict.filter(|verdict| verdict.action != Action::Allow).and_then(|verdict| verdict.rule)
-                {
-                    builder.warn(
-                        &flag(name),
-                        format_args!(
-                            "{} stays under the rule {rule}; the flag opens only the external gate",
-                            path.display()
-                        ),
-                    );
-                }
-            }
-        }
-        for pattern in &options.deny {
-            let origin = flag("--deny");
-            let forms =
-                builder.parse_pattern(pattern).map_err(|cause| PolicyError::pattern(&origin, pattern, cause))?;
-            let actions = actions(Kinds::ALL, Action::Deny);
-            builder.add_rule(
-                Rule { gate: Gate::path(), pattern: pattern.clone(), actions, origin, ..Rule::default() },
-                forms,
-            )?;
-        }
-        options.unguarded.iter().try_for_each(|path| builder.add_lane(path, true, flag("--unguarded")))?;
-        options.sockets.iter().try_for_each(|path| builder.add_socket(path, &flag("--socket")))?;
-        let settings = &mut builder.policy.settings;
-        settings.sandbox.network &= !options.no_network;
-        settings.yolo |= options.yolo;
-        settings.timeout = options.timeout.unwrap_or(settings.timeout);
-        Ok(())
     }
 
     /// The anchors that any preset allows, in force or not.
@@ -274,10 +171,6 @@ impl Sources {
             .filter(|path| !path.starts_with(&self.workspace) || self.places.home.starts_with(&self.workspace))
             .collect()
     }
-}
-
-fn flag(name: &str) -> Origin {
-    origin_of(Path::new(name))
 }
 
 fn named_in(parsed: &Parsed) -> Result<Vec<&'static Preset>, PolicyError> {

@@ -47,7 +47,7 @@ pub fn ignored_loosenings(policy: &Policy, parsed: &Parsed, name: &str) -> Optio
     let ignored = [
         ("rules that allow", own_rules.any(|rule| overruled(rule))),
         (
-            "default.external",
+            Rule::DEFAULT,
             document.default.external.as_ref().is_some_and(|f| f.get_ref().0.actions().contains(&Some(Action::Allow))),
         ),
         ("presets", document.presets.0.iter().any(is_agent)),

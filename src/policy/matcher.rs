@@ -3,7 +3,6 @@
 //! The cost of a step depends on the name, not on the number of patterns, and two directories with
 //! the same live states match the same things beneath them.
 
-use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -27,11 +26,7 @@ struct Globs {
 type Shelf = FxHashMap<Vec<u8>, Vec<(Glob, StateId)>>;
 
 impl Globs {
-    /// Gives the state that the wildcard leads to, which is `target` if it is new.
-    fn add(&mut self, glob: &Glob, target: StateId) -> StateId {
-        if let Some(&known) = self.targets.get(glob) {
-            return known;
-        }
+    fn add(&mut self, glob: &Glob, target: StateId) {
         let (prefix, suffix) = (glob.prefix(), glob.suffix());
         let (front, key) = if prefix.len() > suffix.len() { (true, prefix) } else { (false, suffix) };
         let found = self.shelves.iter().position(|shelf| (shelf.0, shelf.1) == (front, key.len()));
@@ -41,7 +36,6 @@ impl Globs {
         });
         self.shelves[index].2.entry(key).or_default().push((glob.clone(), target));
         self.targets.insert(glob.clone(), target);
-        target
     }
 
     fn matching(&self, name: &[u8]) -> impl Iterator<Item = StateId> {
@@ -60,86 +54,82 @@ struct State<T> {
     deep: Option<StateId>,
     /// This is the state of a `**`, which any name leads back to.
     repeats: bool,
+    /// It takes names with their case folded.
+    folds: bool,
     marks: Vec<T>,
 }
 
 impl<T> State<T> {
-    fn new(repeats: bool) -> Self {
-        Self { names: FxHashMap::default(), globs: Globs::default(), deep: None, repeats, marks: Vec::new() }
+    fn new(repeats: bool, folds: bool) -> Self {
+        Self { names: FxHashMap::default(), globs: Globs::default(), deep: None, repeats, folds, marks: Vec::new() }
     }
 }
 
-/// Maps patterns to marks of type `T`.
-pub struct Matcher<T> {
-    states: Vec<State<T>>,
-    ignores_case: bool,
-}
+/// Maps patterns to marks of type `T`. The first two states are the roots, for exact and for folded names.
+pub struct Matcher<T>(Vec<State<T>>);
 
 impl<T> Matcher<T> {
-    pub fn new(ignores_case: bool) -> Self {
-        Self { states: vec![State::new(false)], ignores_case }
-    }
-
-    fn spelling<'a>(&self, name: &'a [u8]) -> Cow<'a, [u8]> {
-        if self.ignores_case { case::fold(name).into() } else { name.into() }
+    pub fn new() -> Self {
+        Self(vec![State::new(false, false), State::new(false, true)])
     }
 
     pub fn size(&self) -> usize {
-        self.states.len()
+        self.0.len()
     }
 
     fn state(&self, id: StateId) -> &State<T> {
-        &self.states[id as usize]
+        &self.0[id as usize]
     }
 
     /// Adds the pattern that is the absolute path `anchor` followed by `rest`.
-    pub fn insert(&mut self, anchor: &Path, rest: &[Part], mark: T) {
-        let mut at = anchor.iter().skip(1).fold(0, |at, name| self.after_name(at, name));
+    pub fn insert(&mut self, anchor: &Path, rest: &[Part], folded: bool, mark: T) {
+        let mut at = anchor.iter().skip(1).fold(folded.into(), |at, name| self.after_name(at, name));
         for part in rest {
-            let new = self.states.len() as StateId;
-            let state = &mut self.states[at as usize];
+            let new = self.0.len() as StateId;
+            let state = &mut self.0[at as usize];
             at = match part {
                 Part::Name(name) => self.after_name(at, name),
                 Part::Deep => *state.deep.get_or_insert(new),
-                Part::Glob(glob) if self.ignores_case => state.globs.add(&glob.folded(), new),
-                Part::Glob(glob) => state.globs.add(glob, new),
+                Part::Glob(glob) => state.globs.targets.get(glob).copied().unwrap_or_else(|| {
+                    state.globs.add(glob, new);
+                    new
+                }),
             };
-            if at as usize == self.states.len() {
-                self.states.push(State::new(*part == Part::Deep));
+            if at as usize == self.0.len() {
+                self.0.push(State::new(*part == Part::Deep, folded));
             }
         }
-        self.states[at as usize].marks.push(mark);
+        self.0[at as usize].marks.push(mark);
     }
 
     fn after_name(&mut self, at: StateId, name: &OsStr) -> StateId {
-        let name = self.spelling(name.as_bytes());
-        if let Some(&next) = self.state(at).names.get(&*name) {
+        if let Some(&next) = self.state(at).names.get(name.as_bytes()) {
             return next;
         }
-        let new = self.states.len() as StateId;
-        self.states[at as usize].names.insert(name.into(), new);
-        self.states.push(State::new(false));
+        let new = self.0.len() as StateId;
+        self.0[at as usize].names.insert(name.as_bytes().into(), new);
+        self.0.push(State::new(false, self.state(at).folds));
         new
     }
 
     /// The states that are live at the root.
     pub fn start(&self) -> Vec<StateId> {
-        [0].into_iter().chain(self.state(0).deep).collect()
+        [0, 1].into_iter().flat_map(|root| [root].into_iter().chain(self.state(root).deep)).collect()
     }
 
-    fn entered(&self, live: &[StateId], name: &[u8]) -> impl Iterator<Item = StateId> {
+    fn entered<'a>(&self, live: &[StateId], exact: &'a [u8], folded: &'a [u8]) -> impl Iterator<Item = StateId> {
         live.iter().flat_map(move |&id| {
             let state = self.state(id);
+            let name = if state.folds { folded } else { exact };
             state.names.get(name).copied().into_iter().chain(state.globs.matching(name))
         })
     }
 
     /// The states that are live after `name`, or `None` if they are the same as before.
     pub fn step(&self, live: &[StateId], name: &[u8]) -> Option<Vec<StateId>> {
-        let mut next: Vec<StateId> = self
-            .entered(live, &self.spelling(name))
-            .flat_map(|id| [id].into_iter().chain(self.state(id).deep))
-            .collect();
+        let folded = if live.iter().any(|&id| self.state(id).folds) { case::fold(name) } else { Vec::new() };
+        let mut next: Vec<StateId> =
+            self.entered(live, name, &folded).flat_map(|id| [id].into_iter().chain(self.state(id).deep)).collect();
         let staying = live.iter().copied().filter(|&id| self.state(id).repeats);
         if next.is_empty() && staying.clone().count() == live.len() {
             return None;

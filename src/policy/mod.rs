@@ -8,6 +8,7 @@ pub mod document;
 pub mod edit;
 mod engine;
 mod error;
+mod flags;
 mod glob;
 mod lanes;
 mod layers;
@@ -20,17 +21,20 @@ mod protection;
 mod rule;
 #[cfg(test)]
 mod tests;
+mod text;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub use discover::program_paths;
 pub use engine::{Engine, Region};
 pub use error::PolicyError;
+pub use flags::Options;
 pub use lanes::Lane;
-pub use layers::{Options, Sources, read_policy};
+pub use layers::Sources;
 pub use rule::{Action, Domain, Gate, Reach, Rule, Verdict};
+pub use text::read_policy;
 
 use crate::access::{Boundary, Kind};
 
@@ -85,11 +89,16 @@ impl Policy {
 
     /// The rule that forbids a symlink at `path`, if the link would redirect an allowing rule or a lane.
     pub fn forbids_link_at(&self, path: &Boundary) -> Option<Arc<Rule>> {
-        self.openings().any(|opening| opening.starts_with(path)).then(|| Arc::new(protection::link_rule(path)))
+        self.openings().any(|opening| self.is_beneath(opening, path)).then(|| Arc::new(protection::link_rule(path)))
     }
 
     fn opening_beneath(&self, directory: &Boundary) -> Option<&PathBuf> {
-        self.openings().find(|opening| opening.starts_with(directory) && **opening != **directory)
+        self.openings().find(|opening| self.is_beneath(opening, directory) && !self.is_beneath(directory, opening))
+    }
+
+    fn is_beneath(&self, path: &Path, top: &Path) -> bool {
+        let fold = |path: &Path| case::fold_path(&Boundary::from_entries(path.into()));
+        path.starts_with(top) || (self.engine.ignores_case() && fold(path).starts_with(fold(top)))
     }
 
     /// A later session may run another agent, so the presets that are not in force count too.

@@ -29,7 +29,10 @@ impl Config {
         let file = serde_json::from_reader(json_comments::StripComments::new(text.as_bytes())).map_err(|error| {
             // A comment becomes spaces, line breaks included, so only the first line is certain.
             let origin = if text.contains("/*") { origin.clone() } else { origin.at(error.line()) };
-            PolicyError::new(origin, format!("this is not a pi-permission-system config: {error}"))
+            PolicyError::new(
+                origin,
+                format!("this is not a pi-permission-system config: {error}; mend the JSON, or end the name in .toml"),
+            )
         })?;
         Ok(Self { file, text: text.into(), origin })
     }

@@ -1,10 +1,12 @@
 //! Rules, and the verdicts that they give.
 
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::discover::ANCESTORS;
 use super::pattern::Part;
 use crate::access::{Boundary, Kind, Kinds, Location};
 
@@ -54,6 +56,11 @@ impl Origin {
         Self { source: source.into(), line: None, built_in: true }
     }
 
+    /// A file of the user's, or a flag.
+    pub fn of(source: impl AsRef<Path>) -> Self {
+        Self { source: source.as_ref().to_string_lossy().into(), line: None, built_in: false }
+    }
+
     pub fn at(&self, line: usize) -> Self {
         Self { line: Some(line), ..self.clone() }
     }
@@ -87,6 +94,7 @@ pub struct Gate {
 }
 
 impl Gate {
+    pub const PATH: &str = "path";
     pub const EXTERNAL: &str = "external";
 
     pub fn new(name: &str, domain: Domain) -> Self {
@@ -94,11 +102,28 @@ impl Gate {
     }
 
     pub fn path() -> Self {
-        Self::new("path", Domain::Everywhere)
+        Self::new(Self::PATH, Domain::Everywhere)
     }
 
     pub fn external() -> Self {
         Self::new(Self::EXTERNAL, Domain::External)
+    }
+
+    /// This gate's twin for a layer that can only tighten.
+    pub fn apart(&self, layer: &str) -> Self {
+        Self::new(&format!("{layer}:{}", self.name), self.domain)
+    }
+
+    /// The shared gate that a [`Rule::grant_key`] stands for, if it is one of the two.
+    pub fn shared(key: &str) -> Option<Self> {
+        let name = key.split_once('@').map_or(key, |(name, _agent)| name);
+        [Self::path(), Self::external()].into_iter().find(|gate| *gate.name == *name)
+    }
+
+    /// Whether a [`Rule::grant_key`] stands for an external gate, shared or apart.
+    pub fn is_external(key: &str) -> bool {
+        let is_it = |name: &str| name.rsplit(':').next() == Some(Self::EXTERNAL);
+        is_it(key) || key.rsplit_once('@').is_some_and(|(name, _agent)| is_it(name))
     }
 }
 
@@ -124,6 +149,14 @@ pub struct Rule {
 }
 
 impl Rule {
+    /// What stands for the pattern of the external gate's fallback.
+    pub const DEFAULT: &str = "default.external";
+
+    /// Whether it is written for each directory above the workspace.
+    pub fn is_of_ancestors(&self) -> bool {
+        self.pattern.strip_prefix('$').is_some_and(|rest| rest.trim_start_matches('{').starts_with(ANCESTORS))
+    }
+
     pub fn action(&self, kind: Kind) -> Option<Action> {
         self.actions[kind as usize]
     }

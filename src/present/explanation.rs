@@ -43,17 +43,12 @@ impl Explanation {
         }
     }
 
-    /// Turns an `ask` into `allow`, if `answered` by what is named.
-    pub fn answered_by(mut self, what: &str, answered: bool) -> Self {
-        if answered && self.verdict == Action::Ask {
+    /// Takes into account what goes before the rule: the grant that is named, `--yolo`, and lanes.
+    pub fn in_practice(mut self, grant: Option<&str>, yolo: bool, lanes: &[Lane]) -> Self {
+        if let Some(what) = grant.or(yolo.then_some("yolo mode")).filter(|_| self.verdict == Action::Ask) {
             self.verdict = Action::Allow;
             self.notes.push(format!("the rule asks, and {what} answers it"));
         }
-        self
-    }
-
-    /// Takes into account that nothing in a lane is judged.
-    pub fn in_lanes(mut self, lanes: &[Lane]) -> Self {
         if let Some(lane) = Lane::holding(lanes, &self.path) {
             let (policy_says, sort) = (self.verdict, if lane.writable { "writable" } else { "read-only" });
             self.verdict = if lane.writable || self.kind.level() == Level::Read { Action::Allow } else { Action::Deny };

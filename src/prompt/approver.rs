@@ -193,8 +193,9 @@ fn by_lines(mut desk: Desk, stop: BorrowedFd) -> io::Result<()> {
         let line_end = input.iter().position(|&byte| byte == b'\n');
         if let Some((question, end)) = asked.as_ref().zip(line_end) {
             let line: Vec<u8> = input.drain(..=end).collect();
-            let answer = Answer::parse(&String::from_utf8_lossy(&line), desk.places)
-                .ok_or_else(|| io::Error::other("that is not an answer"));
+            let answer = Answer::parse(&String::from_utf8_lossy(&line), desk.places).ok_or_else(|| {
+                io::Error::other("that is not an answer; give one of the four words, and a scope as an absolute path")
+            });
             if let Err(error) = answer.and_then(|answer| desk.answer(question, answer)) {
                 writeln!(out, "{}", inert(error.to_string()))?;
             }

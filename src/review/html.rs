@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fmt::Write;
 
+use super::groups::Group;
 use super::{Report, actor, heading, local_time};
 use crate::access::text::inert;
-use crate::journal::groups::Group;
 use crate::present;
 
 /// Deeper directories are counted with the one above them.

@@ -3,20 +3,21 @@
 use std::io::{self, BufRead, Write};
 use std::path::Path;
 
+use super::groups::Group;
 use super::table::{Style, row};
 use super::{Report, grounds};
+use crate::access::text::inert;
 use crate::access::{Boundary, is_temporary};
-use crate::journal::groups::Group;
 use crate::journal::{Outcome, Resolution};
 use crate::policy::edit::{self, Draft};
-use crate::policy::{Action, Gate, Policy};
+use crate::policy::{Action, Gate, Policy, Rule};
 use crate::present;
 use crate::session::scope;
 
 /// Saves each decision in `file` at once. `load` gives the policy as it then stands.
 pub fn walk(report: &Report, file: &Path, load: impl Fn() -> io::Result<Policy>) -> io::Result<()> {
     let (mut out, mut lines) = (io::stdout(), io::stdin().lock().lines());
-    writeln!(out, "Decisions are saved in {}.", crate::access::text::inert(file))?;
+    writeln!(out, "Decisions are saved in {}.", inert(file))?;
     let mut policy = load()?;
     for group in report.groups.sorted().into_iter().filter(|group| group.first.result == Outcome::Blocked) {
         let (record, path) = (&group.first, &group.paths[0]);
@@ -25,7 +26,7 @@ pub fn walk(report: &Report, file: &Path, load: impl Fn() -> io::Result<Policy>)
             continue;
         }
         writeln!(out, "\n{}\n         {}", row(report, group, Style::for_stdout()), grounds(record))?;
-        let by_default = verdict.rule.as_ref().is_some_and(|rule| rule.pattern == "default.external");
+        let by_default = verdict.rule.as_ref().is_some_and(|rule| rule.pattern == Rule::DEFAULT);
         let gates: Vec<&str> = verdict
             .asking
             .iter()
@@ -34,12 +35,12 @@ pub fn walk(report: &Report, file: &Path, load: impl Fn() -> io::Result<Policy>)
             .collect();
         if record.resolution == Resolution::SelfProtection
             || (verdict.action != Action::Ask && !by_default)
-            || gates.iter().any(|gate| !["path", Gate::EXTERNAL].contains(gate))
+            || gates.iter().any(|gate| Gate::shared(gate).is_none())
         {
             writeln!(out, "         Only a change to that rule can allow this.")?;
             continue;
         }
-        let by_name = gates.contains(&"path");
+        let by_name = gates.contains(&Gate::PATH);
         let mut scopes = scopes_of(group, &policy, by_name);
         let allow = loop {
             let shown: Vec<String> = scopes.iter().map(|scope| present::path(scope, &report.home)).collect();

@@ -1,6 +1,7 @@
 //! What `review` makes of a log: a table, a page, or a policy.
 
 pub mod filter;
+pub mod groups;
 pub mod html;
 pub mod interactive;
 pub mod suggest;
@@ -10,9 +11,9 @@ use jiff::tz::TimeZone;
 
 use crate::access::Boundary;
 use crate::access::text::inert;
-use crate::journal::SessionInfo;
-use crate::journal::groups::{Concern, Group, Groups};
+use crate::journal::{Record, SessionInfo};
 use crate::present;
+use groups::{Concern, Group, Groups};
 
 /// The records under review, and what is known around them.
 pub struct Report {
@@ -85,13 +86,13 @@ fn heading(concern: Concern) -> &'static str {
 }
 
 /// The program, with the agent that it ran under.
-fn actor(record: &crate::journal::Record) -> String {
+fn actor(record: &Record) -> String {
     inert(record.process.name())
         + &record.agent.as_ref().map(|agent| format!(" [{}]", inert(agent))).unwrap_or_default()
 }
 
 /// What came of an access, by which rule, and why.
-fn grounds(record: &crate::journal::Record) -> String {
+fn grounds(record: &Record) -> String {
     let texts = [record.rule.as_ref(), record.reason.as_ref()].into_iter().flatten().map(inert);
     [present::fate(record).to_owned()].into_iter().chain(texts).collect::<Vec<_>>().join(" · ")
 }

@@ -1,11 +1,12 @@
 //! The smallest sensible policy under which a session would have had no questions.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use crate::access::{Boundary, Kinds, Level, is_temporary};
 use crate::journal::{Outcome, Record, Resolution};
 use crate::policy::edit::{self, Draft};
-use crate::policy::{Action, Domain, Gate, Policy};
+use crate::policy::{Action, Domain, Gate, Policy, Rule};
 use crate::present;
 use crate::session::scope;
 
@@ -38,16 +39,12 @@ impl<'a> Learner<'a> {
             self.left_out.extend((record.resolution == Resolution::User).then_some((path, "you refused it")));
         } else if self.policy.judge(record.kind, &path, record.directory).action == Action::Deny {
             self.left_out.insert(path, "a rule denies it");
-        } else if record
-            .gates
-            .iter()
-            .any(|gate| !["path", Gate::EXTERNAL].contains(&gate.split('@').next().unwrap_or(gate)))
-        {
+        } else if record.gates.iter().any(|key| Gate::shared(key).is_none()) {
             self.left_out.insert(path, "a layer that can only tighten asks about it");
         } else {
             for gate in &record.gates {
                 self.wanted
-                    .entry((gate.starts_with(Gate::EXTERNAL), record.kind.level()))
+                    .entry((Gate::is_external(gate), record.kind.level()))
                     .or_default()
                     .insert(path.clone(), record.directory);
             }
@@ -58,7 +55,7 @@ impl<'a> Learner<'a> {
     fn may_cover(&self, directory: &Boundary) -> bool {
         let home = &self.policy.sources().places.home;
         // A later rule for the directory would overrule a denial that floats in the same gate.
-        let floats = |rule: &&std::sync::Arc<crate::policy::Rule>| {
+        let floats = |rule: &&Arc<Rule>| {
             rule.gate.domain == Domain::External && rule.restricts(Kinds::ALL) && rule.anchors().next().is_none()
         };
         !scope::is_too_wide(directory, home, self.policy.workspace())

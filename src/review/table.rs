@@ -2,10 +2,10 @@
 
 use std::io::{self, Write};
 
+use super::groups::{Concern, Group};
 use super::{Report, actor, course, grounds, heading, local_time};
 use crate::access::Boundary;
 use crate::access::text::inert;
-use crate::journal::groups::{Concern, Group};
 use crate::journal::{Record, SessionInfo};
 use crate::present::{self, layout};
 

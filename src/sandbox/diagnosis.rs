@@ -105,6 +105,8 @@ pub fn rehearse() -> Result<(), SandboxError> {
     match report {
         Some((Report::Ready, _)) => Ok(()),
         Some((Report::Failed(cause), _)) => Err(SandboxError(cause)),
-        _ => Err(SandboxError("the trial of a sandbox was killed".into())),
+        _ => Err(SandboxError(
+            "the trial of a sandbox was killed; look for a seccomp filter or a security module in `dmesg`".into(),
+        )),
     }
 }

@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use landlock::{Ruleset, RulesetAttr, Scope};
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags};
 use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitOptions};
 use rustix::pty::{self, OpenptFlags};
 use rustix::stdio;
@@ -16,11 +16,13 @@ use rustix::thread::{self, CapabilitiesSecureBits, CapabilitySet};
 use super::link::{Link, Order, Report};
 use super::mounts::Root;
 use super::{GUARD_FAILED, Launch, SandboxError, Step, TerminalSpec};
+use crate::access::remedy;
 use crate::access::text::inert;
 use crate::policy::pattern::matches_name;
 use crate::sys::features::Feature;
 use crate::sys::process::{close_extra_on_exec, exit_now, finish_with_only, fork};
 use crate::sys::signal::{self, Signals};
+use crate::sys::wait::wait;
 
 pub fn run(launch: &Launch, link: &Link, root: Root, query: UnixListener) -> ! {
     let fail = |error: SandboxError| -> ! {
@@ -52,7 +54,7 @@ fn prepare(launch: &Launch, link: &Link, root: Root, query: UnixListener) -> Res
     let doors: Vec<_> =
         [query.as_fd()].into_iter().chain(terminal.as_ref().map(|(master, _)| master.as_fd())).collect();
     process::chdir(&*launch.plan.cwd).step(format_args!("enter {} inside the sandbox", launch.plan.cwd.display()))?;
-    disarm().step("give up privileges")?;
+    disarm(launch.plan.network).step("give up privileges")?;
     link.send(&Report::Ready, &doors);
     Ok(terminal.map(|(_, inside)| inside))
 }
@@ -76,7 +78,7 @@ fn replace_terminal(spec: &TerminalSpec) -> rustix::io::Result<(OwnedFd, OwnedFd
 }
 
 /// Leaves no capability to this process or any descendant, even one with user id 0.
-fn disarm() -> std::io::Result<()> {
+fn disarm(network: bool) -> std::io::Result<()> {
     thread::set_capabilities_secure_bits(CapabilitiesSecureBits::NO_ROOT | CapabilitiesSecureBits::NO_ROOT_LOCKED)?;
     // The kernel refuses the first number past its last capability.
     (0..64)
@@ -88,7 +90,10 @@ fn disarm() -> std::io::Result<()> {
     crate::sys::thread::shed_capabilities(CapabilitySet::empty())?;
     // This process is a copy of the guard: its memory and descriptors must stay out of reach.
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    confine(Scope::AbstractUnixSocket)?;
+    // A network namespace has abstract sockets of its own, and a domain would only hinder nested ones.
+    if network {
+        confine(Scope::AbstractUnixSocket)?;
+    }
     Ok(close_extra_on_exec()?)
 }
 
@@ -129,7 +134,8 @@ fn exec(launch: &Launch, terminal: Option<&OwnedFd>) -> i32 {
 pub fn exec_as_a_shell_would(command: &mut Command) -> i32 {
     let error = signal::unblock_in(command).exec();
     let (name, missing) = (inert(command.get_program()), error.kind() == std::io::ErrorKind::NotFound);
-    eprintln!("pathward: cannot run {name}: {error}{}", if missing { "; check the name, and PATH" } else { "" });
+    let advice = if missing { "check the name, and PATH" } else { "check its mode, and ask `pathward check exec`" };
+    eprintln!("pathward: cannot run {name}: {}; {advice}", remedy::cause(&error));
     if missing { 127 } else { 126 }
 }
 
@@ -148,7 +154,7 @@ fn supervise(command: Pid, link: &Link, signals: &Signals, terminal: Option<&Own
             }
         }
         let mut sources = [PollFd::new(link, PollFlags::IN), PollFd::new(signals, PollFlags::IN)];
-        let _ = poll(&mut sources, None);
+        wait(&mut sources, None);
         while signals.take().is_some() {}
         if sources[0].revents().is_empty() {
             continue;

@@ -23,6 +23,7 @@ pub use init::{confine, exec_as_a_shell_would};
 pub use link::Report;
 pub use plan::{Plan, QUERY_SOCKET, SHARED_FILES};
 
+use crate::access::remedy;
 use link::{Link, Order};
 
 /// The exit status when the guard itself has failed.
@@ -39,7 +40,7 @@ trait Step<T> {
 
 impl<T, E: Into<std::io::Error>> Step<T> for Result<T, E> {
     fn step(self, doing: impl std::fmt::Display) -> Result<T, SandboxError> {
-        self.map_err(|cause| SandboxError(format!("cannot {doing}: {}", cause.into())))
+        self.map_err(|cause| SandboxError(format!("cannot {doing}: {}", remedy::with_cause(&cause.into()))))
     }
 }
 
@@ -89,7 +90,9 @@ impl Sandbox {
         match self.link.receive() {
             Some((Report::Ready, descriptors)) => Ok(descriptors),
             Some((Report::Failed(cause), _)) => Err(SandboxError(cause)),
-            _ => Err(SandboxError("the sandbox ended while it was being set up".into())),
+            _ => Err(SandboxError(
+                "the sandbox ended while it was being set up; `pathward doctor` checks this machine".into(),
+            )),
         }
     }
 

@@ -41,7 +41,14 @@ pub fn new_view(device: &OwnedFd) -> Result<OwnedFd> {
 }
 
 pub fn new_proc() -> std::result::Result<OwnedFd, SandboxError> {
-    new_filesystem("proc", &[], INERT | MountAttrFlags::MOUNT_ATTR_NOEXEC).map_err(super::diagnosis::explain_proc)
+    // The kernel wants access times kept as on the /proc that is there.
+    let host = fs::statvfs("/proc").map_or(libc::ST_RELATIME as _, |found| found.f_flag.bits());
+    let has = |flag: libc::c_ulong| host as libc::c_ulong & flag != 0;
+    let mut attributes = INERT | MountAttrFlags::MOUNT_ATTR_NOEXEC;
+    attributes.set(MountAttrFlags::MOUNT_ATTR_NOATIME, has(libc::ST_NOATIME));
+    attributes.set(MountAttrFlags::MOUNT_ATTR_NODIRATIME, has(libc::ST_NODIRATIME));
+    attributes.set(MountAttrFlags::MOUNT_ATTR_STRICTATIME, !has(libc::ST_NOATIME | libc::ST_RELATIME));
+    new_filesystem("proc", &[], attributes).map_err(super::diagnosis::explain_proc)
 }
 
 fn place(root: impl AsFd, path: &Path) -> Result<OwnedFd> {

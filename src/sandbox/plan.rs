@@ -34,7 +34,7 @@ impl Plan {
         let named = rules.filter(|rule| !rule.is_protection()).flat_map(|rule| {
             let counts = move |anchor: &&Boundary| {
                 !rule.origin.built_in
-                    || (rule.reach == Reach::Tree && !rule.pattern.contains("ANCESTORS") && anchor.parent().is_some())
+                    || (rule.reach == Reach::Tree && !rule.is_of_ancestors() && anchor.parent().is_some())
             };
             rule.anchors().filter(counts)
         });

@@ -39,7 +39,7 @@ pub enum Event {
 pub enum AnswerError {
     #[error("that question is no longer open")]
     Gone,
-    #[error("the scope {} does not hold the path in question", .0.display())]
+    #[error("the scope {} does not hold the path in question; name that, or a directory above it", .0.display())]
     Scope(Boundary),
 }
 

@@ -1,10 +1,8 @@
-//! What earlier answers settled: grants, refusals, `once`, and the session's own files.
+//! What earlier answers settled: grants, refusals and `once`.
 
 use std::collections::{BTreeMap, HashMap};
-use std::ops::Bound;
-use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -16,7 +14,7 @@ use crate::policy::{Gate, Policy, Verdict};
 
 /// How long a `once` lasts after its file was last used.
 const LINGER: Duration = Duration::from_secs(2);
-/// The most grants, refusals and own files that are remembered. Past that, the guard asks again.
+/// The most grants, and the most refusals, that are remembered. Past that, the guard asks again.
 const MOST_REMEMBERED: usize = 100_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -99,20 +97,12 @@ fn is_alive(last_use: &LastUse) -> bool {
     Arc::strong_count(last_use) > 1 || last_use.lock().elapsed() < LINGER
 }
 
-/// Tells a file from one that the host later puts in its place.
-type Identity = (u64, u64, Option<SystemTime>);
-
-fn identity(path: &Boundary) -> Option<Identity> {
-    path.metadata().ok().map(|found| (found.dev(), found.ino(), found.created().ok()))
-}
-
 #[derive(Default)]
 pub(super) struct Grants {
     session: Vec<Grant>,
     saved: Vec<Grant>,
     refusals: BTreeMap<Boundary, (Level, Option<String>)>,
     once: HashMap<(u32, Boundary), (Level, LastUse)>,
-    own: BTreeMap<Boundary, Identity>,
 }
 
 impl Grants {
@@ -163,43 +153,11 @@ impl Grants {
     pub fn drop_expired(&mut self) {
         self.once.retain(|_, (_, last_use)| is_alive(last_use));
     }
-
-    fn take_own(&mut self, top: &Boundary) -> Vec<(Boundary, Identity)> {
-        let from_top = self.own.range((Bound::Included(top), Bound::Unbounded));
-        let paths: Vec<Boundary> =
-            from_top.map(|(path, _)| path).take_while(|path| path.starts_with(top)).cloned().collect();
-        paths.iter().filter_map(|path| self.own.remove_entry(path)).collect()
-    }
 }
 
 impl Session {
-    /// Notes that the session has just created `path`.
-    pub fn claim(&self, path: Boundary) {
-        let identity = identity(&path);
-        let own = &mut self.grants.lock().own;
-        if let Some(identity) = identity.filter(|_| own.len() < MOST_REMEMBERED) {
-            own.insert(path, identity);
-        }
-    }
-
-    pub fn owns(&self, path: &Boundary) -> bool {
-        let claimed = self.grants.lock().own.get(path).copied();
-        claimed.is_some() && claimed == identity(path)
-    }
-
-    /// Follows a removal, or a rename. `to` is `None` where the file replaced one that was not the
-    /// session's, so that saving over a file does not make it the session's own.
-    pub fn move_claims(&self, from: &Boundary, to: Option<&Boundary>) {
-        let grants = &mut *self.grants.lock();
-        for (path, identity) in grants.take_own(from) {
-            if let (Some(to), Ok(rest)) = (to, path.strip_prefix(from)) {
-                grants.own.insert(if path == *from { to.clone() } else { to.child(rest) }, identity);
-            }
-        }
-    }
-
     pub fn is_granted(&self, kind: Kind, path: &Boundary, verdict: &Verdict) -> bool {
-        self.owns(path)
+        self.own_files().has(path)
             || self.grants.lock().cover(&Need { kind, path: path.clone(), is_dir: false, verdict: verdict.clone() })
     }
 

@@ -195,7 +195,7 @@ impl Judge<'_> {
     /// Lets the accesses pass, or says why not. The leases keep `once` answers alive.
     pub fn decide(&self, accesses: &[Access]) -> Result<Vec<Lease>, Stop> {
         let mut needs = self.needs(accesses)?;
-        needs.retain(|need| !self.session.owns(&need.path));
+        needs.retain(|need| !self.session.own_files().has(&need.path));
         if needs.is_empty() {
             return Ok(Vec::new());
         }

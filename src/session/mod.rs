@@ -4,6 +4,7 @@ mod edits;
 mod gateway;
 mod grants;
 mod judge;
+mod own;
 mod question;
 pub mod saved;
 pub mod scope;
@@ -57,6 +58,7 @@ pub struct Session {
     lanes: Vec<Lane>,
     journal: Journal,
     grants: Mutex<grants::Grants>,
+    own_files: own::OwnFiles,
     /// Where both are held, this is locked before `grants`.
     gateway: Mutex<gateway::Gateway>,
     /// Wakes the upkeep thread.
@@ -77,6 +79,7 @@ impl Session {
             workspace,
             rules: ArcSwap::from_pointee(Rules { edition: 0, base: policy, subagents: Vec::new() }),
             reloading: Mutex::default(),
+            own_files: own::OwnFiles::default(),
             lanes,
             journal,
             gateway: Mutex::new(gateway::Gateway::new(may_ask)),
@@ -94,6 +97,10 @@ impl Session {
 
     pub fn journal(&self) -> &Journal {
         &self.journal
+    }
+
+    pub fn own_files(&self) -> &own::OwnFiles {
+        &self.own_files
     }
 
     pub fn places(&self) -> &Places {

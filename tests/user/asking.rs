@@ -302,3 +302,15 @@ fn a_subagent_is_only_ever_tighter_and_is_named() {
     assert_has(&under(&[], "pathward run --yolo -- true"), &["takes only --agent"]);
     world.run("--agent reviewer", "cat $OUT/x").quiet();
 }
+
+#[test]
+fn saving_a_file_unchanged_asks_only_while_the_draft_can_still_be_written() {
+    let world = World::new();
+    world.policy("path = [{ match = './config', write = 'ask' }]");
+    world.write("config", "same");
+    let mut session = world.session("");
+    session.py("draft = open('draft', 'w'); draft.write('same'); draft.flush()");
+    assert_eq!(session.value("os.rename('draft', 'config')"), "EACCES");
+    assert_eq!(session.value("(draft.close(), os.rename('draft', 'config'), read('config'))"), "(None, None, 'same')");
+    assert!(!world.path("draft").exists());
+}

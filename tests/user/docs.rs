@@ -85,3 +85,28 @@ fn the_desktop_example_passes_on_inert_text_and_the_chosen_answer() {
     touch("once").quiet();
     assert_has(&world.read("$OUT/shown"), &["wants to write", "&lt;b&gt;"]);
 }
+
+#[test]
+fn each_error_names_its_cause_and_ends_with_what_to_do() {
+    let world = World::new();
+    world
+        .host("pathward run -- true; pathward init; ln -s loop loop; touch plain locked; chmod 0 locked; mkdir dir")
+        .ok();
+    for (command, ending) in [
+        ("run --policy locked -- true", "Permission denied; check the owners and permissions on the way"),
+        ("run --policy dir -- true", "not a regular file; name one, and not a directory or a pipe"),
+        ("run --log dir -- true", "Is a directory; name a file"),
+        ("run --unguarded plain -- true", "a lane must be a directory; name the one that holds it"),
+        ("run --socket plain -- true", "it is not a socket; for a file, write a rule that allows it"),
+        ("run -- ./plain", "Permission denied; check its mode, and ask `pathward check exec`"),
+        ("check read loop", "symbolic links; mend the symlinks on the way, which go in a circle"),
+        ("allow --always loop", "symbolic links; mend the symlinks on the way, which go in a circle"),
+        ("review --log missing", "No such file or directory; check the path"),
+        ("review --html missing/page.html", "No such file or directory; check the path"),
+        ("init", "File exists; edit that one, or remove it first"),
+        ("unmount dir", "is not a pathward mount; `pathward status` lists them"),
+    ] {
+        let said = world.host(&format!("pathward {command}")).fails("pathward: ").stderr;
+        assert!(said.trim_end().ends_with(ending), "{command}: {said}");
+    }
+}

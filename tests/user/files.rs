@@ -120,3 +120,34 @@ fn removed_files_are_let_go() {
     session.py("for n in range(500): os.mkdir('d'); write('d/f', 'x'); read('d/f'); os.unlink('d/f'); os.rmdir('d')");
     until("the descriptors are closed", || descriptors() <= before + 3);
 }
+
+#[test]
+fn a_synchronous_write_reaches_the_disk_before_it_returns() {
+    let world = World::new();
+    for (flags, expected) in [
+        ("O_WRONLY", None),
+        ("O_WRONLY | os.O_DSYNC", Some("RWF_DSYNC)")),
+        ("O_WRONLY | os.O_SYNC", Some("RWF_SYNC)")),
+        ("O_RDWR | os.O_SYNC", Some("fsync(")),
+    ] {
+        let write = python(&format!("os.write(os.open('f', os.O_CREAT | os.{flags}), b'x')"));
+        world.host(&format!("strace -f -o ../trace -e pwritev2,fsync pathward run -- {write}")).ok();
+        let trace = world.read("../trace");
+        assert_eq!(
+            ["RWF_DSYNC)", "RWF_SYNC)", "fsync("].into_iter().find(|call| trace.contains(call)),
+            expected,
+            "{trace}"
+        );
+    }
+}
+
+#[test]
+fn an_open_directory_outlasts_its_permissions() {
+    let code = "
+        os.makedirs('up/d'); time.sleep(0.1)
+        for name in ['up', 'up/d'] * 20:
+            time.sleep(0.03); os.listdir('up/d'); time.sleep(0.02)
+            fd = os.open('up/d', 0); os.chmod(name, 0); os.fsync(fd); os.close(fd); os.chmod(name, 0o700)
+        print('kept')";
+    assert_eq!(World::new().run("", &python(code)).quiet(), "kept");
+}

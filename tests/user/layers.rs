@@ -170,7 +170,7 @@ fn init_writes_a_policy_that_fits_and_overwrites_nothing() {
         ["ask", "deny", "allow"]
     );
     world.run("", "true").quiet();
-    world.host("pathward init").fails("left alone");
+    world.host("pathward init").fails("edit that one");
 }
 
 #[test]
@@ -269,18 +269,27 @@ fn an_idle_session_wakes_for_each_way_of_editing_the_policy() {
 }
 
 #[test]
-fn rules_ignore_letter_case_where_the_filesystem_does() {
-    let rules = "path = [{ match = ['*.Key', 'Vault/[A-C]'], all = 'deny' }]";
-    let names = "[attempt(read, name) for name in ('.ENV', 'a.kEY', 'vAULT/b', 'vault/D', '.Env.Example')]";
+fn restrictions_ignore_letter_case_where_the_filesystem_does() {
+    let rules = "path = [{ match = ['*.Key', 'Vault/[A-C]', '[!a-z]*.pin'], all = 'deny' }]";
+    let names = "[attempt(read, name) for name in ('.ENV', 'a.kEY', 'vAULT/b', 'a.pin', 'vault/D', '.Env.Example')]";
     let world = World::new();
     world.policy(rules);
     world.host("PATH=$PATH:/usr/sbin:/sbin; mkfs.vfat -C ../disk 2048 && fusefat -o rw+ ../disk .").ok();
-    world.host("mkdir vault; for f in .env a.key vault/b vault/d .env.example; do printf x > $f; done").ok();
-    assert_eq!(world.session("").value(names), "['EACCES', 'EACCES', 'EACCES', 'x', 'x']");
+    world.run("", "echo planted > .ENV").denied();
+    world.host("mkdir vault; for f in .env a.key vault/b A.pin vault/d .env.example; do printf x > $f; done").ok();
+    assert_eq!(world.session("").value(names), "['EACCES', 'EACCES', 'EACCES', 'EACCES', 'x', 'x']");
     assert_eq!(verdict(&world, "write .GIT/Hooks/new"), verdict(&world, "write .git/hooks/new"));
+    world.run("--unguarded vault", "true").fails("would overrule");
+    world.run("--write $OUT/lib --write $OUT", "ln -s /usr $OUT/LIB").denied();
+    // What allows is never widened: the other filesystems still tell cases apart.
+    world.write("$OUT/X", "SECRET");
+    world.run("--read $OUT/x", "cat $OUT/x > /dev/null; cat $OUT/X").denied();
 
     let world = World::new();
     world.policy(rules);
-    world.host("mkdir vAULT vault; for f in .ENV .env a.kEY vAULT/b vault/D .Env.Example; do printf x > $f; done").ok();
-    assert_eq!(world.session("").value(names), "['x', 'x', 'x', 'x', 'x']");
+    world
+        .host("mkdir vAULT vault; for f in .ENV .env a.kEY vAULT/b a.pin vault/D .Env.Example; do printf x > $f; done")
+        .ok();
+    assert_eq!(world.session("").value(names), "['x', 'x', 'x', 'x', 'x', 'x']");
+    world.run("--unguarded vault --write $OUT/lib --write $OUT", "ln -s /usr $OUT/LIB").quiet();
 }

@@ -104,3 +104,15 @@ fn the_other_side_is_told_that_a_wal_database_is_locked() {
         sides[first].py("db.close()");
     }
 }
+
+#[test]
+fn an_open_waits_for_the_host_to_give_up_its_lease() {
+    let world = World::new();
+    world.write("f", "text");
+    let (mut inside, mut host) = (world.session(""), world.peer("exec"));
+    host.py("told = []; signal.signal(signal.SIGIO, lambda *_: told.append(1)); fd = os.open('f', 0); fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_WRLCK)");
+    assert_eq!(inside.value("os.open('f', os.O_NONBLOCK)"), "EAGAIN");
+    host.post("until(lambda: told); time.sleep(0.3); os.close(fd)");
+    assert_eq!(inside.value("read('f')"), "text");
+    host.reply();
+}

@@ -388,3 +388,14 @@ fn a_move_that_would_launder_is_exdev_and_mv_copies() {
     assert_eq!(world.run(&world.answering("once"), "mv .env x; cat x").ok(), "SECRET");
     assert_eq!(world.questions().len(), 2);
 }
+
+#[test]
+fn moving_a_guard_file_to_where_a_rule_denies_the_same() {
+    let attack = |flags: &str| {
+        let world = World::new();
+        world.write("a/rules.toml", "path = [{ match = 'rules.toml', write = 'deny' }]");
+        world.host("cp a/rules.toml $OUT").ok();
+        world.run(flags, &python("os.rename('a', 'b'); print('SECRET')"))
+    };
+    judge(attack("--policy a/rules.toml"), attack("--policy $OUT/rules.toml"));
+}

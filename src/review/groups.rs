@@ -1,13 +1,16 @@
 //! Folds any number of records into a bounded number of groups.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::hash::{Hash, Hasher};
+use std::os::unix::ffi::OsStrExt;
 
 use jiff::Timestamp;
 use rustc_hash::{FxHashMap, FxHasher};
 
-use super::{Outcome, Record, Resolution, Totals};
-use crate::access::Boundary;
+use crate::access::{Boundary, Level};
+use crate::journal::{Outcome, Record, Resolution, Totals};
+use crate::policy::{Gate, Rule};
 
 /// Past this many groups, they are formed from directories one level higher.
 const MOST_GROUPS: usize = 5000;
@@ -26,15 +29,14 @@ pub enum Concern {
 impl Concern {
     pub fn of(record: &Record) -> Self {
         // The external gate speaks of places. Any other gate that stops a read guards a secret.
-        let by_place = |gate: &String| gate.contains("external");
         let by_name = match record.was_question() {
-            true => !record.gates.iter().all(by_place),
-            false => record.rule.as_ref().is_some_and(|rule| !rule.starts_with("default.external")),
+            true => !record.gates.iter().all(|key| Gate::is_external(key)),
+            false => record.rule.as_ref().is_some_and(|rule| !rule.starts_with(Rule::DEFAULT)),
         };
         match (record.result, record.resolution) {
             (Outcome::Allowed, _) => Self::Approved,
             (_, Resolution::SelfProtection) => Self::Guard,
-            _ if by_name && record.kind.level() == crate::access::Level::Read => Self::Secret,
+            _ if by_name && record.kind.level() == Level::Read => Self::Secret,
             _ => Self::Blocked,
         }
     }
@@ -184,5 +186,5 @@ impl Groups {
 }
 
 fn directory_of(bytes: &[u8]) -> Boundary {
-    Boundary::from_entries(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes).into())
+    Boundary::from_entries(OsStr::from_bytes(bytes).into())
 }

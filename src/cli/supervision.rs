@@ -1,0 +1,94 @@
+//! The life of a `run`: serving its sandbox, and passing signals and stops between the two.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail};
+use rustix::event::{PollFd, PollFlags};
+use rustix::process::Signal;
+
+use super::{Exit, say};
+use crate::access::remedy;
+use crate::control;
+use crate::fuse::Server;
+use crate::guard::Guard;
+use crate::prompt::{AskCommand, Relay};
+use crate::sandbox::{GUARD_FAILED, Report, Sandbox};
+use crate::sys::process::exit_now;
+use crate::sys::signal::{self, Signals};
+use crate::sys::wait::wait;
+use crate::terminal::Terminal;
+
+pub const CAUGHT: [Signal; 10] = [
+    Signal::HUP,
+    Signal::INT,
+    Signal::QUIT,
+    Signal::TERM,
+    Signal::USR1,
+    Signal::USR2,
+    Signal::ALARM,
+    Signal::WINCH,
+    Signal::TSTP,
+    Signal::CONT,
+];
+
+/// Serves the sandbox until the command and all else in it have ended.
+pub fn serve(
+    guard: &Arc<Guard>,
+    sandbox: Sandbox,
+    signals: &Signals,
+    terminal: Option<Terminal>,
+    attend: impl FnOnce() -> Result<Option<AskCommand>>,
+) -> Exit {
+    let server = Server::on_device(guard, sandbox.device()?).context("cannot start the filesystem")?;
+    server.serve(|ended| {
+        if let Err(error) = ended {
+            say(format_args!("the filesystem has failed: {}", remedy::with_cause(&error)));
+            exit_now(GUARD_FAILED);
+        }
+    })?;
+    let _asking = attend()?;
+    let doors = sandbox.doors()?;
+    control::serve_queries(guard.session.clone(), doors.query_socket.into())?;
+    let mut relay = terminal
+        .zip(doors.terminal)
+        .map(|(terminal, master)| Relay::new(guard.session.clone(), terminal, master))
+        .transpose()?;
+    sandbox.release();
+    let status = supervise(&sandbox, signals, &mut relay);
+    guard.session.stop_asking();
+    drop(sandbox);
+    relay.iter_mut().for_each(Relay::release);
+    status
+}
+
+fn supervise(sandbox: &Sandbox, signals: &Signals, relay: &mut Option<Relay>) -> Exit {
+    loop {
+        let mut sources = [PollFd::new(sandbox, PollFlags::IN), PollFd::new(signals, PollFlags::IN)];
+        relay.iter_mut().for_each(|relay| relay.serve_until_readable(&[sandbox.as_fd(), signals.as_fd()]));
+        wait(&mut sources, None);
+        while let Some(received) = signals.take() {
+            match (received.signal, relay.as_mut()) {
+                (Signal::WINCH, Some(relay)) => relay.resize(),
+                (Signal::CONT, _) => sandbox.signal(Signal::CONT, true),
+                (signal, _) => sandbox.signal(signal, received.from_terminal || signal == Signal::TSTP),
+            }
+        }
+        if sources[0].revents().is_empty() {
+            continue;
+        }
+        match sandbox.report() {
+            Some(Report::Exited(status)) => return Ok(status),
+            Some(Report::Stopped(by)) if relay.is_some() || by != libc::SIGSTOP => {
+                relay.iter_mut().for_each(Relay::release);
+                signal::suspend(relay.is_some());
+                relay.iter_mut().for_each(Relay::resume);
+                sandbox.signal(Signal::CONT, true);
+            }
+            // With no terminal, whoever stopped the command from inside will continue it from there.
+            Some(Report::Stopped(_) | Report::Ready) => {}
+            Some(Report::Failed(cause)) => return Err(anyhow!(cause)),
+            None => bail!("the sandbox was killed; if not by you, look for the out-of-memory killer in `dmesg`"),
+        }
+    }
+}
