@@ -217,6 +217,13 @@ def startup(home: Path) -> None:
     print(f"start and exit: {ours:.1f} ms ({empty:.1f} ms in an empty workspace), {ours / theirs:.1f} times bubblewrap's {theirs:.1f} ms")
 
 
+def opening(home: Path) -> None:
+    command = "python3 -c \"import os; [os.close(os.open('c/1.c', 0)) for _ in range(100_000)]\""
+    with opened("user", home) as ours, opened("native", home) as native:
+        times = [[shell.run(command) * 10 for shell in (ours, native)] for _ in range(5)]
+    print("open and close of one file: {:.1f} µs, and {:.1f} µs natively".format(*map(statistics.median, zip(*times))))
+
+
 def idle(home: Path) -> None:
     with opened("user", home) as shell:
         shell.run("grep -r no_such_word tree || sleep 1")
@@ -291,6 +298,7 @@ def main() -> None:
             print(measure(work, homes, options.rounds, files), flush=True)
         extras: dict[str, Callable[[], None]] = {
             "startup": lambda: startup(homes["user"]),
+            "open": lambda: opening(homes["user"]),
             "idle": lambda: idle(homes["user"]),
             "rules": lambda: rules(homes["user"], options.rounds),
             "scale": lambda: scale(homes["user"]),

@@ -236,7 +236,7 @@ impl Backing {
         let ends = |known: &mut Owner| owner.map_or(known.handle == handle.id, |owner| known.id == owner);
         with_locks(&node, |locks, _| {
             // The description may be the handle's own, which closing this copy would not unlock.
-            let all = RangeLock { kind: libc::F_UNLCK, start: 0, end: u64::MAX };
+            let all = RangeLock::whole(libc::F_UNLCK);
             locks.owners.extract_if(.., ends).for_each(|owner| all.apply(owner.file).unwrap_or_default());
         });
         self.lock_waits.stir.notify_one();

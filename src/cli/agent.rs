@@ -41,7 +41,7 @@ pub fn why(args: WorkspaceArg) -> Exit {
 
 /// Outside a sandbox, as under `mount`, the workspace's latest log tells the same.
 fn why_from_log(args: &WorkspaceArg) -> anyhow::Result<Vec<String>> {
-    let (places, workspace) = args.resolve()?;
+    let (places, workspace) = args.of_sessions()?;
     let latest = SessionInfo::list(&places.logs())?.into_iter().rfind(|info| info.workspace == workspace);
     let latest = latest
         .with_context(|| format!("no session has run in {}; start one with `pathward run`", workspace.display()))?;

@@ -3,9 +3,11 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
+use anyhow::Context;
+
 use super::options::PolicyArgs;
 use super::{Exit, describe, live, print};
-use crate::access::places::PlaceError;
+use crate::access::places::{PlaceError, Places};
 use crate::access::text::inert;
 use crate::access::{Boundary, Kind};
 use crate::policy::{self, Action, Policy, lint};
@@ -42,6 +44,7 @@ pub fn run(args: Args) -> Exit {
     }
     live::require_outside("doctor")?;
     let mut findings = machine();
+    findings.push(state(&Places::from_environment()?));
     match args.policy.sources().and_then(|sources| Ok(sources.load()?)) {
         Ok(policy) => findings.extend(workspace(&policy)),
         Err(error) if matches!(error.downcast_ref(), Some(PlaceError::TooWide(_))) => {
@@ -88,6 +91,13 @@ fn machine() -> Vec<Finding> {
             ),
         ),
     ]
+}
+
+fn state(places: &Places) -> Finding {
+    let made = live::make_state_dir(&places.logs()).and_then(|()| {
+        tempfile::tempfile_in(places.logs()).with_context(|| format!("cannot write in {}", places.logs().display()))
+    });
+    made.map_or_else(|error| Finding::Fault(describe(&error)), |_| Finding::Fine("the log can be written".into()))
 }
 
 fn workspace(policy: &Policy) -> Vec<Finding> {

@@ -1,4 +1,4 @@
-//! `pathward completions`, `schema` and `manpages`: files generated from the definitions.
+//! `pathward completions`, `preset`, `schema` and `manpages`: files generated from the definitions.
 
 use std::io::Write;
 use std::path::Path;
@@ -7,6 +7,8 @@ use anyhow::Context;
 use clap::CommandFactory;
 
 use super::{Cli, Exit};
+use crate::policy::document;
+use crate::policy::presets::Preset;
 
 pub fn completions(shell: clap_complete::Shell) -> Exit {
     let mut script = Vec::new();
@@ -15,8 +17,13 @@ pub fn completions(shell: clap_complete::Shell) -> Exit {
     Ok(0)
 }
 
+pub fn preset(name: &str) -> Exit {
+    std::io::stdout().write_all(Preset::named(name, &Default::default())?.text.as_bytes())?;
+    Ok(0)
+}
+
 pub fn schema() -> Exit {
-    std::io::stdout().write_all(crate::policy::document::schema().as_bytes())?;
+    std::io::stdout().write_all(document::schema().as_bytes())?;
     Ok(0)
 }
 

@@ -11,7 +11,7 @@ use crate::access::text::inert;
 use crate::access::{Boundary, Kind, Level};
 use crate::control::{Client, Command, Status};
 use crate::journal::to_json;
-use crate::policy::Action;
+use crate::policy::{Action, lint};
 use crate::present;
 use crate::session::{Grant, Lifetime, Standing, saved};
 
@@ -28,6 +28,9 @@ pub struct Sessions {
 pub struct AllowArgs {
     /// A file, or a directory with all beneath it
     path: PathBuf,
+    /// Allow only reading, which is the default
+    #[arg(long, conflicts_with = "write")]
+    read: bool,
     /// Allow changing and deleting too, and not only reading
     #[arg(long)]
     write: bool,
@@ -49,6 +52,7 @@ pub struct ListArgs {
 
 #[derive(clap::Args)]
 pub struct RevokeArgs {
+    /// A file, or a directory with all beneath it
     #[arg(required_unless_present = "all")]
     path: Option<PathBuf>,
     /// Take back everything
@@ -70,7 +74,7 @@ impl Sessions {
         let places = Places::from_environment()?;
         let mut live = live::sessions(&places);
         let workspace = match &self.session {
-            None => places.workspace(self.workspace.workspace.as_deref())?,
+            None => self.workspace.of_sessions()?.1,
             Some(id) => {
                 live.retain(|(_, status)| status.info.id == *id);
                 let Some((_, status)) = live.first() else {
@@ -86,26 +90,29 @@ impl Sessions {
 
 pub fn allow(args: AllowArgs) -> Exit {
     let Found { places, workspace, mut live } = args.sessions.find("allow")?;
-    let (scope, level) = (places.resolve(&args.path)?, if args.write { Level::Change } else { Level::Read });
+    let scope = live::behind_mount(&places, places.resolve(&args.path)?);
+    let level = if args.write { Level::Change } else { Level::Read };
     ensure!(
         args.always || !live.is_empty(),
         "no session is running in {}; add --always to save the grant for later ones",
         workspace.display()
     );
+    let own = WorkspaceArg { workspace: Some(workspace.to_path_buf()) };
+    let policy = PolicyArgs { workspace: own, ..PolicyArgs::default() }.sources()?.load();
+    let kind = if args.write { Kind::Write } else { Kind::Read };
+    if let Ok(verdict) = policy.as_ref().map(|policy| policy.judge(kind, &scope, scope.is_directory()))
+        && let (Action::Deny, Some(rule)) = (verdict.action, verdict.rule)
+    {
+        let objection =
+            format!("the rule {rule} denies this, and a grant never lifts a denial; a later rule in your policy can");
+        // A live session may have another policy.
+        ensure!(!live.is_empty(), objection);
+        say(objection);
+    }
+    lint::doubt_about(&scope, level).into_iter().for_each(say);
     let lifetime = if args.always { Lifetime::Always } else { Lifetime::Session };
     for (client, _) in &mut live {
         client.call::<()>(&Command::Allow { scope: scope.clone(), level, lifetime })?;
-    }
-    let policy =
-        PolicyArgs { workspace: WorkspaceArg { workspace: Some(workspace.to_path_buf()) }, ..PolicyArgs::default() }
-            .sources()?
-            .load();
-    if let Ok(verdict) = policy
-        .as_ref()
-        .map(|policy| policy.judge(if args.write { Kind::Write } else { Kind::Read }, &scope, scope.is_directory()))
-        && let (Action::Deny, Some(rule)) = (verdict.action, verdict.rule)
-    {
-        say(format_args!("the rule {rule} denies this, and a grant never lifts a denial"));
     }
     if live.is_empty() {
         saved::add(&places, &workspace, Grant::for_tree(&policy?, scope.clone(), level))?;
@@ -162,7 +169,7 @@ pub fn list(args: ListArgs) -> Exit {
 
 pub fn revoke(args: RevokeArgs) -> Exit {
     let Found { places, workspace, live } = args.sessions.find("revoke")?;
-    let scope = args.path.map_or(Ok(Boundary::root()), |path| places.resolve(&path))?;
+    let scope = live::behind_mount(&places, args.path.map_or(Ok(Boundary::root()), |path| places.resolve(&path))?);
     let mut revoked = saved::remove(&places, &workspace, &scope)?;
     for (mut client, _) in live {
         revoked += client.call::<usize>(&Command::Revoke { scope: scope.clone() })?;

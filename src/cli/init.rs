@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::Context;
 
 use super::options::WorkspaceArg;
-use super::{Exit, print};
+use super::{Exit, live, print};
 use crate::access::places::WORKSPACE_POLICY;
 use crate::access::text::inert;
 
@@ -54,6 +54,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Exit {
+    live::require_outside("init")?;
     let (_, workspace) = args.workspace.resolve()?;
     let mut text = HEAD.to_owned();
     for (paths, verdict, reason) in CANDIDATES {
@@ -63,10 +64,11 @@ pub fn run(args: Args) -> Exit {
             text += &format!("\n[[path]]\nmatch = [{}]\n{verdict}\nreason = \"{reason}\"\n", found.join(", "));
         }
     }
+    let news = if text == HEAD { " The presets cover all that was found here, so it has no rules yet." } else { "" };
     let path = workspace.child(WORKSPACE_POLICY);
     let written = std::fs::File::create_new(&path).and_then(|mut file| file.write_all((text + TAIL).as_bytes()));
     let advice = if path.metadata().is_ok() { "; edit that one, or remove it first" } else { "" };
     written.with_context(|| format!("cannot create {}{advice}", path.display()))?;
-    print(format_args!("Wrote {}.", inert(&*path)))?;
+    print(format_args!("Wrote {}.{news}", inert(&*path)))?;
     Ok(0)
 }

@@ -9,13 +9,13 @@ use rustix::fs::{Mode, OFlags};
 use super::options::SessionArgs;
 use super::say;
 use crate::access::places::Places;
-use crate::access::{Boundary, remedy};
+use crate::access::{Boundary, disk, remedy};
 use crate::backing::Backing;
 use crate::control::{self, Client, Command, Status};
 use crate::guard::{Entrance, Guard};
 use crate::journal::{Journal, SessionInfo};
 use crate::policy::{Lane, Policy};
-use crate::prompt::{AskCommand, attach_command};
+use crate::prompt::{AskCommand, attach_command, expect_approvers};
 use crate::sandbox::QUERY_SOCKET;
 use crate::session::{Edits, Session};
 
@@ -32,6 +32,11 @@ pub struct Setup {
 pub fn open_directory(path: &Boundary) -> Result<std::os::fd::OwnedFd> {
     rustix::fs::open(&**path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
         .with_context(|| format!("cannot open {}", path.display()))
+}
+
+pub fn make_state_dir(directory: &Path) -> Result<()> {
+    disk::make_private_dir(directory)
+        .with_context(|| format!("cannot make {}; set XDG_STATE_HOME to a writable directory", directory.display()))
 }
 
 impl Setup {
@@ -51,6 +56,7 @@ impl Setup {
             .context("cannot find the place for --log")?;
         let policies = sources.options.files.iter().filter_map(|file| sources.places.cwd.resolve(file).ok()).collect();
         let info = SessionInfo { policies, bare: sources.options.bare, ..self.info };
+        make_state_dir(&sources.places.logs())?;
         let journal = Journal::create(&sources.places.logs(), info, log.as_deref())?;
         Ok(Guard::new(Session::new(self.policy, journal, self.lanes, !args.no_ask)?, backing, self.entrance))
     }
@@ -65,6 +71,7 @@ pub fn attend(guard: &Guard, args: &SessionArgs, edits: Edits, tmp: Option<&Path
     let mountpoint =
         if let Entrance::Mount { mountpoint, .. } = &guard.entrance { Some(mountpoint.clone()) } else { None };
     control::serve_owner(session.clone(), listener, mountpoint, tmp.map(|tmp| Boundary::from_entries(tmp.into())))?;
+    expect_approvers(session);
     session.start_upkeep(edits)?;
     Ok(args.ask_command.clone().map(|command| attach_command(session, command)).transpose()?)
 }
@@ -85,6 +92,16 @@ pub fn require_outside(command: &str) -> Result<()> {
         bail!("`{command}` is the user's, and does not work inside a guarded session; run it in another terminal");
     }
     Ok(())
+}
+
+/// The path in a workspace that `path` shows, if it lies on a mount of one. Else `path` itself.
+pub fn behind_mount(places: &Places, path: Boundary) -> Boundary {
+    let behind = |(_, status): (Client, Status)| {
+        let rest = path.strip_prefix(status.mountpoint?).ok()?;
+        Some(Boundary::from_entries(status.info.workspace.join(rest).components().collect()))
+    };
+    let is_on_mount = path.and_above().any(|above| super::unmount::is_mounted(&above).unwrap_or(false));
+    is_on_mount.then(|| sessions(places).into_iter().find_map(behind)).flatten().unwrap_or(path)
 }
 
 /// The live sessions. The socket of one that has died is removed on the way.

@@ -19,9 +19,11 @@ mod supervision;
 mod trust;
 mod unmount;
 
+use std::ffi::OsStr;
 use std::io::Write;
 
-use clap::{Parser, Subcommand};
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::access::remedy;
 use crate::access::text::inert;
@@ -38,7 +40,10 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run a command, and all that it starts, under the guard
-    #[command(after_help = "Example:\n  pathward run --read ~/code/shared-lib -- claude")]
+    #[command(
+        override_usage = "pathward run [OPTIONS] -- <CMD>...",
+        after_help = "Example:\n  pathward run --read ~/code/shared-lib -- claude"
+    )]
     Run(run::Args),
     /// Put the guard on one workspace, for programs that are started some other way
     #[command(
@@ -65,7 +70,7 @@ enum Command {
     #[command(after_help = "Example:\n  pathward grants --json")]
     Grants(grants::ListArgs),
     /// Take back the grants and remembered refusals at or beneath a path
-    #[command(after_help = "Example:\n  pathward revoke ~/notes")]
+    #[command(after_help = "Example:\n  pathward revoke ~/notes\n  pathward revoke --all")]
     Revoke(grants::RevokeArgs),
     /// Show what was blocked, and turn it into policy
     #[command(after_help = "Example:\n  pathward review\n  pathward review --suggest > learned.toml")]
@@ -92,10 +97,14 @@ enum Command {
     #[command(after_help = "Example:\n  pathward doctor")]
     Doctor(doctor::Args),
     /// Print completions for a shell
-    #[command(
-        after_help = "Example:\n  pathward completions bash > ~/.local/share/bash-completion/completions/pathward"
-    )]
+    #[command(after_help = "Example:\n  echo 'source <(pathward completions bash)' >> ~/.bashrc")]
     Completions { shell: clap_complete::Shell },
+    /// Print a built-in policy, which rules cite as policies/NAME.toml
+    #[command(after_help = "Example:\n  pathward preset default")]
+    Preset {
+        #[arg(value_parser = options::preset_names(), ignore_case = true)]
+        name: String,
+    },
     /// Print the JSON Schema of policies, for editors
     #[command(after_help = "Example:\n  pathward schema > policy.schema.json")]
     Schema,
@@ -119,6 +128,9 @@ pub fn main() -> i32 {
         Ok(cli) => cli,
         Err(error) => {
             let _ = error.print();
+            if error.use_stderr() && error.kind() != ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+                show_example(&subcommand);
+            }
             return if error.use_stderr() { misuse } else { 0 };
         }
     };
@@ -131,6 +143,15 @@ pub fn main() -> i32 {
         say(describe(&error));
         failure
     })
+}
+
+/// Shows the example from a subcommand's help or, if there is no such subcommand, the general one.
+fn show_example(subcommand: &OsStr) {
+    let all = Cli::command();
+    let help = all.find_subcommand(subcommand).unwrap_or(&all).get_after_help().map(ToString::to_string);
+    if let Some((_, example)) = help.as_ref().and_then(|help| help.split_once("Example:")) {
+        let _ = writeln!(std::io::stderr(), "\nExample:{example}");
+    }
 }
 
 fn dispatch(command: Command) -> Exit {
@@ -152,6 +173,7 @@ fn dispatch(command: Command) -> Exit {
         Command::Status(args) => status::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Completions { shell } => generate::completions(shell),
+        Command::Preset { name } => generate::preset(&name),
         Command::Schema => generate::schema(),
         Command::Manpages { directory } => generate::manpages(&directory),
     }

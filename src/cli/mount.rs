@@ -1,6 +1,6 @@
 //! `pathward mount`
 
-use std::io::{Read, Write};
+use std::io::{IsTerminal, Read, Write};
 use std::os::fd::{AsFd, AsRawFd};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -91,6 +91,9 @@ pub fn run(args: Args) -> Exit {
     outcome
         .read_exact(&mut status)
         .context("the guard ended before the mount was ready; try --foreground, to see why")?;
+    if status == [0] && args.session.relies_on_approve() && std::io::stderr().is_terminal() {
+        say("mounted; what would ask is refused, unless `pathward approve` runs in another terminal");
+    }
     Ok(status[0].into())
 }
 

@@ -4,10 +4,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use clap::builder::PossibleValuesParser;
 
 use crate::access::Boundary;
 use crate::access::places::Places;
-use crate::policy::{Options, Policy, Sources};
+use crate::policy::{Options, Policy, Sources, presets};
 
 #[derive(clap::Args, Clone, Default, PartialEq)]
 pub struct WorkspaceArg {
@@ -22,6 +23,13 @@ impl WorkspaceArg {
         let workspace = places.workspace(self.workspace.as_deref())?;
         Ok((places, workspace))
     }
+
+    /// The workspace whose sessions are meant: on a mount, the one that it shows.
+    pub fn of_sessions(&self) -> Result<(Places, Boundary)> {
+        let (places, workspace) = self.resolve()?;
+        let workspace = super::live::behind_mount(&places, workspace);
+        Ok((places, workspace))
+    }
 }
 
 #[derive(clap::Args, Clone, Default, PartialEq)]
@@ -30,8 +38,8 @@ pub struct RuleArgs {
     /// Add a policy: TOML, or a pi-permission-system config ending in .json or .jsonc
     #[arg(long, value_name = "FILE")]
     policy: Vec<PathBuf>,
-    /// Add a preset: claude, codex, gemini, opencode, pi, aider, readonly, careful or default
-    #[arg(long, value_name = "NAME")]
+    /// Add a preset
+    #[arg(long, value_name = "NAME", value_parser = preset_names(), ignore_case = true)]
     preset: Vec<String>,
     /// Apply the rules for this agent as well
     #[arg(long, value_name = "NAME")]
@@ -45,7 +53,7 @@ pub struct RuleArgs {
     /// Allow reading and changing this path outside the workspace
     #[arg(long, value_name = "PATH")]
     write: Vec<PathBuf>,
-    /// Deny all access to what matches this pattern
+    /// Deny all access to what matches this pattern, from the workspace or the current directory
     #[arg(long, value_name = "PATTERN")]
     deny: Vec<String>,
 }
@@ -61,7 +69,7 @@ pub struct PolicyArgs {
 #[derive(clap::Args, Clone, Default, PartialEq)]
 #[command(next_help_heading = "Asking")]
 pub struct SessionArgs {
-    /// Answer questions with this shell command, which gets each as JSON on stdin
+    /// Answer questions with this shell command, which runs from / and gets each as JSON on stdin
     #[arg(long, value_name = "CMD")]
     pub ask_command: Option<String>,
     /// Deny a question that is unanswered for this long [default: 120]
@@ -76,6 +84,10 @@ pub struct SessionArgs {
     /// Allow and log whatever would be asked; denials stay
     #[arg(long)]
     yolo: bool,
+}
+
+pub fn preset_names() -> PossibleValuesParser {
+    PossibleValuesParser::new(presets::ALL.iter().map(|preset| preset.name))
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
@@ -99,6 +111,11 @@ impl RuleArgs {
 }
 
 impl SessionArgs {
+    /// Whether there may be questions, and no command to answer them.
+    pub fn relies_on_approve(&self) -> bool {
+        !self.no_ask && !self.yolo && self.ask_command.is_none()
+    }
+
     pub fn add_to(&self, options: Options, places: &Places) -> Options {
         let log = self.log.as_ref().map(|log| places.absolute(log));
         Options { ask_command: self.ask_command.clone(), timeout: self.ask_timeout, yolo: self.yolo, log, ..options }
@@ -120,7 +137,7 @@ impl PolicyArgs {
 
 /// Loads a policy, and passes its warnings on.
 pub fn load(sources: &Sources) -> Result<Policy> {
-    let policy = sources.load().context("the policy is broken")?;
+    let policy = sources.load().context("cannot load the policy")?;
     policy.warnings.iter().for_each(super::say);
     Ok(policy)
 }

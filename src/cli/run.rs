@@ -1,6 +1,7 @@
 //! `pathward run`
 
 use std::ffi::OsString;
+use std::io::IsTerminal;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,10 +14,10 @@ use super::live::{self, Setup};
 use super::options::{self, PolicyArgs, SessionArgs};
 use super::supervision::{CAUGHT, serve};
 use super::{Exit, hooks, say};
-use crate::access::{Process, disk};
+use crate::access::Process;
 use crate::control::{self, Client, Query};
 use crate::guard::Entrance;
-use crate::journal::SessionInfo;
+use crate::journal::{SessionInfo, Totals};
 use crate::policy::{self, Options, Policy, Sources};
 use crate::present;
 use crate::sandbox::{self, GUARD_FAILED, Launch, Plan, Sandbox, TerminalSpec};
@@ -95,7 +96,13 @@ pub fn run(args: Args) -> Exit {
         live::attend(&guard, &args.session, edits, plan.private_tmp.as_deref())
     });
     guard.session.finish(Some(*status.as_ref().unwrap_or(&GUARD_FAILED)));
-    let blocked = guard.session.journal().totals().blocked;
+    let Totals { blocked, allowed } = guard.session.journal().totals();
+    if blocked == 0 && allowed > 0 && sources.options.yolo && std::io::stderr().is_terminal() {
+        say(format_args!(
+            "--yolo allowed {}; see `pathward review --suggest`",
+            present::count(allowed, "access", "accesses")
+        ));
+    }
     if blocked > 0 {
         let flag = args
             .policy
@@ -136,9 +143,7 @@ fn plan(args: &Args, policy: &Policy) -> Result<(Vec<OsString>, Plan)> {
     }
     let plan = Plan::new(policy, &policy::program_paths(&command[0], &sources.places.cwd), files);
     for directory in plan.private_tmp.iter().chain([&sources.places.sockets()]) {
-        disk::make_private_dir(directory).with_context(|| {
-            format!("cannot make {}; set XDG_STATE_HOME to a writable directory", directory.display())
-        })?;
+        live::make_state_dir(directory)?;
     }
     if plan.network && !sandbox::diagnosis::has_socket_scope() {
         say("this kernel cannot keep the command from the host's abstract sockets; Linux 6.12 or --no-network can");

@@ -112,11 +112,11 @@ impl<'a> Selection<'a> {
             found.retain(|info| info.id.starts_with(id) || info.id.ends_with(id));
             ensure!(
                 found.len() == 1,
-                "{} sessions have an id like {id}; `pathward review --sessions` lists them",
+                "{} sessions have an id like {id}; give more of one from `pathward review --sessions`",
                 found.len()
             );
         } else {
-            let (_, workspace) = self.workspace.resolve()?;
+            let (_, workspace) = self.workspace.of_sessions()?;
             found.retain(|info| info.workspace == workspace);
             ensure!(
                 !found.is_empty() || self.scope != Scope::Latest,

@@ -64,7 +64,7 @@ pub fn run(args: Args) -> Exit {
         ensure!(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()), "nothing was trusted");
     }
     disk::replace(&copy, text.as_bytes()).with_context(|| format!("cannot store {}", copy.display()))?;
-    print("Trusted. Later edits to the file can only tighten, until you run `pathward trust` again.")?;
+    print("Trusted. This copy stays in force until the next `pathward trust`; later edits can only add restrictions.")?;
     Ok(0)
 }
 

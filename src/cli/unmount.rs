@@ -12,6 +12,7 @@ use crate::access::places::Places;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The mount point, or the workspace if it is mounted in place
     mountpoint: PathBuf,
     /// Detach it even if it is in use; those inside stay guarded until they leave
     #[arg(long)]

@@ -424,7 +424,7 @@ self.guard.backing.forget(node.0, lookups);
         reply: ReplyEmpty,
     ) {
         let _turn = self.pace.turn();
-        self.lock(request, handle, None, (RangeLock { kind, start: 0, end: u64::MAX }, wait), reply);
+        self.lock(request, handle, None, (RangeLock::whole(kind), wait), reply);
     }
 
     /// An ioctl on the host's file could change it unjudged, as `chattr` and reflinks do.

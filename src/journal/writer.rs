@@ -55,7 +55,7 @@ struct State {
 }
 
 impl Journal {
-    /// Starts a session's log in `logs`, and a copy at the end of `copy`.
+    /// Starts a session's log in the directory `logs`, and a copy at the end of `copy`.
     pub fn create(logs: &Path, info: SessionInfo, copy: Option<&Path>) -> io::Result<Self> {
         let open = |path: &Path, options: &mut std::fs::OpenOptions| {
             let named = |error: io::Error| {
@@ -73,16 +73,6 @@ impl Journal {
         if let (Some(copy), Some(sink)) = (copy, sinks.first_mut()) {
             end_torn_line(copy, sink)?;
         }
-        disk::make_private_dir(logs).map_err(|error| {
-            io::Error::new(
-                error.kind(),
-                format!(
-                    "cannot make {}: {}; set XDG_STATE_HOME to a writable directory",
-                    logs.display(),
-                    remedy::cause(&error)
-                ),
-            )
-        })?;
         let log = open(&info.log_in(logs), File::options().create_new(true).append(true))?;
         // The lock only tells readers that the session lives, so a filesystem without locks will do.
         let _ = log.lock();

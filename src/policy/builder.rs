@@ -12,8 +12,8 @@ use super::error::PolicyError;
 use super::layers::Sources;
 use super::pattern::{self, Form, PatternError};
 use super::rule::{Action, Domain, Gate, Origin, Place, Reach, Rule, actions};
-use super::{Lane, Policy, SandboxSettings, Settings, protection};
-use crate::access::{Boundary, Kind, Kinds};
+use super::{Lane, Policy, SandboxSettings, Settings, lint, protection};
+use crate::access::{Boundary, Kind, Kinds, remedy};
 
 /// The most states that the compiled patterns may have.
 const MOST_STATES: usize = 200_000;
@@ -53,6 +53,7 @@ impl Builder {
             sources: sources.clone(),
             openings: Default::default(),
             typed_openings: Vec::new(),
+            in_vain: Vec::new(),
         };
         Self { policy, resolved: FxHashMap::default(), linked: FxHashSet::default() }
     }
@@ -93,6 +94,9 @@ impl Builder {
         let origin = rule.origin.clone();
         // The rules of other agents are still checked, and their anchors still kept.
         if rule.agent.is_none() || rule.agent == self.policy.sources.options.agent {
+            if !rule.places.is_empty() && lint::lifts_nothing(&self.policy, &rule) {
+                self.policy.in_vain.push(rule.clone());
+            }
             self.policy.engine.add(rule);
         }
         self.check_size(origin)
@@ -281,7 +285,14 @@ impl Builder {
                 ));
             }
             Ok(_) => self.policy.settings.sandbox.lanes.push(Lane { path, writable, origin }),
-            Err(cause) => self.warn(&origin, format_args!("the lane {} is left out: {cause}", path.display())),
+            Err(cause) => self.warn(
+                &origin,
+                format_args!(
+                    "the lane {} is left out: {}; make it before the session starts",
+                    path.display(),
+                    remedy::cause(&cause)
+                ),
+            ),
         }
         Ok(())
     }
@@ -298,7 +309,14 @@ impl Builder {
                 return refuse("it is not a socket; for a file, write a rule that allows it");
             }
             Ok(_) => self.policy.settings.sandbox.sockets.push(path),
-            Err(cause) => self.warn(origin, format_args!("the socket {} is left out: {cause}", path.display())),
+            Err(cause) => self.warn(
+                origin,
+                format_args!(
+                    "the socket {} is left out: {}; start its server first",
+                    path.display(),
+                    remedy::cause(&cause)
+                ),
+            ),
         }
         Ok(())
     }

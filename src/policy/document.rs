@@ -308,7 +308,12 @@ impl Parsed {
 /// Rewords the parser's message, and adds the likeliest fix.
 fn explain(message: &str) -> String {
     let mut quoted = message.split('`').skip(1).step_by(2);
-    let advice = if message.starts_with("unknown ") {
+    let is_top_key = |key: &str| ["version", "presets", "tighten_only", "infrastructure"].contains(&key);
+    let advice = if message.starts_with("unknown field") && quoted.clone().next().is_some_and(is_top_key) {
+        "; that key belongs above the first table".into()
+    } else if message.ends_with("expected u32") {
+        "; write it without quotes or a unit".into()
+    } else if message.starts_with("unknown ") {
         nearest(&quoted.next().unwrap_or_default().to_lowercase(), quoted)
     } else if message.contains("invalid type: map, expected a sequence") {
         "; a rule starts with two brackets, as in `[[path]]`".into()
@@ -317,7 +322,12 @@ fn explain(message: &str) -> String {
     } else {
         String::new()
     };
-    message.trim().replace(" field ", " key ").replace(" variant ", " value ") + &advice
+    message
+        .trim()
+        .replace(" field ", " key ")
+        .replace(" variant ", " value ")
+        .replace("expected u32", "expected a whole number")
+        + &advice
 }
 
 /// The JSON Schema of the format.

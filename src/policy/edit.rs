@@ -20,6 +20,7 @@ pub struct Draft {
     pub patterns: Vec<String>,
     /// Only the directory itself, and nothing in it.
     pub directory_only: bool,
+    pub comment: Option<&'static str>,
 }
 
 /// The pattern for exactly `path`, starting with `~` where it can.
@@ -57,7 +58,8 @@ pub fn append(text: &str, drafts: &[Draft]) -> Result<String, toml_edit::TomlErr
         let gate = document.entry(if draft.external { "external" } else { "path" });
         match gate.or_insert(Item::ArrayOfTables(ArrayOfTables::new())) {
             Item::ArrayOfTables(rules) => {
-                rule.decor_mut().set_prefix(std::mem::take(&mut ending) + "\n");
+                let comment = draft.comment.map(|comment| format!("# {comment}\n")).unwrap_or_default();
+                rule.decor_mut().set_prefix(std::mem::take(&mut ending) + "\n" + &comment);
                 rule.set_position(Some((text.len() + 100 + count) as isize));
                 rules.push(rule);
             }

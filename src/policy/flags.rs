@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::builder::Builder;
 use super::error::PolicyError;
 use super::layers::Sources;
+use super::lint;
 use super::pattern::Form;
 use super::rule::{Action, Gate, Origin, Rule, actions};
 use crate::access::{Kind, Kinds, Level};
@@ -47,6 +48,9 @@ impl Sources {
                     ..Rule::default()
                 };
                 builder.add_rule(rule, vec![Form::exactly(path)])?;
+                if let Some(doubt) = lint::doubt_about(path, level) {
+                    builder.warn(&Origin::of(name), doubt);
+                }
                 let kind = if level == Level::Read { Kind::Read } else { Kind::Write };
                 let real = self.places.cwd.resolve(path).ok();
                 let verdict = real.map(|real| builder.policy.judge(kind, &real, real.is_directory()));
@@ -65,8 +69,15 @@ impl Sources {
         }
         for pattern in &options.deny {
             let origin = Origin::of("--deny");
-            let forms =
+            let mut forms =
                 builder.parse_pattern(pattern).map_err(|cause| PolicyError::pattern(&origin, pattern, cause))?;
+            // A pattern starts at the workspace, and a path in a shell at the current directory.
+            let from_here = |form: &Form| {
+                let anchor =
+                    form.anchor.as_ref().filter(|anchor| anchor.is_relative() && self.places.cwd != self.workspace)?;
+                Some(Form { anchor: Some(self.places.cwd.join(anchor).components().collect()), ..form.clone() })
+            };
+            forms.extend(forms.iter().filter_map(from_here).collect::<Vec<_>>());
             let actions = actions(Kinds::ALL, Action::Deny);
             builder.add_rule(
                 Rule { gate: Gate::path(), pattern: pattern.clone(), actions, origin, ..Rule::default() },

@@ -132,6 +132,7 @@ fn conflict(lane: &Lane, rule: &Rule) -> PolicyError {
     let path = lane.path.display();
     let message = match rule.is_protection() {
         true => format!("the lane {path} would expose {}, one of the guard's own files; narrow the lane", rule.pattern),
+        false if rule.origin.built_in => format!("the lane {path} would overrule the rule {rule}; narrow the lane"),
         false => format!("the lane {path} would overrule the rule {rule}; narrow the lane or drop the rule"),
     };
     PolicyError::new(lane.origin.clone(), message)

@@ -93,8 +93,25 @@ impl Sources {
                 policy.warnings.extend(lint::ignored_loosenings(&policy, parsed, name));
             }
         }
+        if trusted.is_some() && self.own_text(trusted) != trusted {
+            policy.warnings.push(format!(
+                "{WORKSPACE_POLICY} is no longer as it was trusted, and the trusted copy still applies; run `pathward trust`, or `pathward trust --revoke`"
+            ));
+        }
         policy.warnings.extend(lint::surprises(&policy));
         Ok(policy)
+    }
+
+    /// The workspace's own file, as it was when it was last read.
+    fn own_text<'a>(&'a self, trusted: Option<&'a str>) -> Option<&'a str> {
+        trusted.filter(|_| trusted != self.trusted_then.as_deref()).or(self.workspace_text.as_deref())
+    }
+
+    /// Whether the workspace's own file has been edited since it was last read.
+    pub fn lag_behind(&self) -> bool {
+        let read = |path: &Path| read_policy(path).ok().flatten();
+        let trusted = read(&self.places.trusted_copy(&self.workspace));
+        read(&self.workspace.child(WORKSPACE_POLICY)).as_deref() != self.own_text(trusted.as_deref())
     }
 
     fn read_layers(&self, trusted: Option<&str>) -> Result<Vec<Layer>, PolicyError> {
@@ -109,8 +126,7 @@ impl Sources {
             layers.push(toml(&text, &user, None)?);
         }
         let own = self.workspace.child(WORKSPACE_POLICY);
-        let newly_trusted = trusted.filter(|_| trusted != self.trusted_then.as_deref());
-        let current = newly_trusted.or(self.workspace_text.as_deref());
+        let current = self.own_text(trusted);
         if let Some(text) = trusted {
             let copy = self.places.trusted_copy(&self.workspace);
             layers.push(toml(text, if current == trusted { &own } else { &copy }, None)?);

@@ -3,12 +3,14 @@
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use super::Policy;
 use super::document::Parsed;
 use super::pattern::Part;
-use super::rule::{Action, Domain, Place, Reach, Rule};
-use crate::access::{Boundary, Kind, Kinds};
+use super::rule::{Action, Domain, Gate, Place, Reach, Rule};
+use crate::access::places::WORKSPACE_POLICY;
+use crate::access::{Boundary, Kind, Kinds, Level, disk};
 
 /// The name of the gates of a workspace's file that is not trusted.
 pub const UNTRUSTED: &str = "workspace";
@@ -65,25 +67,81 @@ pub fn ignored_loosenings(policy: &Policy, parsed: &Parsed, name: &str) -> Optio
     })
 }
 
-/// Finds floating rules that cover the whole workspace by a name above it, and an unknown agent.
+/// Why a path that is to be allowed may be mistyped. One that is to be written may be meant to be new.
+pub fn doubt_about(path: &Path, level: Level) -> Option<String> {
+    let advice = match path.as_os_str().as_bytes().iter().any(|byte| b"*?[{".contains(byte)) {
+        _ if !matches!(disk::if_present(disk::reach(path).symlink_metadata()), Ok(None)) => return None,
+        true => "this takes a path, and patterns belong in a policy",
+        false if level == Level::Read => "check the name, unless it is made later",
+        false => return None,
+    };
+    Some(format!("{} does not exist; {advice}", path.display()))
+}
+
+/// Whether a rule of the path gate, which is not added yet, allows what only the external gate stops.
+pub fn lifts_nothing(policy: &Policy, rule: &Rule) -> bool {
+    let stopped_outside = |path: &Boundary, kind| {
+        let verdict = policy.judge(kind, path, false);
+        let mut speakers = verdict.rule.iter().chain(&verdict.asking);
+        verdict.action != Action::Allow && speakers.all(|rule| rule.gate.domain == Domain::External)
+    };
+    let mut allowed = Kind::ALL.into_iter().filter(|&kind| rule.action(kind) == Some(Action::Allow)).peekable();
+    let is_candidate = !rule.origin.built_in && rule.gate == Gate::path() && allowed.peek().is_some();
+    is_candidate && allowed.all(|kind| policy.examples(rule).iter().all(|path| stopped_outside(path, kind)))
+}
+
+/// What a restriction that matches nothing was probably meant to be.
+fn slip(policy: &Policy, Rule { pattern, origin, .. }: &Rule) -> Option<String> {
+    let is_there = |top: &Boundary, name: &str| top.child(name).metadata().is_ok();
+    let first = pattern.strip_prefix('/').and_then(|rest| rest.split('/').next());
+    if first.is_some_and(|name| !is_there(&Boundary::root(), name) && is_there(policy.workspace(), name)) {
+        return Some(format!(
+            "{origin}: `{pattern}` starts at the filesystem's root; `.{pattern}` is the one in the workspace"
+        ));
+    }
+    (pattern.contains(", ") && !pattern.contains('{') && !is_there(policy.workspace(), pattern))
+        .then(|| format!("{origin}: `{pattern}` is one name; for several, write a list, as in `[\"a\", \"b\"]`"))
+}
+
+/// Finds rules that miss or overshoot their aim, a misnamed file, and an unknown agent.
 pub fn surprises(policy: &Policy) -> Vec<String> {
+    let own = || policy.engine.rules().iter().filter(|rule| !rule.origin.built_in);
+    let mut found = overshooting(policy);
+    found.extend(own().filter(|rule| rule.restricts(Kinds::ALL)).filter_map(|rule| slip(policy, rule)));
+    for rule in policy.in_vain.iter().filter(|rule| lifts_nothing(policy, rule)) {
+        found.push(format!(
+            "{}: `{}` lies outside the workspace, where it takes an [[external]] rule to allow",
+            rule.origin, rule.pattern
+        ));
+    }
+    let [right, wrong] = [WORKSPACE_POLICY, &WORKSPACE_POLICY[1..]].map(|name| policy.workspace().child(name));
+    if wrong.metadata().is_ok()
+        && right.metadata().is_err()
+        && !policy.sources.options.files.iter().any(|file| *file == *wrong)
+    {
+        found.push(format!("{} is not read; name it {WORKSPACE_POLICY}, or pass it with --policy", wrong.display()));
+    }
+    if let Some(agent) = &policy.sources.options.agent
+        && own().all(|rule| rule.agent.is_none())
+    {
+        found.push(format!("--agent: no rule has `agent = \"{agent}\"`, so the name only labels the log"));
+    }
+    found
+}
+
+/// Finds floating rules that cover the whole workspace by a name above it.
+fn overshooting(policy: &Policy) -> Vec<String> {
     let engine = &policy.engine;
     let by_name = |rule: &&Rule| {
         let named = |place: &Place| place.anchor.is_none() && matches!(place.rest.last(), Some(Part::Name(_)));
         !rule.origin.built_in && rule.gate.domain == Domain::Everywhere && rule.places.iter().all(named)
     };
     let covering = engine.winners(&engine.position(policy.workspace(), true));
-    let mut found: Vec<String> = (covering.into_iter().map(|index| &*engine.rules()[index]).filter(by_name))
+    (covering.into_iter().map(|index| &*engine.rules()[index]).filter(by_name))
         .map(|Rule { origin, pattern, .. }| {
             format!("{origin}: `{pattern}` matches a directory that holds the workspace, and so covers all of it; `./{pattern}` means only the one inside")
         })
-        .collect();
-    if let Some(agent) = &policy.sources.options.agent
-        && engine.rules().iter().all(|rule| rule.agent.is_none())
-    {
-        found.push(format!("--agent: no rule has `agent = \"{agent}\"`, so the name only labels the log"));
-    }
-    found
+        .collect()
 }
 
 /// The user's rules that later rules of the same gate leave nothing of, each with one of those.

@@ -71,6 +71,8 @@ pub struct Policy {
     /// The paths that a symlink must not lead, because that would widen a later session.
     openings: OnceLock<Vec<PathBuf>>,
     typed_openings: Vec<PathBuf>,
+    /// The rules that seemed, when they were added, to allow in the wrong gate.
+    in_vain: Vec<Rule>,
 }
 
 impl Policy {

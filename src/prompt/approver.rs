@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags};
 
 use super::dialog::Dialog;
-use super::panel;
+use super::{panel, presence};
 use crate::access::places::Places;
 use crate::access::text::inert;
 use crate::control::{Client, Command, Notice};
@@ -102,6 +102,7 @@ impl Desk<'_> {
 
 /// Serves until the user leaves or `stop` can be read. With `only`, it minds that one socket.
 pub fn approve(places: &Places, only: Option<PathBuf>, stop: BorrowedFd) -> io::Result<()> {
+    let _announced = only.is_none().then(|| presence::announce(places));
     let desk =
         Desk { places, only, clients: BTreeMap::new(), questions: Vec::new(), refusals: VecDeque::new(), away: false };
 
@@ -156,8 +157,9 @@ fn on_screen(mut desk: Desk, mut terminal: Terminal, stop: BorrowedFd) {
 
 fn picture(desk: &Desk, dialog: Option<&Dialog>, (rows, columns): (u16, u16)) -> String {
     let sessions = present::count(desk.clients.len() as u64, "live session", "live sessions");
+    let title = if desk.only.is_some() { "mount · guarding".into() } else { format!("approve · {sessions}") };
     let state = if desk.away { "a question timed out; press a key to be asked again" } else { "q quits" };
-    let mut lines = vec![format!("pathward approve · {sessions} · {state}"), String::new()];
+    let mut lines = vec![format!("pathward {title} · {state}"), String::new()];
     lines.push(if desk.refusals.is_empty() { "No refusals so far." } else { "Recent refusals" }.into());
     lines.extend(desk.refusals.iter().rev().map(|record| format!("  {}", desk.refusal_line(record))));
     lines.iter_mut().for_each(|line| *line = layout::shorten(line, usize::from(columns) - 1));

@@ -104,6 +104,9 @@ fn ask(session: &Session, command: &str, question: &Question) -> io::Result<Opti
         status if status.success() => {
             Ok(Some(String::from_utf8_lossy(&output).lines().next().unwrap_or_default().into()))
         }
-        status => Err(io::Error::other(status.to_string())),
+        status if status.code() == Some(127) => {
+            Err(io::Error::other("it was not found; it runs from /, so give an absolute path"))
+        }
+        status => Err(io::Error::other(format!("{status}; try it with a question on its stdin"))),
     }
 }

@@ -21,6 +21,8 @@ pub struct Dialog {
     pub pending: Option<(u8, Instant)>,
     /// The reason for a denial, while it is being typed.
     pub reason: Option<Vec<u8>>,
+    /// Something was typed that was no answer.
+    pub strayed: bool,
 }
 
 /// What some input came to.
@@ -42,7 +44,7 @@ fn is_report(input: &[u8]) -> bool {
 impl Dialog {
     pub fn new(question: Question, now: Instant) -> Self {
         let scope = question.scopes.iter().position(|scope| *scope == question.scope).unwrap_or(0);
-        Self { question, scope, quiet_since: now, pending: None, reason: None }
+        Self { question, scope, quiet_since: now, pending: None, reason: None, strayed: false }
     }
 
     pub fn is_armed(&self, now: Instant) -> bool {
@@ -107,7 +109,7 @@ impl Dialog {
                 (None, b"-" | b"\x1b[B" | b"\x1bOB") if self.is_armed(now) => self.scope = self.scope.saturating_sub(1),
                 (pending, _) => {
                     reaction.for_agent = pending.map(|(key, _)| key).into_iter().chain(input.iter().copied()).collect();
-                    self.quiet_since = now;
+                    (self.quiet_since, self.strayed) = (now, true);
                 }
             }
         }

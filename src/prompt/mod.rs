@@ -4,8 +4,10 @@ mod approver;
 mod command;
 mod dialog;
 mod panel;
+mod presence;
 mod relay;
 
 pub use approver::approve;
 pub use command::{AskCommand, attach_command};
+pub use presence::expect_approvers;
 pub use relay::Relay;

@@ -66,6 +66,9 @@ pub fn draw(dialog: &Dialog, more: usize, home: &Boundary, (rows, columns): (u16
         &format!("{:LABEL$}{} {reach}{}", "scope", present::level(question.level), present::path(scope, home)),
     )];
     let keys = [(b'o', "once"), (b's', "session"), (b'a', "always"), (b'd', "deny"), (b'r', "deny with a reason")];
+    if dialog.strayed && dialog.reason.is_none() {
+        controls.push(line("\x1b[2m", "what you typed was not taken as an answer"));
+    }
     controls.extend(match (&dialog.reason, dialog.pending) {
         (Some(reason), _) => vec![line(
             "\x1b[1m",

@@ -17,7 +17,10 @@ use crate::session::scope;
 /// Saves each decision in `file` at once. `load` gives the policy as it then stands.
 pub fn walk(report: &Report, file: &Path, load: impl Fn() -> io::Result<Policy>) -> io::Result<()> {
     let (mut out, mut lines) = (io::stdout(), io::stdin().lock().lines());
-    writeln!(out, "Decisions are saved in {}.", inert(file))?;
+    if report.groups.totals.blocked == 0 {
+        return writeln!(out, "Nothing was blocked, so there is nothing to decide.");
+    }
+    writeln!(out, "Decisions are saved in {}, and hold wherever that policy does.", inert(file))?;
     let mut policy = load()?;
     for group in report.groups.sorted().into_iter().filter(|group| group.first.result == Outcome::Blocked) {
         let (record, path) = (&group.first, &group.paths[0]);
@@ -35,6 +38,7 @@ pub fn walk(report: &Report, file: &Path, load: impl Fn() -> io::Result<Policy>)
             .collect();
         if record.resolution == Resolution::SelfProtection
             || (verdict.action != Action::Ask && !by_default)
+            || gates.is_empty()
             || gates.iter().any(|gate| Gate::shared(gate).is_none())
         {
             writeln!(out, "         Only a change to that rule can allow this.")?;
@@ -46,7 +50,7 @@ pub fn walk(report: &Report, file: &Path, load: impl Fn() -> io::Result<Policy>)
             let shown: Vec<String> = scopes.iter().map(|scope| present::path(scope, &report.home)).collect();
             write!(
                 out,
-                "{} {}?\n[a] allow  [k] keep blocked  [s] skip  [+/-] scope  [q] quit: ",
+                "{} {}?\n[a] allow  [k] keep blocked  [s] skip  [+/-] scope  [q] quit, and Enter: ",
                 present::level(record.kind.level()),
                 shown.join(", ")
             )?;
@@ -62,7 +66,10 @@ pub fn walk(report: &Report, file: &Path, load: impl Fn() -> io::Result<Policy>)
                         path.and_above().take_while(|above| *above != scopes[0]).last().unwrap_or_else(|| path.clone()),
                     ]
                 }
-                _ => {}
+                _ => writeln!(
+                    out,
+                    "`a` and `k` save a rule that allows or denies the scope; `+` and `-` widen and narrow it."
+                )?,
             }
         };
         let Some(allow) = allow else { continue };
@@ -70,6 +77,7 @@ pub fn walk(report: &Report, file: &Path, load: impl Fn() -> io::Result<Policy>)
         let draft = |external| Draft {
             allow,
             external,
+            comment: None,
             level: record.kind.level(),
             patterns: scopes.iter().map(|scope| edit::pattern_for(scope, &report.home)).collect(),
             directory_only: record.directory
@@ -81,7 +89,7 @@ pub fn walk(report: &Report, file: &Path, load: impl Fn() -> io::Result<Policy>)
             .map(|(_, external)| draft(external))
             .collect();
         edit::save(file, &drafts).map_err(io::Error::other)?;
-        writeln!(out, "Saved.")?;
+        writeln!(out, "Saved: {} {}", if allow { "allow" } else { "deny" }, inert(drafts[0].patterns.join(", ")))?;
         policy = load()?;
     }
     Ok(())

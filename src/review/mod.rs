@@ -41,7 +41,8 @@ impl Report {
             all => vec![("sessions", format!("{}, since {}", all.len(), local_time(all[0].0.started)))],
         };
         let approved = self.groups.totals.allowed + self.approved_unshown;
-        facts.push(("accesses", format!("{} blocked, {approved} approved", self.groups.totals.blocked)));
+        let hint = if self.approved_unshown > 0 { " (--approved shows those)" } else { "" };
+        facts.push(("accesses", format!("{} blocked, {approved} approved{hint}", self.groups.totals.blocked)));
         facts
     }
 

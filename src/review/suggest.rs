@@ -13,6 +13,12 @@ use crate::session::scope;
 /// Directories of the home that hold the files of many unrelated programs.
 const SHARED: [&str; 5] = [".config", ".cache", ".local", ".local/share", ".local/state"];
 
+const HEAD: &str = "\
+# Suggested by `pathward review --suggest`. Read it, and then pass it with --policy,
+# or copy its rules into your own policy, whose place `pathward status` shows.
+version = 1
+";
+
 /// Paths, each with whether it is a directory.
 type Wanted = BTreeMap<Boundary, bool>;
 
@@ -36,7 +42,8 @@ impl<'a> Learner<'a> {
         let path = record.exact_path();
         if record.result == Outcome::Blocked && (!record.was_question() || record.resolution == Resolution::User) {
             self.refused.extend(record.destination.is_none().then(|| path.clone()));
-            self.left_out.extend((record.resolution == Resolution::User).then_some((path, "you refused it")));
+            let why = if record.resolution == Resolution::User { "you refused it" } else { "a rule denies it" };
+            self.left_out.extend(record.destination.is_none().then_some((path, why)));
         } else if self.policy.judge(record.kind, &path, record.directory).action == Action::Deny {
             self.left_out.insert(path, "a rule denies it");
         } else if record.gates.iter().any(|key| Gate::shared(key).is_none()) {
@@ -135,12 +142,15 @@ impl<'a> Learner<'a> {
                 level,
                 patterns,
                 directory_only,
+                comment: (!external).then_some(
+                    "CAREFUL: this lifts a rule that guards these by name, as secrets or as files that run code later.",
+                ),
             }));
         }
-        let mut text = edit::append(
-            "# Suggested by `pathward review --suggest`. Read it before you use it.\nversion = 1\n",
-            &drafts,
-        )?;
+        let mut text = edit::append(HEAD, &drafts)?;
+        if drafts.is_empty() {
+            text += "\n# Nothing that asked needs a rule.\n";
+        }
         for (index, (path, why)) in self.left_out.iter().enumerate().take(20) {
             text += &format!(
                 "{}# Left out, because {why}: {}\n",

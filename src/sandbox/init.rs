@@ -1,6 +1,7 @@
 //! The first process inside: gives up all powers, starts the command, and reaps.
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -134,7 +135,17 @@ fn exec(launch: &Launch, terminal: Option<&OwnedFd>) -> i32 {
 pub fn exec_as_a_shell_would(command: &mut Command) -> i32 {
     let error = signal::unblock_in(command).exec();
     let (name, missing) = (inert(command.get_program()), error.kind() == std::io::ErrorKind::NotFound);
-    let advice = if missing { "check the name, and PATH" } else { "check its mode, and ask `pathward check exec`" };
+    let is_runnable = |found: std::fs::Metadata| found.is_file() && found.permissions().mode() & 0o111 != 0;
+    let advice = match std::fs::metadata(command.get_program()).map(is_runnable) {
+        _ if name.starts_with('-') => "pathward's own options go before `--`",
+        _ if command.get_args().any(|word| word == "--") => {
+            "an option takes one value, so repeat it for more, and quote patterns"
+        }
+        _ if missing && name.contains(' ') => "for a line of shell, use `sh -c`",
+        _ if missing => "check the name, and PATH",
+        Ok(false) => "it is not an executable file, which `chmod +x` may mend",
+        _ => "`pathward check exec` says whether the policy allows it",
+    };
     eprintln!("pathward: cannot run {name}: {}; {advice}", remedy::cause(&error));
     if missing { 127 } else { 126 }
 }

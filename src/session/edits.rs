@@ -11,6 +11,7 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use rustix::io::Errno;
 
+use crate::access::places::WORKSPACE_POLICY;
 use crate::access::{Boundary, disk};
 use crate::policy::Sources;
 use crate::sys::features::Feature;
@@ -22,7 +23,7 @@ const REST: Duration = Duration::from_millis(100);
 type Stamps = Vec<Option<(u64, u64, i64, i64)>>;
 
 pub struct Edits {
-    /// The policy's files, and last the grants.
+    /// The grants, the workspace's own file, and then the files that are followed.
     files: Vec<PathBuf>,
     applied: Stamps,
     seen: Stamps,
@@ -34,13 +35,14 @@ pub struct Edits {
 pub struct Edited {
     pub policy: bool,
     pub grants: bool,
+    pub workspace_file: bool,
 }
 
 impl Edits {
     /// Must be made before the files are read, so that no edit falls in between.
     pub fn of(sources: &Sources) -> Self {
-        let mut files = sources.watched_files();
-        files.push(sources.places.grants(&sources.workspace));
+        let mut files = vec![sources.places.grants(&sources.workspace), sources.workspace.join(WORKSPACE_POLICY)];
+        files.extend(sources.watched_files());
         let applied = stamps(&files);
         Self { files, seen: applied.clone(), applied, resting_since: Instant::now(), alarms: None }
     }
@@ -56,8 +58,12 @@ impl Edits {
         }
         (self.are_pending() && self.resting_since.elapsed() >= REST).then(|| {
             let before = std::mem::replace(&mut self.applied, self.seen.clone());
-            let policies = ..before.len() - 1;
-            Edited { policy: before[policies] != self.applied[policies], grants: before.last() != self.applied.last() }
+            let after = &self.applied;
+            Edited {
+                grants: before[0] != after[0],
+                workspace_file: before[1] != after[1],
+                policy: before[2..] != after[2..],
+            }
         })
     }
 

@@ -8,6 +8,7 @@ use rustix::event::{PollFd, PollFlags};
 
 use super::edits::{Edited, Edits};
 use super::{Session, saved};
+use crate::access::places::WORKSPACE_POLICY;
 use crate::journal::SessionInfo;
 use crate::policy::{Policy, PolicyError};
 use crate::sys::wait::wait;
@@ -61,9 +62,14 @@ impl Session {
         edits.take().into_iter().for_each(|edited| self.follow(edited));
     }
 
-    fn follow(&self, Edited { policy, grants }: Edited) {
+    fn follow(&self, Edited { policy, grants, workspace_file }: Edited) {
         if policy && let Err(error) = self.reload() {
             self.warn(format_args!("{error}; the last good policy stays in force"));
+        }
+        if workspace_file && self.policy().sources().lag_behind() {
+            self.warn(format_args!(
+                "{WORKSPACE_POLICY} has changed; that takes effect in the next session, or after `pathward trust`"
+            ));
         }
         if grants {
             match saved::load(&self.places, &self.workspace) {

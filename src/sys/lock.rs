@@ -19,6 +19,10 @@ pub struct RangeLock {
 }
 
 impl RangeLock {
+    pub fn whole(kind: i32) -> Self {
+        Self { kind, start: 0, end: END }
+    }
+
     pub fn is_unlock(self) -> bool {
         self.kind == libc::F_UNLCK
     }

@@ -314,3 +314,13 @@ fn saving_a_file_unchanged_asks_only_while_the_draft_can_still_be_written() {
     assert_eq!(session.value("(draft.close(), os.rename('draft', 'config'), read('config'))"), "(None, None, 'same')");
     assert!(!world.path("draft").exists());
 }
+
+#[test]
+fn an_approve_that_is_waiting_gets_the_first_question_of_a_new_session() {
+    let world = World::new();
+    let script = "mkfifo ../answers; pathward approve < ../answers > /dev/null & exec 3> ../answers
+        until grep -q OFDLCK /proc/$!/fdinfo/* 2> /dev/null; do sleep 0.02; done
+        printf 'once\\n%.0s' 1 2 3 >&3; for _ in 1 2 3; do pathward run -- cat $OUT/x; done; exec 3>&-; wait";
+    assert_eq!(world.host(script).quiet().lines().collect::<Vec<_>>(), ["SECRET outside"; 3]);
+    world.run("", "cat $OUT/x").denied();
+}

@@ -98,7 +98,11 @@ fn each_error_names_its_cause_and_ends_with_what_to_do() {
         ("run --log dir -- true", "Is a directory; name a file"),
         ("run --unguarded plain -- true", "a lane must be a directory; name the one that holds it"),
         ("run --socket plain -- true", "it is not a socket; for a file, write a rule that allows it"),
-        ("run -- ./plain", "Permission denied; check its mode, and ask `pathward check exec`"),
+        ("run -- ./plain", "Permission denied; it is not an executable file, which `chmod +x` may mend"),
+        ("run -- 'echo hi; ls'", "for a line of shell, use `sh -c`"),
+        ("run -- --no-ask true", "pathward's own options go before `--`"),
+        ("run --read dir plain -- true", "so repeat it for more, and quote patterns"),
+        ("allow --always ~/.ssh/id_rsa", "a grant never lifts a denial; a later rule in your policy can"),
         ("check read loop", "symbolic links; mend the symlinks on the way, which go in a circle"),
         ("allow --always loop", "symbolic links; mend the symlinks on the way, which go in a circle"),
         ("review --log missing", "No such file or directory; check the path"),
@@ -109,4 +113,14 @@ fn each_error_names_its_cause_and_ends_with_what_to_do() {
         let said = world.host(&format!("pathward {command}")).fails("pathward: ").stderr;
         assert!(said.trim_end().ends_with(ending), "{command}: {said}");
     }
+}
+
+#[test]
+fn a_misused_command_shows_its_example_and_a_cited_preset_can_be_read() {
+    let world = World::new();
+    world.host("pathward claude").fails("pathward run -- claude");
+    world.host("pathward check ~/notes").fails("pathward check read ");
+    world.host("pathward run --preset cluade -- true").fails("similar value exists: 'claude'");
+    assert_eq!(world.host("pathward preset Default").stdout, include_str!("../../policies/default.toml"));
+    assert_has(&world.host("XDG_STATE_HOME=/usr/none pathward doctor").stdout, &["FAIL  cannot make /usr/none"]);
 }

@@ -293,3 +293,53 @@ fn restrictions_ignore_letter_case_where_the_filesystem_does() {
     assert_eq!(world.session("").value(names), "['x', 'x', 'x', 'x', 'x', 'x']");
     world.run("--unguarded vault --write $OUT/lib --write $OUT", "ln -s /usr $OUT/LIB").quiet();
 }
+
+#[test]
+fn a_rule_that_misses_its_aim_is_pointed_out() {
+    let world = World::new();
+    world.host("mkdir src; touch note src/a ~/other").ok();
+    for (slip, right, warning) in [
+        (
+            "path = [{ match = '/note', all = 'deny' }]",
+            "path = [{ match = './note', all = 'deny' }]",
+            "`./note` is the one",
+        ),
+        ("path = [{ match = 'a, b', all = 'deny' }]", "path = [{ match = ['a', 'b'], all = 'deny' }]", "write a list"),
+        (
+            "path = [{ match = '~/other', read = 'allow' }]",
+            "path = [{ match = '~/.netrc', read = 'allow' }]",
+            "an [[external]] rule",
+        ),
+        ("prompt.timeout = '2m'", "prompt.timeout = 120", "a whole number; write it without quotes"),
+        ("[log]\npresets = ['careful']", "presets = ['careful']\n[log]", "above the first table"),
+    ] {
+        world.policy(slip);
+        assert_has(&world.run("", "true").stderr, &[warning]);
+        world.policy(right);
+        world.run("", "true").quiet();
+    }
+    assert_has(
+        &world.run("--read ~/othr --write '~/*.txt'", "true").stderr,
+        &["othr does not exist", "this takes a path"],
+    );
+    world.run("--read ~/other --write ~/new", "true").quiet();
+    world.host_at("src", "pathward run --deny ./a -- cat a").denied();
+    world.host_at("src", "pathward run --deny ./b -- cat a").quiet();
+    world.write("pathward.toml", "");
+    assert_has(&world.run("", "true").stderr, &["name it .pathward.toml"]);
+    world.run("--policy pathward.toml", "true").quiet();
+}
+
+#[test]
+fn a_workspace_file_that_is_not_in_force_as_it_stands_is_pointed_out() {
+    let world = World::new();
+    world.write(".pathward.toml", "default.external = 'allow'");
+    world.host("pathward trust").ok();
+    let session = world.session("");
+    world.run("", "true").quiet();
+    world.write(".pathward.toml", "");
+    until("the notice", || session.stderr().contains("takes effect in the next session"));
+    assert_has(&world.run("", "cat $OUT/x").stderr, &["the trusted copy still applies"]);
+    world.host("pathward trust").ok();
+    world.run("", "true").quiet();
+}

@@ -79,3 +79,13 @@ fn a_foreground_mount_ends_with_its_process() {
         .quiet();
     assert!(world.mounts().is_empty());
 }
+
+#[test]
+fn commands_on_a_mount_mean_the_workspace_that_it_shows() {
+    let world = World::new();
+    world.host("echo SECRET > .env; mkdir ~/view; pathward mount . ~/view").ok();
+    world.host_at("~/view", "cat .env").denied();
+    assert_has(&world.host_at("~/view", "pathward why; pathward review").ok(), &["did not let cat read", "1 blocked"]);
+    assert_has(&world.host_at("~/view", "pathward allow .env; cat .env").ok(), &["~/proj/.env", "SECRET"]);
+    world.host_at("~/view", "pathward revoke .env; cat .env").denied();
+}

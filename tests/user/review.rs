@@ -113,7 +113,7 @@ fn interactive_saves_decisions_and_keeps_the_comments() {
     world.policy(mine);
     assert_has(
         &world.host("printf '+\\n-\\na\\nk\\n' | pathward review --interactive").ok(),
-        &["Only a change to that rule", "Saved."],
+        &["Only a change to that rule", "Saved: allow "],
     );
     assert!(
         world.read("~/.config/pathward/policy.toml").starts_with(mine),
