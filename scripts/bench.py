@@ -101,6 +101,10 @@ def make_template(path: Path, tree: Path) -> int:
     return int(sh("find tree -type f | wc -l", path))
 
 
+def cpu_seconds(pid: int) -> float:
+    return sum(int(thread.read_text().split()[0]) for thread in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
+
+
 class Shell:
     """One contender's open shell."""
 
@@ -136,8 +140,7 @@ class Shell:
     def costs(self) -> tuple[float, int]:
         """The guard's CPU seconds and requests so far."""
         status = self.status()
-        threads = Path(f"/proc/{status['pid']}/task").glob("*/schedstat")
-        return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9, status["requests"]
+        return cpu_seconds(status["pid"]), status["requests"]
 
     def memory(self) -> float:
         """The guard's peak resident size, in MB."""
@@ -226,10 +229,11 @@ def opening(home: Path) -> None:
 
 def idle(home: Path) -> None:
     with opened("user", home) as shell:
-        shell.run("grep -r no_such_word tree || sleep 1")
-        before = shell.costs()[0]
+        pid = shell.status()["pid"]
+        shell.run("grep -r no_such_word tree || sleep 2")
+        before = cpu_seconds(pid)
         time.sleep(10)
-        print(f"idle: {(shell.costs()[0] - before) * 10:.3f}% of a core")
+        print(f"idle: {(cpu_seconds(pid) - before) * 1e6:.0f} µs of CPU in ten seconds")
 
 
 def rules(home: Path, rounds: int) -> None:

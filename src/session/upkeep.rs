@@ -23,7 +23,8 @@ impl Session {
             session.tick(&mut edits, CALM_TICK);
             SessionInfo::prune(&session.places.logs(), session.policy().settings.keep_days);
             loop {
-                let busy = session.gateway.lock().has_questions() || edits.are_pending() || session.doze(&mut edits);
+                let has_questions = || session.gateway.lock().has_questions();
+                let busy = has_questions() || edits.are_pending() || session.doze(&mut edits) || has_questions();
                 session.tick(&mut edits, if busy { BUSY_TICK } else { CALM_TICK });
             }
         };
@@ -42,13 +43,19 @@ impl Session {
         }
     }
 
-    /// Sleeps until there is something to do. False if that cannot be told without ticks.
+    /// Sleeps until there is something to do, where that can be told without ticks. Says whether it may be an edit.
     fn doze(&self, edits: &mut Edits) -> bool {
         self.dozing.store(true, SeqCst);
         let alarms = (!self.journal.has_repeats()).then(|| edits.alarms()).flatten();
-        let slept = alarms.map(|[a, b]| wait(&mut [a, b, PollFd::new(&self.bell, PollFlags::IN)], None)).is_some();
+        let alarmed = alarms.is_some_and(|[names, mounts]| {
+            let mut sources = [PollFd::new(&self.bell, PollFlags::IN), names, mounts];
+            wait(&mut sources, None);
+            // A whole tick follows, during which repeats fold.
+            self.bell.silence();
+            sources[1..].iter().any(|source| !source.revents().is_empty())
+        });
         self.dozing.store(false, SeqCst);
-        slept
+        alarmed
     }
 
     fn tick(&self, edits: &mut Edits, pause: Duration) {

@@ -180,3 +180,15 @@ fn old_logs_go_after_the_set_days() {
     };
     assert_eq!([remaining("log.keep_days = 0"), remaining("log.keep_days = 50"), remaining("")], [2, 4, 1]);
 }
+
+#[test]
+fn repeats_that_wake_an_idle_session_still_fold() {
+    let world = World::new();
+    let code = "
+        time.sleep(1.2); start = time.monotonic()
+        for _ in range(200): attempt(read, OUT + '/x'); time.sleep(0.003)
+        print(int((time.monotonic() - start) * 10))";
+    let ticks: usize = world.run("", &python(code)).ok().parse().unwrap();
+    let counts: Vec<u64> = world.log().iter().map(|record| record["count"].as_u64().unwrap()).collect();
+    assert!(counts.iter().sum::<u64>() == 200 && counts.len() <= ticks + 4, "{counts:?}");
+}
