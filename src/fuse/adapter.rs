@@ -183,7 +183,7 @@ impl Filesystem for Adapter {
 
     fn forget(&self, _: &Request, node: INodeNo, lookups: u64) {
         let _turn = self.pace.early_turn();
-self.guard.backing.forget(node.0, lookups);
+        self.guard.backing.forget(node.0, lookups);
     }
 
     fn batch_forget(&self, _: &Request, nodes: &[Forget]) {
@@ -322,7 +322,8 @@ self.guard.backing.forget(node.0, lookups);
         let _turn = self.pace.turn();
         // A flush of mapped pages comes through any handle, whose flags are not its own.
         let flags = if how.contains(WriteFlags::FUSE_WRITE_CACHE) { OFlags::empty() } else { open_flags(flags.0) };
-        replies::written(reply, self.write_with(request, handle, |handle| self.guard.backing.write(handle, offset, data, flags)));
+        let write = |handle: &Handle| self.guard.backing.write(handle, offset, data, flags);
+        replies::written(reply, self.write_with(request, handle, write));
     }
 
     fn flush(&self, _: &Request, _: INodeNo, handle: FileHandle, owner: LockOwner, reply: ReplyEmpty) {
@@ -435,7 +436,8 @@ self.guard.backing.forget(node.0, lookups);
 
     fn fallocate(&self, request: &Request, _: INodeNo, handle: FileHandle, offset: u64, length: u64, mode: i32, reply: ReplyEmpty) {
         let _turn = self.pace.turn();
-        replies::empty(reply, self.write_with(request, handle, |handle| self.guard.backing.allocate(handle, offset, length, mode as u32)));
+        let allocate = |handle: &Handle| self.guard.backing.allocate(handle, offset, length, mode as u32);
+        replies::empty(reply, self.write_with(request, handle, allocate));
     }
 
     fn lseek(&self, _: &Request, _: INodeNo, handle: FileHandle, offset: i64, whence: i32, reply: ReplyLseek) {

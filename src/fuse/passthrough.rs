@@ -6,7 +6,6 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-
 use std::time::{Duration, Instant};
 
 use fuser::{BackingId, FopenFlags, InitFlags, KernelConfig, ReplyCreate};
