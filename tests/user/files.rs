@@ -126,15 +126,15 @@ fn a_synchronous_write_reaches_the_disk_before_it_returns() {
     let world = World::new();
     for (flags, expected) in [
         ("O_WRONLY", None),
-        ("O_WRONLY | os.O_DSYNC", Some("RWF_DSYNC)")),
-        ("O_WRONLY | os.O_SYNC", Some("RWF_SYNC)")),
+        ("O_WRONLY | os.O_DSYNC", Some("RWF_DSYNC")),
+        ("O_WRONLY | os.O_SYNC", Some("RWF_SYNC")),
         ("O_RDWR | os.O_SYNC", Some("fsync(")),
     ] {
         let write = python(&format!("os.write(os.open('f', os.O_CREAT | os.{flags}), b'x')"));
         world.host(&format!("strace -f -o ../trace -e pwritev2,fsync pathward run -- {write}")).ok();
         let trace = world.read("../trace");
         assert_eq!(
-            ["RWF_DSYNC)", "RWF_SYNC)", "fsync("].into_iter().find(|call| trace.contains(call)),
+            ["RWF_DSYNC", "RWF_SYNC", "fsync("].into_iter().find(|call| trace.contains(call)),
             expected,
             "{trace}"
         );
