@@ -11,16 +11,20 @@ build_release
 as_user_in_new_home '
 step() { echo "== $1"; pathward run --fail-on-block --read "$CHECKOUT" -- bash -euc "$2" || { pathward review; exit 1; }; }
 git init -q
-step "cargo" "cargo new -q --vcs none --name demo crate; cd crate; cargo add -q itoa; cargo test -q > /dev/null; cargo run -q"
-step "npm" "mkdir js; cd js; npm init -y > /dev/null; npm install --silent typescript@5 pnpm@9; echo \"console.log(1 as number)\" > a.ts; npx tsc a.ts; node a.js"
-step "pnpm" "mkdir pn; cd pn; echo {} > package.json; ../js/node_modules/.bin/pnpm add --silent is-number; node -p \"require(\\\"is-number\\\")(1)\""
-step "pip" "python3 -m venv venv; venv/bin/pip install -q requests uv; venv/bin/python -c \"import requests; print(requests.__name__)\""
-step "uv" "venv/bin/uv init -q --vcs none --package py; cd py; ../venv/bin/uv add -q six; ../venv/bin/uv run -q py; ../venv/bin/uv build -q"
-if command -v go > /dev/null; then
-  step "go" "mkdir g; cd g; go mod init g; echo \"package main; func main() { println(1) }\" > m.go; go build; ./g"
-else
-  echo "NOT RUN: go is not on the PATH"
-fi
+# What a session makes is its own, so only a later session shows what existing caches need.
+for _ in first later; do
+  rm -rf crate js pn venv py g
+  step "cargo" "cargo new -q --vcs none --name demo crate; cd crate; cargo add -q itoa; cargo test -q > /dev/null; cargo run -q"
+  step "npm" "mkdir js; cd js; npm init -y > /dev/null; npm install --silent typescript@5 pnpm@9; echo \"console.log(1 as number)\" > a.ts; npx tsc a.ts; node a.js"
+  step "pnpm" "mkdir pn; cd pn; echo {} > package.json; ../js/node_modules/.bin/pnpm add --silent is-number; node -p \"require(\\\"is-number\\\")(1)\""
+  step "pip" "python3 -m venv venv; venv/bin/pip install -q requests uv; venv/bin/python -c \"import requests; print(requests.__name__)\""
+  step "uv" "venv/bin/uv init -q --vcs none --package py; cd py; ../venv/bin/uv add -q six; ../venv/bin/uv run -q py; ../venv/bin/uv build -q"
+  if command -v go > /dev/null; then
+    step "go" "mkdir g; cd g; go mod init g; echo \"package main; func main() { println(1) }\" > m.go; go build; ./g"
+  else
+    echo "NOT RUN: go is not on the PATH"
+  fi
+done
 step "commit" "git add crate/src js/a.ts py/src; git commit -qm day; git status --short | wc -l"
 step "clone and build pathward" "git clone -q file://$CHECKOUT self; cd self; cargo build -q --locked; target/debug/pathward --version; git commit -qm same --allow-empty"
 '

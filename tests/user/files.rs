@@ -134,7 +134,7 @@ fn a_synchronous_write_reaches_the_disk_before_it_returns() {
         world.host(&format!("strace -f -o ../trace -e pwritev2,fsync pathward run -- {write}")).ok();
         let trace = world.read("../trace");
         assert_eq!(
-            ["RWF_DSYNC", "RWF_SYNC", "fsync("].into_iter().find(|call| trace.contains(call)),
+            ["RWF_SYNC", "RWF_DSYNC", "fsync("].into_iter().find(|call| trace.contains(call)),
             expected,
             "{trace}"
         );

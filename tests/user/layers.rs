@@ -182,6 +182,8 @@ fn the_default_preset_guards_secrets_and_what_runs_later() {
             "read",
             "~/.ssh/id_ed25519 ~/.aws/credentials ~/.cargo/credentials.toml ~/.config/gh/hosts.yml ~/.bash_history /etc/shadow ~/.netrc",
         ),
+        ("allow", "list", "~/.cargo"),
+        ("ask", "list", "~/.cargo/other ~/.config"),
         ("ask", "read", ".env a/.env.local ~/.npmrc ~/other/x ~/.claude/.credentials.json"),
         (
             "ask",
