@@ -78,7 +78,7 @@ pub fn doubt_about(path: &Path, level: Level) -> Option<String> {
     Some(format!("{} does not exist; {advice}", path.display()))
 }
 
-/// Whether a rule of the path gate, which is not added yet, allows what only the external gate stops.
+/// Whether a rule of the path gate allows what only the external gate stops.
 pub fn lifts_nothing(policy: &Policy, rule: &Rule) -> bool {
     let stopped_outside = |path: &Boundary, kind| {
         let verdict = policy.judge(kind, path, false);

@@ -83,9 +83,13 @@ impl Desk<'_> {
         let client = at
             .and_then(|at| self.clients.get_mut(&self.questions[at].0))
             .ok_or_else(|| io::Error::other("that question is no longer open"))?;
-        client.call::<()>(&Command::Answer { id: question.id, answer })?;
-        self.questions.retain(|(_, open)| (&open.session, open.id) != (&question.session, question.id));
-        Ok(())
+        let answered = client.call::<()>(&Command::Answer { id: question.id, answer });
+        // A session can end before it replies, and its question must not take the next answer too.
+        let is_listed = |open: Vec<Question>| open.iter().any(|open| open.id == question.id);
+        if answered.is_ok() || !client.call(&Command::Questions).is_ok_and(is_listed) {
+            self.questions.retain(|(_, open)| (&open.session, open.id) != (&question.session, question.id));
+        }
+        answered
     }
 
     fn refusal_line(&self, record: &Record) -> String {

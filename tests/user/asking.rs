@@ -324,3 +324,21 @@ fn an_approve_that_is_waiting_gets_the_first_question_of_a_new_session() {
     assert_eq!(world.host(script).quiet().lines().collect::<Vec<_>>(), ["SECRET outside"; 3]);
     world.run("", "cat $OUT/x").denied();
 }
+
+#[test]
+fn a_session_that_ends_before_its_reply_uses_up_one_answer() {
+    let world = World::new();
+    let code = "
+        directory = HOME + '/.local/state/pathward/sessions'; os.makedirs(directory); os.chdir(directory)
+        approve = subprocess.Popen(['pathward', 'approve'], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
+        approve.stdin.write(b'once\\ndeny\\n'); approve.stdin.close()
+        for name in 'ab':
+            server = socket.socket(socket.AF_UNIX); server.bind(name); server.listen(); server.settimeout(20)
+            with server, server.accept()[0] as peer, peer.makefile('rw') as lines:
+                os.unlink(name); lines.readline()
+                question = dict(event='question', id=1, session=name, workspace='/w', kind='read', path='/f', location='external',
+                    scope='/f', scopes=['/f'], level='read', process={}, also=[], expires='2100-01-01T00:00:00Z')
+                print(json.dumps(question), file=lines, flush=True); print(json.loads(lines.readline())['answer'])
+        approve.wait()";
+    assert_eq!(world.host(&python(code)).ok(), "once\ndeny");
+}
