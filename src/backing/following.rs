@@ -62,7 +62,10 @@ impl Backing {
             };
             let lost = !self.watcher.read(&mut buffer, note) || remounted;
             // A reply that was on its way may restore what was just dropped, so each change is applied twice.
-            changes.union(&echoes).for_each(|(directory, name, renamed)| self.apply(*directory, name, *renamed));
+            let mut dropped = HashSet::new();
+            changes
+                .union(&echoes)
+                .for_each(|(directory, name, renamed)| self.apply(*directory, name, *renamed, &mut dropped));
             echoes = changes;
             if self.watcher.sweep_wanted.swap(false, Ordering::Relaxed) || lost {
                 self.sweep_now(true);
@@ -74,7 +77,11 @@ impl Backing {
     }
 
     /// Drops what the kernel knows of one name that the host has touched.
-    fn apply(&self, directory: u64, name: &OsStr, renamed: bool) {
+    ///
+    /// The kernel discards attributes that are on their way when it is told to drop them. Twice in a row,
+    /// that leaves an open file with its old size, and a mapping of it short. So `dropped` holds the
+    /// files whose attributes went in this round, and each goes only once.
+    fn apply(&self, directory: u64, name: &OsStr, renamed: bool, dropped: &mut HashSet<u64>) {
         let Ok(directory) = self.nodes.get(directory) else { return };
         if renamed || name == "." {
             self.notifier.attributes(&directory);
@@ -86,7 +93,9 @@ impl Backing {
         let stat = self.host.stat(&path).ok();
         let mut is_current = false;
         for node in stat.iter().flat_map(|stat| self.nodes.of_file(stat)) {
-            self.notifier.attributes(&node);
+            if dropped.insert(node.id) {
+                self.notifier.attributes(&node);
+            }
             is_current |= node.state.lock().has_name(&directory, name);
             if renamed && node.kind == FileType::Symlink {
                 self.notifier.content(&node);
@@ -127,7 +136,7 @@ impl Backing {
     /// With `gently`, names only expire. Without, those of files are dropped so that their nodes are freed.
     fn sweep_now(&self, gently: bool) {
         self.watcher.note_disturbance();
-        self.absent.take().for_each(|(directory, name)| self.apply(directory, &name, true));
+        self.absent.take().for_each(|(directory, name)| self.apply(directory, &name, true, &mut HashSet::new()));
         for node in self.nodes.all() {
             self.notifier.attributes(&node);
             let mut state = node.state.lock();
