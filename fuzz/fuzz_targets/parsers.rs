@@ -1,25 +1,15 @@
 //! Feeds one of pathward's parsers, chosen by `PARSER`. Any panic or hang is a fault.
 #![no_main]
-#![allow(dead_code, unused_imports, reason = "only a part of each module is used")]
-
-#[path = "../../src/access/mod.rs"]
-mod access;
-#[path = "../../src/present/layout.rs"]
-mod layout;
-#[path = "../../src/policy/mod.rs"]
-mod policy;
-#[path = "../../src/terminal/screen.rs"]
-mod screen;
-#[path = "../../src/sys/mod.rs"]
-mod sys;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::LazyLock;
 
-use access::places::Places;
-use access::{Boundary, Kind, Process, text};
-use policy::{Options, Sources, pattern};
+use pathward::access::places::Places;
+use pathward::access::{Boundary, Kind, Process, text};
+use pathward::policy::{self, Options, Sources, pattern};
+use pathward::present::layout;
+use pathward::terminal::Screen;
 
 static PARSER: LazyLock<String> = LazyLock::new(|| std::env::var("PARSER").expect("PARSER names a parser"));
 static HOME: LazyLock<tempfile::TempDir> = LazyLock::new(|| tempfile::tempdir_in("/dev/shm").unwrap());
@@ -48,7 +38,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         _ => {
             let line = text::inert(Process::command_line(bytes.split(|&byte| byte == 0).map(OsStr::from_bytes)));
             assert!(!line.contains(text::is_active));
-            let mut screen = screen::Screen::new((6, 20));
+            let mut screen = Screen::new((6, 20));
             let passed: Vec<u8> = bytes.chunks(7).flat_map(|chunk| screen.feed(chunk)).collect();
             assert_eq!([passed, screen.take_rest()].concat(), bytes);
             let _ = (screen.cover(&layout::wrap(&line, 18, 3)), screen.uncover());

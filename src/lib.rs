@@ -1,0 +1,19 @@
+//! pathward: a file access guard for coding agents. `docs/architecture.md` is the map of this crate.
+//!
+//! The library exists for the binary, the tests and the fuzzers. It is not a stable interface.
+
+pub mod access;
+mod backing;
+pub mod cli;
+mod control;
+mod fuse;
+mod guard;
+mod journal;
+pub mod policy;
+pub mod present;
+mod prompt;
+mod review;
+mod sandbox;
+mod session;
+mod sys;
+pub mod terminal;
