@@ -8,6 +8,7 @@ pub mod cli;
 mod control;
 mod fuse;
 mod guard;
+mod helper;
 mod journal;
 pub mod policy;
 pub mod present;

@@ -173,3 +173,28 @@ fn a_sandbox_starts_however_proc_keeps_access_times() {
         world().host(&format!("unshare -m sh -ec {}", quote(&script))).quiet();
     }
 }
+
+#[test]
+fn pages_of_a_mapping_that_a_full_disk_cannot_take_are_reported() {
+    let world = world();
+    world.host("mkdir small; mount -t tmpfs -o size=64k,mode=777 none small").ok();
+    let fill = |size: u32| {
+        let code = format!(
+            "fd = os.open('small/f', os.O_RDWR | os.O_CREAT | os.O_TRUNC); os.ftruncate(fd, {size})\nm = mmap.mmap(fd, 0); m[:] = b'x' * {size}; m.close()"
+        );
+        as_user(&world, &format!("pathward run -- {}", python(&code)))
+    };
+    fill(8192).quiet();
+    assert_has(&fill(1 << 20).stderr, &["small/f through a mapping could not be saved", "No space left"]);
+}
+
+#[test]
+fn a_btrfs_subvolume_is_watched() {
+    let world = world();
+    world.host("set -e; truncate -s 128M $OUT/disk; /sbin/mkfs.btrfs -q $OUT/disk; mount -o loop $OUT/disk .; cd $PWD; btrfs subvolume create one; btrfs subvolume create two; chmod 777 one two").ok();
+    let listen = python("w = Watcher('one', 'two'); print(flush=True); print(*w.events_before('end'))");
+    let script =
+        format!("pathward run -- {listen} | (read ready; mkdir one/a two/b two/end; cat); cd one; pathward doctor");
+    let said = as_user(&world, &script).ok();
+    assert_has(&said, &["one create a", "two create b", "ok    the workspace can be watched"]);
+}

@@ -50,11 +50,6 @@ impl Boundary {
         self.0.as_os_str().as_bytes()
     }
 
-    /// Gives up the path's memory for another use, before the path is dropped.
-    pub fn take_bytes(&mut self) -> Vec<u8> {
-        std::mem::take(&mut self.0).into_os_string().into_vec()
-    }
-
     /// Follows `path` from this directory as the kernel would, and appends whatever is missing.
     pub fn resolve(&self, path: impl AsRef<Path>) -> io::Result<Self> {
         self.trace(path.as_ref(), &mut Vec::new())

@@ -112,6 +112,16 @@ impl Task {
         self.numbers("Groups").collect()
     }
 
+    /// Whether the thread is running, or in a wait that no signal ends.
+    pub fn is_busy(&self) -> bool {
+        self.field("State").starts_with(['R', 'D'])
+    }
+
+    /// Whether the thread has given up its memory, which it does before it closes its files.
+    pub fn is_exiting(&self) -> bool {
+        self.field("VmSize").is_empty()
+    }
+
     /// Whether a pending signal kills the thread or asks it to end.
     pub fn is_told_to_end(&self) -> bool {
         let set = |name| u64::from_str_radix(self.field(name), 16).unwrap_or(0);

@@ -1,14 +1,18 @@
 //! Reaching a judged path on the host, and nothing else.
 
+use std::ffi::OsStr;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 
 use arc_swap::ArcSwap;
-use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
+use rustix::fs::{self, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 
-use super::{Result, Stat};
+use super::halt::Result;
+use super::stat::Stat;
 use crate::access::Boundary;
-use crate::sys::filesystem::Filesystem;
+use crate::sys::fd_path;
+use crate::sys::filesystem::{Filesystem, has_server};
 
 /// The most of a path that the kernel takes in one call.
 const PATH_MAX: usize = 4095;
@@ -43,20 +47,41 @@ impl Host {
         )
     }
 
-    pub fn stat(&self, path: &Boundary) -> Result<Stat> {
-        Stat::of(self.open(path, OFlags::PATH)?)
+    /// Tells which file is at `path`, without waiting for the server of a filesystem that is mounted there.
+    pub fn identify(&self, path: &Boundary) -> Result<Stat> {
+        Stat::cached_of(self.open(path, OFlags::PATH)?)
     }
 
-    /// The sort of filesystem that `fd`, with the attributes `stat`, is on.
+    /// The path at which the file behind a descriptor is now, if that is beneath the served directory.
+    pub fn path_of(&self, file: &OwnedFd) -> Option<Boundary> {
+        let served = std::fs::read_link(fd_path(&self.directory)).ok()?;
+        let found = std::fs::read_link(fd_path(file)).ok()?;
+        Some(self.top.child(found.strip_prefix(served).ok()?))
+    }
+
+    /// The sort of filesystem that `fd`, with the attributes `stat`, is on. This never waits for a server.
     pub fn filesystem(&self, fd: impl AsFd, stat: &Stat) -> Filesystem {
-        self.known_filesystem(stat.device).unwrap_or_else(|| {
-            let Ok(filesystem) = Filesystem::of(fd) else { return Filesystem::Remote };
-            self.filesystems.rcu(|known| [&known[..], &[(stat.device, filesystem)]].concat());
+        self.filesystem_of_device(fd, stat.device)
+    }
+
+    pub fn filesystem_of_device(&self, fd: impl AsFd, device: u64) -> Filesystem {
+        self.known_filesystem(device).unwrap_or_else(|| {
+            let asked = if has_server(device) { Ok(Filesystem::Remote) } else { Filesystem::of(fd) };
+            let Ok(filesystem) = asked else { return Filesystem::Remote };
+            self.filesystems.rcu(|known| [&known[..], &[(device, filesystem)]].concat());
             filesystem
         })
     }
 
-    pub fn known_filesystem(&self, device: u64) -> Option<Filesystem> {
+    /// The sort of filesystem that an entry of a directory is on.
+    pub fn filesystem_at(&self, directory: impl AsFd, name: &OsStr, stat: &Stat) -> Result<Filesystem> {
+        match self.known_filesystem(stat.device) {
+            Some(known) => Ok(known),
+            None => Ok(self.filesystem(open_in(directory, name.as_bytes(), OFlags::PATH, Mode::empty())?, stat)),
+        }
+    }
+
+    fn known_filesystem(&self, device: u64) -> Option<Filesystem> {
         self.filesystems.load().iter().find(|(known, _)| *known == device).map(|(_, filesystem)| *filesystem)
     }
 
@@ -68,6 +93,11 @@ impl Host {
 
 pub fn open_in(directory: impl AsFd, path: &[u8], flags: OFlags, mode: Mode) -> Result<OwnedFd> {
     openat2(directory, path, flags | OFlags::CLOEXEC | OFlags::NOFOLLOW, mode, ResolveFlags::NO_SYMLINKS)
+}
+
+/// Opens the file behind a descriptor anew.
+pub fn reopen(file: impl AsFd, flags: OFlags) -> Result<OwnedFd> {
+    fs::open(fd_path(&file), flags | OFlags::CLOEXEC, Mode::empty())
 }
 
 /// Whether an error says that a path no longer leads where it did.

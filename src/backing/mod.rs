@@ -1,89 +1,86 @@
-//! The host's files: nodes, handles, locks and change watching. Nothing here knows of a policy.
+//! The host's files: nodes, handles, locks, and keeping the kernel's caches right. Nothing here knows of a policy.
 //!
-//! No descriptor is kept for a node. Each operation resolves the very path that was judged, from the
-//! served directory and through no symlink, and then checks that it has reached the node's file.
+//! [`Backing`] only holds the parts together. The operations in [`ops`] use them.
 
-mod absent;
-mod attributes;
-mod entries;
-mod files;
-mod following;
+pub mod coherence;
+mod groups;
+mod halt;
+mod handle;
 mod handles;
+mod handover;
 mod host;
-mod listing;
+mod ids;
 mod locks;
-mod node;
 mod nodes;
-mod notify;
-mod reach;
+pub mod ops;
+pub mod probe;
 mod reaper;
-mod removal;
 mod retry;
 mod shards;
-mod spares;
 mod sqlite;
 mod stat;
-mod target;
-mod watch;
 
-use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-pub use attributes::{Changes, Time};
-pub use entries::{Entry, Making, Naming};
-pub use files::Opened;
-pub use handles::Handle;
-pub use listing::Listed;
-pub use node::Node;
-pub use notify::Kernel;
+pub use halt::{Context, Halt, Result, Step};
+pub use handle::{EXEC, Handle};
+pub use ids::{HandleId, LockOwner, NodeId, RequestId};
+pub use locks::Lock;
+pub use nodes::{Child, Node, Target, Watch};
+pub use retry::Stage;
 pub use stat::Stat;
-pub use target::{Child, Target};
 
 use crate::access::Boundary;
-
-pub type Result<T> = rustix::io::Result<T>;
+use coherence::Coherence;
+use groups::Groups;
+use handles::Handles;
+use handover::Handover;
+use locks::Locks;
+use nodes::Nodes;
+use reaper::Reaper;
+use retry::Retries;
 
 pub struct Backing {
-    host: host::Host,
-    nodes: nodes::Nodes,
-    absent: absent::Absent,
-    handles: handles::Handles,
-    reaper: reaper::Reaper,
-    retries: retry::Retries,
-    lock_waits: locks::Waits,
-    watcher: watch::Watcher,
-    notifier: notify::Notifier,
+    pub nodes: Arc<Nodes>,
+    pub coherence: Arc<Coherence>,
+    pub handles: Handles,
+    pub locks: Locks,
+    pub retries: Retries,
+    pub handover: Arc<Handover>,
+    reaper: Reaper,
+    /// Present where files do not show their real groups and ACLs.
+    groups: Option<Groups>,
+}
+
+/// What is served.
+pub struct Served {
+    pub directory: OwnedFd,
+    /// The path of that directory.
+    pub top: Boundary,
+    pub workspace: Boundary,
+    /// The paths in the view on which something else is mounted.
+    pub mountpoints: Vec<Boundary>,
+    /// Every file shows the user's own group, as it must in a sandbox.
+    pub hides_groups: bool,
 }
 
 impl Backing {
-    /// Serves `directory`, whose path is `top`. Files on the workspace's filesystem keep their numbers.
-    /// `mountpoints` are the paths in the view on which something else is mounted.
-    pub fn new(
-        directory: OwnedFd,
-        top: Boundary,
-        workspace: &Boundary,
-        mountpoints: Vec<Boundary>,
-    ) -> io::Result<Arc<Self>> {
-        let host = host::Host::new(directory, top.clone());
-        let nodes = nodes::Nodes::new(&host.stat(&top)?, host.stat(workspace)?.device);
-        Ok(Arc::new(Self {
-            host,
+    pub fn new(Served { directory, top, workspace, mountpoints, hides_groups }: Served) -> Result<Self> {
+        let nodes = Arc::new(Nodes::new(host::Host::new(directory, top), &workspace)?);
+        Ok(Self {
+            coherence: Arc::new(Coherence::new(nodes.clone(), workspace, mountpoints)?),
             nodes,
-            absent: absent::Absent::default(),
-            handles: handles::Handles::default(),
-            reaper: reaper::Reaper::default(),
-            retries: retry::Retries::default(),
-            lock_waits: locks::Waits::default(),
-            watcher: watch::Watcher::new()?,
-            notifier: notify::Notifier::new(mountpoints),
-        }))
+            handles: Handles::default(),
+            locks: Locks::default(),
+            retries: Retries::default(),
+            handover: Arc::new(Handover::new()),
+            reaper: Reaper::default(),
+            groups: hides_groups.then(Groups::of_this_process),
+        })
     }
 
-    /// Starts telling the kernel when what it has cached goes stale.
-    pub fn connect(self: &Arc<Self>, kernel: Box<dyn Kernel>, can_expire: bool) -> io::Result<()> {
-        self.notifier.connect(kernel, can_expire);
-        let backing = self.clone();
-        std::thread::Builder::new().name("watch".into()).spawn(move || backing.follow_host()).map(drop)
+    pub fn target(&self, id: NodeId) -> Result<Target> {
+        Ok(self.nodes.target(self.nodes.get(id)?))
     }
 }

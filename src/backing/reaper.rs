@@ -9,7 +9,7 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 use rustix::io::Errno;
 
-use super::Result;
+use super::halt::Result;
 
 /// How many files are worth a wake-up, and how long fewer wait for company.
 const BATCH: usize = 16;
@@ -23,7 +23,7 @@ const MOST_RETRIES: usize = 10;
 #[derive(Default)]
 struct Queue {
     files: Mutex<Vec<OwnedFd>>,
-    stir: Condvar,
+    filled: Condvar,
 }
 
 #[derive(Default)]
@@ -45,7 +45,7 @@ impl Reaper {
         if files.len() < MOST_FILES {
             files.push(file);
             if [1, BATCH].contains(&files.len()) {
-                queue.stir.notify_one();
+                queue.filled.notify_one();
             }
         }
     }
@@ -79,8 +79,8 @@ impl Queue {
     fn serve(&self) {
         loop {
             let mut files = self.files.lock();
-            self.stir.wait_while(&mut files, |files| files.is_empty());
-            self.stir.wait_while_for(&mut files, |files| files.len() < BATCH, PATIENCE);
+            self.filled.wait_while(&mut files, |files| files.is_empty());
+            self.filled.wait_while_for(&mut files, |files| files.len() < BATCH, PATIENCE);
             let batch = std::mem::take(&mut *files);
             drop(files);
             drop(batch);

@@ -1,63 +1,61 @@
-//! Keeps an SQLite database in WAL mode to one side of the guard at a time.
+//! Recognises SQLite's files, which need more care than a cache can give.
 //!
-//! Its users share an index by mapping the `-shm` file, and a mapping through FUSE is not the host's
-//! memory. So while processes inside lock such a file, the guard holds the host's file exclusively and
-//! moves their locks to a stand-in. The other side is told that the database is locked.
+//! In WAL mode, the users of a database `X` agree through the index `X-shm`, which they map and lock.
+//! They then read `X` and `X-wal` with no further open or lock, so nothing of those may be cached.
 
 use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 
-use rustix::fs::{MemfdFlags, OFlags, memfd_create};
-use rustix::io::Errno;
+use rustix::fs::OFlags;
 
-use super::reach::reopen;
-use super::{Handle, Result};
-use crate::sys::lock::RangeLock;
+const MAGIC: &[u8] = b"SQLite format 3\0";
 
-/// The byte of the index that each user keeps locked. Holding it is what prevents corruption.
-const INDEX_IN_USE: (u64, u64) = (128, 128);
-/// The lock bytes of the database. Holding them gives the other side a prompt, clear error.
-const DATABASE_LOCKS: (u64, u64) = (0x4000_0000, 0x4000_01ff);
-
-pub fn is_index(name: &OsStr) -> bool {
-    name.as_bytes().ends_with(b"-shm")
+/// What an open file is to SQLite.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Role {
+    #[default]
+    None,
+    /// A database or its log, which bypasses the kernel's cache so that other sides can share it.
+    Shared,
+    Index,
 }
 
-fn is_wal_database(handle: &Handle) -> bool {
+impl Role {
+    /// `can_share` says whether an index could be handed over for this file.
+    pub fn of(name: &OsStr, flags: OFlags, (file, size): (&OwnedFd, u64), can_share: impl FnOnce() -> bool) -> Self {
+        if database_of_index(name).is_some() {
+            return Self::Index;
+        }
+        // An empty file that is opened in SQLite's way may be about to become a database.
+        let is_new = size == 0 && flags & OFlags::ACCMODE == OFlags::RDWR;
+        let is_sqlite =
+            is_opened_by_sqlite(flags) && (is_new || name.as_bytes().ends_with(b"-wal") || header(file).is_some());
+        if is_sqlite && can_share() { Self::Shared } else { Self::None }
+    }
+}
+
+/// Since version 3.31, SQLite opens its files with `O_NOFOLLOW` and no other option.
+fn is_opened_by_sqlite(flags: OFlags) -> bool {
+    let unused = OFlags::WRONLY | OFlags::EXCL | OFlags::TRUNC | OFlags::APPEND | OFlags::NONBLOCK | OFlags::DIRECTORY;
+    flags.contains(OFlags::NOFOLLOW) && !flags.intersects(unused)
+}
+
+fn header(file: &OwnedFd) -> Option<[u8; 20]> {
     let mut header = [0; 20];
-    handle.read(0, &mut header) == Ok(20) && header.starts_with(b"SQLite format 3\0") && header[18] == 2
+    (rustix::io::pread(file, &mut header, 0) == Ok(20) && header.starts_with(MAGIC)).then_some(header)
 }
 
-pub struct Claim {
-    _host_lock: OwnedFd,
-    stand_in: OwnedFd,
-    settled: bool,
+pub fn is_in_wal_mode(file: &OwnedFd) -> bool {
+    header(file).is_some_and(|header| header[18] == 2)
 }
 
-impl Claim {
-    /// Fails with `EAGAIN` if the other side is using the file.
-    pub fn take_if_needed(handle: &Handle, is_index: bool) -> Result<Option<Self>> {
-        let (start, end) = match is_index {
-            true => INDEX_IN_USE,
-            false if handle.writable && is_wal_database(handle) => DATABASE_LOCKS,
-            false => return Ok(None),
-        };
-        let file = match reopen(handle.file()?, OFlags::RDWR | OFlags::NONBLOCK) {
-            // Who cannot write the index cannot corrupt it.
-            Err(Errno::ACCESS | Errno::ROFS) if !handle.writable => return Ok(None),
-            other => other?,
-        };
-        RangeLock { kind: libc::F_WRLCK, start, end }.apply(&file)?;
-        Ok(Some(Self { _host_lock: file, stand_in: memfd_create("locks", MemfdFlags::CLOEXEC)?, settled: false }))
-    }
+/// The name of the database that an index belongs to.
+pub fn database_of_index(name: &OsStr) -> Option<&OsStr> {
+    name.as_bytes().strip_suffix(b"-shm").map(OsStr::from_bytes)
+}
 
-    pub fn stand_in(&self) -> &OwnedFd {
-        &self.stand_in
-    }
-
-    /// False the first time only: after that the host cannot have written, and the cache is right.
-    pub fn is_settled(&mut self) -> bool {
-        std::mem::replace(&mut self.settled, true)
-    }
+/// Whether a name is one of those that come and go beside a database, and so must never be cached.
+pub fn is_companion(name: &OsStr) -> bool {
+    [&b"-shm"[..], b"-wal", b"-journal"].iter().any(|suffix| name.as_bytes().ends_with(suffix))
 }

@@ -2,13 +2,14 @@
 
 use std::ffi::OsStr;
 use std::hash::BuildHasher;
+use std::num::NonZeroU64;
 use std::os::fd::AsFd;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rustc_hash::FxBuildHasher;
 use rustix::fs::{AtFlags, FileType, Statx, StatxFlags, StatxTimestamp, makedev, statx};
 
-use super::Result;
+use super::halt::Result;
 
 #[derive(Clone, Copy)]
 pub struct Stat {
@@ -16,8 +17,18 @@ pub struct Stat {
     pub raw: Statx,
 }
 
-/// A fingerprint of size and times, which differs once a file has changed. Never 0.
-pub type Stamp = u64;
+/// A fingerprint of size and times, which differs once a file has changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp(pub NonZeroU64);
+
+/// One state of a file's content.
+#[derive(Clone, Copy)]
+pub struct Version {
+    pub stamp: Stamp,
+    pub size: u64,
+    /// The last change is so long ago that the next one will get other times.
+    pub is_settled: bool,
+}
 
 impl Stat {
     pub fn of(fd: impl AsFd) -> Result<Self> {
@@ -25,9 +36,40 @@ impl Stat {
     }
 
     pub fn at(directory: impl AsFd, name: &OsStr) -> Result<Self> {
-        let flags = AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT;
+        Self::read(directory, name, AtFlags::empty())
+    }
+
+    /// As [`Self::at`], but it never waits for a filesystem's server, and gives what the host has cached.
+    pub fn cached_at(directory: impl AsFd, name: &OsStr) -> Result<Self> {
+        Self::read(directory, name, AtFlags::STATX_DONT_SYNC)
+    }
+
+    pub fn cached_of(fd: impl AsFd) -> Result<Self> {
+        Self::cached_at(fd, OsStr::new(""))
+    }
+
+    fn read(directory: impl AsFd, name: &OsStr, flags: AtFlags) -> Result<Self> {
+        let flags = flags | AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT;
         let raw = statx(directory, name, flags, StatxFlags::BASIC_STATS | StatxFlags::BTIME)?;
         Ok(Self { device: makedev(raw.stx_dev_major, raw.stx_dev_minor), raw })
+    }
+
+    /// The same attributes, for a file of another sort.
+    pub fn with_kind(mut self, kind: FileType) -> Self {
+        self.raw.stx_mode = kind.as_raw_mode() as u16 | self.permissions() as u16;
+        self
+    }
+
+    pub fn permissions(&self) -> u32 {
+        u32::from(self.raw.stx_mode) & 0o7777
+    }
+
+    pub fn is_file(&self) -> bool {
+        self.kind() == FileType::RegularFile
+    }
+
+    pub fn is_same_file(&self, other: &Self) -> bool {
+        (self.device, self.raw.stx_ino) == (other.device, other.raw.stx_ino)
     }
 
     pub fn kind(&self) -> FileType {
@@ -59,12 +101,12 @@ impl Stat {
 
     pub(super) fn stamp(&self) -> Stamp {
         let Statx { stx_size, stx_mtime: m, stx_ctime: c, .. } = self.raw;
-        FxBuildHasher.hash_one((stx_size, m.tv_sec, m.tv_nsec, c.tv_sec, c.tv_nsec)) | 1
+        Stamp(NonZeroU64::MIN | FxBuildHasher.hash_one((stx_size, m.tv_sec, m.tv_nsec, c.tv_sec, c.tv_nsec)))
     }
 
-    /// The stamp, or 0 if the file changed so lately that another change could get the same times.
-    pub(super) fn settled_stamp(&self) -> Stamp {
+    pub(super) fn version(&self) -> Version {
         let tick = Duration::from_millis(if self.raw.stx_ctime.tv_nsec == 0 { 2100 } else { 25 });
-        if Self::time(self.raw.stx_ctime).elapsed().is_ok_and(|age| age > tick) { self.stamp() } else { 0 }
+        let is_settled = Self::time(self.raw.stx_ctime).elapsed().is_ok_and(|age| age > tick);
+        Version { stamp: self.stamp(), size: self.raw.stx_size, is_settled }
     }
 }

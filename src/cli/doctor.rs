@@ -10,10 +10,9 @@ use super::{Exit, describe, live, print};
 use crate::access::places::{PlaceError, Places};
 use crate::access::text::inert;
 use crate::access::{Boundary, Kind};
+use crate::backing::{Watch, probe};
 use crate::policy::{self, Action, Policy, lint};
 use crate::sandbox::diagnosis;
-use crate::sys::fanotify::{Fanotify, key_of};
-use crate::sys::features::Feature;
 
 /// Enough watches for a large project and its dependencies.
 const WATCHES: u64 = 50_000;
@@ -101,15 +100,17 @@ fn state(places: &Places) -> Finding {
 }
 
 fn workspace(policy: &Policy) -> Vec<Finding> {
-    let watch = |directory| key_of(&directory).and_then(|_| Fanotify::new()?.watch(&directory)).is_ok();
-    let mut findings = vec![
-        warn_unless(
-            Feature::Watch.is_wanted() && live::open_directory(policy.workspace()).is_ok_and(watch),
-            "the workspace can be watched for changes",
-            "fanotify cannot watch the workspace, so little is cached and work is slower; a local filesystem or a newer kernel helps",
+    let watch = match probe::watch(policy.workspace()) {
+        Ok(Watch::Fanotify) => Finding::Fine("the workspace can be watched for changes".into()),
+        Ok(Watch::Inotify) => Finding::Fine("the workspace can be watched for changes, with inotify".into()),
+        _ => Finding::Warning(
+            "fanotify and inotify cannot watch the workspace, so work is slower, and file watchers inside miss \
+             changes made outside; a local filesystem helps"
+                .into(),
         ),
-        Finding::Fine(format!("the policy loads, with the presets {}", policy.presets.join(", "))),
-    ];
+    };
+    let mut findings =
+        vec![watch, Finding::Fine(format!("the policy loads, with the presets {}", policy.presets.join(", ")))];
     findings.extend(policy.warnings.iter().cloned().map(Finding::Warning));
     for (rule, later) in lint::shadowed(policy) {
         findings.push(Finding::Warning(format!(

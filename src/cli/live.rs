@@ -10,9 +10,9 @@ use super::options::SessionArgs;
 use super::say;
 use crate::access::places::Places;
 use crate::access::{Boundary, disk, remedy};
-use crate::backing::Backing;
+use crate::backing::{Backing, Served};
 use crate::control::{self, Client, Command, Status};
-use crate::guard::{Entrance, Guard};
+use crate::guard::{Door, Entrance, Guard, Inside};
 use crate::journal::{Journal, SessionInfo};
 use crate::policy::{Lane, Policy};
 use crate::prompt::{AskCommand, attach_command, expect_approvers};
@@ -44,9 +44,12 @@ impl Setup {
     pub fn build(self, args: &SessionArgs) -> Result<Arc<Guard>> {
         crate::sys::process::raise_descriptor_limit();
         let (sources, workspace) = (self.policy.sources(), self.policy.workspace());
-        let top = if matches!(self.entrance, Entrance::Sandbox) { Boundary::root() } else { workspace.clone() };
-        let backing = Backing::new(open_directory(&top)?, top, workspace, self.mountpoints)
-            .context("cannot look at the workspace")?;
+        super::trace::start()?;
+        let is_sandbox = matches!(self.entrance, Entrance::Sandbox);
+        let top = if is_sandbox { Boundary::root() } else { workspace.clone() };
+        let (directory, mountpoints) = (open_directory(&top)?, self.mountpoints);
+        let served = Served { directory, top, workspace: workspace.clone(), mountpoints, hides_groups: is_sandbox };
+        let backing = Backing::new(served).context("cannot look at the workspace")?;
         let log = sources
             .options
             .log
@@ -74,6 +77,11 @@ pub fn attend(guard: &Guard, args: &SessionArgs, edits: Edits, tmp: Option<&Path
     expect_approvers(session);
     session.start_upkeep(edits)?;
     Ok(args.ask_command.clone().map(|command| attach_command(session, command)).transpose()?)
+}
+
+/// Starts passing the host's changes on to the file watchers inside.
+pub fn repeat_changes(guard: &Guard, door: Door) -> Result<()> {
+    Ok(guard.backing.coherence.replayer.start(Box::new(Inside { session: guard.session.clone(), door }))?)
 }
 
 /// The connection to the enclosing session, if this process is in a sandbox.

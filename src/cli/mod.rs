@@ -6,6 +6,7 @@ mod check;
 mod doctor;
 mod generate;
 mod grants;
+mod helper;
 mod hooks;
 mod init;
 mod live;
@@ -16,6 +17,7 @@ mod run;
 mod selection;
 mod status;
 mod supervision;
+mod trace;
 mod trust;
 mod unmount;
 
@@ -111,6 +113,9 @@ enum Command {
     /// Write the man pages into a directory
     #[command(hide = true, after_help = "Example:\n  pathward manpages man1")]
     Manpages { directory: std::path::PathBuf },
+    /// Serve the guard that has started this process
+    #[command(hide = true)]
+    Helper(helper::Args),
 }
 
 /// The exit status of a command, unless it failed.
@@ -174,6 +179,7 @@ fn dispatch(command: Command) -> Exit {
         Command::Doctor(args) => doctor::run(args),
         Command::Completions { shell } => generate::completions(shell),
         Command::Preset { name } => generate::preset(&name),
+        Command::Helper(args) => helper::run(args),
         Command::Schema => generate::schema(),
         Command::Manpages { directory } => generate::manpages(&directory),
     }

@@ -18,7 +18,7 @@ use crate::access::places::Places;
 use crate::access::{Boundary, Process, disk};
 use crate::control;
 use crate::fuse::Server;
-use crate::guard::{Entrance, Guard};
+use crate::guard::{Door, Entrance, Guard};
 use crate::journal::SessionInfo;
 use crate::policy::Sources;
 use crate::prompt::AskCommand;
@@ -122,11 +122,13 @@ fn start(args: &Args, sources: &Sources, mountpoint: &Boundary) -> Result<(Arc<G
         };
         bail!("cannot mount on {}: {}; {fix}", mountpoint.display(), error.to_string().trim())
     })?;
+    let door = Door::at(mountpoint).context("cannot look at the new mount")?;
     let asking = live::attend(&guard, &args.session, edits, None)?;
     server.serve(|_| {
         UNMOUNTED.store(true, Ordering::SeqCst);
         let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::TERM);
     })?;
+    live::repeat_changes(&guard, door)?;
     Ok((guard, signals, asking))
 }
 
@@ -139,6 +141,7 @@ fn serve(guard: &Guard, signals: &Signals, mountpoint: &Boundary, asks_here: boo
         false => drop(rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(signals, PollFlags::IN)], None))),
     }
     session.finish(None);
+    guard.dismiss_helpers();
     // After an unmount, the mount point may be another guard's by now.
     let detached = if UNMOUNTED.load(Ordering::SeqCst) { Ok(()) } else { unmount::detach(mountpoint, true) };
     let _ = std::fs::remove_file(disk::reach(&socket));

@@ -7,13 +7,14 @@ use anyhow::{Context, Result, anyhow, bail};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::Signal;
 
-use super::{Exit, say};
+use super::{Exit, live, say};
 use crate::access::remedy;
 use crate::control;
 use crate::fuse::Server;
-use crate::guard::Guard;
+use crate::guard::{Door, Guard};
 use crate::prompt::{AskCommand, Relay};
 use crate::sandbox::{GUARD_FAILED, Report, Sandbox};
+use crate::sys::features::Feature;
 use crate::sys::process::exit_now;
 use crate::sys::signal::{self, Signals};
 use crate::sys::wait::wait;
@@ -50,14 +51,20 @@ pub fn serve(
     let _asking = attend()?;
     let doors = sandbox.doors()?;
     control::serve_queries(guard.session.clone(), doors.query_socket.into())?;
+    live::repeat_changes(guard, Door::View(doors.view))?;
+    // Root could make a file that it was handed set-id, which it must not do through the guard.
+    if guard.ids.0 != 0 && Feature::Handover.is_wanted() {
+        guard.backing.handover.enable(sandbox.keeper().as_raw_pid());
+    }
     let mut relay = terminal
         .zip(doors.terminal)
         .map(|(terminal, master)| Relay::new(guard.session.clone(), terminal, master))
         .transpose()?;
     sandbox.release();
     let status = supervise(&sandbox, signals, &mut relay);
-    guard.session.stop_asking();
+    guard.wind_down();
     drop(sandbox);
+    guard.dismiss_helpers();
     relay.iter_mut().for_each(Relay::release);
     status
 }

@@ -1,158 +1,155 @@
-//! Each request, handed to the guard. Those on an open handle were judged when it was opened.
+//! Each request, handed to the guard.
 
 use std::cell::RefCell;
 use std::ffi::OsStr;
 use std::path::Path;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::SystemTime;
+use std::sync::{Arc, OnceLock};
+use std::time::{Instant, SystemTime};
 
 use fuser::*;
 use rustix::fs::{self, OFlags};
+use tracing::span::EnteredSpan;
 
+use super::caches::Abilities;
 use super::closes::{Close, Closes};
 use super::pace::Pace;
 use super::replies::{self, View, errno};
-use crate::backing::{Changes, Entry, Handle, Making, Time};
-use crate::guard::{Attempt, Caller, Entrance, Guard};
-use crate::session::Stop;
+use crate::backing::ops::attributes::{NewAttributes, Time};
+use crate::backing::ops::entries::{self, Making};
+use crate::backing::ops::files;
+use crate::backing::{self, HandleId, Lock, NodeId};
+use crate::guard::{self, Attempt, Class, Entrance, Guard, Outcome, Stop};
 use crate::sys::features::Feature;
 use crate::sys::lock::RangeLock;
-
-/// The most that one `copy_file_range` moves, so that it holds a worker only so long.
-const MOST_COPIED: u64 = 1 << 28;
 
 pub struct Adapter {
     guard: Arc<Guard>,
     view: Arc<View>,
     pub pace: Arc<Pace>,
-    pub can_expire: Arc<AtomicBool>,
+    pub abilities: Arc<OnceLock<Abilities>>,
 }
 
-fn caller(request: &Request) -> Caller {
-    let (uid, gid) = (request.uid().unwrap_or(u32::MAX - 1), request.gid().unwrap_or(u32::MAX - 1));
-    Caller { request: request.request_id().0, tid: request.pid(), uid, gid }
+/// A request that has just been read, inside its span.
+struct Call {
+    request: guard::Request,
+    span: EnteredSpan,
+}
+
+impl Call {
+    fn new(operation: &'static str, class: Class, request: &Request, node: INodeNo) -> Self {
+        let (id, tid, name) = (request.request_id().0, request.pid(), tracing::field::Empty);
+        let span = tracing::debug_span!("request", operation, id, tid, node = node.0, name).entered();
+        let (uid, gid) = (request.uid().unwrap_or(u32::MAX - 1), request.gid().unwrap_or(u32::MAX - 1));
+        let request =
+            guard::Request { id: backing::RequestId(id), class, node: NodeId(node.0), second: None, tid, uid, gid };
+        Self { request, span }
+    }
+
+    fn named(self, name: &OsStr) -> Self {
+        self.span.record("name", tracing::field::debug(name));
+        self
+    }
 }
 
 fn open_flags(flags: i32) -> OFlags {
     OFlags::from_bits_retain(flags as u32)
 }
 
+/// An attempt that was made on a worker, and that cannot be parked.
+fn settled<T>(result: Result<T, Stop>) -> rustix::io::Result<T> {
+    result.map_err(|stop| if let Stop::Fail(errno) = stop { errno } else { rustix::io::Errno::IO })
+}
+
 impl Adapter {
     pub fn new(guard: Arc<Guard>) -> Self {
         let owner = matches!(guard.entrance, Entrance::Sandbox).then_some(guard.ids);
+        let view = View { owner, may_skip_flush: Feature::NoFlush.is_wanted(), passthrough: Default::default() };
         Self {
             pace: Arc::new(Pace::new(guard.session.request_counter(), Closes::new(guard.backing.clone()))),
             guard,
-            view: Arc::new(View {
-                owner,
-                may_skip_flush: Feature::NoFlush.is_wanted(),
-                passthrough: Default::default(),
-            }),
-            can_expire: Arc::default(),
+            view: Arc::new(view),
+            abilities: Arc::default(),
         }
     }
 
-    /// Submits an operation that may have to wait for an answer.
-    fn submit<T>(
+    /// `operation` gets the request's node.
+    fn submit<T: Outcome>(
         &self,
-        request: &Request,
-        directory: Option<INodeNo>,
-        operation: impl Fn(&mut Attempt) -> Result<T, Stop> + Send + 'static,
+        call: Call,
+        operation: impl Fn(&mut Attempt, NodeId) -> Result<T, Stop> + Send + 'static,
         done: impl FnOnce(&View, rustix::io::Result<T>) + Send + 'static,
     ) {
-        let view = self.view.clone();
-        self.guard
-            .submit(caller(request), [directory.map(|id| id.0), None], operation, move |result| done(&view, result));
+        let (view, node) = (self.view.clone(), call.request.node);
+        self.guard.submit(call.request, move |op| operation(op, node), move |result| done(&view, result));
     }
 
-    fn make(&self, request: &Request, parent: INodeNo, name: &OsStr, what: Making<'static>, reply: ReplyEntry) {
-        let name = name.to_owned();
-        self.submit(
-            request,
-            Some(parent),
-            move |op| op.make(parent.0, &name, what),
-            |view, made| view.entry(reply, made),
-        );
-    }
-
-    fn remove(&self, request: &Request, parent: INodeNo, name: &OsStr, is_dir: bool, reply: ReplyEmpty) {
-        let name = name.to_owned();
-        self.submit(
-            request,
-            Some(parent),
-            move |op| op.remove(parent.0, &name, is_dir),
-            |_, result| replies::empty(reply, result),
-        );
-    }
-
-    fn open_node(&self, request: &Request, node: INodeNo, flags: OFlags, reply: ReplyOpen) {
-        let backing = self.guard.backing.clone();
-        self.submit(
-            request,
-            None,
-            move |op| op.open(node.0, flags),
-            move |view, opened| {
-                view.opened(reply, node.0, flags, opened.as_ref().map_err(|errno| *errno));
-                // Should this fail, it is tried again, and reported, when the handle is used.
-                let _ = opened.and_then(|opened| backing.finish_opening(&opened.handle));
-            },
-        );
-    }
-
-    fn read_xattr(&self, request: &Request, node: INodeNo, name: Option<&OsStr>, room: u32, reply: ReplyXattr) {
-        let name = name.map(OsStr::to_owned);
-        let read = move |op: &mut Attempt| op.read_xattr(node.0, name.as_deref());
-        self.submit(request, None, read, move |_, value| replies::xattr(reply, room, value));
-    }
-
-    fn write_xattr(
+    fn submit_empty(
         &self,
-        request: &Request,
-        node: INodeNo,
-        name: &OsStr,
-        value: Option<(Vec<u8>, i32)>,
+        call: Call,
+        operation: impl Fn(&mut Attempt, NodeId) -> Result<(), Stop> + Send + 'static,
         reply: ReplyEmpty,
     ) {
+        self.submit(call, operation, |_, result| replies::empty(reply, result));
+    }
+
+    fn make(&self, call: Call, name: &OsStr, what: Making<'static>, reply: ReplyEntry) {
+        let (call, name) = (call.named(name), name.to_owned());
+        self.submit(call, move |op, parent| op.make(parent, &name, what), |view, made| view.entry(reply, made));
+    }
+
+    fn remove(&self, call: Call, name: &OsStr, is_dir: bool, reply: ReplyEmpty) {
+        let (call, name) = (call.named(name), name.to_owned());
+        self.submit_empty(call, move |op, parent| op.remove(parent, &name, is_dir), reply);
+    }
+
+    fn open_node(&self, call: Call, flags: OFlags, reply: ReplyOpen) {
+        let backing = self.guard.backing.clone();
+        let done = move |view: &View, opened: rustix::io::Result<files::Opened>| {
+            view.opened(reply, flags, opened.as_ref().map_err(|errno| *errno));
+            // Should this fail, it is tried again, and reported, when the handle is used.
+            if let Some(opened) = opened.ok().filter(|_| flags.contains(OFlags::DIRECTORY)) {
+                let _ = files::finish_opening(&backing, &opened.handle);
+            }
+        };
+        self.submit(call, move |op, node| op.open(node, flags), done);
+    }
+
+    fn read_xattr(&self, call: Call, name: Option<&OsStr>, room: u32, reply: ReplyXattr) {
+        let name = name.map(OsStr::to_owned);
+        self.submit(
+            call,
+            move |op, node| op.read_xattr(node, name.as_deref()),
+            move |_, value| replies::xattr(reply, room, value),
+        );
+    }
+
+    fn write_xattr(&self, call: Call, name: &OsStr, value: Option<(Vec<u8>, i32)>, reply: ReplyEmpty) {
         let name = name.to_owned();
-        let write = move |op: &mut Attempt| {
+        let write = move |op: &mut Attempt, node| {
             let value =
                 value.as_ref().map(|(bytes, flags)| (&bytes[..], fs::XattrFlags::from_bits_retain(*flags as u32)));
-            op.write_xattr(node.0, &name, value)
+            op.write_xattr(node, &name, value)
         };
-        self.submit(request, None, write, |_, result| replies::empty(reply, result));
+        self.submit_empty(call, write, reply);
     }
 
-    fn attributes(&self, node: INodeNo, handle: Option<FileHandle>) -> rustix::io::Result<Entry> {
-        let handle = handle.and_then(|id| self.guard.backing.handle(id.0).ok());
-        self.guard.backing.attributes(node.0, handle.as_deref())
+    fn lock(&self, call: Call, handle: FileHandle, lock: Lock, wait: bool, reply: ReplyEmpty) {
+        let since = Instant::now();
+        self.submit_empty(call, move |op, _| op.lock(HandleId(handle.0), lock, wait, since), reply);
     }
 
-    /// Writes through a handle as the caller, so that set-id bits and quotas go as on the host.
-    fn write_with<T>(
-        &self,
-        request: &Request,
-        handle: FileHandle,
-        write: impl FnOnce(&Handle) -> rustix::io::Result<T>,
-    ) -> rustix::io::Result<T> {
-        let _ids = self.guard.act_as(caller(request))?;
-        write(&*self.guard.backing.handle(handle.0)?)
+    fn sync(&self, call: Call, handle: FileHandle, data_only: bool, reply: ReplyEmpty) {
+        self.submit_empty(call, move |op, _| Ok(op.handle(HandleId(handle.0))?.sync(data_only)?), reply);
     }
 
-    fn lock(
-        &self,
-        request: &Request,
-        handle: FileHandle,
-        owner: Option<(u64, u32)>,
-        wish: (RangeLock, bool),
-        reply: ReplyEmpty,
-    ) {
-        match self.guard.backing.handle(handle.0) {
-            Ok(handle) => self
-                .guard
-                .backing
-                .lock(request.request_id().0, (handle, owner), wish, |result| replies::empty(reply, result)),
-            Err(error) => reply.error(errno(error)),
+    fn close(&self, call: Call, handle: FileHandle, reply: ReplyEmpty) {
+        let (mut turn, id) = (self.pace.early_turn(), HandleId(handle.0));
+        self.view.passthrough.release(call.request.node, id);
+        let found = self.guard.backing.handles.get(id).map(|handle| (handle.is_remote, files::can_linger(&handle)));
+        match found {
+            Ok((true, _)) => self.submit_empty(call, move |op, _| op.release(id), reply),
+            Ok((_, true)) => turn.postpone(Close { handle: id, reply }),
+            _ => self.pace.closes.perform(Close { handle: id, reply }),
         }
     }
 }
@@ -164,41 +161,45 @@ impl Filesystem for Adapter {
         if self.guard.ids.0 == 0 && matches!(self.guard.entrance, Entrance::Sandbox) {
             self.view.passthrough.negotiate(config);
         }
-        self.can_expire.store(super::negotiate(config, &self.guard.entrance)?, Ordering::Relaxed);
+        let abilities = Abilities::negotiate(config, &self.guard.entrance)?;
+        self.abilities.get_or_init(|| abilities);
         Ok(())
     }
 
     fn interrupt(&self, _: &Request, request: RequestId) -> Result<(), Errno> {
-        if self.guard.interrupt(request.0) { Ok(()) } else { Err(Errno::EAGAIN) }
+        if self.guard.interrupt(backing::RequestId(request.0)) { Ok(()) } else { Err(Errno::EAGAIN) }
     }
 
     fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
         let _turn = self.pace.early_turn();
-        match self.guard.attempt(request.pid()).lookup(parent.0, name) {
-            Ok(Ok(entry)) => self.view.entry(reply, Ok(entry)),
-            Ok(Err(lasts)) => View::absent(reply, lasts),
-            Err(error) => reply.error(errno(error)),
+        let (call, name) = (Call::new("lookup", Class::Lookup, request, parent).named(name), name.to_owned());
+        self.submit(call, move |op, parent| op.lookup(parent, &name), |view, found| view.found(reply, found));
+    }
+
+    fn forget(&self, request: &Request, node: INodeNo, lookups: u64) {
+        let _turn = self.pace.early_turn();
+        let _call = Call::new("forget", Class::Handle, request, node);
+        entries::forget(&self.guard.backing, NodeId(node.0), lookups);
+    }
+
+    fn batch_forget(&self, request: &Request, nodes: &[Forget]) {
+        let _turn = self.pace.turn();
+        let _call = Call::new("batch_forget", Class::Handle, request, INodeNo(0));
+        for node in nodes {
+            entries::forget(&self.guard.backing, NodeId(node.ino().0), node.nlookup());
         }
     }
 
-    fn forget(&self, _: &Request, node: INodeNo, lookups: u64) {
+    fn getattr(&self, request: &Request, node: INodeNo, handle: Option<FileHandle>, reply: ReplyAttr) {
         let _turn = self.pace.early_turn();
-        self.guard.backing.forget(node.0, lookups);
+        let (call, handle) = (Call::new("getattr", Class::Attributes, request, node), handle.map(|id| HandleId(id.0)));
+        self.submit(call, move |op, node| op.attributes(node, handle), |view, found| view.attr(reply, found));
     }
 
-    fn batch_forget(&self, _: &Request, nodes: &[Forget]) {
-        let _turn = self.pace.turn();
-        nodes.iter().for_each(|node| self.guard.backing.forget(node.ino().0, node.nlookup()));
-    }
-
-    fn getattr(&self, _: &Request, node: INodeNo, handle: Option<FileHandle>, reply: ReplyAttr) {
+    fn statx(&self, request: &Request, node: INodeNo, handle: Option<FileHandle>, _: u32, _: StatxMask, reply: ReplyStatx) {
         let _turn = self.pace.early_turn();
-        self.view.attr(reply, self.attributes(node, handle));
-    }
-
-    fn statx(&self, _: &Request, node: INodeNo, handle: Option<FileHandle>, _: u32, _: StatxMask, reply: ReplyStatx) {
-        let _turn = self.pace.early_turn();
-        self.view.statx(reply, self.attributes(node, handle));
+        let (call, handle) = (Call::new("statx", Class::Attributes, request, node), handle.map(|id| HandleId(id.0)));
+        self.submit(call, move |op, node| op.attributes(node, handle), |view, found| view.statx(reply, found));
     }
 
     fn setattr(
@@ -208,18 +209,16 @@ impl Filesystem for Adapter {
         _: Option<BsdFileFlags>, _: bool, reply: ReplyAttr,
     ) {
         let _turn = self.pace.turn();
+        let (call, handle) = (Call::new("setattr", Class::Change, request, node), handle.map(|id| HandleId(id.0)));
         let time = |time| if let TimeOrNow::SpecificTime(time) = time { Time::At(time) } else { Time::Now };
-        let changes = Changes { mode, uid, gid, size, accessed: accessed.map(time), modified: modified.map(time) };
-        let change = move |op: &mut Attempt| op.change(node.0, handle.map(|id| id.0), changes);
-        self.submit(request, Some(node), change, |view, entry| view.attr(reply, entry));
+        let new = NewAttributes { mode, uid, gid, size, accessed: accessed.map(time), modified: modified.map(time) };
+        self.submit(call, move |op, node| op.change(node, handle, new), |view, changed| view.attr(reply, changed));
     }
 
     fn readlink(&self, request: &Request, node: INodeNo, reply: ReplyData) {
         let _turn = self.pace.turn();
-        self.submit(request, None, move |op| op.read_link(node.0), |_, text| match text {
-            Ok(text) => reply.data(&text),
-            Err(error) => reply.error(errno(error)),
-        });
+        let call = Call::new("readlink", Class::ReadLink, request, node);
+        self.submit(call, |op, node| op.read_link(node), |_, text| replies::data(reply, text.as_deref()));
     }
 
     fn mknod(
@@ -227,29 +226,28 @@ impl Filesystem for Adapter {
         reply: ReplyEntry,
     ) {
         let _turn = self.pace.turn();
-        self.make(request, parent, name, Making::Special { mode, umask, device }, reply);
+        self.make(Call::new("mknod", Class::Name, request, parent), name, Making::Special { mode, umask, device }, reply);
     }
 
     fn mkdir(&self, request: &Request, parent: INodeNo, name: &OsStr, mode: u32, umask: u32, _: Owner, reply: ReplyEntry) {
         let _turn = self.pace.turn();
-        self.make(request, parent, name, Making::Directory { mode, umask }, reply);
+        self.make(Call::new("mkdir", Class::Name, request, parent), name, Making::Directory { mode, umask }, reply);
     }
 
     fn symlink(&self, request: &Request, parent: INodeNo, name: &OsStr, text: &Path, _: Owner, reply: ReplyEntry) {
         let _turn = self.pace.turn();
-        let (name, text) = (name.to_owned(), text.to_owned());
-        let make = move |op: &mut Attempt| op.make(parent.0, &name, Making::Symlink(&text));
-        self.submit(request, Some(parent), make, |view, made| view.entry(reply, made));
+        let (call, name, text) = (Call::new("symlink", Class::Name, request, parent).named(name), name.to_owned(), text.to_owned());
+        self.submit(call, move |op, parent| op.make(parent, &name, Making::Symlink(&text)), |view, made| view.entry(reply, made));
     }
 
     fn unlink(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
         let _turn = self.pace.early_turn();
-        self.remove(request, parent, name, false, reply);
+        self.remove(Call::new("unlink", Class::Name, request, parent), name, false, reply);
     }
 
     fn rmdir(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
         let _turn = self.pace.early_turn();
-        self.remove(request, parent, name, true, reply);
+        self.remove(Call::new("rmdir", Class::Name, request, parent), name, true, reply);
     }
 
     fn rename(
@@ -257,25 +255,27 @@ impl Filesystem for Adapter {
         flags: RenameFlags, _: Option<Owner>, reply: ReplyEmpty,
     ) {
         let _turn = self.pace.turn();
+        let (mut call, new_parent) = (Call::new("rename", Class::Name, request, parent).named(name), NodeId(new_parent.0));
+        call.request.second = Some(new_parent);
         let (name, new_name, flags) = (name.to_owned(), new_name.to_owned(), fs::RenameFlags::from_bits_retain(flags.bits()));
-        let rename = move |op: &mut Attempt| op.rename((parent.0, &name), (new_parent.0, &new_name), flags);
-        self.guard.submit(caller(request), [Some(parent.0), Some(new_parent.0)], rename, |result| replies::empty(reply, result));
+        self.submit_empty(call, move |op, parent| op.rename((parent, &name), (new_parent, &new_name), flags), reply);
     }
 
     fn link(&self, request: &Request, node: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
         let _turn = self.pace.turn();
-        let name = name.to_owned();
-        self.submit(request, Some(parent), move |op| op.link(node.0, parent.0, &name), |view, made| view.entry(reply, made));
+        let (mut call, name, node) = (Call::new("link", Class::Name, request, parent).named(name), name.to_owned(), NodeId(node.0));
+        call.request.second = Some(node);
+        self.submit(call, move |op, parent| op.link(node, parent, &name), |view, made| view.entry(reply, made));
     }
 
     fn open(&self, request: &Request, node: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
         let _turn = self.pace.early_turn();
-        self.open_node(request, node, open_flags(flags.0), reply);
+        self.open_node(Call::new("open", Class::Open, request, node), open_flags(flags.0), reply);
     }
 
     fn opendir(&self, request: &Request, node: INodeNo, _: OpenFlags, reply: ReplyOpen) {
         let _turn = self.pace.early_turn();
-        self.open_node(request, node, OFlags::RDONLY | OFlags::DIRECTORY, reply);
+        self.open_node(Call::new("opendir", Class::Open, request, node), OFlags::RDONLY | OFlags::DIRECTORY, reply);
     }
 
     fn create(
@@ -283,9 +283,9 @@ impl Filesystem for Adapter {
         reply: ReplyCreate,
     ) {
         let _turn = self.pace.turn();
-        let (name, flags) = (name.to_owned(), open_flags(flags));
-        let create = move |op: &mut Attempt| op.create(parent.0, &name, flags, (mode, umask));
-        self.submit(request, Some(parent), create, move |view, created| view.created(reply, flags, created));
+        let (call, name, flags) = (Call::new("create", Class::Create, request, parent).named(name), name.to_owned(), open_flags(flags));
+        let create = move |op: &mut Attempt, parent| op.create(parent, &name, flags, (mode, umask));
+        self.submit(call, create, move |view, created| view.created(reply, flags, created));
     }
 
     fn tmpfile(
@@ -293,170 +293,194 @@ impl Filesystem for Adapter {
         reply: ReplyCreate,
     ) {
         let _turn = self.pace.turn();
-        let flags = open_flags(flags);
-        let create = move |op: &mut Attempt| op.create_unnamed(parent.0, flags, (mode, umask));
-        self.submit(request, None, create, move |view, created| view.created(reply, flags, created));
+        let (call, flags) = (Call::new("tmpfile", Class::Open, request, parent), open_flags(flags));
+        let create = move |op: &mut Attempt, parent| op.create_unnamed(parent, flags, (mode, umask));
+        self.submit(call, create, move |view, created| view.created(reply, flags, created));
     }
 
     fn read(
-        &self, _: &Request, _: INodeNo, handle: FileHandle, offset: u64, size: u32, _: OpenFlags, _: Option<LockOwner>,
-        reply: ReplyData,
+        &self, request: &Request, node: INodeNo, handle: FileHandle, offset: u64, size: u32, _: OpenFlags,
+        _: Option<LockOwner>, reply: ReplyData,
     ) {
         let _turn = self.pace.early_turn();
+        let (call, handle, size) = (Call::new("read", Class::Handle, request, node), HandleId(handle.0), size as usize);
+        if self.guard.remote_device(&call.request).is_some() {
+            let read = move |op: &mut Attempt, _| {
+                let mut buffer = vec![0; size];
+                let length = op.read(handle, offset, &mut buffer)?;
+                buffer.truncate(length);
+                Ok(buffer)
+            };
+            return self.submit(call, read, |_, bytes| replies::data(reply, bytes.as_deref()));
+        }
         thread_local! {
             static BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
         }
         BUFFER.with_borrow_mut(|buffer| {
-            buffer.resize(buffer.len().max(size as usize), 0);
-            match self.guard.backing.handle(handle.0).and_then(|handle| handle.read(offset, &mut buffer[..size as usize])) {
-                Ok(length) => reply.data(&buffer[..length]),
-                Err(error) => reply.error(errno(error)),
-            }
+            buffer.resize(buffer.len().max(size), 0);
+            let read = settled(self.guard.attempt(&call.request, false, |op| op.read(handle, offset, &mut buffer[..size])));
+            replies::data(reply, read.as_ref().map(|&length| &buffer[..length]));
         });
     }
 
     fn write(
-        &self, request: &Request, _: INodeNo, handle: FileHandle, offset: u64, data: &[u8], how: WriteFlags,
+        &self, request: &Request, node: INodeNo, handle: FileHandle, offset: u64, data: &[u8], how: WriteFlags,
         flags: OpenFlags, _: Option<LockOwner>, reply: ReplyWrite,
     ) {
         let _turn = self.pace.turn();
-        // A flush of mapped pages comes through any handle, whose flags are not its own.
-        let flags = if how.contains(WriteFlags::FUSE_WRITE_CACHE) { OFlags::empty() } else { open_flags(flags.0) };
-        let write = |handle: &Handle| self.guard.backing.write(handle, offset, data, flags);
-        replies::written(reply, self.write_with(request, handle, write));
-    }
-
-    fn flush(&self, _: &Request, _: INodeNo, handle: FileHandle, owner: LockOwner, reply: ReplyEmpty) {
-        let _turn = self.pace.turn();
-        let backing = &self.guard.backing;
-        replies::empty(reply, backing.handle(handle.0).and_then(|handle| backing.flush(&handle, owner.0)));
-    }
-
-    fn release(
-        &self, _: &Request, node: INodeNo, handle: FileHandle, _: OpenFlags, _: Option<LockOwner>, _: bool,
-        reply: ReplyEmpty,
-    ) {
-        let mut turn = self.pace.early_turn();
-        self.view.passthrough.release(node.0, handle.0);
-        let close = Close { handle: handle.0, reply };
-        if self.guard.backing.can_linger(handle.0) { turn.postpone(close) } else { self.pace.closes.perform(close) }
-    }
-
-    fn releasedir(&self, request: &Request, node: INodeNo, handle: FileHandle, flags: OpenFlags, reply: ReplyEmpty) {
-        self.release(request, node, handle, flags, None, false, reply);
-    }
-
-    fn fsync(&self, _: &Request, _: INodeNo, handle: FileHandle, data_only: bool, reply: ReplyEmpty) {
-        let _turn = self.pace.slow_turn();
-        replies::empty(reply, self.guard.backing.handle(handle.0).and_then(|handle| handle.sync(data_only)));
-    }
-
-    fn fsyncdir(&self, request: &Request, node: INodeNo, handle: FileHandle, data_only: bool, reply: ReplyEmpty) {
-        self.fsync(request, node, handle, data_only, reply);
-    }
-
-    fn readdirplus(&self, request: &Request, node: INodeNo, handle: FileHandle, offset: u64, mut reply: ReplyDirectoryPlus) {
-        let _turn = self.pace.early_turn();
-        match self.guard.attempt(request.pid()).list(node.0, handle.0, offset, |entry| self.view.listed(&mut reply, entry)) {
-            Ok(()) => reply.ok(),
-            Err(error) => reply.error(errno(error)),
+        let (call, handle) = (Call::new("write", Class::Write, request, node), HandleId(handle.0));
+        let flags = (!how.contains(WriteFlags::FUSE_WRITE_CACHE)).then(|| open_flags(flags.0));
+        if self.guard.remote_device(&call.request).is_some() {
+            let data = data.to_vec();
+            let write = move |op: &mut Attempt, node| {
+                let written = op.write(handle, offset, &data, flags)?;
+                if written.leaves_stale_pages {
+                    op.drop_pages(node, offset)?;
+                }
+                Ok(written.length)
+            };
+            return self.submit(call, write, |_, length| replies::written(reply, length));
+        }
+        match settled(self.guard.attempt(&call.request, false, |op| op.write(handle, offset, data, flags))) {
+            Ok(written) if written.leaves_stale_pages => {
+                let done = move |_: &View, _| replies::written(reply, Ok(written.length));
+                self.submit(call, move |op, node| op.drop_pages(node, offset), done);
+            }
+            result => replies::written(reply, result.map(|written| written.length)),
         }
     }
 
-    fn statfs(&self, _: &Request, node: INodeNo, reply: ReplyStatfs) {
+    fn flush(&self, request: &Request, node: INodeNo, handle: FileHandle, owner: LockOwner, reply: ReplyEmpty) {
         let _turn = self.pace.turn();
-        match self.guard.backing.target(node.0).and_then(|target| self.guard.backing.space(&target)) {
+        let call = Call::new("flush", Class::Handle, request, node);
+        self.submit_empty(call, move |op, _| op.flush(HandleId(handle.0), backing::LockOwner(owner.0)), reply);
+    }
+
+    fn release(
+        &self, request: &Request, node: INodeNo, handle: FileHandle, _: OpenFlags, _: Option<LockOwner>, _: bool,
+        reply: ReplyEmpty,
+    ) {
+        self.close(Call::new("release", Class::Handle, request, node), handle, reply);
+    }
+
+    fn releasedir(&self, request: &Request, node: INodeNo, handle: FileHandle, _: OpenFlags, reply: ReplyEmpty) {
+        self.close(Call::new("releasedir", Class::Handle, request, node), handle, reply);
+    }
+
+    fn fsync(&self, request: &Request, node: INodeNo, handle: FileHandle, data_only: bool, reply: ReplyEmpty) {
+        let _turn = self.pace.slow_turn();
+        self.sync(Call::new("fsync", Class::Handle, request, node), handle, data_only, reply);
+    }
+
+    fn fsyncdir(&self, request: &Request, node: INodeNo, handle: FileHandle, data_only: bool, reply: ReplyEmpty) {
+        let _turn = self.pace.slow_turn();
+        self.sync(Call::new("fsyncdir", Class::Handle, request, node), handle, data_only, reply);
+    }
+
+    fn readdirplus(&self, request: &Request, node: INodeNo, handle: FileHandle, offset: u64, reply: ReplyDirectoryPlus) {
+        let _turn = self.pace.early_turn();
+        let (call, room) = (Call::new("readdirplus", Class::Handle, request, node), reply.remaining_capacity());
+        let list = move |op: &mut Attempt, node| op.list(node, HandleId(handle.0), offset, room);
+        self.submit(call, list, |view, listed| view.listed(reply, listed));
+    }
+
+    fn statfs(&self, request: &Request, node: INodeNo, reply: ReplyStatfs) {
+        let _turn = self.pace.turn();
+        self.submit(Call::new("statfs", Class::Query, request, node), |op, node| op.space(node), |_, space| match space {
             Ok(s) => reply.statfs(
                 s.f_blocks, s.f_bfree, s.f_bavail, s.f_files, s.f_ffree, s.f_bsize as u32, s.f_namemax as u32, s.f_frsize as u32,
             ),
             Err(error) => reply.error(errno(error)),
-        }
+        });
     }
 
     fn getxattr(&self, request: &Request, node: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
         let _turn = self.pace.turn();
-        self.read_xattr(request, node, Some(name), room, reply);
+        self.read_xattr(Call::new("getxattr", Class::Read, request, node).named(name), Some(name), room, reply);
     }
 
     fn listxattr(&self, request: &Request, node: INodeNo, room: u32, reply: ReplyXattr) {
         let _turn = self.pace.turn();
-        self.read_xattr(request, node, None, room, reply);
+        self.read_xattr(Call::new("listxattr", Class::Read, request, node), None, room, reply);
     }
 
     fn setxattr(&self, request: &Request, node: INodeNo, name: &OsStr, value: &[u8], flags: i32, _: u32, reply: ReplyEmpty) {
         let _turn = self.pace.turn();
-        self.write_xattr(request, node, name, Some((value.into(), flags)), reply);
+        self.write_xattr(Call::new("setxattr", Class::Change, request, node).named(name), name, Some((value.into(), flags)), reply);
     }
 
     fn removexattr(&self, request: &Request, node: INodeNo, name: &OsStr, reply: ReplyEmpty) {
         let _turn = self.pace.turn();
-        self.write_xattr(request, node, name, None, reply);
+        self.write_xattr(Call::new("removexattr", Class::Change, request, node).named(name), name, None, reply);
     }
 
     fn access(&self, request: &Request, node: INodeNo, mask: AccessFlags, reply: ReplyEmpty) {
         let _turn = self.pace.turn();
         let mode = fs::Access::from_bits_truncate(mask.bits() as _);
-        replies::empty(reply, self.guard.attempt(request.pid()).access(node.0, mode));
+        self.submit_empty(Call::new("access", Class::Query, request, node), move |op, node| op.access(node, mode), reply);
     }
 
     fn getlk(
-        &self, _: &Request, _: INodeNo, handle: FileHandle, owner: LockOwner, start: u64, end: u64, kind: i32, _: u32,
-        reply: ReplyLock,
+        &self, request: &Request, node: INodeNo, handle: FileHandle, owner: LockOwner, start: u64, end: u64, kind: i32,
+        _: u32, reply: ReplyLock,
     ) {
         let _turn = self.pace.turn();
-        let backing = &self.guard.backing;
-        match backing.handle(handle.0).and_then(|handle| backing.test_lock(&handle, owner.0, RangeLock { kind, start, end })) {
+        let (owner, range) = (backing::LockOwner(owner.0), RangeLock { kind, start, end });
+        let test = move |op: &mut Attempt, _| op.test_lock(HandleId(handle.0), owner, range);
+        self.submit(Call::new("getlk", Class::Handle, request, node), test, move |_, found| match found {
             Ok(Some((found, pid))) => reply.locked(found.start, found.end, found.kind, pid),
             Ok(None) => reply.locked(start, end, libc::F_UNLCK, 0),
             Err(error) => reply.error(errno(error)),
-        }
+        });
     }
 
     fn setlk(
-        &self, request: &Request, _: INodeNo, handle: FileHandle, owner: LockOwner, start: u64, end: u64, kind: i32,
+        &self, request: &Request, node: INodeNo, handle: FileHandle, owner: LockOwner, start: u64, end: u64, kind: i32,
         pid: u32, wait: bool, reply: ReplyEmpty,
     ) {
         let _turn = self.pace.turn();
-        self.lock(request, handle, Some((owner.0, pid)), (RangeLock { kind, start, end }, wait), reply);
+        let lock = Lock::Range { owner: backing::LockOwner(owner.0), pid, range: RangeLock { kind, start, end } };
+        self.lock(Call::new("setlk", Class::Handle, request, node), handle, lock, wait, reply);
     }
 
     fn flock(
-        &self, request: &Request, _: INodeNo, handle: FileHandle, _: LockOwner, kind: i32, _: u32, wait: bool,
+        &self, request: &Request, node: INodeNo, handle: FileHandle, _: LockOwner, kind: i32, _: u32, wait: bool,
         reply: ReplyEmpty,
     ) {
         let _turn = self.pace.turn();
-        self.lock(request, handle, None, (RangeLock::whole(kind), wait), reply);
+        self.lock(Call::new("flock", Class::Handle, request, node), handle, Lock::Whole(kind), wait, reply);
     }
 
     /// An ioctl on the host's file could change it unjudged, as `chattr` and reflinks do.
-    fn ioctl(&self, _: &Request, _: INodeNo, _: FileHandle, _: IoctlFlags, _: u32, _: &[u8], _: u32, reply: ReplyIoctl) {
+    fn ioctl(&self, request: &Request, node: INodeNo, _: FileHandle, _: IoctlFlags, _: u32, _: &[u8], _: u32, reply: ReplyIoctl) {
         let _turn = self.pace.turn();
+        let _call = Call::new("ioctl", Class::Handle, request, node);
         reply.error(Errno::ENOTTY);
     }
 
-    fn fallocate(&self, request: &Request, _: INodeNo, handle: FileHandle, offset: u64, length: u64, mode: i32, reply: ReplyEmpty) {
+    fn fallocate(&self, request: &Request, node: INodeNo, handle: FileHandle, offset: u64, length: u64, mode: i32, reply: ReplyEmpty) {
         let _turn = self.pace.turn();
-        let allocate = |handle: &Handle| self.guard.backing.allocate(handle, offset, length, mode as u32);
-        replies::empty(reply, self.write_with(request, handle, allocate));
+        let call = Call::new("fallocate", Class::Write, request, node);
+        self.submit_empty(call, move |op, _| op.allocate(HandleId(handle.0), offset, length, mode as u32), reply);
     }
 
-    fn lseek(&self, _: &Request, _: INodeNo, handle: FileHandle, offset: i64, whence: i32, reply: ReplyLseek) {
+    fn lseek(&self, request: &Request, node: INodeNo, handle: FileHandle, offset: i64, whence: i32, reply: ReplyLseek) {
         let _turn = self.pace.turn();
-        match self.guard.backing.handle(handle.0).and_then(|handle| handle.seek(offset, whence)) {
+        let seek = move |op: &mut Attempt, _| Ok(op.handle(HandleId(handle.0))?.seek(offset, whence)?);
+        self.submit(Call::new("lseek", Class::Handle, request, node), seek, |_, found| match found {
             Ok(found) => reply.offset(found as i64),
             Err(error) => reply.error(errno(error)),
-        }
+        });
     }
 
     fn copy_file_range(
-        &self, request: &Request, _: INodeNo, source: FileHandle, from: u64, _: INodeNo, handle: FileHandle, to: u64,
-        length: u64, _: CopyFileRangeFlags, reply: ReplyWrite,
+        &self, request: &Request, from_node: INodeNo, source: FileHandle, from: u64, node: INodeNo, handle: FileHandle,
+        to: u64, length: u64, _: CopyFileRangeFlags, reply: ReplyWrite,
     ) {
         let _turn = self.pace.slow_turn();
-        let copied = self.write_with(request, handle, |handle| {
-            let source = self.guard.backing.handle(source.0)?;
-            self.guard.backing.copy((&source, from), (handle, to), length.min(MOST_COPIED) as usize)
-        });
-        replies::written(reply, copied);
+        let mut call = Call::new("copy_file_range", Class::Write, request, node);
+        call.request.second = Some(NodeId(from_node.0));
+        let copy = move |op: &mut Attempt, _| op.copy((HandleId(source.0), from), (HandleId(handle.0), to), length);
+        self.submit(call, copy, |_, copied| replies::written(reply, copied));
     }
 }

@@ -6,13 +6,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use fuser::ReplyEmpty;
 use parking_lot::Mutex;
 
-use crate::backing::Backing;
+use crate::backing::ops::files;
+use crate::backing::{Backing, HandleId};
 
 /// After this many, the closes go first whatever else waits.
 const MOST_LEFT: usize = 4;
 
 pub struct Close {
-    pub handle: u64,
+    pub handle: HandleId,
     pub reply: ReplyEmpty,
 }
 
@@ -29,7 +30,7 @@ impl Closes {
     }
 
     pub fn perform(&self, Close { handle, reply }: Close) {
-        self.backing.release(handle);
+        files::release(&self.backing, handle);
         reply.ok();
     }
 

@@ -12,7 +12,8 @@ use fuser::{BackingId, FopenFlags, InitFlags, KernelConfig, ReplyCreate};
 use parking_lot::Mutex;
 use rustix::fs::OFlags;
 
-use crate::backing::Opened;
+use crate::backing::ops::files::Opened;
+use crate::backing::{HandleId, NodeId};
 use crate::sys::features::Feature;
 use crate::sys::thread::with_reserve;
 
@@ -22,12 +23,12 @@ pub const FLAGS: FopenFlags = FopenFlags::FOPEN_NOFLUSH;
 const RUSH: Duration = Duration::from_millis(1);
 
 /// A node's backing file, and the handles that use it.
-type Users = (Arc<BackingId>, Vec<u64>);
+type Users = (Arc<BackingId>, Vec<HandleId>);
 
 #[derive(Default)]
 pub struct Passthrough {
     available: AtomicBool,
-    nodes: Mutex<HashMap<u64, Users>>,
+    nodes: Mutex<HashMap<NodeId, Users>>,
     last_made: Mutex<Option<Instant>>,
 }
 
@@ -48,7 +49,7 @@ impl Passthrough {
         self.last_made.lock().replace(Instant::now()).is_some_and(|before| before.elapsed() < RUSH)
     }
 
-    pub fn begin(&self, reply: &ReplyCreate, node: u64, opened: &Opened, flags: OFlags) -> Option<Arc<BackingId>> {
+    pub fn begin(&self, reply: &ReplyCreate, node: NodeId, opened: &Opened, flags: OFlags) -> Option<Arc<BackingId>> {
         if !opened.is_new || flags & OFlags::ACCMODE != OFlags::WRONLY || !self.is_available() || self.is_in_a_rush() {
             return self.join(node, opened.handle.id);
         }
@@ -59,14 +60,14 @@ impl Passthrough {
         Some(backing)
     }
 
-    pub fn join(&self, node: u64, handle: u64) -> Option<Arc<BackingId>> {
+    pub fn join(&self, node: NodeId, handle: HandleId) -> Option<Arc<BackingId>> {
         let mut nodes = self.is_available().then(|| self.nodes.lock())?;
         let (backing, handles) = nodes.get_mut(&node)?;
         handles.push(handle);
         Some(backing.clone())
     }
 
-    pub fn release(&self, node: u64, handle: u64) {
+    pub fn release(&self, node: NodeId, handle: HandleId) {
         let Some(mut nodes) = self.is_available().then(|| self.nodes.lock()) else { return };
         let Some((_, handles)) = nodes.get_mut(&node) else { return };
         handles.retain(|&other| other != handle);

@@ -3,14 +3,19 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use fuser::{
-    FileAttr, FileHandle, FileType, FopenFlags, Generation, INodeNo, ReplyAttr, ReplyCreate, ReplyDirectoryPlus,
-    ReplyEmpty, ReplyEntry, ReplyOpen, ReplyStatx, ReplyWrite, ReplyXattr, StatxAttr,
+    FileAttr, FileHandle, FileType, FopenFlags, Generation, INodeNo, ReplyAttr, ReplyCreate, ReplyData,
+    ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyOpen, ReplyStatx, ReplyWrite, ReplyXattr, StatxAttr,
 };
 use rustix::fs::{self, OFlags};
 use rustix::io::{Errno, Result};
 
 use super::passthrough::{self, Passthrough};
-use crate::backing::{Entry, Listed, Opened, Stat};
+use crate::backing::Stat;
+use crate::backing::ops::entries::Found;
+use crate::backing::ops::entry::Entry;
+use crate::backing::ops::files::Opened;
+use crate::backing::ops::listing::Listed;
+use crate::guard::Attributes;
 
 /// No id is ever given to a second file while the kernel knows the first.
 const GENERATION: Generation = Generation(0);
@@ -24,6 +29,13 @@ pub fn empty(reply: ReplyEmpty, result: Result<()>) {
     match result {
         Ok(()) => reply.ok(),
         Err(error) => reply.error(errno(error)),
+    }
+}
+
+pub fn data(reply: ReplyData, result: std::result::Result<&[u8], &Errno>) {
+    match result {
+        Ok(bytes) => reply.data(bytes),
+        Err(error) => reply.error(errno(*error)),
     }
 }
 
@@ -88,15 +100,23 @@ impl View {
             Ok(entry) => reply.entry_with_ttls(
                 &entry.attributes_last,
                 &entry.name_lasts,
-                &self.attributes(entry.id, &entry.stat),
+                &self.attributes(entry.id.0, &entry.stat),
                 GENERATION,
             ),
             Err(error) => reply.error(errno(error)),
         }
     }
 
+    pub fn found(&self, reply: ReplyEntry, result: Result<Found>) {
+        match result {
+            Ok(Found::Entry(entry)) => self.entry(reply, Ok(entry)),
+            Ok(Found::Nothing(lasts)) => Self::absent(reply, lasts),
+            Err(error) => reply.error(errno(error)),
+        }
+    }
+
     /// An entry with the id 0 is one that the kernel remembers as missing.
-    pub fn absent(reply: ReplyEntry, lasts: Duration) {
+    fn absent(reply: ReplyEntry, lasts: Duration) {
         let time = UNIX_EPOCH;
         #[rustfmt::skip]
         let nothing = FileAttr {
@@ -106,16 +126,16 @@ impl View {
         reply.entry(&lasts, &nothing, GENERATION);
     }
 
-    pub fn attr(&self, reply: ReplyAttr, result: Result<Entry>) {
+    pub fn attr(&self, reply: ReplyAttr, result: Result<Attributes>) {
         match result {
-            Ok(entry) => reply.attr(&entry.attributes_last, &self.attributes(entry.number, &entry.stat)),
+            Ok(Attributes(entry)) => reply.attr(&entry.attributes_last, &self.attributes(entry.number, &entry.stat)),
             Err(error) => reply.error(errno(error)),
         }
     }
 
-    pub fn statx(&self, reply: ReplyStatx, result: Result<Entry>) {
+    pub fn statx(&self, reply: ReplyStatx, result: Result<Attributes>) {
         match result {
-            Ok(entry) => {
+            Ok(Attributes(entry)) => {
                 let attributes =
                     StatxAttr { btime: entry.stat.born(), ..self.attributes(entry.number, &entry.stat).into() };
                 reply.statx(&entry.attributes_last, &attributes);
@@ -124,18 +144,19 @@ impl View {
         }
     }
 
-    /// Says whether the entry fitted.
-    pub fn listed(&self, reply: &mut ReplyDirectoryPlus, Listed { name, next, entry }: Listed) -> bool {
-        let attributes = self.attributes(entry.id, &entry.stat);
-        !reply.add_with_ttls(
-            attributes.ino,
-            next,
-            name,
-            &entry.attributes_last,
-            &entry.name_lasts,
-            &attributes,
-            GENERATION,
-        )
+    /// The entries must have been chosen to fit.
+    pub fn listed(&self, mut reply: ReplyDirectoryPlus, result: Result<Vec<Listed>>) {
+        let listed = match result {
+            Ok(listed) => listed,
+            Err(error) => return reply.error(errno(error)),
+        };
+        for Listed { name, next, entry } in listed {
+            let attributes = self.attributes(entry.id.0, &entry.stat);
+            let (attributes_last, name_lasts) = (&entry.attributes_last, &entry.name_lasts);
+            let _ =
+                reply.add_with_ttls(attributes.ino, next, name, attributes_last, name_lasts, &attributes, GENERATION);
+        }
+        reply.ok();
     }
 
     fn open_flags(&self, opened: &Opened, flags: OFlags) -> FopenFlags {
@@ -143,16 +164,15 @@ impl View {
         open.set(FopenFlags::FOPEN_KEEP_CACHE, opened.keep_cache);
         open.set(FopenFlags::FOPEN_CACHE_DIR, flags.contains(OFlags::DIRECTORY));
         open.set(FopenFlags::FOPEN_NOFLUSH, self.may_skip_flush && !opened.wants_flush);
-        // What cannot be read needs no cache, and an append then reaches the host in one piece.
-        open.set(FopenFlags::FOPEN_DIRECT_IO, flags & OFlags::ACCMODE == OFlags::WRONLY);
+        open.set(FopenFlags::FOPEN_DIRECT_IO, opened.handle.is_direct);
         open
     }
 
-    pub fn opened(&self, reply: ReplyOpen, node: u64, flags: OFlags, result: Result<&Opened>) {
+    pub fn opened(&self, reply: ReplyOpen, flags: OFlags, result: Result<&Opened>) {
         match result {
             Ok(opened) => {
-                let (handle, open) = (FileHandle(opened.handle.id), self.open_flags(opened, flags));
-                match self.passthrough.join(node, handle.0) {
+                let (handle, open) = (FileHandle(opened.handle.id.0), self.open_flags(opened, flags));
+                match self.passthrough.join(opened.handle.node, opened.handle.id) {
                     Some(backing) => reply.opened_passthrough(handle, open & passthrough::FLAGS, &backing),
                     None => reply.opened(handle, open),
                 }
@@ -165,8 +185,8 @@ impl View {
         match result {
             Ok((entry, opened)) => {
                 let (attributes, open) =
-                    (self.attributes(entry.id, &entry.stat), self.open_flags(&opened, flags - OFlags::DIRECTORY));
-                let handle = FileHandle(opened.handle.id);
+                    (self.attributes(entry.id.0, &entry.stat), self.open_flags(&opened, flags - OFlags::DIRECTORY));
+                let handle = FileHandle(opened.handle.id.0);
                 if let Some(backing) = self.passthrough.begin(&reply, entry.id, &opened, flags) {
                     return reply.created_passthrough(
                         &entry.attributes_last.min(entry.name_lasts),

@@ -6,10 +6,15 @@ use rustix::fs::{FileType, Mode, OFlags, XattrFlags};
 use rustix::io::Errno;
 
 use super::reading::kinds_of_open;
-use super::{Attempt, Entrance};
+use super::{Attempt, Attributes, Entrance, Stop};
 use crate::access::{Access, Boundary, Kind};
-use crate::backing::{Changes, Child, Entry, Making, Opened};
-use crate::session::Stop;
+use crate::backing::ops::attributes::{self, NewAttributes};
+use crate::backing::ops::entries::{self, Making};
+use crate::backing::ops::entry::Entry;
+use crate::backing::ops::files::{self, Opened};
+use crate::backing::ops::pretence;
+use crate::backing::ops::removal::Removal;
+use crate::backing::{Child, HandleId, NodeId};
 
 /// The name under which a file made with `O_TMPFILE` is judged.
 const UNNAMED: &str = "#unnamed";
@@ -44,16 +49,17 @@ impl Attempt<'_> {
 
     pub fn create(
         &mut self,
-        parent: u64,
+        parent: NodeId,
         name: &OsStr,
         flags: OFlags,
         (mode, umask): (u32, u32),
     ) -> Result<(Entry, Opened), Stop> {
-        let _adding = self.guard.additions.read();
+        let additions = self.additions_in(parent)?;
+        let _adding = additions.read();
         let child = self.child(parent, name)?;
         self.require_new_file(&child, flags)?;
         let (entry, opened) =
-            self.backing.create(&child, flags, (mode & !self.forbidden_bits(), umask), &self.naming())?;
+            files::create(self.backing, &child, flags, (mode & !self.forbidden_bits(), umask), &self.is_free())?;
         if opened.is_new {
             self.claim(child, false);
         }
@@ -62,17 +68,21 @@ impl Attempt<'_> {
 
     pub fn create_unnamed(
         &mut self,
-        parent: u64,
+        parent: NodeId,
         flags: OFlags,
         (mode, umask): (u32, u32),
     ) -> Result<(Entry, Opened), Stop> {
         let child = self.child(parent, UNNAMED.as_ref())?;
         self.require_new_file(&child, flags)?;
-        Ok(self.backing.create_unnamed(&child, flags, (mode & !self.forbidden_bits(), umask))?)
+        Ok(files::create_unnamed(self.backing, &child, flags, (mode & !self.forbidden_bits(), umask))?)
     }
 
-    pub fn make(&mut self, parent: u64, name: &OsStr, mut what: Making) -> Result<Entry, Stop> {
-        let _adding = self.guard.additions.read();
+    pub fn make(&mut self, parent: NodeId, name: &OsStr, mut what: Making) -> Result<Entry, Stop> {
+        if self.is_pretence {
+            return Ok(pretence::make(self.backing, parent, name)?);
+        }
+        let additions = self.additions_in(parent)?;
+        let _adding = additions.read();
         let child = self.child(parent, name)?;
         let is_dir = matches!(what, Making::Directory { .. });
         if let Making::Special { mode, .. } = &mut what {
@@ -82,7 +92,7 @@ impl Attempt<'_> {
         let accesses: Vec<Access> =
             [write(&child.path, is_dir)].into_iter().chain(led_to.iter().map(|path| write(path, false))).collect();
         self.require(&accesses)?;
-        let entry = self.backing.make(&child, what, &self.naming())?;
+        let entry = entries::make(self.backing, &child, what, &self.is_free())?;
         self.claim(child, is_dir);
         Ok(entry)
     }
@@ -99,34 +109,45 @@ impl Attempt<'_> {
         self.judge.policies().flat_map(|policy| policy.engine.restricted_beneath(path)).collect()
     }
 
-    pub fn remove(&mut self, parent: u64, name: &OsStr, is_dir: bool) -> Result<(), Stop> {
+    pub fn remove(&mut self, parent: NodeId, name: &OsStr, is_dir: bool) -> Result<(), Stop> {
+        if self.is_pretence {
+            return Ok(pretence::change_name(self.backing, parent, name)?);
+        }
         let child = self.child(parent, name)?;
         let removal = Access { kinds: Kind::Delete.into(), path: &child.path, is_dir };
         // The host's errors must not tell more than a denial would.
         self.judge.probe(&[removal])?;
-        let doomed = self.backing.prepare_removal(&child)?;
-        if doomed.kind() == FileType::Symlink {
+        let prepared = Removal::prepare(self.backing, &child)?;
+        if prepared.kind() == FileType::Symlink {
             let cut_off = self.restricted_beneath(&child.path);
             self.require(&[removal].into_iter().chain(cut_off.iter().map(uncover)).collect::<Vec<_>>())?;
         } else {
             self.require(&[removal])?;
         }
-        self.backing.remove(&child, doomed, is_dir)?;
+        prepared.perform(is_dir)?;
         if !self.judge.is_free(&child.path, is_dir) {
             self.guard.session.own_files().follow(&child.path, None);
         }
         Ok(())
     }
 
-    pub fn change(&mut self, node: u64, handle: Option<u64>, mut changes: Changes) -> Result<Entry, Stop> {
+    pub fn change(
+        &mut self,
+        node: NodeId,
+        handle: Option<HandleId>,
+        mut changes: NewAttributes,
+    ) -> Result<Attributes, Stop> {
+        if self.is_pretence {
+            return Ok(Attributes(pretence::set_attributes(self.backing, self.context, node)?));
+        }
         let target = self.backing.target(node)?;
         // In a sandbox each file shows the user's group, so "keep the group" must not change it.
         if matches!(self.guard.entrance, Entrance::Sandbox) {
             changes.gid.take_if(|gid| *gid == self.guard.ids.1);
         }
         // The kernel names a handle only to truncate through it, and that was judged at the open.
-        let handle = handle.map(|id| self.backing.handle(id)).transpose()?.filter(|handle| handle.writable);
-        let Changes { mode, uid, gid, size, accessed, modified } = changes;
+        let handle = handle.map(|id| self.handle(id)).transpose()?.filter(|handle| handle.writable);
+        let NewAttributes { mode, uid, gid, size, accessed, modified } = changes;
         let truncates_only = handle.is_some() && size.is_some() && mode.or(uid).or(gid).is_none();
         if !truncates_only && (mode.or(uid).or(gid).is_some() || size.is_some() || accessed.or(modified).is_some()) {
             self.require_of(&target, Kind::Write)?;
@@ -134,12 +155,15 @@ impl Attempt<'_> {
         if !target.node.is_dir() && mode.unwrap_or(0) & self.forbidden_bits() != 0 {
             return Err(Errno::PERM.into());
         }
-        Ok(self.backing.change(&target, handle.as_deref(), changes)?)
+        Ok(Attributes(attributes::set(self.backing, self.context.tid, &target, handle.as_deref(), changes)?))
     }
 
-    pub fn write_xattr(&mut self, node: u64, name: &OsStr, value: Option<(&[u8], XattrFlags)>) -> Result<(), Stop> {
+    pub fn write_xattr(&mut self, node: NodeId, name: &OsStr, value: Option<(&[u8], XattrFlags)>) -> Result<(), Stop> {
+        if self.is_pretence {
+            return Ok(());
+        }
         let target = self.backing.target(node)?;
         self.require_of(&target, Kind::Write)?;
-        Ok(self.backing.write_xattr(&target, name, value)?)
+        Ok(attributes::write_xattr(self.backing, &target, name, value)?)
     }
 }

@@ -1,18 +1,29 @@
 //! One file operation: which accesses it makes, and judging, parking and performing it.
 
+mod audience;
 mod changing;
 mod moving;
+mod offload;
 mod reading;
+mod request;
+mod using;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use crossbeam_utils::sync::ShardedLock;
+use parking_lot::Mutex;
 use rustix::io::Errno;
+use tracing::Span;
+
+pub use audience::{Door, Inside};
+pub use request::{Attributes, Class, Outcome, Request};
 
 use crate::access::{Access, Boundary, Kinds, Task};
-use crate::backing::{Backing, Child, Target};
-use crate::session::{Judge, Lease, Session, Stop};
+use crate::backing::{Backing, Child, Context, Halt, Node, NodeId, RequestId, Target};
+use crate::session::{self, Judge, Lease, Session};
 use crate::sys::thread::Impersonation;
+use offload::Offload;
 
 /// How the filesystem is reached, which decides what it has to mind.
 pub enum Entrance {
@@ -22,13 +33,49 @@ pub enum Entrance {
     Mount { mountpoint: Boundary, impersonate: bool },
 }
 
-/// The thread behind a request.
-#[derive(Clone, Copy)]
-pub struct Caller {
-    pub request: u64,
-    pub tid: u32,
-    pub uid: u32,
-    pub gid: u32,
+/// Why an attempt has not finished. After all but a failure there is another attempt.
+pub enum Stop {
+    Fail(Errno),
+    Ask(Box<session::Request>),
+    /// It must run on a thread that may wait.
+    Wait,
+    /// A lock is in the way.
+    Locked,
+}
+
+impl From<Errno> for Stop {
+    fn from(errno: Errno) -> Self {
+        Self::Fail(errno)
+    }
+}
+
+impl From<Halt> for Stop {
+    fn from(halt: Halt) -> Self {
+        match halt {
+            Halt::Fail(errno) => Self::Fail(errno),
+            Halt::MustWait => Self::Wait,
+        }
+    }
+}
+
+impl From<session::Stop> for Stop {
+    fn from(stop: session::Stop) -> Self {
+        match stop {
+            session::Stop::Fail(errno) => Self::Fail(errno),
+            session::Stop::Ask(request) => Self::Ask(request),
+        }
+    }
+}
+
+type Operation<T> = Box<dyn Fn(&mut Attempt) -> Result<T, Stop> + Send>;
+type Done<T> = Box<dyn FnOnce(Result<T, Errno>) + Send>;
+
+/// A request on its way to its reply.
+struct Job<T> {
+    request: Request,
+    span: Span,
+    operation: Operation<T>,
+    done: Done<T>,
 }
 
 pub struct Guard {
@@ -37,9 +84,12 @@ pub struct Guard {
     pub entrance: Entrance,
     /// The guard's own user and group.
     pub ids: (u32, u32),
+    offload: Arc<Offload>,
     /// Shared by whatever adds a name, and exclusive while a directory is inspected and then moved.
-    /// Otherwise a file could be slipped in between the two.
-    additions: ShardedLock<()>,
+    /// Otherwise a file could be slipped in between the two. It is taken before any lock of `backing`.
+    additions: Arc<ShardedLock<()>>,
+    /// The same for each filesystem with a server, which may be stuck with its lock held.
+    remote_additions: Mutex<HashMap<u64, Arc<ShardedLock<()>>>>,
 }
 
 /// One attempt at an operation. After a question there is another, which judges everything anew.
@@ -47,21 +97,19 @@ pub struct Attempt<'a> {
     guard: &'a Guard,
     backing: &'a Backing,
     judge: Judge<'a>,
-    tid: u32,
+    context: Context,
+    /// The caller is the helper that repeats the host's changes, for which nothing is really done.
+    is_pretence: bool,
     leases: Vec<Lease>,
 }
 
 impl Guard {
-    pub fn new(session: Arc<Session>, backing: Arc<Backing>, entrance: Entrance) -> Arc<Self> {
-        let swept = backing.clone();
-        session.on_reload(move || swept.sweep());
+    pub fn new(session: Arc<Session>, backing: Backing, entrance: Entrance) -> Arc<Self> {
+        let coherence = backing.coherence.clone();
+        session.on_reload(move || coherence.sweep());
         let ids = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
-        Arc::new(Self { session, backing, entrance, ids, additions: ShardedLock::new(()) })
-    }
-
-    /// An attempt that cannot be parked: for lookups, listings and `access(2)`.
-    pub fn attempt(&self, tid: u32) -> Attempt<'_> {
-        Attempt { guard: self, backing: &self.backing, judge: self.session.judge_for(tid), tid, leases: Vec::new() }
+        let (offload, additions, remote_additions) = Default::default();
+        Arc::new(Self { session, backing: Arc::new(backing), entrance, ids, offload, additions, remote_additions })
     }
 
     /// Whether the mount serves other users, each with their own permissions.
@@ -70,47 +118,193 @@ impl Guard {
     }
 
     /// Takes on the caller's ids, where the mount serves other users.
-    pub fn act_as(&self, caller: Caller) -> Result<Option<Impersonation>, Errno> {
-        if !self.impersonates() || (caller.uid, caller.gid) == self.ids {
+    fn act_as(&self, request: &Request) -> Result<Option<Impersonation>, Errno> {
+        if !self.impersonates() || !request.acts_as_caller() || (request.uid, request.gid) == self.ids {
             return Ok(None);
         }
-        let groups = Task::read(caller.tid).map(|task| task.groups()).unwrap_or_default();
-        Impersonation::begin(caller.uid, caller.gid, &groups).map(Some)
+        let groups = Task::read(request.tid).map(|task| task.groups()).unwrap_or_default();
+        Impersonation::begin(request.uid, request.gid, &groups).map(Some)
     }
 
-    /// Runs an operation and gives `done` its result, now or after a question. No thread waits
-    /// meanwhile. The kernel keeps the directories `locked` while the request is open.
-    pub fn submit<T>(
+    fn additions_in(&self, directory: &Node) -> Arc<ShardedLock<()>> {
+        match directory.is_remote {
+            true => self.remote_additions.lock().entry(directory.device).or_default().clone(),
+            false => self.additions.clone(),
+        }
+    }
+
+    /// The device of a filesystem with a server that the request touches.
+    pub fn remote_device(&self, request: &Request) -> Option<u64> {
+        let mut nodes = request.nodes().filter_map(|id| self.backing.nodes.get(id).ok());
+        nodes.find(|node| node.is_remote).map(|node| node.device)
+    }
+
+    /// Runs an operation and gives `done` its result: now, after a question, or from another thread.
+    /// The calling thread waits for none of that.
+    pub fn submit<T: Outcome>(
         self: &Arc<Self>,
-        caller: Caller,
-        locked: [Option<u64>; 2],
+        request: Request,
         operation: impl Fn(&mut Attempt) -> Result<T, Stop> + Send + 'static,
         done: impl FnOnce(Result<T, Errno>) + Send + 'static,
     ) {
-        let attempted =
-            self.act_as(caller).map_err(Stop::Fail).and_then(|_ids| operation(&mut self.attempt(caller.tid)));
-        let request = match attempted {
-            Ok(value) => return done(Ok(value)),
-            Err(Stop::Fail(errno)) => return done(Err(errno)),
-            Err(Stop::Ask(request)) => request,
-        };
-        let directories: Vec<Target> =
-            locked.into_iter().flatten().filter_map(|id| self.backing.target(id).ok()).collect();
-        directories.iter().for_each(|directory| directory.node.note_parked(true));
-        let guard = self.clone();
-        let resume = move |answer: Result<Vec<Lease>, Errno>| {
-            match answer {
-                Ok(_leases) => guard.submit(caller, locked, operation, done),
-                Err(errno) => done(Err(errno)),
+        self.start(Job { request, span: Span::current(), operation: Box::new(operation), done: Box::new(done) });
+    }
+
+    fn start<T: Outcome>(self: &Arc<Self>, job: Job<T>) {
+        match self.remote_device(&job.request) {
+            Some(device) => self.offload(Some(device), job),
+            None => self.run(job, false),
+        }
+    }
+
+    fn run<T: Outcome>(self: &Arc<Self>, job: Job<T>, may_wait: bool) {
+        let (request, span) = (job.request, job.span.clone());
+        let _entered = span.enter();
+        match self.attempt(&request, may_wait, &job.operation) {
+            Ok(value) => self.finish(job, Ok(value)),
+            Err(Stop::Fail(errno)) => self.finish(job, Err(errno)),
+            Err(Stop::Wait) => self.offload(self.remote_device(&request), job),
+            Err(Stop::Locked) => {
+                let guard = self.clone();
+                self.backing.locks.wait(request.id, Box::new(move |result| guard.resume(job, result)));
             }
-            directories.iter().for_each(|directory| directory.node.note_parked(false));
+            Err(Stop::Ask(question)) => {
+                self.note_parked(&request, true);
+                let guard = self.clone();
+                let resume = move |answer: Result<Vec<Lease>, Errno>| {
+                    let mut job = job;
+                    let (leases, result) =
+                        answer.map_or_else(|errno| (Vec::new(), Err(errno)), |leases| (leases, Ok(())));
+                    // A `once` answer has to last until the next attempt, which may run on another thread.
+                    let (done, parked) = (job.done, guard.clone());
+                    job.done = Box::new(move |result| {
+                        done(result);
+                        drop(leases);
+                        parked.note_parked(&request, false);
+                    });
+                    guard.resume(job, result);
+                };
+                self.session.park(request.id.0, question, Box::new(resume));
+            }
+        }
+    }
+
+    fn resume<T: Outcome>(self: &Arc<Self>, job: Job<T>, result: Result<(), Errno>) {
+        match result {
+            Ok(()) => self.start(job),
+            Err(errno) => self.finish(job, Err(errno)),
+        }
+    }
+
+    fn note_parked(&self, request: &Request, is_parked: bool) {
+        for directory in request.locked() {
+            self.backing.coherence.note_parked(directory, is_parked);
+        }
+    }
+
+    /// Makes one attempt on this thread. The request must touch no filesystem with a server, unless it `may_wait`.
+    pub fn attempt<T>(
+        &self,
+        request: &Request,
+        may_wait: bool,
+        operation: impl FnOnce(&mut Attempt) -> Result<T, Stop>,
+    ) -> Result<T, Stop> {
+        let context = Context { tid: request.tid, may_wait };
+        let is_pretence = self.backing.coherence.replayer.is_helper(request.tid);
+        if !is_pretence {
+            self.follow_host(request, context)?;
+        }
+        let _ids = self.act_as(request)?;
+        let judge = self.session.judge_for(request.tid);
+        operation(&mut Attempt { guard: self, backing: &self.backing, judge, context, is_pretence, leases: Vec::new() })
+    }
+
+    /// Applies the host's changes before an open. A call that may have come through the old name of a moved
+    /// directory is sent back, once, to look its path up again.
+    fn follow_host(&self, request: &Request, context: Context) -> Result<(), Stop> {
+        let Backing { coherence, nodes, retries, .. } = &*self.backing;
+        match request.class {
+            Class::Open => coherence.catch_up(context, true)?,
+            Class::Create => coherence.catch_up(context, false)?,
+            Class::Name => {}
+            _ => return Ok(()),
+        }
+        let is_moved = |id| nodes.get(id).is_ok_and(|node| coherence.is_beneath_recent_move(&node));
+        if !coherence.has_recent_moves() || !request.nodes().any(is_moved) {
+            return Ok(());
+        }
+        // `getcwd` gives the new path only once the move has been repeated inside.
+        if request.class == Class::Open && coherence.replayer.is_moving_directory() {
+            context.allow_waiting()?;
+            coherence.replayer.wait_for_directory_moves();
+        }
+        if retries.can_send_back(request.tid) { Err(Errno::STALE.into()) } else { Ok(()) }
+    }
+
+    fn finish<T>(&self, Job { request, done, .. }: Job<T>, result: Result<T, Errno>) {
+        let Backing { coherence, nodes, retries, handover, .. } = &*self.backing;
+        let failure = result.as_ref().err().copied();
+        if let Some(errno) = failure {
+            tracing::debug!(%errno);
+        }
+        // The path may be stale because the host has moved a directory, which the second attempt should find.
+        if failure == Some(Errno::STALE) && !coherence.replayer.is_helper(request.tid) {
+            for node in request.nodes().filter_map(|id| nodes.get(id).ok()) {
+                coherence.note_moves(nodes.relocate(&node));
+            }
+        }
+        if let Some(stage) = request.stage() {
+            retries.conclude(request.tid, stage, failure);
+        }
+        done(result);
+        if request.class == Class::Lookup {
+            handover.after_lookup(request.tid);
+        }
+    }
+
+    /// Moves a job to a thread that may wait. Whichever comes first, its result or its abandonment, is the reply.
+    fn offload<T: Outcome>(self: &Arc<Self>, device: Option<u64>, mut job: Job<T>) {
+        let reply = Arc::new(Mutex::new(Some(job.done)));
+        let (own_reply, backing) = (reply.clone(), self.backing.clone());
+        job.done = Box::new(move |result| {
+            let done = own_reply.lock().take();
+            match (done, result) {
+                (Some(done), result) => done(result),
+                (None, Ok(late)) => late.discard(&backing),
+                (None, Err(_)) => {}
+            }
+        });
+        let abandon = move || {
+            let done = reply.lock().take();
+            if let Some(done) = done {
+                done(Err(Errno::INTR));
+            }
         };
-        self.session.park(caller.request, request, Box::new(resume));
+        let guard = self.clone();
+        self.offload.run(device, job.request.tid, Box::new(move || guard.run(job, true)), Box::new(abandon));
+    }
+
+    fn warn_of_lost_pages(&self, node: NodeId, errno: Errno) {
+        if let Ok(target) = self.backing.target(node) {
+            self.session.warn(using::lost_pages(&target.path, errno));
+        }
     }
 
     /// Handles a signal to a waiting caller. False if its request is not waiting, or not yet.
-    pub fn interrupt(&self, request: u64) -> bool {
-        self.backing.interrupt_lock(request) || self.session.interrupt(request)
+    pub fn interrupt(&self, request: RequestId) -> bool {
+        self.backing.locks.interrupt(request) || self.session.interrupt(request.0)
+    }
+
+    /// Ends all waits, since the session is about to end.
+    pub fn wind_down(&self) {
+        self.session.stop_asking();
+        self.offload.wind_down();
+    }
+
+    /// Ends the helper processes, once nothing is left inside.
+    pub fn dismiss_helpers(&self) {
+        self.backing.coherence.replayer.dismiss_helper();
+        self.backing.handover.dismiss_helper();
     }
 }
 
@@ -130,13 +324,17 @@ impl Attempt<'_> {
         self.require(&[access])
     }
 
-    fn child<'n>(&self, parent: u64, name: &'n std::ffi::OsStr) -> Result<Child<'n>, Errno> {
+    fn child<'n>(&self, parent: NodeId, name: &'n std::ffi::OsStr) -> Result<Child<'n>, Errno> {
         Ok(self.backing.target(parent)?.child(name))
+    }
+
+    fn additions_in(&self, directory: NodeId) -> Result<Arc<ShardedLock<()>>, Errno> {
+        Ok(self.guard.additions_in(&*self.backing.nodes.get(directory)?))
     }
 
     /// Names of one file share a node only where nothing is restricted, so that an open, which
     /// carries no name, is judged alike whichever of them was used.
-    fn naming(&self) -> impl Fn(&Boundary) -> bool {
+    fn is_free(&self) -> impl Fn(&Boundary) -> bool {
         |path| self.judge.is_free(path, false)
     }
 }

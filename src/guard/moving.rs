@@ -5,12 +5,13 @@ use std::ffi::OsStr;
 use rustix::fs::{FileType, RenameFlags};
 use rustix::io::Errno;
 
-use super::Attempt;
 use super::changing::{uncover, write};
+use super::{Attempt, Stop};
 use crate::access::{Access, Boundary, Kind, Kinds};
-use crate::backing::Entry;
+use crate::backing::NodeId;
+use crate::backing::ops::entry::Entry;
+use crate::backing::ops::{entries, listing, pretence, removal};
 use crate::policy::{Action, Verdict};
-use crate::session::Stop;
 
 /// One file getting another name.
 #[derive(Clone, Copy)]
@@ -27,13 +28,14 @@ impl Move<'_> {
 }
 
 impl Attempt<'_> {
-    pub fn link(&mut self, node: u64, parent: u64, name: &OsStr) -> Result<Entry, Stop> {
-        let _adding = self.guard.additions.read();
+    pub fn link(&mut self, node: NodeId, parent: NodeId, name: &OsStr) -> Result<Entry, Stop> {
+        let additions = self.additions_in(parent)?;
+        let _adding = additions.read();
         let (source, child) = (self.backing.target(node)?, self.child(parent, name)?);
         let (step, is_new) =
             (Move { from: &source.path, to: &child.path, sort: source.node.kind }, source.node.is_unnamed());
         if step.sort != FileType::Symlink && [step.from, step.to].iter().all(|path| self.judge.is_free(path, false)) {
-            return Ok(self.backing.link(&source, &child, &self.naming())?);
+            return Ok(entries::link(self.backing, &source, &child, &self.is_free())?);
         }
         let led_to = self.names_behind(&[step])?;
         let accesses: Vec<Access> = [&child.path].into_iter().chain(&led_to).map(|path| write(path, false)).collect();
@@ -52,22 +54,29 @@ impl Attempt<'_> {
             is_dir: false,
         };
         self.require(&[&accesses[..], &[old_name]].concat())?;
-        let entry = self.backing.link(&source, &child, &self.naming())?;
+        let entry = entries::link(self.backing, &source, &child, &self.is_free())?;
         if is_new {
             self.claim(child, false);
         }
         Ok(entry)
     }
 
-    pub fn rename(&mut self, from: (u64, &OsStr), to: (u64, &OsStr), flags: RenameFlags) -> Result<(), Stop> {
+    pub fn rename(&mut self, from: (NodeId, &OsStr), to: (NodeId, &OsStr), flags: RenameFlags) -> Result<(), Stop> {
+        if self.is_pretence {
+            return Ok(pretence::change_name(self.backing, from.0, from.1)?);
+        }
+        let additions = self.additions_in(from.0)?;
         let (from, to) = (self.child(from.0, from.1)?, self.child(to.0, to.1)?);
-        let sorts = (self.backing.kind_at(&from.path)?.ok_or(Errno::NOENT)?, self.backing.kind_at(&to.path)?);
+        let sorts = (
+            removal::kind_at(self.backing, &from.path)?.ok_or(Errno::NOENT)?,
+            removal::kind_at(self.backing, &to.path)?,
+        );
         let mut moves = vec![Move { from: &from.path, to: &to.path, sort: sorts.0 }];
         if flags.contains(RenameFlags::EXCHANGE) {
             moves.push(Move { from: &to.path, to: &from.path, sort: sorts.1.ok_or(Errno::NOENT)? });
         }
         let inspects = moves.iter().any(|step| step.is_dir() && !self.is_alike_beneath(*step));
-        let _locks = (inspects.then(|| self.guard.additions.write()), (!inspects).then(|| self.guard.additions.read()));
+        let _locks = (inspects.then(|| additions.write()), (!inspects).then(|| additions.read()));
 
         let led_to = self.names_behind(&moves)?;
         let ends = moves.iter().flat_map(|step| {
@@ -84,11 +93,11 @@ impl Attempt<'_> {
             accesses.push(write(&from.path, false));
         }
         self.judge.probe(&accesses)?;
-        moves.iter().try_for_each(|step| self.forbid_laundering(*step))?;
+        moves.iter().try_for_each(|step| self.forbid_laundering(*step, from.parent.node.device))?;
         let is_plain_save = flags.is_empty() && sorts == (FileType::RegularFile, Some(FileType::RegularFile));
         if is_plain_save
             && self.is_idle_save_worth_sparing(moves[0])
-            && self.backing.rename_by_discarding(&from, &to)?
+            && removal::rename_by_discarding(self.backing, &from, &to)?
         {
             return Ok(());
         }
@@ -96,7 +105,7 @@ impl Attempt<'_> {
 
         let session = &self.guard.session;
         let stays_own = moves.len() == 1 && (sorts.1.is_none() || session.own_files().has(&to.path));
-        self.backing.rename(&from, &to, flags, sorts)?;
+        removal::rename(self.backing, (&from, &to), flags, sorts)?;
         session.own_files().follow(&to.path, None);
         session.own_files().follow(&from.path, stays_own.then_some(&to.path));
         Ok(())
@@ -167,7 +176,7 @@ impl Attempt<'_> {
     }
 
     /// Fails with `EXDEV`, on which `mv` and package managers copy instead, and each file is judged.
-    fn forbid_laundering(&self, step: Move) -> Result<(), Errno> {
+    fn forbid_laundering(&self, step: Move, device: u64) -> Result<(), Errno> {
         let refuse =
             |path: &Boundary, to: &Boundary, verdict| Err(self.judge.refuse_move(Kind::Delete, path, to, verdict));
         // A file of the session's own is spared questions, and no denial.
@@ -182,7 +191,7 @@ impl Attempt<'_> {
             if self.is_alike_beneath(Move { from: &from, to: &to, sort: FileType::Directory }) {
                 continue;
             }
-            let Ok(names) = self.backing.names_in(&from) else {
+            let Ok(names) = listing::names_in(self.backing, &from, device) else {
                 return refuse(&from, &to, self.judge.verdict(Kind::List, &from, true));
             };
             for (name, sort) in names {

@@ -9,9 +9,10 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::{WaitOptions, waitpid};
 
-use super::link::{Link, Report};
+use super::messages::Report;
 use super::{SandboxError, Step, keeper, mounts};
 use crate::sys::features::Feature;
+use crate::sys::link::Link;
 use crate::sys::process::{exit_now, finish_with_only, fork};
 
 const DOCKER: &str = "in Docker, add `--device /dev/fuse --security-opt seccomp=unconfined \

@@ -14,13 +14,14 @@ use rustix::stdio;
 use rustix::termios::{self, OptionalActions};
 use rustix::thread::{self, CapabilitiesSecureBits, CapabilitySet};
 
-use super::link::{Link, Order, Report};
+use super::messages::{Order, Report};
 use super::mounts::Root;
 use super::{GUARD_FAILED, Launch, SandboxError, Step, TerminalSpec};
 use crate::access::remedy;
 use crate::access::text::inert;
 use crate::policy::pattern::matches_name;
 use crate::sys::features::Feature;
+use crate::sys::link::Link;
 use crate::sys::process::{close_extra_on_exec, exit_now, finish_with_only, fork};
 use crate::sys::signal::{self, Signals};
 use crate::sys::wait::wait;
@@ -48,12 +49,13 @@ pub fn run(launch: &Launch, link: &Link, root: Root, query: UnixListener) -> ! {
 /// Enters the sandbox for good, and gives its terminal.
 fn prepare(launch: &Launch, link: &Link, root: Root, query: UnixListener) -> Result<Option<OwnedFd>, SandboxError> {
     process::set_parent_process_death_signal(Some(Signal::KILL)).step("watch the keeper")?;
+    let view = root.bare_view()?;
     root.enter()?;
     // In a session of its own, nothing inside can reach the user's terminal or signal the user's job.
     process::setsid().step("start a session")?;
     let terminal = launch.terminal.as_ref().map(replace_terminal).transpose().step("make a pseudo-terminal")?;
     let doors: Vec<_> =
-        [query.as_fd()].into_iter().chain(terminal.as_ref().map(|(master, _)| master.as_fd())).collect();
+        [query.as_fd(), view.as_fd()].into_iter().chain(terminal.as_ref().map(|(master, _)| master.as_fd())).collect();
     process::chdir(&*launch.plan.cwd).step(format_args!("enter {} inside the sandbox", launch.plan.cwd.display()))?;
     disarm(launch.plan.network).step("give up privileges")?;
     link.send(&Report::Ready, &doors);

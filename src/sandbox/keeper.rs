@@ -8,10 +8,11 @@ use rustix::process::{self, Pid, Signal, WaitOptions};
 use rustix::termios::{OptionalActions, tcsetattr};
 use rustix::thread::UnshareFlags;
 
-use super::link::{Link, Report};
+use super::messages::Report;
 use super::mounts::{self, Root};
 use super::stdin::Input;
 use super::{GUARD_FAILED, Launch, SandboxError, Step, diagnosis, init};
+use crate::sys::link::Link;
 use crate::sys::namespace;
 use crate::sys::process::{finish_with_only, fork};
 use crate::sys::signal::{self, Signals};

@@ -7,7 +7,7 @@
 pub mod diagnosis;
 mod init;
 mod keeper;
-mod link;
+mod messages;
 mod mounts;
 mod plan;
 mod stdin;
@@ -20,11 +20,12 @@ use rustix::process::{Pid, Signal, WaitOptions, waitpid};
 use rustix::termios::{Termios, Winsize};
 
 pub use init::{confine, exec_as_a_shell_would};
-pub use link::Report;
+pub use messages::Report;
 pub use plan::{Plan, QUERY_SOCKET, SHARED_FILES};
 
 use crate::access::remedy;
-use link::{Link, Order};
+use crate::sys::link::Link;
+use messages::Order;
 
 /// The exit status when the guard itself has failed.
 pub const GUARD_FAILED: i32 = 125;
@@ -72,6 +73,8 @@ pub struct Sandbox {
 /// What the guard needs from a sandbox whose mounts are in place.
 pub struct Doors {
     pub query_socket: OwnedFd,
+    /// The guarded view, with nothing mounted on it.
+    pub view: OwnedFd,
     pub terminal: Option<OwnedFd>,
 }
 
@@ -103,10 +106,15 @@ impl Sandbox {
 
     pub fn doors(&self) -> Result<Doors, SandboxError> {
         let mut descriptors = self.expect()?.into_iter();
-        let query_socket = descriptors
-            .next()
-            .ok_or_else(|| SandboxError("the query socket did not arrive; raise `ulimit -n`".into()))?;
-        Ok(Doors { query_socket, terminal: descriptors.next() })
+        let (Some(query_socket), Some(view)) = (descriptors.next(), descriptors.next()) else {
+            return Err(SandboxError("the query socket did not arrive; raise `ulimit -n`".into()));
+        };
+        Ok(Doors { query_socket, view, terminal: descriptors.next() })
+    }
+
+    /// The process that owns the sandbox's namespaces.
+    pub fn keeper(&self) -> Pid {
+        self.keeper
     }
 
     /// Lets the command start.

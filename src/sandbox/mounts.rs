@@ -1,17 +1,18 @@
 //! Carries out a plan. All mounting goes by descriptors, and follows no symlink on the way.
 
 use std::io::Write;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixListener;
 use std::path::Path;
 
-use rustix::fs::{self, AtFlags, CWD, Mode, OFlags, ResolveFlags};
+use rustix::fs::{self, AtFlags, CWD, Mode, OFlags};
 use rustix::io::{Errno, Result};
-use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags};
+use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags, OpenTreeFlags, UnmountFlags};
 
 use super::{Plan, QUERY_SOCKET, SHARED_FILES, SandboxError, Step};
-use crate::sys::{fd_path, namespace::restrict_mount};
+use crate::sys::fd_path;
+use crate::sys::namespace::{attach, copy_of, place, restrict_mount};
 
 const INERT: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
 const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
@@ -49,37 +50,6 @@ pub fn new_proc() -> std::result::Result<OwnedFd, SandboxError> {
     attributes.set(MountAttrFlags::MOUNT_ATTR_NODIRATIME, has(libc::ST_NODIRATIME));
     attributes.set(MountAttrFlags::MOUNT_ATTR_STRICTATIME, !has(libc::ST_NOATIME | libc::ST_RELATIME));
     new_filesystem("proc", &[], attributes).map_err(super::diagnosis::explain_proc)
-}
-
-fn place(root: impl AsFd, path: &Path) -> Result<OwnedFd> {
-    fs::openat2(
-        root,
-        path,
-        OFlags::PATH | OFlags::CLOEXEC,
-        Mode::empty(),
-        ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS,
-    )
-}
-
-/// A detached copy of the mounts at `source`, with restrictions added.
-pub fn copy_of(source: impl AsFd, restrictions: MountAttrFlags) -> Result<OwnedFd> {
-    let flags = OpenTreeFlags::OPEN_TREE_CLONE
-        | OpenTreeFlags::OPEN_TREE_CLOEXEC
-        | OpenTreeFlags::AT_RECURSIVE
-        | OpenTreeFlags::AT_EMPTY_PATH;
-    let tree = mount::open_tree(source, "", flags)?;
-    restrict_mount(&tree, restrictions, true)?;
-    Ok(tree)
-}
-
-fn attach(tree: &OwnedFd, target: impl AsFd) -> Result<()> {
-    mount::move_mount(
-        tree,
-        "",
-        target,
-        "",
-        MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH,
-    )
 }
 
 /// Finds or makes a mount point in a directory of the sandbox's own. An earlier session may have left
@@ -162,6 +132,12 @@ impl Root {
         }
         restrict_mount(&dev, READ_ONLY, false).step("make /dev read-only")?;
         Ok((root, query))
+    }
+
+    /// A copy of the view with nothing mounted on it.
+    pub fn bare_view(&self) -> std::result::Result<OwnedFd, SandboxError> {
+        let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_EMPTY_PATH;
+        mount::open_tree(&self.view, "", flags).step("copy the guarded view")
     }
 
     fn build_dev(&self, plan: &Plan, devices: Vec<(&str, OwnedFd)>) -> std::io::Result<(OwnedFd, UnixListener)> {

@@ -9,8 +9,9 @@ use rustix::io::{self, Errno, ioctl_fionread};
 use rustix::mount::MountAttrFlags;
 use rustix::pipe::{self, PipeFlags, SpliceFlags};
 
-use super::{SandboxError, Step, mounts};
+use super::{SandboxError, Step};
 use crate::sys::fd_path;
+use crate::sys::namespace::copy_of;
 
 const PAGE: usize = 4096;
 
@@ -126,9 +127,8 @@ fn read_only_twin(real: &OwnedFd, sort: FileType) -> Option<OwnedFd> {
     }
     let named =
         fs::open(std::fs::read_link(fd_path(real)).ok()?, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
-    let mount = mounts::copy_of(named, MountAttrFlags::MOUNT_ATTR_RDONLY)
-        .ok()
-        .filter(|mount| identity(mount) == identity(real))?;
+    let mount =
+        copy_of(named, MountAttrFlags::MOUNT_ATTR_RDONLY).ok().filter(|mount| identity(mount) == identity(real))?;
     let twin = fs::open(fd_path(&mount), OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok()?;
     fs::seek(&twin, SeekFrom::Start(fs::tell(real).ok()?)).ok()?;
     Some(twin)

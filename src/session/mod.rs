@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 pub use edits::Edits;
 pub use gateway::{Channel, Event};
 pub use grants::{Grant, Lease, Lifetime, Standing};
-pub use judge::{Judge, Stop};
+pub use judge::{Judge, Request, Stop};
 pub use question::{Answer, Question};
 pub use subagent::Mark;
 

@@ -4,12 +4,12 @@ use std::ffi::OsStr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 
-use rustix::io::Result;
+use rustix::io::{Errno, Result};
 
 use super::check;
 
-const NAME_EVENTS: u64 = libc::FAN_CREATE | libc::FAN_DELETE | libc::FAN_MOVE;
-const EVENTS: u64 = NAME_EVENTS
+const EVENTS: u64 = libc::FAN_CREATE
+    | libc::FAN_DELETE
     | libc::FAN_MODIFY
     | libc::FAN_ATTRIB
     | libc::FAN_CLOSE_WRITE
@@ -19,17 +19,21 @@ const EVENTS: u64 = NAME_EVENTS
 /// What an event calls a directory: its filesystem's id and its file handle.
 pub type DirectoryKey = Box<[u8]>;
 
-/// A change that another process made.
-pub enum Event<'a> {
-    /// Events were lost.
-    Overflow,
-    Change {
-        directory: &'a [u8],
-        /// `.` for the directory itself.
-        name: &'a OsStr,
-        /// The name was made, removed or moved, as opposed to its file being changed.
-        renamed: bool,
-    },
+/// A name in a directory. The name `.` is the directory itself.
+#[derive(Clone, Copy)]
+pub struct Place<'a> {
+    pub directory: &'a [u8],
+    pub name: &'a OsStr,
+}
+
+pub struct Event<'a> {
+    pub mask: u64,
+    /// This process made the change.
+    pub is_own: bool,
+    /// Where it happened. For a rename this is the old name, if its directory is watched.
+    pub at: Option<Place<'a>>,
+    /// The new name of a rename, if its directory is watched.
+    pub to: Option<Place<'a>>,
 }
 
 pub struct Fanotify(OwnedFd);
@@ -54,7 +58,12 @@ impl Fanotify {
     fn mark(&self, directory: BorrowedFd, how: u32) -> Result<()> {
         let (group, directory) = (self.0.as_raw_fd(), directory.as_raw_fd());
         // SAFETY: the path is a valid C string.
-        check(unsafe { libc::fanotify_mark(group, how, EVENTS, directory, c".".as_ptr()) }).map(drop)
+        let mark = |moves| check(unsafe { libc::fanotify_mark(group, how, EVENTS | moves, directory, c".".as_ptr()) });
+        // Before Linux 5.17, a rename is reported as two events that nothing ties together.
+        match mark(libc::FAN_RENAME) {
+            Err(Errno::INVAL) => mark(libc::FAN_MOVE).map(drop),
+            other => other.map(drop),
+        }
     }
 
     /// Passes on one buffer of queued events, and says whether there were any.
@@ -65,9 +74,7 @@ impl Fanotify {
         let own = std::process::id();
         let mut rest = &buffer[..length];
         while let Some((record, after)) = word(rest, 0).and_then(|n| rest.split_at_checked(n as usize)) {
-            if word(record, 20) != Some(own)
-                && let Some(event) = parse(record)
-            {
+            if let Some(event) = parse(record, own) {
                 each(event);
             }
             rest = after;
@@ -86,16 +93,23 @@ fn word(bytes: &[u8], at: usize) -> Option<u32> {
     Some(u32::from_ne_bytes(*bytes.get(at..)?.first_chunk()?))
 }
 
-/// Reads a 24-byte `fanotify_event_metadata` and the `fanotify_event_info_fid` behind it.
-fn parse(record: &[u8]) -> Option<Event<'_>> {
+/// Reads a 24-byte `fanotify_event_metadata`, and each `fanotify_event_info_fid` behind it.
+fn parse(record: &[u8], own_pid: u32) -> Option<Event<'_>> {
     let mask = u64::from_ne_bytes(*record.get(8..)?.first_chunk()?);
-    if mask & libc::FAN_Q_OVERFLOW != 0 {
-        return Some(Event::Overflow);
+    let mut event = Event { mask, is_own: word(record, 20)? == own_pid, at: None, to: None };
+    let mut rest = record.get(24..)?;
+    while let Some(&[kind, _, low, high]) = rest.first_chunk() {
+        let (info, after) = rest.split_at_checked(u16::from_ne_bytes([low, high]).into())?;
+        let (directory, name) = info.get(4..)?.split_at_checked(16 + word(info, 12)? as usize)?;
+        let place = Some(Place { directory, name: OsStr::from_bytes(name.split(|&byte| byte == 0).next()?) });
+        if kind == libc::FAN_EVENT_INFO_TYPE_NEW_DFID_NAME {
+            event.to = place;
+        } else {
+            event.at = place;
+        }
+        rest = after;
     }
-    let info = record.get(28..)?;
-    let (directory, name) = info.split_at_checked(16 + word(info, 8)? as usize)?;
-    let name = OsStr::from_bytes(name.split(|&byte| byte == 0).next()?);
-    Some(Event::Change { directory, name, renamed: mask & NAME_EVENTS != 0 })
+    Some(event)
 }
 
 /// The key under which events in `directory` will come.

@@ -7,6 +7,10 @@ pub enum Feature {
     Expiry,
     /// Watching the host's files for changes.
     Watch,
+    /// Watching them with fanotify, and not with inotify.
+    Fanotify,
+    /// Handing the index of an SQLite database over to a process inside.
+    Handover,
     /// Landlock's scopes (Linux 6.12).
     Landlock,
     /// Closing a file without a FLUSH request (Linux 5.16).
@@ -21,6 +25,8 @@ impl Feature {
         let name = match self {
             Self::Expiry => "expiry",
             Self::Watch => "watch",
+            Self::Fanotify => "fanotify",
+            Self::Handover => "handover",
             Self::Landlock => "landlock",
             Self::NoFlush => "noflush",
             Self::Passthrough => "passthrough",

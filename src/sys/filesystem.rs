@@ -5,7 +5,7 @@ use std::path::Path;
 
 use rustix::io::Result;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Filesystem {
     /// All changes to it pass through this kernel, and so can be watched.
     Local,
@@ -64,5 +64,34 @@ impl Filesystem {
             _ if SEALED.contains(&magic) => Self::Sealed,
             _ => Self::Remote,
         }
+    }
+}
+
+/// Whether the mount table shows that a server or a program stands behind a device. Even `statfs` can
+/// hang on such a filesystem.
+pub fn has_server(device: u64) -> bool {
+    let table = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
+    let wanted = format!("{}:{}", rustix::fs::major(device), rustix::fs::minor(device));
+    String::from_utf8_lossy(&table).lines().any(|line| is_served_mount(line, &wanted))
+}
+
+fn is_served_mount(line: &str, device: &str) -> bool {
+    const SERVED: [&str; 14] = [
+        "fuse", "fuseblk", "virtiofs", "nfs", "nfs4", "cifs", "smb3", "9p", "ceph", "afs", "lustre", "vboxsf",
+        "autofs", "coda",
+    ];
+    let kind = line.split_once(" - ").and_then(|(_, rest)| rest.split([' ', '.']).next());
+    line.split(' ').nth(2) == Some(device) && kind.is_some_and(|kind| SERVED.contains(&kind))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_mount_table_tells_which_devices_have_a_server() {
+        let line = |kind: &str| format!(r"36 35 0:51 / /home/a\040-\040b rw shared:1 - {kind} source rw");
+        assert!(is_served_mount(&line("fuse.sshfs"), "0:51") && is_served_mount(&line("nfs4"), "0:51"));
+        assert!(!is_served_mount(&line("fuse.sshfs"), "0:5") && !is_served_mount(&line("fusectl"), "0:51"));
     }
 }

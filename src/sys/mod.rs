@@ -4,6 +4,7 @@
 pub mod fanotify;
 pub mod features;
 pub mod filesystem;
+pub mod link;
 pub mod lock;
 pub mod namespace;
 pub mod panic;

@@ -1,9 +1,11 @@
 //! Namespaces and mount attributes.
 
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::Path;
 
+use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Result;
-use rustix::mount::MountAttrFlags;
+use rustix::mount::{MountAttrFlags, MoveMountFlags, OpenTreeFlags, move_mount, open_tree};
 use rustix::net::{AddressFamily, SocketType, socket};
 use rustix::thread::UnshareFlags;
 
@@ -32,6 +34,28 @@ pub fn restrict_mount(mount: impl AsFd, add: MountAttrFlags, recursive: bool) ->
         )
     })
     .map(drop)
+}
+
+/// A detached copy of the mounts at `source`, with restrictions added.
+pub fn copy_of(source: impl AsFd, restrictions: MountAttrFlags) -> Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_RECURSIVE
+        | OpenTreeFlags::AT_EMPTY_PATH;
+    let tree = open_tree(source, "", flags)?;
+    restrict_mount(&tree, restrictions, true)?;
+    Ok(tree)
+}
+
+/// Mounts a detached tree on `target`.
+pub fn attach(tree: &OwnedFd, target: impl AsFd) -> Result<()> {
+    move_mount(tree, "", target, "", MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH)
+}
+
+/// Opens `path` beneath `root` as a bare path, through no symlink.
+pub fn place(root: impl AsFd, path: &Path) -> Result<OwnedFd> {
+    let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
+    openat2(root, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), resolve)
 }
 
 /// Brings up the loopback interface of a new network namespace.

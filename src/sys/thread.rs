@@ -65,3 +65,9 @@ pub fn with_reserve<T>(work: impl FnOnce() -> T) -> Result<T> {
     set_capabilities(None, before).expect("a thread can always drop a capability");
     Ok(result)
 }
+
+/// Gives up every capability of this thread but those in `kept`.
+pub fn keep_only_capabilities(kept: CapabilitySet) -> Result<()> {
+    let kept = capabilities(None)?.permitted & kept;
+    set_capabilities(None, CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() })
+}

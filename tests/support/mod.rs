@@ -11,8 +11,16 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 const PRELUDE: &str = include_str!("prelude.py");
-/// The time limit of each command, in seconds.
-const LIMIT: &str = "60";
+
+/// Whether the tests run under emulation, as `scripts/kernels.sh` says.
+pub fn is_slow_machine() -> bool {
+    std::env::var_os("PATHWARD_TEST_SLOW").is_some()
+}
+
+/// The time limit of each command.
+fn limit() -> Duration {
+    Duration::from_secs(if is_slow_machine() { 600 } else { 60 })
+}
 
 pub fn binary() -> PathBuf {
     std::env::var_os("PATHWARD_BIN").map_or(env!("CARGO_BIN_EXE_pathward").into(), Into::into)
@@ -38,7 +46,7 @@ pub fn python(code: &str) -> String {
 pub fn until(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < Duration::from_secs(30), "it never happened: {what}");
+        assert!(start.elapsed() < limit() / 2, "it never happened: {what}");
         std::thread::sleep(Duration::from_millis(20));
     }
 }
@@ -157,8 +165,11 @@ impl World {
     }
 
     pub fn host_at(&self, directory: &str, script: &str) -> Output {
-        let output =
-            self.shell(&["timeout", "-s", "KILL", LIMIT], script).current_dir(self.path(directory)).output().unwrap();
+        let output = self
+            .shell(&["timeout", "-s", "KILL", &limit().as_secs().to_string()], script)
+            .current_dir(self.path(directory))
+            .output()
+            .unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into();
         let code = output.status.code().unwrap_or_else(|| 128 + output.status.signal().unwrap());
         Output { code, stdout: text(&output.stdout), stderr: text(&output.stderr) }
@@ -274,7 +285,7 @@ impl Peer {
     #[track_caller]
     pub fn reply(&mut self) -> String {
         let mut sources = [rustix::event::PollFd::new(self.replies.get_ref(), rustix::event::PollFlags::IN)];
-        let limit = rustix::event::Timespec { tv_sec: LIMIT.parse().unwrap(), tv_nsec: 0 };
+        let limit = rustix::event::Timespec::try_from(limit()).unwrap();
         assert_eq!(
             rustix::io::retry_on_intr(|| rustix::event::poll(&mut sources, Some(&limit))),
             Ok(1),

@@ -8,10 +8,12 @@ import io
 import json
 import mmap
 import os
+import select
 import signal
 import socket
 import sqlite3
 import stat
+import struct
 import subprocess
 import sys
 import threading
@@ -77,6 +79,32 @@ def tree(top="."):
             content = (info.st_size, info.st_nlink, attempt(read, path))
         found.append((name, oct(info.st_mode), content))
     return found
+
+
+class Watcher:
+    """An inotify instance on some paths."""
+
+    EVENTS = {
+        0x2: "modify", 0x4: "attrib", 0x8: "close_write", 0x40: "moved_from", 0x80: "moved_to", 0x100: "create",
+        0x200: "delete", 0x400: "delete_self",
+    }  # fmt: skip
+
+    def __init__(self, *paths):
+        self.fd = checked(libc.inotify_init())
+        self.paths = {checked(libc.inotify_add_watch(self.fd, os.fsencode(path), sum(self.EVENTS))): path for path in paths}
+
+    def events_before(self, last):
+        """The events up to the first about the name `last`, each as `watched path, event, name`."""
+        events = []
+        while True:
+            assert select.select([self.fd], [], [], 30)[0], f"nothing came about {last}, only {events}"
+            data = os.read(self.fd, 1 << 16)
+            while data:
+                watch, mask, _, length = struct.unpack_from("iIII", data)
+                name, data = os.fsdecode(data[16 : 16 + length].rstrip(b"\0")), data[16 + length :]
+                if name == last:
+                    return events
+                events += [f"{self.paths[watch]} {word} {name}".strip() for bit, word in self.EVENTS.items() if mask & bit]
 
 
 def sh(script):

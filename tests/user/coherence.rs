@@ -5,7 +5,7 @@ use rustix::process::Signal;
 use crate::support::*;
 
 /// With every optional feature, and with each fallback.
-const FEATURES: [&str; 3] = ["", "expiry,noflush", "watch"];
+const FEATURES: [&str; 4] = ["", "expiry,noflush", "fanotify", "watch"];
 
 fn session(world: &World, off: &str) -> Peer {
     world.peer(&format!("PATHWARD_DISABLE={off} exec pathward run --"))
@@ -35,7 +35,6 @@ fn the_very_next_open_sees_the_whole_new_content() {
                     .unwrap(),
             }
             assert_eq!(inside.value(readers[round % 3]), content, "round {round}, without {off:?}");
-            // A name that was seen missing may stay so for a moment; these rounds are about content.
             inside.value("os.listdir('d')");
         }
     }
@@ -166,4 +165,38 @@ fn a_known_directory_stays_usable_through_its_descriptor() {
     );
     world.host("mv d $OUT/moved").ok();
     assert_eq!(inside.value("(os.fsync(fd), os.listdir(fd))"), "(None, ['f'])");
+}
+
+#[test]
+fn a_working_directory_that_the_host_moves_stays_usable_and_is_judged_by_its_new_path() {
+    for off in FEATURES {
+        let world = World::new();
+        world.policy("[[path]]\nmatch = './vault/**/key'\nall = 'deny'");
+        world.host("mkdir -p sub/deep vault/unseen; echo SECRET > sub/deep/key; echo text > sub/deep/f").ok();
+        // The shell enters the directory right after the start, before anything is watched.
+        let mut inside =
+            world.peer(&format!("PATHWARD_DISABLE={off} exec pathward run -- sh -c 'cd sub/deep; exec \"$@\"' sh"));
+        let work =
+            "(read('f'), write('new', ''), sorted(os.listdir()), attempt(read, 'key'), os.getcwd().split('proj/')[1])";
+        for (change, key, place) in [
+            ("mv sub moved; mkdir -p sub/deep", "SECRET\\n", "moved/deep"),
+            ("mv moved vault/unseen", "EACCES", "vault/unseen/moved/deep"),
+        ] {
+            world.host(change).ok();
+            let expected = format!("('text\\n', None, ['f', 'key', 'new'], '{key}', '{place}')");
+            assert_eq!(inside.value(work), expected, "{change}, without {off:?}");
+        }
+        assert!(!world.path("sub/deep/new").exists());
+    }
+}
+
+#[test]
+fn a_workspace_that_the_host_renames_is_judged_as_the_place_where_it_now_is() {
+    for (flags, expected) in [("--write ~/renamed", "text"), ("", "EACCES")] {
+        let world = World::new();
+        world.write("f", "text");
+        let mut inside = world.session(flags);
+        world.host("mv ~/proj ~/renamed").ok();
+        assert_eq!(inside.value("read('f')"), expected);
+    }
 }

@@ -121,3 +121,18 @@ fn without_landlock_the_user_is_told() {
     );
     assert_eq!(world.host("PATHWARD_DISABLE=landlock pathward run --no-network -- true").stderr, "");
 }
+
+#[test]
+fn the_trace_has_a_line_for_each_request() {
+    let world = World::new();
+    world
+        .host(
+            "PATHWARD_TRACE=$OUT/trace pathward run -- sh -c 'echo a > \"$0\"; cat $OUT/x' \"$(printf 'new\\nline')\"",
+        )
+        .denied();
+    let trace = world.read("$OUT/trace");
+    let has_line = |parts: &[&str]| trace.lines().any(|line| parts.iter().all(|part| line.contains(part)));
+    assert!(has_line(&["operation=\"create\"", r#"name="new\nline""#, "time.busy"]), "{trace}");
+    assert!(has_line(&["operation=\"open\"", "Permission denied"]) && has_line(&["operation=\"write\""]), "{trace}");
+    assert_eq!(world.host("PATHWARD_TRACE=$OUT/no/trace pathward run -- true").fails("PATHWARD_TRACE").code, 125);
+}

@@ -1,4 +1,4 @@
-//! Locks exclude across the guard, and SQLite is never corrupted.
+//! Locks exclude across the guard.
 
 use crate::support::*;
 
@@ -47,62 +47,6 @@ fn waiters_hold_no_worker_and_can_be_interrupted() {
         flock -u 9; wait; wc -l < log
         for n in $(seq 100); do flock -n lock true; done";
     assert_eq!(world.run("", script).quiet(), "interrupted\n40");
-}
-
-const WRITER: &str = "
-def work(name, mode, rounds, timeout):
-    done = 0
-    for n in range(rounds):
-        try:
-            with contextlib.closing(sqlite3.connect('db', timeout=timeout, isolation_level=None)) as db:
-                db.execute('pragma synchronous = off')
-                for _ in range(10):
-                    db.execute('insert into t values (?, randomblob(900))', (name,)); done += 1
-        except sqlite3.OperationalError as error:
-            assert 'locked' in str(error), error
-    print(done)
-";
-
-fn database(world: &World, mode: &str) {
-    world.host(&python(&format!("sqlite3.connect('db').executescript('pragma journal_mode = {mode}; create table t (who, data); create index i on t (data)')"))).ok();
-}
-
-fn verdict(world: &World) -> String {
-    world.host(&python("db = sqlite3.connect('db'); print(*db.execute('pragma integrity_check').fetchone(), *db.execute('select count(*) from t').fetchone())")).ok()
-}
-
-#[test]
-fn two_writers_inside_share_a_wal_database() {
-    let world = World::new();
-    database(&world, "wal");
-    let writer = python(&format!("{WRITER}work('a', 'wal', 30, 60)"));
-    assert_eq!(world.run("", &format!("{writer} & {writer}; wait")).quiet(), "300\n300");
-    assert_eq!(verdict(&world), "ok 600");
-}
-
-#[test]
-fn a_database_used_from_several_sides_loses_nothing() {
-    for mode in ["wal", "delete"] {
-        let world = World::new();
-        database(&world, mode);
-        let mut sides = [world.session(""), world.peer("exec"), world.session("")];
-        sides.iter_mut().for_each(|side| side.post(&format!("{WRITER}work('a', '{mode}', 25, 5)")));
-        let done = sides.each_mut().map(|side| side.reply().parse::<u32>().unwrap());
-        assert!(done.iter().all(|&rows| rows > 0), "{done:?}");
-        assert_eq!(verdict(&world), format!("ok {}", done.iter().sum::<u32>()));
-    }
-}
-
-#[test]
-fn the_other_side_is_told_that_a_wal_database_is_locked() {
-    let world = World::new();
-    database(&world, "wal");
-    let mut sides = [world.session(""), world.peer("exec")];
-    let open = "db = sqlite3.connect('db', timeout=0.05)\ntry: print(*db.execute('select count(*) from t').fetchone())\nexcept sqlite3.Error as error: print(error); db.close()";
-    for (first, second) in [(0, 1), (1, 0)] {
-        assert_eq!([sides[first].py(open), sides[second].py(open)], ["0", "database is locked"]);
-        sides[first].py("db.close()");
-    }
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The messages between the guard and its sandbox.
+//! A connection between two of pathward's processes, for messages and descriptors.
 
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -8,28 +8,8 @@ use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
     SendFlags, Shutdown, SocketFlags, SocketType, recvmsg, sendmsg, shutdown, socketpair,
 };
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-
-/// From the sandbox to the guard.
-#[derive(Serialize, Deserialize)]
-pub enum Report {
-    /// A stage of the set-up is done, and its descriptors come along.
-    Ready,
-    Failed(String),
-    /// The command was stopped by this signal, as by Ctrl-Z.
-    Stopped(i32),
-    /// The command has ended, with this status as a shell would give it.
-    Exited(i32),
-}
-
-/// From the guard to the sandbox.
-#[derive(Serialize, Deserialize)]
-pub enum Order {
-    Start,
-    Signal { number: i32, to_group: bool },
-    End,
-}
 
 pub struct Link(OwnedFd);
 
@@ -41,7 +21,7 @@ impl Link {
 
     /// A peer that is gone shows at the next `receive`, so failures are not reported here.
     pub fn send(&self, message: &impl Serialize, descriptors: &[BorrowedFd]) {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
         let mut control = SendAncillaryBuffer::new(&mut space);
         if !descriptors.is_empty() {
             control.push(SendAncillaryMessage::ScmRights(descriptors));
@@ -51,7 +31,7 @@ impl Link {
     }
 
     pub fn receive<T: DeserializeOwned>(&self) -> Option<(T, Vec<OwnedFd>)> {
-        let (mut json, mut space) = ([0; 16384], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))]);
+        let (mut json, mut space) = ([0; 1 << 16], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))]);
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let mut read = || recvmsg(&self.0, &mut [IoSliceMut::new(&mut json)], &mut control, RecvFlags::CMSG_CLOEXEC);
         let length = rustix::io::retry_on_intr(&mut read).ok()?.bytes;
@@ -67,5 +47,17 @@ impl Link {
 impl AsFd for Link {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
+    }
+}
+
+impl From<OwnedFd> for Link {
+    fn from(socket: OwnedFd) -> Self {
+        Self(socket)
+    }
+}
+
+impl From<Link> for OwnedFd {
+    fn from(link: Link) -> Self {
+        link.0
     }
 }

@@ -1,0 +1,485 @@
+//! Keeps the kernel's caches in step with the host.
+//!
+//! The rule is that whatever the host has finished before a process opens or locks a file is seen by that
+//! call, and by all that follows it. Three things uphold it:
+//!
+//! 1. Each known directory is watched, and an open or lock first applies all events that are queued.
+//! 2. An open or lock then compares the file itself with what the kernel may have, and corrects that.
+//! 3. What could lead an open astray with no request to the guard is not cached: missing names and symlinks.
+//!
+//! Lock order: `round`, then `moves`, then the replayer's state, and then any one of the watcher's state, the
+//! notifier's queue, `own_changes` and the locks in `nodes`.
+
+mod invalidation;
+mod kernel;
+mod notifier;
+mod refresh;
+pub mod replay;
+#[cfg(test)]
+mod tests;
+mod watcher;
+
+use std::fs::File;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rustix::event::{PollFd, PollFlags};
+use rustix::fs::{FileType, OFlags};
+
+pub use kernel::Kernel;
+pub use refresh::Refresh;
+pub use watcher::{Event, Watcher};
+
+use super::halt::{Context, Result, Step};
+use super::ids::NodeId;
+use super::nodes::{Cache, Move, Name, Need, Node, Nodes, Target, Watch};
+use super::sqlite::{self, Role};
+use super::stat::{Stat, Version};
+use crate::access::Boundary;
+use crate::sys::features::Feature;
+use crate::sys::filesystem::Filesystem;
+use crate::sys::wait::{Bell, wait};
+use invalidation::{Invalidation, Repeat};
+use notifier::{Notice, Notifier};
+use replay::{Action, Change, Replayer};
+
+/// How long the kernel may cache what is not watched.
+const SHORT: Duration = Duration::from_millis(60);
+/// How long it may cache what is, which bounds the effect of a change that raises no event.
+const LONG: Duration = Duration::from_secs(600);
+/// Ending a watch takes milliseconds, which a short command that stays out of the workspace need not pay.
+const WARM_UP: Duration = Duration::from_millis(30);
+/// The pause between two looks at the events. Most are the guard's own, and come in bursts.
+const BATCH: Duration = Duration::from_millis(15);
+/// Past this many nodes, the kernel is asked to let go of the files that nobody uses.
+const MOST_NODES: usize = 2_000_000;
+const TRIM_PAUSE: Duration = Duration::from_secs(5);
+/// For how long after a directory's move a call may still be on its way through the old name.
+const MOVE_LASTS: Duration = Duration::from_secs(2);
+
+pub struct Coherence {
+    nodes: Arc<Nodes>,
+    watcher: Watcher,
+    notifier: Arc<Notifier>,
+    pub replayer: Arc<Replayer>,
+    kernel: OnceLock<Arc<dyn Kernel>>,
+    workspace: Boundary,
+    started: Instant,
+    may_watch: bool,
+    is_warm: AtomicBool,
+    /// Held while events are read and applied. It holds what is to be dropped once more.
+    round: Mutex<Vec<Repeat>>,
+    /// Events may have left the queue without being applied yet.
+    is_in_round: AtomicBool,
+    /// Counts the changes after which a directory might open differently. It is never 0.
+    disturbances: AtomicU64,
+    /// The directories that the host has moved lately, each with its old parent.
+    moves: Mutex<Vec<(NodeId, NodeId, Instant)>>,
+    has_moves: AtomicBool,
+    /// The names that the guard is changing in directories that inotify watches.
+    own_changes: Mutex<Vec<Name>>,
+    is_sweep_wanted: AtomicBool,
+    /// Wakes the thread that follows the host.
+    bell: Bell,
+}
+
+/// Marks a change of the guard's own, until it is dropped. See [`Coherence::own_change`].
+pub struct OwnChange<'a>(Option<(&'a Coherence, Name)>);
+
+impl Drop for OwnChange<'_> {
+    fn drop(&mut self) {
+        let Some((coherence, name)) = &self.0 else { return };
+        coherence.apply_events();
+        let mut names = coherence.own_changes.lock();
+        if let Some(at) = names.iter().position(|other| other.is(&name.parent, &name.name)) {
+            names.swap_remove(at);
+        }
+    }
+}
+
+impl Coherence {
+    /// `mountpoints` are the paths in the view on which something else is mounted.
+    pub fn new(nodes: Arc<Nodes>, workspace: Boundary, mountpoints: Vec<Boundary>) -> Result<Self> {
+        let notifier = Arc::new(Notifier::default());
+        Ok(Self {
+            replayer: Arc::new(Replayer::new(nodes.clone(), notifier.clone(), mountpoints)),
+            nodes,
+            watcher: Watcher::new()?,
+            notifier,
+            kernel: OnceLock::new(),
+            workspace,
+            started: Instant::now(),
+            may_watch: Feature::Watch.is_wanted(),
+            is_warm: false.into(),
+            round: Mutex::default(),
+            is_in_round: false.into(),
+            disturbances: 1.into(),
+            moves: Mutex::default(),
+            has_moves: false.into(),
+            own_changes: Mutex::default(),
+            is_sweep_wanted: false.into(),
+            bell: Bell::new()?,
+        })
+    }
+
+    /// Starts the thread that tells the kernel when what it has cached goes stale.
+    pub fn connect(self: &Arc<Self>, kernel: Arc<dyn Kernel>) -> std::io::Result<()> {
+        self.kernel.get_or_init(|| kernel);
+        let coherence = self.clone();
+        std::thread::Builder::new().name("watch".into()).spawn(move || coherence.follow_host()).map(drop)
+    }
+
+    fn now(&self) -> u32 {
+        self.started.elapsed().as_secs() as u32
+    }
+
+    // Watching
+
+    /// Sees that a directory is watched before anything in it is looked at.
+    pub fn watch(&self, directory: &Target) -> Watch {
+        if !self.is_warm.load(SeqCst) && directory.path.starts_with(&self.workspace) {
+            self.end_warm_up();
+        }
+        let known = directory.node.directory().watch;
+        if known != Watch::Untried || !self.is_warm.load(SeqCst) {
+            return known;
+        }
+        if !self.may_watch || directory.node.is_remote {
+            directory.node.directory().watch = Watch::Failed;
+            return Watch::Failed;
+        }
+        let Ok((file, stat)) = self.nodes.reach(directory, OFlags::PATH) else { return known };
+        let is_local = self.nodes.host.filesystem(&file, &stat) == Filesystem::Local;
+        let watch = if is_local { self.watcher.watch(&directory.node, &file) } else { Watch::Failed };
+        directory.node.directory().watch = watch;
+        watch
+    }
+
+    /// Watches a directory that has just become known, since a watcher inside needs no more than that.
+    /// Says whether the watch has only now begun.
+    pub fn watch_new(&self, node: &Arc<Node>) -> bool {
+        let is_due = self.is_warm.load(SeqCst) && node.directory().watch == Watch::Untried;
+        is_due && self.watch(&self.nodes.target(node.clone())).is_active()
+    }
+
+    fn end_warm_up(&self) {
+        if !self.is_warm.swap(true, SeqCst) {
+            for node in self.nodes.table.all().filter(|node| node.is_dir()) {
+                if self.watch_new(&node) {
+                    self.drop_attributes(&node);
+                }
+            }
+        }
+    }
+
+    pub fn unwatch(&self, node: &Arc<Node>) {
+        if std::mem::take(&mut node.directory().watch).is_active() {
+            let reach = || self.nodes.reach(&self.nodes.target(node.clone()), OFlags::PATH).ok();
+            let directory = if node.is_removed() { None } else { reach() };
+            self.watcher.unwatch(node, directory.map(|(file, _)| file));
+        }
+    }
+
+    /// Whether each change that the host makes to this file raises an event.
+    fn is_watched(&self, node: &Node, stat: &Stat) -> bool {
+        if node.is_dir() {
+            return node.directory().watch.is_active();
+        }
+        // A file can change through any of its names, and one that is mounted raises events elsewhere.
+        let is_in_watched = |parent: Arc<Node>| parent.device == node.device && parent.directory().watch.is_active();
+        stat.raw.stx_nlink == 1 && !node.is_removed() && node.ancestors().next().is_some_and(is_in_watched)
+    }
+
+    // What the kernel is told
+
+    /// For how long the kernel may keep a name that leads to a file of sort `kind`. `changes` is the
+    /// directory's count from before the name was looked at. The name must be entered in its directory first.
+    pub fn name_lasts(&self, name: &Name, kind: FileType, changes: u32) -> Duration {
+        // Every program is started through the links in the root, such as /bin, which nobody changes.
+        let is_system_link = name.parent.id == NodeId::ROOT && self.nodes.host.top.parent().is_none();
+        if (kind == FileType::Symlink && !is_system_link) || sqlite::is_companion(&name.name) {
+            return Duration::ZERO;
+        }
+        let directory = name.parent.directory();
+        if directory.changes != changes || directory.has_new_names(self.now()) {
+            Duration::ZERO
+        } else if directory.watch.is_active() {
+            LONG
+        } else {
+            SHORT
+        }
+    }
+
+    /// For how long the kernel may remember that a name is missing.
+    pub fn absence_lasts(&self, name: &Name, changes: u32) -> Duration {
+        let may_remember = name.parent.directory().note_missing(&name.name);
+        if may_remember { self.name_lasts(name, FileType::RegularFile, changes) } else { Duration::ZERO }
+    }
+
+    /// Notes attributes that are about to be sent, and says for how long the kernel may keep them.
+    pub fn report(&self, node: &Node, stat: &Stat, may_keep: bool) -> Duration {
+        // The kernel takes two nodes for two files, and would miss changes made through the other.
+        let has_twin = stat.has_other_names() && self.nodes.table.of_file(stat).nth(1).is_some();
+        let wants_kept = may_keep && !has_twin && !node.has_handle(|handle| handle.sqlite == Role::Shared);
+        let lasts = if self.is_watched(node, stat) { LONG } else { SHORT };
+        let is_kept = node.cache().report(stat.stamp(), stat.raw.stx_size, wants_kept, self.now());
+        if is_kept { lasts } else { Duration::ZERO }
+    }
+
+    /// Whether the file has grown under a reader. If the kernel learnt that from a reply, it would raise the
+    /// size before it drops the last page, and another reader could get the zeros at the end of that page.
+    pub fn has_grown_under_reader(&self, node: &Node, stat: &Stat) -> bool {
+        if !stat.is_file() || !node.has_handle(|handle| !handle.is_direct) {
+            return false;
+        }
+        let may_be_mapped = refresh::may_be_mapped_for_writing(node);
+        let cache = node.cache();
+        cache.is_refreshing() || cache.should_raise_size(stat.raw.stx_size, may_be_mapped)
+    }
+
+    /// Must come before attributes are sent. It raises the kernel's size safely, if the file has grown.
+    pub fn follow_growth(&self, context: Context, node: &Arc<Node>, stat: &Stat) -> Step<()> {
+        if self.has_grown_under_reader(node, stat) {
+            context.allow_waiting()?;
+            self.grow(&Refresh::begin(node), node, stat);
+        }
+        Ok(())
+    }
+
+    /// As [`Self::follow_growth`], for a caller that has begun the refresh itself.
+    pub fn grow(&self, refresh: &Refresh, node: &Node, stat: &Stat) {
+        let may_be_mapped = refresh::may_be_mapped_for_writing(node);
+        let is_needed = node.cache().should_raise_size(stat.raw.stx_size, may_be_mapped);
+        if let (true, Some(kernel), Some(handle)) = (is_needed, self.kernel.get(), node.any_handle())
+            && let Ok(file) = handle.file()
+            && let Ok(stat) = Stat::of(file)
+        {
+            refresh.apply(&**kernel, file, stat.version(), self.is_watched(node, &stat));
+        }
+    }
+
+    // Opens and locks
+
+    /// Applies all that the host has finished by now. A request that holds a directory's lock in the kernel
+    /// cannot wait for names to be dropped, and passes `with_names` as false.
+    pub fn catch_up(&self, context: Context, with_names: bool) -> Step<()> {
+        // An event is in the queue, in a round or with the notifier, and is looked for in that order.
+        if self.watcher.has_events() || self.is_in_round.load(SeqCst) {
+            self.apply_events();
+        }
+        if let Some(kernel) = self.kernel.get().filter(|_| with_names && self.notifier.may_owe()) {
+            context.allow_waiting()?;
+            self.notifier.flush(kernel);
+        }
+        Ok(())
+    }
+
+    /// Makes the kernel's attributes agree with a file that is being opened. Gives the attributes.
+    pub fn prepare_open(&self, context: Context, node: &Arc<Node>, file: &OwnedFd, stat: Stat) -> Step<Stat> {
+        self.correct(context, node, (file, stat), Cache::need_for_open)
+    }
+
+    /// Makes the kernel's attributes and pages agree with a file that has just been locked.
+    pub fn prepare_lock(&self, context: Context, node: &Arc<Node>, file: &OwnedFd) -> Step<()> {
+        self.correct(context, node, (file, Stat::of(file)?), Cache::need_for_lock).map(drop)
+    }
+
+    fn correct(
+        &self,
+        context: Context,
+        node: &Arc<Node>,
+        (file, mut stat): (&OwnedFd, Stat),
+        need: fn(&Cache, Version, bool, u32) -> Need,
+    ) -> Step<Stat> {
+        let Some(kernel) = self.kernel.get() else { return Ok(stat) };
+        // Says whether the kernel is now right. The attributes go under the lock, so that no reply slips in between.
+        let settle = |stat: &Stat, is_own_turn: bool| {
+            let (is_watched, version) = (self.is_watched(node, stat), stat.version());
+            let mut cache = node.cache();
+            match need(&cache, version, is_watched, self.now()) {
+                _ if cache.is_refreshing() && !is_own_turn => false,
+                Need::Nothing => true,
+                Need::Refresh if stat.is_file() => false,
+                Need::Attributes | Need::Refresh => {
+                    cache.note_attributes_dropped(version, is_watched);
+                    kernel.drop_attributes(node.id);
+                    true
+                }
+            }
+        };
+        if !settle(&stat, false) {
+            context.allow_waiting()?;
+            let refresh = Refresh::begin(node);
+            stat = Stat::of(file)?;
+            if !settle(&stat, true) {
+                refresh.apply(&**kernel, file, stat.version(), self.is_watched(node, &stat));
+            }
+        }
+        Ok(stat)
+    }
+
+    pub fn disturbances(&self) -> u64 {
+        self.disturbances.load(SeqCst)
+    }
+
+    /// Notes a change after which a directory might open differently, such as one to its permissions.
+    pub fn note_disturbance(&self) {
+        self.disturbances.fetch_add(1, SeqCst);
+    }
+
+    // The guard's own changes
+
+    /// Must be held while the guard changes what `name` stands for. inotify reports that like any other change,
+    /// so the events up to the end of the operation count as the guard's own, and are not repeated inside.
+    pub fn own_change(&self, name: impl FnOnce() -> Option<Name>) -> OwnChange<'_> {
+        let name = if self.watcher.uses_inotify() { name() } else { None };
+        let Some(name) = name.filter(|name| name.parent.directory().watch == Watch::Inotify) else {
+            return OwnChange(None);
+        };
+        self.apply_events();
+        self.own_changes.lock().push(name.clone());
+        OwnChange(Some((self, name)))
+    }
+
+    pub fn drop_attributes(&self, node: &Node) {
+        self.kernel.get().inspect(|kernel| kernel.drop_attributes(node.id));
+    }
+
+    /// Whether a write that bypasses the cache leaves pages behind that an open file could read.
+    pub fn keeps_stale_pages(&self, node: &Node) -> bool {
+        self.kernel.get().is_some_and(|kernel| !kernel.drops_written_pages())
+            && node.has_handle(|handle| !handle.is_direct)
+    }
+
+    /// This waits for reads of those pages.
+    pub fn drop_pages(&self, node: NodeId, offset: u64) {
+        self.kernel.get().inspect(|kernel| kernel.drop_pages(node, offset));
+    }
+
+    /// Has the kernel look a name up again, once the request at hand has let go of its directory.
+    pub fn expire_name(&self, name: &Name) {
+        self.notifier.add(name.parent.id, Notice::Expire(name.name.clone()), true);
+        self.bell.ring();
+    }
+
+    /// Notes that a request which keeps a directory locked starts or stops waiting for an answer.
+    pub fn note_parked(&self, directory: NodeId, is_parked: bool) {
+        self.notifier.note_parked(directory, is_parked);
+    }
+
+    // Directories that the host has moved
+
+    /// Has the kernel follow directories whose nodes have just got their new names.
+    pub fn note_moves(&self, moves: impl IntoIterator<Item = Move>) {
+        for Move { node, from, to } in moves {
+            self.note_disturbance();
+            if !self.replayer.holds_mount(&self.nodes.path(&from)) {
+                self.expire_name(&from);
+            }
+            let mut recent = self.moves.lock();
+            recent.push((node.id, from.parent.id, Instant::now()));
+            self.has_moves.store(true, SeqCst);
+            drop(recent);
+            let action = Action::Rename { to, replaced: None };
+            self.replayer.add(Change { node: Some(node), ..Change::new(&from, true, action) });
+        }
+    }
+
+    pub fn has_recent_moves(&self) -> bool {
+        self.has_moves.load(SeqCst)
+    }
+
+    /// Whether a call may have reached this node through the name that a directory had before the host moved it.
+    pub fn is_beneath_recent_move(&self, node: &Node) -> bool {
+        let mut moves = self.moves.lock();
+        moves.retain(|(_, parent, since)| since.elapsed() < MOVE_LASTS || self.notifier.has_notices_for(*parent));
+        self.has_moves.store(!moves.is_empty(), SeqCst);
+        let has_moved = |id: NodeId| moves.iter().any(|(moved, ..)| *moved == id);
+        has_moved(node.id) || node.ancestors().any(|above| has_moved(above.id))
+    }
+
+    // Following the host
+
+    /// Has the kernel drop all that it has cached about names and attributes.
+    pub fn sweep(&self) {
+        self.is_sweep_wanted.store(true, SeqCst);
+        self.bell.ring();
+    }
+
+    fn in_round(&self, work: impl FnOnce(&mut Invalidation, &mut Vec<Repeat>)) {
+        let Some(kernel) = self.kernel.get() else { return };
+        let mut repeats = self.round.lock();
+        self.is_in_round.store(true, SeqCst);
+        let mut round = Invalidation {
+            nodes: &self.nodes,
+            kernel: &**kernel,
+            watcher: &self.watcher,
+            notifier: &self.notifier,
+            replayer: &self.replayer,
+            now: self.now(),
+            repeats: Vec::new(),
+            moves: Vec::new(),
+        };
+        work(&mut round, &mut repeats);
+        self.note_moves(round.moves);
+        if !round.repeats.is_empty() {
+            repeats.append(&mut round.repeats);
+            self.bell.ring();
+        }
+        self.is_in_round.store(false, SeqCst);
+        drop(repeats);
+        if self.notifier.may_owe() {
+            self.notifier.pump(kernel);
+        }
+    }
+
+    fn apply_events(&self) {
+        self.in_round(|round, _| {
+            let events = self.watcher.read(false);
+            if events.iter().any(Event::may_affect_paths) {
+                self.note_disturbance();
+            }
+            let is_own = |name: &Name| self.own_changes.lock().iter().any(|own| own.is(&name.parent, &name.name));
+            round.apply(events, is_own);
+        });
+    }
+
+    fn follow_host(&self) {
+        std::thread::sleep(WARM_UP.saturating_sub(self.started.elapsed()));
+        self.end_warm_up();
+        let (mounts, bell) = (File::open("/proc/self/mountinfo").ok(), self.bell.as_fd());
+        let (mut is_busy, mut trimmed) = (false, Instant::now());
+        loop {
+            let mut sources = [
+                PollFd::from_borrowed_fd(mounts.as_ref().map_or(bell, File::as_fd), PollFlags::PRI),
+                PollFd::new(&self.watcher, PollFlags::IN),
+                PollFd::from_borrowed_fd(bell, PollFlags::IN),
+            ];
+            wait(&mut sources, is_busy.then_some(Duration::ZERO));
+            self.bell.silence();
+            self.apply_events();
+            if sources[0].revents().contains(PollFlags::PRI) {
+                self.nodes.host.forget_filesystems();
+                self.is_sweep_wanted.store(true, SeqCst);
+            }
+            if self.is_sweep_wanted.swap(false, SeqCst) {
+                self.note_disturbance();
+                self.in_round(|round, _| round.sweep(true, false));
+            } else if trimmed.elapsed() > TRIM_PAUSE && self.nodes.table.len() > MOST_NODES {
+                self.in_round(|round, _| round.sweep(false, false));
+                trimmed = Instant::now();
+            }
+            let due = std::mem::take(&mut *self.round.lock());
+            self.kernel.get().inspect(|kernel| _ = self.notifier.pump(kernel));
+            std::thread::sleep(BATCH);
+            if !due.is_empty() {
+                self.in_round(|round, _| round.repeat(due));
+            }
+            is_busy = self.kernel.get().is_some_and(|kernel| self.notifier.pump(kernel));
+        }
+    }
+}

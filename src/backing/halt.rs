@@ -1,0 +1,37 @@
+//! How an operation ends early.
+
+use rustix::io::Errno;
+
+pub type Result<T> = rustix::io::Result<T>;
+
+/// Why an operation that may have to wait has not finished.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Halt {
+    Fail(Errno),
+    /// The operation has changed nothing yet, and must run again on a thread that may wait.
+    MustWait,
+}
+
+impl From<Errno> for Halt {
+    fn from(errno: Errno) -> Self {
+        Self::Fail(errno)
+    }
+}
+
+pub type Step<T> = std::result::Result<T, Halt>;
+
+/// For whom an operation runs, and on what sort of thread.
+#[derive(Clone, Copy)]
+pub struct Context {
+    /// The thread that made the request.
+    pub tid: u32,
+    /// False on the workers that read the kernel's requests. Whatever they waited for could need one of them.
+    pub may_wait: bool,
+}
+
+impl Context {
+    /// Goes on only on a thread that may wait.
+    pub fn allow_waiting(self) -> Step<()> {
+        if self.may_wait { Ok(()) } else { Err(Halt::MustWait) }
+    }
+}

@@ -1,0 +1,105 @@
+//! What is known of a directory's entries.
+
+use std::ffi::OsStr;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::backing::ids::NodeId;
+
+/// The only names that the kernel may remember as missing.
+///
+/// The kernel fails an open of a remembered name without asking, so it would miss a file that the host has
+/// just made. Tools that walk a tree try these names in each directory right after they have opened it,
+/// and that open has brought the kernel up to date.
+const PROBED_NAMES: [&str; 7] = [".gitignore", ".gitattributes", ".git", ".ignore", ".rgignore", ".fdignore", ".jj"];
+
+/// Whether the host's changes in a directory are reported.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Watch {
+    #[default]
+    Untried,
+    Failed,
+    Fanotify,
+    /// inotify also reports the guard's own changes, and cannot tell them from the host's.
+    Inotify,
+}
+
+impl Watch {
+    pub fn is_active(self) -> bool {
+        matches!(self, Self::Fanotify | Self::Inotify)
+    }
+}
+
+#[derive(Default)]
+pub struct Directory {
+    /// The names that the kernel may have cached, each with its node.
+    children: FxHashMap<Arc<OsStr>, NodeId>,
+    /// One bit for each of the probed names that the kernel may remember as missing.
+    missing: u8,
+    pub watch: Watch,
+    /// Counts the host's changes here. An entry that was read while it rose must not be cached.
+    pub changes: u32,
+    /// Until this second of the session, the host counts as busy with the names here, and none is cached.
+    /// A lookup that the kernel has not finished cannot be taken back, so this keeps such lookups harmless.
+    new_names_until: u32,
+    /// The count of the host's changes to any name, from when this directory was last opened on the host.
+    pub opened_at: u64,
+}
+
+fn probe_bit(name: &OsStr) -> u8 {
+    PROBED_NAMES.iter().position(|probed| name == *probed).map_or(0, |index| 1 << index)
+}
+
+impl Directory {
+    pub fn child(&self, name: &OsStr) -> Option<NodeId> {
+        self.children.get(name).copied()
+    }
+
+    pub fn note_new_names(&mut self, now: u32) {
+        self.note_change();
+        self.new_names_until = now.saturating_add(2);
+    }
+
+    pub fn note_change(&mut self) {
+        self.changes = self.changes.wrapping_add(1);
+    }
+
+    pub fn has_new_names(&self, now: u32) -> bool {
+        now < self.new_names_until
+    }
+
+    /// All names that the kernel may have cached, as present or as missing.
+    pub fn cached_names(&self) -> Vec<Arc<OsStr>> {
+        self.children.keys().cloned().chain(self.missing_names().into_iter().map(Arc::from)).collect()
+    }
+
+    pub fn has_children(&self) -> bool {
+        !self.children.is_empty()
+    }
+
+    pub(super) fn insert(&mut self, name: Arc<OsStr>, node: NodeId) {
+        self.children.insert(name, node);
+    }
+
+    /// Takes a name out, unless it has come to stand for another node.
+    pub fn remove(&mut self, name: &OsStr, node: NodeId) {
+        if self.child(name) == Some(node) {
+            self.children.remove(name);
+        }
+    }
+
+    /// Says whether the kernel may remember that the name is missing, and notes it if so.
+    pub fn note_missing(&mut self, name: &OsStr) -> bool {
+        self.missing |= probe_bit(name);
+        probe_bit(name) != 0
+    }
+
+    pub fn may_seem_missing(&self, name: &OsStr) -> bool {
+        self.missing & probe_bit(name) != 0
+    }
+
+    pub fn missing_names(&self) -> Vec<&'static OsStr> {
+        PROBED_NAMES.into_iter().map(OsStr::new).filter(|name| self.may_seem_missing(name)).collect()
+    }
+}

@@ -1,0 +1,319 @@
+//! A file that the kernel knows by number, and the names under which it was found.
+
+use std::ffi::{OsStr, OsString};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use rustix::fs::FileType;
+
+use super::cache::Cache;
+use super::directory::Directory;
+use crate::access::{Boundary, Kinds};
+use crate::backing::handle::Handle;
+use crate::backing::ids::{HandleId, NodeId};
+use crate::backing::stat::Stat;
+
+/// How many names of one file are kept. The kernel looks up again one that was dropped.
+const MOST_NAMES: usize = 16;
+
+/// Counts changes of name. While it stands still, so does the path of every node.
+static RENAMES: AtomicU64 = AtomicU64::new(1);
+
+pub(super) fn rename_count() -> u64 {
+    RENAMES.load(Ordering::SeqCst)
+}
+
+#[derive(Clone)]
+pub struct Name {
+    pub parent: Arc<Node>,
+    pub name: Arc<OsStr>,
+}
+
+impl Name {
+    pub fn new(parent: &Arc<Node>, name: &OsStr) -> Self {
+        Self { parent: parent.clone(), name: name.into() }
+    }
+
+    pub fn is(&self, parent: &Node, name: &OsStr) -> bool {
+        self.parent.id == parent.id && *self.name == *name
+    }
+
+    /// The path of this name beneath `top`, the path of the root node.
+    pub fn path(&self, top: &Boundary) -> Boundary {
+        self.parent.path(top).child(&*self.name)
+    }
+}
+
+/// No lock of a node is held while another is taken, whether of the same node or of another.
+pub struct Node {
+    pub id: NodeId,
+    pub device: u64,
+    pub(super) inode: u64,
+    birth: u32,
+    pub kind: FileType,
+    /// Its filesystem has a server, so any call on it may hang.
+    pub is_remote: bool,
+    /// Changes only under the lock of the node's shard in the table.
+    pub(super) lookups: AtomicU64,
+    state: Mutex<State>,
+    cache: Mutex<Cache>,
+    directory: Mutex<Option<Box<Directory>>>,
+}
+
+/// The kinds of access that one edition of the rules allows at the path that a node had at one time.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Memo {
+    pub renames: u64,
+    pub edition: u32,
+    pub kinds: Kinds,
+}
+
+#[derive(Default)]
+struct State {
+    /// The name last used, which a removed file keeps, to be judged by. Only the root has none.
+    name: Option<Name>,
+    /// The file has lost its last known name.
+    is_removed: bool,
+    /// The session made this file with `O_TMPFILE`, and has not linked it yet.
+    is_unnamed: bool,
+    /// The session made this file.
+    is_new: bool,
+    memo: Memo,
+    extra: Option<Box<Extra>>,
+}
+
+/// What few nodes have at any moment.
+#[derive(Default)]
+struct Extra {
+    other_names: Vec<Name>,
+    /// Holds a removed file, so that it stays usable and its number is not reused.
+    pin: Option<Arc<OwnedFd>>,
+    handles: Vec<Arc<Handle>>,
+}
+
+impl State {
+    fn extra(&mut self) -> &mut Extra {
+        self.extra.get_or_insert_default()
+    }
+
+    fn free_extra_if_empty(&mut self) {
+        self.extra.take_if(|extra| extra.other_names.is_empty() && extra.pin.is_none() && extra.handles.is_empty());
+    }
+
+    fn other_names(&self) -> &[Name] {
+        self.extra.as_ref().map_or(&[], |extra| &extra.other_names)
+    }
+
+    fn handles(&self) -> &[Arc<Handle>] {
+        self.extra.as_ref().map_or(&[], |extra| &extra.handles)
+    }
+
+    fn names(&self) -> impl Iterator<Item = &Name> {
+        self.name.iter().filter(|_| !self.is_removed).chain(self.other_names())
+    }
+
+    /// The count rises under the node's lock, so that whoever sees the new name sees the new count too.
+    fn replace_name(&mut self, name: Name) -> Option<Name> {
+        RENAMES.fetch_add(1, Ordering::SeqCst);
+        self.name.replace(name)
+    }
+
+    fn drop_name(&mut self, parent: &Node, name: &OsStr) {
+        let is_first = self.name.as_ref().is_some_and(|first| first.is(parent, name));
+        if self.other_names().is_empty() {
+            self.is_removed |= is_first;
+        } else if is_first {
+            let next = self.extra().other_names.remove(0);
+            self.replace_name(next);
+        } else {
+            self.extra().other_names.retain(|other| !other.is(parent, name));
+        }
+    }
+}
+
+impl Node {
+    pub(super) fn new(id: NodeId, stat: &Stat, is_remote: bool, name: Option<Name>) -> Self {
+        Self {
+            id,
+            device: stat.device,
+            inode: stat.raw.stx_ino,
+            birth: stat.birth(),
+            kind: stat.kind(),
+            is_remote,
+            lookups: 0.into(),
+            state: Mutex::new(State { name, ..State::default() }),
+            cache: Mutex::new(Cache::new(stat.raw.stx_size)),
+            directory: Mutex::default(),
+        }
+    }
+
+    pub fn is_dir(&self) -> bool {
+        self.kind == FileType::Directory
+    }
+
+    /// Whether `stat` is of this node's file. Overlayfs changes the birth time when it copies a file
+    /// up, so that is left out; a reused number under the same path is as good as the same file.
+    pub fn is(&self, stat: &Stat) -> bool {
+        (self.device, self.inode, self.kind) == (stat.device, stat.raw.stx_ino, stat.kind())
+    }
+
+    pub fn has_birth_of(&self, stat: &Stat) -> bool {
+        self.birth == stat.birth()
+    }
+
+    pub(in crate::backing) fn cache(&self) -> MutexGuard<'_, Cache> {
+        self.cache.lock()
+    }
+
+    pub(in crate::backing) fn directory(&self) -> MappedMutexGuard<'_, Directory> {
+        MutexGuard::map(self.directory.lock(), |directory| &mut **directory.get_or_insert_default())
+    }
+
+    /// The name by which the node is judged.
+    pub fn name(&self) -> Option<Name> {
+        self.state.lock().name.clone()
+    }
+
+    /// The names that it still has.
+    pub fn names(&self) -> Vec<Name> {
+        self.state.lock().names().cloned().collect()
+    }
+
+    pub fn has_several_names(&self) -> bool {
+        !self.state.lock().other_names().is_empty()
+    }
+
+    pub fn has_name(&self, parent: &Node, name: &OsStr) -> bool {
+        self.state.lock().names().any(|known| known.is(parent, name))
+    }
+
+    /// The directories above the node, nearest first.
+    pub fn ancestors(&self) -> impl Iterator<Item = Arc<Node>> + use<> {
+        let parent = |node: &Node| Some(node.state.lock().name.as_ref()?.parent.clone());
+        std::iter::successors(parent(self), move |node| parent(node))
+    }
+
+    /// The node's path beneath `top`, the path of the root node. It is put together from the end, so that
+    /// only one node is locked at a time.
+    pub fn path(&self, top: &Boundary) -> Boundary {
+        let mut reversed = Vec::with_capacity(256);
+        let mut climb = |node: &Node| {
+            let state = node.state.lock();
+            let name = state.name.as_ref()?;
+            reversed.extend(name.name.as_bytes().iter().rev());
+            reversed.push(b'/');
+            Some(name.parent.clone())
+        };
+        let mut above = climb(self);
+        while let Some(node) = above {
+            above = climb(&node);
+        }
+        if reversed.is_empty() || top.bytes() != b"/" {
+            reversed.extend(top.bytes().iter().rev());
+        }
+        reversed.reverse();
+        Boundary::from_entries(OsString::from_vec(reversed).into())
+    }
+
+    /// Makes `name` the first of the node's names. A directory keeps no other.
+    pub(super) fn add_name(&self, name: Name) {
+        let mut state = self.state.lock();
+        state.drop_name(&name.parent, &name.name);
+        let before = state.replace_name(name.clone());
+        let was_removed = std::mem::take(&mut state.is_removed);
+        let mut dropped = Vec::new();
+        if was_removed {
+            (state.extra().pin, state.is_unnamed) = (None, false);
+        } else if self.is_dir() {
+            dropped.extend(before);
+        } else if let Some(before) = before {
+            let others = &mut state.extra().other_names;
+            others.insert(0, before);
+            dropped = others.split_off(others.len().min(MOST_NAMES - 1));
+        }
+        state.free_extra_if_empty();
+        drop(state);
+        for old in dropped {
+            old.parent.directory().remove(&old.name, self.id);
+        }
+        name.parent.directory().insert(name.name.clone(), self.id);
+    }
+
+    /// Takes a name away. Without its last one, the node counts as removed.
+    pub(in crate::backing) fn drop_name(&self, parent: &Node, name: &OsStr) {
+        self.state.lock().drop_name(parent, name);
+        parent.directory().remove(name, self.id);
+    }
+
+    pub fn is_removed(&self) -> bool {
+        self.state.lock().is_removed
+    }
+
+    pub fn is_unnamed(&self) -> bool {
+        self.state.lock().is_unnamed
+    }
+
+    pub(in crate::backing) fn mark_unnamed(&self) {
+        self.state.lock().is_unnamed = true;
+    }
+
+    pub(in crate::backing) fn is_new(&self) -> bool {
+        self.state.lock().is_new
+    }
+
+    pub(in crate::backing) fn mark_new(&self) {
+        self.state.lock().is_new = true;
+    }
+
+    pub(in crate::backing) fn set_pin(&self, file: OwnedFd) {
+        self.state.lock().extra().pin = Some(Arc::new(file));
+    }
+
+    pub(in crate::backing) fn pin(&self) -> Option<Arc<OwnedFd>> {
+        self.state.lock().extra.as_ref()?.pin.clone()
+    }
+
+    pub(in crate::backing) fn take_pin(&self) -> Option<OwnedFd> {
+        Arc::into_inner(self.state.lock().extra.as_mut()?.pin.take()?)
+    }
+
+    pub(in crate::backing) fn add_handle(&self, handle: Arc<Handle>) {
+        self.state.lock().extra().handles.push(handle);
+    }
+
+    pub(in crate::backing) fn remove_handle(&self, id: HandleId) {
+        let mut state = self.state.lock();
+        state.extra().handles.retain(|handle| handle.id != id);
+        state.free_extra_if_empty();
+    }
+
+    pub fn has_handle(&self, is_wanted: impl Fn(&Handle) -> bool) -> bool {
+        self.state.lock().handles().iter().any(|handle| is_wanted(handle))
+    }
+
+    /// A handle through which the file is open on the host.
+    pub(in crate::backing) fn any_handle(&self) -> Option<Arc<Handle>> {
+        self.state.lock().handles().iter().find(|handle| handle.file().is_ok()).cloned()
+    }
+
+    pub(super) fn memo(&self) -> Memo {
+        self.state.lock().memo
+    }
+
+    pub(super) fn set_memo(&self, memo: Memo) {
+        self.state.lock().memo = memo;
+    }
+}
+
+/// A long chain of parents would overflow the stack if each dropped the next.
+impl Drop for Node {
+    fn drop(&mut self) {
+        let mut name = self.state.get_mut().name.take();
+        while let Some(mut parent) = name.and_then(|name| Arc::into_inner(name.parent)) {
+            name = parent.state.get_mut().name.take();
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Names in directories: looking them up and making them.
+
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags};
+use rustix::io::Errno;
+
+use super::entry::{Entry, Parent};
+use super::index;
+use crate::backing::host::open_in;
+use crate::backing::nodes::IsFree;
+use crate::backing::{Backing, Child, Context, NodeId, Result, Stat, Step, Target};
+use crate::sys::{fd_path, thread::with_umask};
+
+/// Something to make, other than an open file.
+#[derive(Clone, Copy)]
+pub enum Making<'a> {
+    Directory { mode: u32, umask: u32 },
+    Special { mode: u32, umask: u32, device: u32 },
+    Symlink(&'a Path),
+}
+
+#[allow(clippy::large_enum_variant, reason = "it is only passed on, and a box would cost each lookup an allocation")]
+pub enum Found {
+    Entry(Entry),
+    /// There is no such name, which the kernel may remember for this long.
+    Nothing(Duration),
+}
+
+pub fn lookup(backing: &Backing, context: Context, child: &Child, is_free: IsFree) -> Step<Found> {
+    index::before_lookup(backing, context, child, is_free)?;
+    let parent = Parent::reach(backing, &child.parent).map_err(|errno| match errno {
+        // After any other failure to confirm a name, the kernel may detach the mounts beneath it.
+        Errno::MFILE | Errno::NFILE if backing.coherence.replayer.holds_mount(&child.path) => Errno::NOMEM,
+        other => other,
+    })?;
+    // The file is opened before it is looked at, so that both are of the same one.
+    let held = match backing.retries.wants_file(context.tid) {
+        true => open_in(&parent.file, child.name.as_encoded_bytes(), OFlags::PATH, Mode::empty()).ok(),
+        false => None,
+    };
+    let looked = match &held {
+        Some(file) if !parent.node.is_remote => Stat::cached_of(file),
+        _ => parent.look_at(child.name),
+    };
+    let stat = match looked {
+        Ok(stat) if !parent.is_sealed_off(child.name, &stat)? => stat,
+        Ok(_) | Err(Errno::NOENT) => {
+            backing.retries.found_nothing(context.tid);
+            return Ok(Found::Nothing(backing.coherence.absence_lasts(&child.to_name(), parent.changes)));
+        }
+        Err(errno) => return Err(errno.into()),
+    };
+    parent.follow_growth(context, &stat)?;
+    let (node, entry) = parent.enter(child.name, stat, is_free)?;
+    if let Some(file) = held {
+        backing.retries.offer(context.tid, node.id, file);
+    }
+    Ok(Found::Entry(entry))
+}
+
+/// Takes back lookups, which the kernel has made or which never reached it.
+pub fn forget(backing: &Backing, id: NodeId, lookups: u64) {
+    for node in backing.nodes.forget(id, lookups) {
+        if node.is_dir() {
+            backing.coherence.unwatch(&node);
+        }
+        if let Some(pin) = node.take_pin() {
+            backing.reaper.close(pin);
+        }
+    }
+}
+
+pub fn make(backing: &Backing, child: &Child, what: Making, is_free: IsFree) -> Result<Entry> {
+    let parent = Parent::to_change(backing, child)?;
+    let _own = backing.coherence.own_change(|| Some(child.to_name()));
+    backing.reaper.with_space(|| match what {
+        Making::Directory { mode, umask } => {
+            with_umask(mode, umask, |mode| fs::mkdirat(&parent.file, child.name, mode))
+        }
+        Making::Special { mode, umask, device } => with_umask(mode, umask, |bits| {
+            fs::mknodat(&parent.file, child.name, FileType::from_raw_mode(mode), bits, device.into())
+        }),
+        Making::Symlink(text) => fs::symlinkat(text, &parent.file, child.name),
+    })?;
+    let (node, entry) = parent.enter(child.name, parent.look_at(child.name)?, is_free)?;
+    node.mark_new();
+    Ok(entry)
+}
+
+pub fn link(backing: &Backing, source: &Target, child: &Child, is_free: IsFree) -> Result<Entry> {
+    let parent = Parent::to_change(backing, child)?;
+    let (file, _) = backing.nodes.reach(source, OFlags::PATH)?;
+    let _own = backing.coherence.own_change(|| Some(child.to_name()));
+    let link = || fs::linkat(CWD, fd_path(&file), &parent.file, child.name, AtFlags::SYMLINK_FOLLOW);
+    backing.reaper.with_space(link)?;
+    if source.node.is_unnamed() {
+        backing.nodes.rename(&source.node, None, child.to_name());
+    }
+    let stat = Stat::of(&file)?;
+    let entry = parent.enter(child.name, stat, is_free)?.1;
+    drop_attributes_of_others(backing, &stat, entry.id);
+    Ok(entry)
+}
+
+/// Has the kernel fetch attributes again for the file's other nodes, which it takes for other files.
+pub(super) fn drop_attributes_of_others(backing: &Backing, stat: &Stat, except: NodeId) {
+    for node in backing.nodes.table.of_file(stat).filter(|node| node.id != except) {
+        backing.coherence.drop_attributes(&node);
+    }
+}
+
+pub fn read_link(backing: &Backing, target: &Target) -> Result<Vec<u8>> {
+    Ok(fs::readlinkat(backing.nodes.reach(target, OFlags::PATH)?.0, "", Vec::new())?.into_bytes())
+}

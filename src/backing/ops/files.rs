@@ -1,0 +1,281 @@
+//! Opening, creating and closing files.
+
+use std::ffi::OsStr;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags};
+use rustix::io::{self, Errno};
+
+use super::entry::{Entry, Parent, describe};
+use super::index;
+use crate::access::Boundary;
+use crate::backing::host::{has_moved, open_in, reopen};
+use crate::backing::nodes::IsFree;
+use crate::backing::retry::Fallback;
+use crate::backing::sqlite::Role;
+use crate::backing::{Backing, Child, Context, EXEC, Handle, HandleId, LockOwner, Node, Result, Stat, Step, Target};
+use crate::sys::{fd_path, thread::with_umask};
+
+pub struct Opened {
+    pub handle: Arc<Handle>,
+    /// What the kernel has cached of the content is still right.
+    pub keep_cache: bool,
+    /// Each `close` must be reported, for the sake of locks or of late errors.
+    pub wants_flush: bool,
+    /// The file was made by this open, so the kernel has no other open of it.
+    pub is_new: bool,
+}
+
+/// The flags that the host's descriptor takes over. `O_APPEND` is not among them, because flushes of
+/// mapped pages may come through any handle. `O_NONBLOCK` keeps a FIFO that the host has put in the
+/// file's place from holding up a worker.
+fn host_flags(flags: OFlags) -> OFlags {
+    let access = if flags & OFlags::ACCMODE == OFlags::ACCMODE { OFlags::RDWR } else { flags & OFlags::ACCMODE };
+    access | flags & (OFlags::NOATIME | OFlags::DIRECTORY) | OFlags::NONBLOCK | OFlags::NOCTTY
+}
+
+/// Opens a directory that nothing has touched since it was last opened, with no call to the host.
+/// [`finish_opening`] does the rest.
+pub fn open_undisturbed(backing: &Backing, node: &Node) -> Option<Opened> {
+    let opened_at = node.directory().opened_at;
+    let is_undisturbed = opened_at == backing.coherence.disturbances() && node.cache().has_known_pages();
+    if !is_undisturbed || node.is_removed() || backing.nodes.table.is_aliased(node) {
+        return None;
+    }
+    let handle = backing.handles.add(node, None, OFlags::RDONLY, Role::None);
+    Some(Opened { handle, keep_cache: true, wants_flush: false, is_new: false })
+}
+
+/// Opens a directory on the host, if that was left until the caller had its reply.
+pub fn finish_opening(backing: &Backing, handle: &Handle) -> Result<()> {
+    if handle.file().is_err() {
+        let target = backing.target(handle.node)?;
+        handle.set_file(backing.nodes.reach(&target, OFlags::RDONLY | OFlags::DIRECTORY)?.0);
+    }
+    Ok(())
+}
+
+/// A handle that is about to be used.
+pub fn handle(backing: &Backing, id: HandleId) -> Result<Arc<Handle>> {
+    let handle = backing.handles.get(id)?;
+    finish_opening(backing, &handle)?;
+    note_use(backing, &handle);
+    Ok(handle)
+}
+
+/// A request through a handle proves that the kernel has finished opening it.
+fn note_use(backing: &Backing, handle: &Handle) {
+    let stamp = handle.drops_pages_for.lock().take();
+    if let Some(stamp) = stamp
+        && let Ok(node) = backing.nodes.get(handle.node)
+    {
+        node.cache().note_pages_dropped(stamp);
+    }
+}
+
+/// Opens a file or a directory.
+pub fn open(backing: &Backing, context: Context, target: &Target, flags: OFlags, is_free: IsFree) -> Step<Opened> {
+    let (node, coherence) = (&target.node, &backing.coherence);
+    let is_watched = node.is_dir() && coherence.watch(target).is_active();
+    let disturbances = coherence.disturbances();
+    let (file, stat) = open_on_host(backing, context, target, flags)?;
+    index::before_open(backing, context, (target, &stat), flags, is_free)?;
+    if flags.contains(EXEC) {
+        fs::accessat(CWD, fd_path(&file), fs::Access::EXEC_OK, AtFlags::EACCESS)?;
+    }
+    let role = sqlite_role(backing, node, &target.path, flags, (&file, &stat), is_free);
+    let stat = if flags.contains(OFlags::TRUNC) {
+        truncate(backing, node, &file, flags)?
+    } else {
+        let stat = coherence.prepare_open(context, node, &file, stat)?;
+        confirm_size(backing, context, node, &stat, flags, role)?;
+        stat
+    };
+    if let Some(groups) = backing.groups.as_ref().filter(|_| flags & OFlags::ACCMODE != OFlags::WRONLY) {
+        groups.note_opened(context.tid, &file, &stat);
+    }
+    if is_watched && backing.retries.can_send_back(context.tid) {
+        node.directory().opened_at = disturbances;
+    }
+    let opened = register(backing, node, (file, &stat), flags, role);
+    if flags.contains(EXEC) && coherence.replayer.is_opening(node.id) {
+        context.allow_waiting().inspect_err(|_| abandon(backing, &opened.handle))?;
+        coherence.replayer.wait_until_closed(node.id);
+    }
+    Ok(opened)
+}
+
+fn open_on_host(backing: &Backing, context: Context, target: &Target, flags: OFlags) -> Step<(OwnedFd, Stat)> {
+    let file = match backing.nodes.reach(target, host_flags(flags)) {
+        Err(Errno::STALE) => match backing.retries.fallback(context.tid, target.node.id) {
+            Fallback::SendBack => return Err(Errno::STALE.into()),
+            Fallback::Found(file) => reopen(file, host_flags(flags))?,
+            Fallback::OpenFile => reopen(target.node.any_handle().ok_or(Errno::NOENT)?.file()?, host_flags(flags))?,
+        },
+        // The host has a lease on the file, whose break a plain open waits for.
+        Err(Errno::AGAIN) if target.node.kind == FileType::RegularFile && !flags.contains(OFlags::NONBLOCK) => {
+            context.allow_waiting()?;
+            reopen(backing.nodes.reach(target, OFlags::PATH)?.0, host_flags(flags) - OFlags::NONBLOCK)?
+        }
+        other => return Ok(other?),
+    };
+    let stat = Stat::of(&file)?;
+    Ok((file, stat))
+}
+
+/// Only a reply can lower the size that the kernel has. So where that may be wrong, the kernel is sent back
+/// once, and the lookup of its second attempt sets it.
+fn confirm_size(
+    backing: &Backing,
+    context: Context,
+    node: &Node,
+    stat: &Stat,
+    flags: OFlags,
+    role: Role,
+) -> Result<()> {
+    let uses_cache = flags & OFlags::ACCMODE != OFlags::WRONLY && role != Role::Shared;
+    if !stat.is_file() || node.cache().has_size(stat.raw.stx_size) {
+        return Ok(());
+    }
+    if backing.retries.was_sent_back_for(context.tid, node.id) {
+        node.cache().confirm_size(stat.version());
+    } else if uses_cache && backing.retries.can_send_back(context.tid) {
+        return Err(Errno::STALE);
+    }
+    Ok(())
+}
+
+fn sqlite_role(
+    backing: &Backing,
+    node: &Node,
+    path: &Boundary,
+    flags: OFlags,
+    (file, stat): (&OwnedFd, &Stat),
+    is_free: IsFree,
+) -> Role {
+    let can_share = || backing.handover.is_enabled() && !node.is_remote && is_free(path);
+    match stat.is_file() {
+        true => Role::of(path.file_name().unwrap_or(OsStr::new("")), flags, (file, stat.raw.stx_size), can_share),
+        false => Role::None,
+    }
+}
+
+fn truncate(backing: &Backing, node: &Node, file: &OwnedFd, flags: OFlags) -> Result<Stat> {
+    let _own = backing.coherence.own_change(|| node.name());
+    if flags & OFlags::ACCMODE == OFlags::RDONLY {
+        reopen(file, OFlags::WRONLY | OFlags::TRUNC)?;
+    } else {
+        fs::ftruncate(file, 0)?;
+    }
+    node.cache().note_own_truncation(0);
+    Stat::of(file)
+}
+
+fn register(backing: &Backing, node: &Node, (file, stat): (OwnedFd, &Stat), flags: OFlags, role: Role) -> Opened {
+    let handle = backing.handles.add(node, Some(file), flags, role);
+    let version = stat.version();
+    let mut cache = node.cache();
+    // An open that bypasses the cache leaves the pages to those that use them.
+    let keep_cache = handle.is_direct || cache.open_cached(version);
+    if role == Role::Shared && cache.take_kept_attributes() {
+        backing.coherence.drop_attributes(node);
+    }
+    drop(cache);
+    if !keep_cache && version.is_settled {
+        *handle.drops_pages_for.lock() = Some(version.stamp);
+    }
+    // A file that is made only to be written is not one that programs lock.
+    let may_be_locked = handle.writable && !flags.contains(OFlags::WRONLY | OFlags::EXCL);
+    let wants_flush = may_be_locked || (handle.writable && handle.is_remote) || backing.locks.has_any(node.id);
+    Opened { handle, keep_cache, wants_flush, is_new: false }
+}
+
+/// Creates and opens a file. The host may have been quicker, and then its file is opened.
+pub fn create(
+    backing: &Backing,
+    child: &Child,
+    flags: OFlags,
+    (mode, umask): (u32, u32),
+    is_free: IsFree,
+) -> Result<(Entry, Opened)> {
+    let parent = Parent::to_change(backing, child)?;
+    let _own = backing.coherence.own_change(|| Some(child.to_name()));
+    let open = |extra, mode| {
+        let name = child.name.as_encoded_bytes();
+        backing.reaper.with_space(|| open_in(&parent.file, name, host_flags(flags) | extra, mode))
+    };
+    let (file, is_new) = match with_umask(mode, umask, |mode| open(OFlags::CREATE | OFlags::EXCL, mode)) {
+        Err(Errno::EXIST) if !flags.contains(OFlags::EXCL) => {
+            let opened = open(OFlags::empty(), Mode::empty());
+            (opened.map_err(|errno| if has_moved(errno) { Errno::STALE } else { errno })?, false)
+        }
+        created => (created?, true),
+    };
+    let mut stat = Stat::of(&file)?;
+    if !stat.is_file() {
+        return Err(Errno::STALE);
+    }
+    if !is_new && flags.contains(OFlags::TRUNC) {
+        fs::ftruncate(reopen(&file, OFlags::WRONLY)?, 0)?;
+        stat = Stat::of(&file)?;
+    }
+    let (node, entry) = parent.enter(child.name, stat, is_free)?;
+    if is_new {
+        node.mark_new();
+    }
+    let role = sqlite_role(backing, &node, &child.path, flags, (&file, &stat), is_free);
+    let attributes_last = if role == Role::Shared { Duration::ZERO } else { entry.attributes_last };
+    Ok((Entry { attributes_last, ..entry }, Opened { is_new, ..register(backing, &node, (file, &stat), flags, role) }))
+}
+
+/// Creates a file with no name, which is judged as `child` until it is linked.
+pub fn create_unnamed(
+    backing: &Backing,
+    child: &Child,
+    flags: OFlags,
+    (mode, umask): (u32, u32),
+) -> Result<(Entry, Opened)> {
+    let parent = Parent::to_change(backing, child)?;
+    let wanted = host_flags(flags) | OFlags::TMPFILE | flags & OFlags::EXCL;
+    let file = with_umask(mode, umask, |mode| backing.reaper.with_space(|| open_in(&parent.file, b".", wanted, mode)))?;
+    let (stat, pin) = (Stat::of(&file)?, io::fcntl_dupfd_cloexec(&file, 0)?);
+    let node = backing.nodes.table.create(&stat, parent.node.is_remote, child.to_name());
+    node.drop_name(parent.node, child.name);
+    node.set_pin(pin);
+    node.mark_unnamed();
+    node.mark_new();
+    let entry = Entry { attributes_last: Duration::ZERO, ..describe(backing, &node, &file, stat) };
+    Ok((entry, register(backing, &node, (file, &stat), flags, Role::None)))
+}
+
+/// One `close` of a descriptor, which ends the locks of the process `owner`.
+pub fn flush(backing: &Backing, handle: &Handle, owner: LockOwner) -> Result<()> {
+    backing.locks.release(handle, Some(owner), true);
+    if handle.is_remote && handle.writable {
+        crate::sys::process::close_checked(io::fcntl_dupfd_cloexec(handle.file()?, 0)?)?;
+    }
+    Ok(())
+}
+
+/// Whether a handle's release can wait a moment: it holds no lock, no answer and no unsent data.
+pub fn can_linger(handle: &Handle) -> bool {
+    !handle.is_remote && handle.attachment.get().is_none() && !handle.has_locked.load(Ordering::Relaxed)
+}
+
+/// The last `close`.
+pub fn release(backing: &Backing, id: HandleId) {
+    let Some(handle) = backing.handles.remove(id) else { return };
+    note_use(backing, &handle);
+    let node = backing.nodes.get(handle.node).ok();
+    node.as_ref().inspect(|node| node.remove_handle(id));
+    backing.locks.release(&handle, None, node.is_some_and(|node| node.has_handle(|_| true)));
+}
+
+/// Takes back an open whose reply the kernel has not got, and so has not dropped any pages for.
+pub fn abandon(backing: &Backing, handle: &Handle) {
+    handle.drops_pages_for.lock().take();
+    release(backing, handle.id);
+}

@@ -1,0 +1,12 @@
+//! What each request does on the host, once it has been judged.
+
+pub mod attributes;
+pub mod entries;
+pub mod entry;
+pub mod files;
+pub mod index;
+pub mod io;
+pub mod listing;
+pub mod locking;
+pub mod pretence;
+pub mod removal;

@@ -1,0 +1,100 @@
+//! The helper that repeats the host's changes through the mount, so that the kernel raises their events.
+//!
+//! The guard knows this process, and only pretends to carry out what it asks. The helper crosses no mount
+//! and follows no symlink, so it cannot reach a real file.
+
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, Timespec, Timestamps};
+use rustix::io::{Errno, Result};
+use rustix::thread::CapabilitySet;
+use serde::{Deserialize, Serialize};
+
+use crate::access::Boundary;
+use crate::sys::fd_path;
+
+pub const JOB: &str = "replay";
+
+/// What has happened to a file, other than to its name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Edits {
+    pub written: bool,
+    pub attributes: bool,
+    /// A descriptor that was open for writing has been closed.
+    pub closed: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Call {
+    Create,
+    Remove,
+    Rename { to: Boundary },
+    Edit(Edits),
+}
+
+/// It comes with a descriptor of the mount's root, from which its paths count.
+#[derive(Serialize, Deserialize)]
+pub struct Order {
+    pub path: Boundary,
+    pub is_dir: bool,
+    pub call: Call,
+}
+
+pub fn main() -> std::io::Result<()> {
+    // On a mount that checks permissions by itself, root needs to pass them.
+    crate::sys::thread::keep_only_capabilities(CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER)?;
+    super::serve(|order: Order, descriptors| {
+        repeat(descriptors.first().ok_or(Errno::BADF)?, &order)?;
+        Ok(Vec::new())
+    })
+}
+
+fn open(root: &OwnedFd, path: &Path) -> Result<OwnedFd> {
+    let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
+    fs::openat2(root, path, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty(), resolve)
+}
+
+fn split<'a>(root: &OwnedFd, path: &'a Path) -> Result<(OwnedFd, &'a std::ffi::OsStr)> {
+    let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+    Ok((open(root, parent)?, name))
+}
+
+fn repeat(root: &OwnedFd, Order { path, is_dir, call }: &Order) -> Result<()> {
+    if let Call::Edit(edits) = call {
+        return edit(&open(root, path)?, *edits);
+    }
+    let (directory, name) = split(root, path)?;
+    let mut last = path;
+    match call {
+        Call::Create if *is_dir => fs::mkdirat(directory, name, Mode::RWXU)?,
+        Call::Create => fs::mknodat(directory, name, FileType::RegularFile, Mode::RUSR, 0)?,
+        Call::Rename { to } => {
+            let (new_directory, new_name) = split(root, to)?;
+            fs::renameat(directory, name, new_directory, new_name)?;
+            last = to;
+        }
+        _ => fs::unlinkat(directory, name, if *is_dir { AtFlags::REMOVEDIR } else { AtFlags::empty() })?,
+    }
+    // The pretence has displaced the kernel's entry for the name, which `getcwd` needs if a process is there.
+    if *is_dir {
+        let _ = open(root, last);
+    }
+    Ok(())
+}
+
+fn edit(file: &OwnedFd, edits: Edits) -> Result<()> {
+    if edits.written {
+        let time = |tv_nsec| Timespec { tv_sec: 0, tv_nsec };
+        let times = Timestamps { last_access: time(fs::UTIME_OMIT), last_modification: time(fs::UTIME_NOW) };
+        fs::utimensat(CWD, fd_path(file), &times, AtFlags::empty())?;
+    }
+    if edits.attributes {
+        fs::removexattr(fd_path(file), "user.pathward")?;
+    }
+    let kind = fs::statx(file, "", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC, fs::StatxFlags::TYPE)?.stx_mode;
+    if edits.closed && FileType::from_raw_mode(kind.into()).is_file() {
+        fs::open(fd_path(file), OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?;
+    }
+    Ok(())
+}

@@ -1,0 +1,71 @@
+//! A filesystem that has stopped answering holds up only the calls that touch it.
+
+use rustix::process::Signal;
+
+use crate::support::*;
+
+/// A FUSE mount on `~/stuck`, with the file `f`, whose server can be stopped.
+struct Server(std::process::Child);
+
+impl Server {
+    fn start(world: &World) -> Self {
+        world.host("mkdir ~/stuck $OUT/served; echo text > $OUT/served/f; echo fine > f").ok();
+        let server = Self(world.shell(&[], "exec bindfs -f --no-allow-other $OUT/served ~/stuck").spawn().unwrap());
+        until("the mount", || world.path("~/stuck/f").exists());
+        server
+    }
+
+    fn signal(&self, signal: Signal) {
+        rustix::process::kill_process(rustix::process::Pid::from_child(&self.0), signal).unwrap();
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+const START_READERS: &str =
+    "readers = [subprocess.Popen(['cat', HOME + '/stuck/f'], stdout=subprocess.PIPE) for _ in range(40)]";
+
+#[test]
+fn other_work_goes_on_and_the_waiting_calls_finish_when_it_answers_again() {
+    let world = World::new();
+    let server = Server::start(&world);
+    let mut inside = world.session("--write ~/stuck");
+    server.signal(Signal::STOP);
+    inside.py(START_READERS);
+    inside.py("maker = subprocess.Popen(['mkdir', HOME + '/stuck/new']); time.sleep(0.3)");
+    for _ in 0..4 {
+        assert_eq!(inside.sh("ls ~; cat f; mkdir d; mv d e; rmdir e"), "proj\nstuck\nfine");
+    }
+    assert_eq!(inside.value("(readers[0].kill(), readers[0].wait(), readers[1].poll())"), "(None, -9, None)");
+    server.signal(Signal::CONT);
+    assert_eq!(
+        inside.value("({reader.communicate()[0] for reader in readers[1:]}, maker.wait())"),
+        "({b'text\\n'}, 0)"
+    );
+}
+
+#[test]
+fn run_ends_on_exit_and_on_sigterm() {
+    for (by_signal, holds_file) in [(false, false), (true, false), (false, true), (true, true)] {
+        let world = World::new();
+        let server = Server::start(&world);
+        let mut inside = world.session("--write ~/stuck");
+        if holds_file {
+            inside.py("held = open(HOME + '/stuck/f', 'r+')");
+        }
+        server.signal(Signal::STOP);
+        inside.py(&format!("{START_READERS}; time.sleep(0.3)"));
+        if by_signal {
+            inside.post("os.listdir(HOME + '/stuck')");
+            inside.signal(Signal::TERM);
+        } else {
+            inside.post("os._exit(7)");
+        }
+        until("the end of `run`", || inside.child.try_wait().unwrap().is_some());
+        assert_eq!(inside.child.wait().unwrap().code(), Some(if by_signal { 143 } else { 7 }));
+    }
+}
