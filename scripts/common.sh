@@ -26,6 +26,14 @@ need_rust() {
   command -v cargo > /dev/null || { echo "Install Rust 1.95 or later first, with rustup." >&2; exit 1; }
 }
 
+# What the tests themselves run.
+need_test_tools() {
+  need_rust
+  need fusermount3:fuse3 bwrap:bubblewrap git:git cc:gcc /usr/bin/python3:python3 setfacl:acl setfattr:attr \
+    ssh-agent:openssh-client pgrep:procps script:bsdutils strace:strace jq:jq node:nodejs fusefat:fusefat \
+    /sbin/mkfs.vfat:dosfstools bindfs:bindfs /sbin/mkfs.btrfs:btrfs-progs
+}
+
 # Builds the release binary, and names it in PATHWARD_BIN.
 build_release() {
   need_rust

@@ -7,11 +7,8 @@ set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
-need_rust
-need fusermount3:fuse3 bwrap:bubblewrap git:git cc:gcc /usr/bin/python3:python3 setfacl:acl setfattr:attr \
-  ssh-agent:openssh-client pgrep:procps script:bsdutils strace:strace shellcheck:shellcheck \
-  jq:jq pyflakes3:pyflakes3 mypy:mypy node:nodejs fusefat:fusefat /sbin/mkfs.vfat:dosfstools \
-  bindfs:bindfs /sbin/mkfs.btrfs:btrfs-progs
+need_test_tools
+need shellcheck:shellcheck pyflakes3:pyflakes3 mypy:mypy
 
 cargo fmt --check
 cargo clippy --locked --all-targets -- -D warnings

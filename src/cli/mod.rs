@@ -4,6 +4,7 @@ mod agent;
 mod approve;
 mod check;
 mod doctor;
+mod front;
 mod generate;
 mod grants;
 mod helper;

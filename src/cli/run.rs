@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail};
 use rustix::process::Signal;
 use rustix::thread::CapabilitySet;
 
+use super::front::Front;
 use super::live::{self, Setup};
 use super::options::{self, PolicyArgs, SessionArgs};
 use super::supervision::{CAUGHT, serve};
@@ -71,6 +72,7 @@ pub fn run(args: Args) -> Exit {
     let edits = Edits::of(&sources);
     let policy = Arc::new(options::load(&sources)?);
     let (command, plan) = plan(&args, &policy)?;
+    let mut front = Front::split(&CAUGHT)?;
     let info = SessionInfo::begin(sources.workspace.clone(), Process::command_line(&args.command));
 
     let terminal = Terminal::find();
@@ -92,7 +94,7 @@ pub fn run(args: Args) -> Exit {
     let setup =
         Setup { policy, info, entrance: Entrance::Sandbox, lanes: plan.lanes.clone(), mountpoints: plan.mountpoints() };
     let guard = setup.build(&args.session)?;
-    let status = serve(&guard, sandbox, &signals, terminal, || {
+    let status = serve(&guard, sandbox, (&signals, &mut front), terminal, || {
         live::attend(&guard, &args.session, edits, plan.private_tmp.as_deref())
     });
     guard.session.finish(Some(*status.as_ref().unwrap_or(&GUARD_FAILED)));
@@ -116,7 +118,10 @@ pub fn run(args: Args) -> Exit {
             flag.unwrap_or_default()
         ));
     }
-    status.map(|status| if status == 0 && blocked > 0 && args.sandbox.fail_on_block { BLOCKED } else { status })
+    let status = status?;
+    let status = if status == 0 && blocked > 0 && args.sandbox.fail_on_block { BLOCKED } else { status };
+    front.report(status);
+    Ok(status)
 }
 
 fn gather(args: &Args) -> Result<Sources> {

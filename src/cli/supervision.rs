@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::Signal;
 
+use super::front::Front;
 use super::{Exit, live, say};
 use crate::access::remedy;
 use crate::control;
@@ -37,7 +38,7 @@ pub const CAUGHT: [Signal; 10] = [
 pub fn serve(
     guard: &Arc<Guard>,
     sandbox: Sandbox,
-    signals: &Signals,
+    (signals, front): (&Signals, &mut Front),
     terminal: Option<Terminal>,
     attend: impl FnOnce() -> Result<Option<AskCommand>>,
 ) -> Exit {
@@ -61,7 +62,7 @@ pub fn serve(
         .map(|(terminal, master)| Relay::new(guard.session.clone(), terminal, master))
         .transpose()?;
     sandbox.release();
-    let status = supervise(&sandbox, signals, &mut relay);
+    let status = supervise(&sandbox, signals, front, &mut relay);
     guard.wind_down();
     drop(sandbox);
     guard.dismiss_helpers();
@@ -69,13 +70,14 @@ pub fn serve(
     status
 }
 
-fn supervise(sandbox: &Sandbox, signals: &Signals, relay: &mut Option<Relay>) -> Exit {
+fn supervise(sandbox: &Sandbox, signals: &Signals, front: &mut Front, relay: &mut Option<Relay>) -> Exit {
     loop {
         let mut sources = [PollFd::new(sandbox, PollFlags::IN), PollFd::new(signals, PollFlags::IN)];
         relay.iter_mut().for_each(|relay| relay.serve_until_readable(&[sandbox.as_fd(), signals.as_fd()]));
         wait(&mut sources, None);
         while let Some(received) = signals.take() {
             match (received.signal, relay.as_mut()) {
+                _ if front.is_echo(&received) => {}
                 (Signal::WINCH, Some(relay)) => relay.resize(),
                 (Signal::CONT, _) => sandbox.signal(Signal::CONT, true),
                 (signal, _) => sandbox.signal(signal, received.from_terminal || signal == Signal::TSTP),

@@ -234,9 +234,8 @@ impl Guard {
             return Ok(());
         }
         // `getcwd` gives the new path only once the move has been repeated inside.
-        if request.class == Class::Open && coherence.replayer.is_moving_directory() {
-            context.allow_waiting()?;
-            coherence.replayer.wait_for_directory_moves();
+        if request.class == Class::Open {
+            coherence.replayer.flush(context)?;
         }
         if retries.can_send_back(request.tid) { Err(Errno::STALE.into()) } else { Ok(()) }
     }

@@ -83,18 +83,22 @@ fn keep(launch: &Launch, link: &Link, guard: Pid) -> Result<bool, SandboxError> 
     // Mounted before this fork, the view gets requests with the thread ids that the guard sees.
     let Some(init) = fork().step("start a process")? else { init::run(launch, link, root, query) };
     drop((root, query));
+    let mut is_orphan = false;
     let status = loop {
         if let Ok(Some((_, status))) = process::waitpid(Some(init), WaitOptions::NOHANG) {
             break status.exit_status();
         }
-        if process::getppid() != Some(guard) {
+        if is_orphan || process::getppid() != Some(guard) {
             // Ending the connection by force frees a request that the dying guard is itself stuck behind.
             let _ = process::kill_process(init, Signal::KILL);
             let _ = unmount("/", UnmountFlags::FORCE | UnmountFlags::DETACH);
         }
         input.serve_until_readable(signals.as_fd());
-        while signals.take().is_some() {}
+        // A guard that is killed stays the parent for as long as a stuck filesystem holds one of its threads.
+        while let Some(received) = signals.take() {
+            is_orphan |= received.signal == Signal::TERM && received.sender == Some(guard);
+        }
     };
     input.finish();
-    Ok(status == Some(GUARD_FAILED) || process::getppid() != Some(guard))
+    Ok(status == Some(GUARD_FAILED) || is_orphan || process::getppid() != Some(guard))
 }

@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use rustix::io::Result;
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal};
 
 use super::check;
 
@@ -65,6 +65,7 @@ pub struct Received {
     pub signal: Signal,
     /// The terminal sent it, and so meant it for a whole process group.
     pub from_terminal: bool,
+    pub sender: Option<Pid>,
 }
 
 /// A descriptor that becomes readable when one of some signals is pending.
@@ -89,6 +90,7 @@ impl Signals {
         Some(Received {
             signal: Signal::from_named_raw(i32::from_ne_bytes(fields[0]))?,
             from_terminal: i32::from_ne_bytes(fields[2]) == libc::SI_KERNEL,
+            sender: Pid::from_raw(i32::from_ne_bytes(fields[3])),
         })
     }
 }

@@ -333,6 +333,10 @@ impl Drop for Peer {
         while self.child.try_wait().is_ok_and(|status| status.is_none()) && start.elapsed() < Duration::from_secs(3) {
             std::thread::sleep(Duration::from_millis(5));
         }
-        let _ = self.child.kill().and_then(|()| self.child.wait());
+        // A process that a stuck filesystem holds cannot be waited for.
+        let _ = self.child.kill();
+        while self.child.try_wait().is_ok_and(|status| status.is_none()) && start.elapsed() < Duration::from_secs(9) {
+            std::thread::sleep(Duration::from_millis(5));
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! The user edits on the host while the agent works.
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 
 use crate::support::*;
 
@@ -117,12 +117,13 @@ fn nothing_stays_stale_when_events_are_lost() {
         let mut inside = session(&world, off);
         let view = "(os.path.exists('calm/new'), os.path.exists('calm/old'), os.path.exists('busy/0'), os.path.exists('/proc/self'))";
         assert_eq!(inside.value(view), "(False, True, False, True)");
-        inside.signal(Signal::STOP);
+        let guard = Pid::from_raw(world.status()["pid"].as_i64().unwrap() as i32).unwrap();
+        kill_process(guard, Signal::STOP).unwrap();
         let queue: usize =
             std::fs::read_to_string("/proc/sys/fs/fanotify/max_queued_events").unwrap().trim().parse().unwrap();
         (0..queue + 100).for_each(|number| world.write(&format!("busy/{number}"), ""));
         world.host("mv calm/old calm/new").ok();
-        inside.signal(Signal::CONT);
+        kill_process(guard, Signal::CONT).unwrap();
         until("the sweep", || inside.value(view) == "(True, False, True, True)");
     }
 }

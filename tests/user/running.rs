@@ -162,3 +162,18 @@ fn a_clone_builds_runs_and_commits_as_without_the_guard() {
     assert!(guarded.starts_with("from Rust\nfrom C\n"));
     assert_eq!(guarded, world.host(script).ok());
 }
+
+#[test]
+fn a_signal_reaches_the_command_once_whether_it_is_sent_to_pathward_or_to_its_job() {
+    let world = World::new();
+    let mut inside = world.session("");
+    inside.py("got = []; signal.signal(signal.SIGUSR1, lambda *_: got.append(1))");
+    let (front, guard) = (inside.child.id(), world.status()["pid"].clone());
+    for (count, target) in [format!("-{front}"), front.to_string(), guard.to_string()].iter().enumerate() {
+        world.host(&format!("kill -USR1 {target}")).ok();
+        assert_eq!(
+            inside.py(&format!("until(lambda: len(got) > {count}); time.sleep(0.5); print(len(got))")),
+            (count + 1).to_string()
+        );
+    }
+}

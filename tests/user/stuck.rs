@@ -48,17 +48,25 @@ fn other_work_goes_on_and_the_waiting_calls_finish_when_it_answers_again() {
     );
 }
 
+/// A session in which a process is about to list the stuck directory. It may hold a file open there, whose
+/// close no signal can interrupt.
+fn stuck_session(world: &World, server: &Server, holds_file: bool) -> Peer {
+    let mut inside = world.session("--write ~/stuck");
+    inside.py("lister = subprocess.Popen('read line; ls ~/stuck', shell=True, stdin=subprocess.PIPE)");
+    if holds_file {
+        inside.py("held = open(HOME + '/stuck/f', 'r+')");
+    }
+    server.signal(Signal::STOP);
+    inside.py("lister.stdin.close(); time.sleep(0.3)");
+    inside
+}
+
 #[test]
 fn run_ends_on_exit_and_on_sigterm() {
     for (by_signal, holds_file) in [(false, false), (true, false), (false, true), (true, true)] {
         let world = World::new();
         let server = Server::start(&world);
-        let mut inside = world.session("--write ~/stuck");
-        if holds_file {
-            inside.py("held = open(HOME + '/stuck/f', 'r+')");
-        }
-        server.signal(Signal::STOP);
-        inside.py(&format!("{START_READERS}; time.sleep(0.3)"));
+        let mut inside = stuck_session(&world, &server, holds_file);
         if by_signal {
             inside.post("os.listdir(HOME + '/stuck')");
             inside.signal(Signal::TERM);
@@ -68,4 +76,19 @@ fn run_ends_on_exit_and_on_sigterm() {
         until("the end of `run`", || inside.child.try_wait().unwrap().is_some());
         assert_eq!(inside.child.wait().unwrap().code(), Some(if by_signal { 143 } else { 7 }));
     }
+}
+
+#[test]
+fn killing_a_guard_that_is_held_up_still_kills_all_inside() {
+    let world = World::new();
+    let server = Server::start(&world);
+    let marker = format!("sleep {}.75", std::process::id());
+    let mut inside = world.session("--write ~/stuck");
+    inside.py(&format!("subprocess.Popen('{marker}'.split()); held = open(HOME + '/stuck/f', 'r+')"));
+    let is_alive = || world.host(&format!("pgrep -fx '{marker}'")).code == 0;
+    server.signal(Signal::STOP);
+    inside.py("threading.Thread(target=held.close).start(); time.sleep(0.3)");
+    assert!(is_alive());
+    inside.signal(Signal::KILL);
+    until("all has died", || !is_alive());
 }

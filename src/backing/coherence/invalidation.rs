@@ -204,7 +204,9 @@ impl Invalidation<'_> {
     /// Drops what the kernel knows of the file under a name. Unless `is_quiet`, it stops caching its attributes.
     fn renew_file(&mut self, name: &Name, stat: Option<&Stat>, has_new_content: bool, is_quiet: bool) {
         name.parent.directory().note_change();
-        for node in stat.iter().flat_map(|stat| self.nodes.table.of_file(stat)) {
+        // The name may lead elsewhere by now, and the file may be known under other names too.
+        let known = self.nodes.child(&name.parent, &name.name).filter(|node| stat.is_none_or(|stat| !node.is(stat)));
+        for node in stat.iter().flat_map(|stat| self.nodes.table.of_file(stat)).chain(known) {
             let mut cache = node.cache();
             if has_new_content {
                 cache.note_new_content();

@@ -190,8 +190,13 @@ impl Coherence {
             return node.directory().watch.is_active();
         }
         // A file can change through any of its names, and one that is mounted raises events elsewhere.
-        let is_in_watched = |parent: Arc<Node>| parent.device == node.device && parent.directory().watch.is_active();
-        stat.raw.stx_nlink == 1 && !node.is_removed() && node.ancestors().next().is_some_and(is_in_watched)
+        let is_in_watched = |name: Name| {
+            let directory = name.parent.directory();
+            name.parent.device == node.device
+                && directory.watch.is_active()
+                && directory.child(&name.name) == Some(node.id)
+        };
+        stat.raw.stx_nlink == 1 && node.name().is_some_and(is_in_watched)
     }
 
     // What the kernel is told
@@ -212,6 +217,11 @@ impl Coherence {
         } else {
             SHORT
         }
+    }
+
+    /// Whether the host has just made, removed or renamed something in the node's directory.
+    pub fn is_among_new_names(&self, node: &Node) -> bool {
+        node.name().is_some_and(|name| name.parent.directory().has_new_names(self.now()))
     }
 
     /// For how long the kernel may remember that a name is missing.

@@ -13,6 +13,7 @@ use parking_lot::{Condvar, MappedMutexGuard, Mutex, MutexGuard};
 use super::notifier::Notifier;
 use super::refresh::Refresh;
 use crate::access::Boundary;
+use crate::backing::halt::{Context, Step};
 use crate::backing::ids::NodeId;
 use crate::backing::nodes::{Name, Node, Nodes};
 use crate::helper::Helper;
@@ -26,7 +27,7 @@ const MERGE_DEPTH: usize = 8;
 const PAUSE: Duration = Duration::from_millis(20);
 /// The longest that a request waits for the helper.
 const PATIENCE: Duration = Duration::from_millis(500);
-/// No request waits for a move behind more changes than this.
+/// No request waits for more changes than this.
 const SHORT_QUEUE: usize = 32;
 const MOST_PATH_BYTES: usize = 4000;
 
@@ -69,10 +70,6 @@ impl Change {
         let to = if let Action::Rename { to, .. } = &self.action { Some(to) } else { None };
         [&self.name].into_iter().chain(to)
     }
-
-    fn moves_directory(&self) -> bool {
-        self.is_dir && self.node.is_some() && matches!(self.action, Action::Rename { .. })
-    }
 }
 
 /// The change that the helper is repeating.
@@ -89,9 +86,9 @@ pub struct Pretence {
 struct State {
     waiting: VecDeque<Change>,
     current: Option<Pretence>,
-    /// How many moves of a directory that is known inside have been added, and how many are done.
-    moves_added: u64,
-    moves_done: u64,
+    /// How many changes have been added, and how many are done.
+    added: u64,
+    done: u64,
 }
 
 pub struct Replayer {
@@ -139,7 +136,7 @@ impl Replayer {
             old.attributes |= new.attributes;
             old.closed |= new.closed;
         } else if state.waiting.len() < MOST_WAITING {
-            state.moves_added += u64::from(change.moves_directory());
+            state.added += 1;
             state.waiting.push_back(change);
             self.changed.notify_all();
         }
@@ -149,16 +146,15 @@ impl Replayer {
         MutexGuard::try_map(self.state.lock(), |state| state.current.as_mut()).ok()
     }
 
-    /// Whether the kernel is about to learn the new name of a directory.
-    pub fn is_moving_directory(&self) -> bool {
-        let state = self.state.lock();
-        state.moves_done < state.moves_added && state.waiting.len() <= SHORT_QUEUE
-    }
-
-    pub fn wait_for_directory_moves(&self) {
+    /// Waits until the changes that are queued have been repeated, unless there are many.
+    pub fn flush(&self, context: Context) -> Step<()> {
         let mut state = self.state.lock();
-        let added = state.moves_added;
-        self.changed.wait_while_for(&mut state, |state| state.moves_done < added, PATIENCE);
+        let added = state.added;
+        if state.done < added && state.waiting.len() <= SHORT_QUEUE {
+            context.allow_waiting()?;
+            self.changed.wait_while_for(&mut state, |state| state.done < added, PATIENCE);
+        }
+        Ok(())
     }
 
     fn opens(&self, state: &State, node: NodeId) -> bool {
@@ -180,11 +176,10 @@ impl Replayer {
     fn serve(&self, audience: &dyn Audience) {
         loop {
             let change = self.next();
-            let moves_directory = change.moves_directory();
             for visible in self.visible_parts(change, audience) {
                 self.repeat(visible, audience);
             }
-            self.state.lock().moves_done += u64::from(moves_directory);
+            self.state.lock().done += 1;
             self.changed.notify_all();
         }
     }

@@ -79,6 +79,12 @@ fn note_use(backing: &Backing, handle: &Handle) {
 /// Opens a file or a directory.
 pub fn open(backing: &Backing, context: Context, target: &Target, flags: OFlags, is_free: IsFree) -> Step<Opened> {
     let (node, coherence) = (&target.node, &backing.coherence);
+    // Repeating the file's creation displaces its entry, and a program that had been started through that
+    // entry would find its own path deleted.
+    if flags.contains(EXEC) && coherence.is_among_new_names(node) && backing.retries.can_send_back(context.tid) {
+        coherence.replayer.flush(context)?;
+        return Err(Errno::STALE.into());
+    }
     let is_watched = node.is_dir() && coherence.watch(target).is_active();
     let disturbances = coherence.disturbances();
     let (file, stat) = open_on_host(backing, context, target, flags)?;
@@ -156,7 +162,13 @@ fn sqlite_role(
     (file, stat): (&OwnedFd, &Stat),
     is_free: IsFree,
 ) -> Role {
-    let can_share = || backing.handover.is_enabled() && !node.is_remote && is_free(path);
+    let is_free_with = |suffix: &str| {
+        let mut companion = path.as_os_str().to_owned();
+        companion.push(suffix);
+        is_free(&Boundary::from_entries(companion.into()))
+    };
+    let can_share =
+        || backing.handover.is_enabled() && !node.is_remote && ["", "-wal", "-shm"].into_iter().all(is_free_with);
     match stat.is_file() {
         true => Role::of(path.file_name().unwrap_or(OsStr::new("")), flags, (file, stat.raw.stx_size), can_share),
         false => Role::None,

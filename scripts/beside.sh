@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# Real programs beside the user: Vite and `tsc --watch` inside follow edits on the host, two guarded Codex
+# sessions share their databases with an unguarded one, and a large checkout does not stall a session.
+# It installs the programs with npm, and runs them with only loopback.
+#
+# usage: scripts/beside.sh [vite] [tsc] [codex] [latency] [checkout]
+set -euo pipefail
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+
+need npm:npm bwrap:bubblewrap git:git /usr/bin/python3:python3
+[[ -n ${PATHWARD_BIN:-} ]] || build_release
+tools=${PATHWARD_NODE_TOOLS:-/var/tmp/pathward-node-tools}
+if [[ ! -d $tools/node_modules ]]; then
+  npm install --silent --prefix "$tools" node-linux-"$(node -p process.arch)"@22 vite typescript@5 @openai/codex
+  chmod -R a+rX "$tools"
+fi
+as_user_in_new_home "bwrap --dev-bind / / --unshare-net /usr/bin/python3 \$CHECKOUT/scripts/beside.py $tools $*"
