@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measures pathward against native, bindfs and bubblewrap, interleaved, on a real tree.
 
-usage: scripts/bench.sh [--rounds N] [--only WORD,...] [--against NAME,...] [--tree DIR]
+usage: scripts/bench.sh [--rounds N] [--only WORD,...] [--against NAME,...] [--earlier BINARY] [--tree DIR]
 
 Each contender is a shell that stays open, on a copy of the tree of its own. "First touch" is the median
 of the first runs in new shells, with the host's caches warm. "Warm" is the median of the later runs.
@@ -29,6 +29,7 @@ BWRAP = "bwrap --unshare-user --unshare-pid --unshare-ipc --bind / / --dev /dev 
 WRAPPERS = {
     "native": "",
     "user": "pathward run --",
+    "earlier": "../pathward run --",
     "root": "pathward run --",
     "lane": "pathward run --workspace ../spare --unguarded . 2> /dev/null --",
     "bindfs": "",
@@ -164,10 +165,10 @@ def give_away(path: Path) -> None:
         sh(f"chown -R nobody: {path}", CHECKOUT)
 
 
-def make_home(top: Path, name: str) -> Path:
+def make_home(top: Path, name: str, binary: Path) -> Path:
     home = top / name
     (home / "spare").mkdir(parents=True)
-    shutil.copy(BINARY, home / "pathward")
+    shutil.copy(binary, home / "pathward")
     sh(f"cp -a template {home}/work", top)
     if name != "root":
         give_away(home)
@@ -283,6 +284,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5, choices=range(3, 100), metavar="N")
     parser.add_argument("--only", default="", help="the rows whose names start with one of these words")
     parser.add_argument("--against", default="root,lane,bindfs,bwrap")
+    parser.add_argument("--earlier", type=Path, help="another build of pathward, to run as an ordinary user too")
     parser.add_argument("--tree", type=Path, default=min(Path("/usr/share").glob("go-1.*"), default=None), help="by default, Go's source")
     options = parser.parse_args()
 
@@ -290,12 +292,14 @@ def main() -> None:
         return name.startswith(tuple(options.only.split(",")))
 
     names = ["native", "user", *(name for name in options.against.split(",") if name and (IS_ROOT or name != "root"))]
+    if options.earlier:
+        names.insert(2, "earlier")
     with tempfile.TemporaryDirectory(prefix="pathward-bench.", dir="/var/tmp") as scratch:
         top = Path(scratch)
         top.chmod(0o755)
         files = make_template(top / "template", options.tree)
         assert files >= 10_000, f"the tree has only {files} files; name a larger one"
-        homes = {name: make_home(top, name) for name in names}
+        homes = {name: make_home(top, name, options.earlier if name == "earlier" else Path(BINARY)) for name in names}
         print(f"{files:,} files. Each cell is warm ±spread / first touch, as multiples of native.\n")
         print("| work | " + " | ".join(names) + " | guard's CPU | requests |\n" + "|---" * (len(names) + 3) + "|")
         for work in filter(lambda work: wanted(work.name), WORKS):

@@ -198,3 +198,14 @@ fn a_btrfs_subvolume_is_watched() {
     let said = as_user(&world, &script).ok();
     assert_has(&said, &["one create a", "two create b", "ok    the workspace can be watched"]);
 }
+
+#[test]
+fn a_follower_and_a_watcher_on_a_shared_mount_keep_up_with_the_host() {
+    let world = world();
+    world.host("mkdir ~/view; touch log; pathward mount --allow-other . ~/view").quiet();
+    let mut through = world.peer("cd ~/view; exec");
+    through.py("log = open('log'); watcher = Watcher('.')");
+    world.host("echo line >> log; chmod 600 log; mkdir end").ok();
+    assert_has(&through.value("watcher.events_before('end')"), &["modify log", "close_write log", "attrib log"]);
+    assert_eq!(through.value("log.read()"), "line");
+}

@@ -6,6 +6,7 @@ use std::fs::File;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::str::FromStr;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -112,6 +113,17 @@ impl Task {
         self.numbers("Groups").collect()
     }
 
+    /// Whether the thread is running, or could be.
+    pub fn is_runnable(&self) -> bool {
+        self.field("State").starts_with('R')
+    }
+
+    /// For how long a thread has run so far.
+    pub fn time_run(tid: u32) -> Duration {
+        let figures = std::fs::read_to_string(format!("/proc/{tid}/schedstat")).unwrap_or_default();
+        Duration::from_nanos(figures.split(' ').next().and_then(|nanos| nanos.parse().ok()).unwrap_or(0))
+    }
+
     /// Whether the thread is running, or in a wait that no signal ends.
     pub fn is_busy(&self) -> bool {
         self.field("State").starts_with(['R', 'D'])
@@ -124,13 +136,21 @@ impl Task {
 
     /// Whether a pending signal kills the thread or asks it to end.
     pub fn is_told_to_end(&self) -> bool {
+        self.has_fatal_signal(&[libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT])
+    }
+
+    pub fn is_being_killed(&self) -> bool {
+        self.has_fatal_signal(&[])
+    }
+
+    /// The signals in `even_if_caught` count although the thread has a handler for them.
+    fn has_fatal_signal(&self, even_if_caught: &[i32]) -> bool {
         let set = |name| u64::from_str_radix(self.field(name), 16).unwrap_or(0);
         let bits = |signals: &[i32]| signals.iter().fold(0u64, |bits, signal| bits | 1 << (signal - 1));
         let pending = (set("SigPnd") | set("ShdPnd")) & !set("SigBlk") & !set("SigIgn");
-        let ending = bits(&[libc::SIGKILL, libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT]);
         let ignored = bits(&[libc::SIGCHLD, libc::SIGWINCH, libc::SIGURG, libc::SIGCONT]);
         let stopping = bits(&[libc::SIGSTOP, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU]);
-        pending & (ending | !(set("SigCgt") | ignored | stopping)) != 0
+        pending & (bits(even_if_caught) | !(set("SigCgt") | ignored | stopping)) != 0
     }
 }
 

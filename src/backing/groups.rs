@@ -5,8 +5,10 @@
 //! its ACL names. This type keeps that from happening.
 
 use std::collections::VecDeque;
+use std::ffi::{OsStr, OsString};
 use std::os::fd::OwnedFd;
 use std::path::Path;
+use std::time::SystemTime;
 
 use parking_lot::Mutex;
 use rustix::buffer::spare_capacity;
@@ -26,18 +28,27 @@ const MOST_ORIGINALS: usize = 256;
 #[derive(Clone)]
 struct Hidden {
     kind: FileType,
-    /// The mode that the original shows inside.
+    /// The original's real mode, and the one that it shows inside.
+    mode: u32,
     shown: u32,
     group: u32,
     acl: Option<Vec<u8>>,
 }
 
+/// A file that a thread has opened, and may go on to copy.
+struct Original {
+    tid: u32,
+    name: OsString,
+    modified: SystemTime,
+    hidden: Hidden,
+}
+
 pub struct Groups {
     own: u32,
     others: Vec<u32>,
-    /// The files with another group or an ACL that were opened last, each with the thread that did so.
+    /// The files with another group or an ACL that were opened last.
     /// No other lock is taken while this is held.
-    originals: Mutex<VecDeque<(u32, Hidden)>>,
+    originals: Mutex<VecDeque<Original>>,
 }
 
 /// With an ACL, a mode's group bits are a mask. They can overstate the group's access only if they give more
@@ -79,7 +90,7 @@ impl Hidden {
         let acl = acl_of(file);
         let shown =
             if may_overstate(stat) { shown_mode(stat.permissions(), acl.as_deref()) } else { stat.permissions() };
-        Self { kind: stat.kind(), shown, group: stat.raw.stx_gid, acl }
+        Self { kind: stat.kind(), mode: stat.permissions(), shown, group: stat.raw.stx_gid, acl }
     }
 
     fn give_group_to(&self, file: &OwnedFd) -> bool {
@@ -87,12 +98,9 @@ impl Hidden {
     }
 
     /// As with `cp -p`, a group that the user is not in cannot be kept.
-    fn give_all_to(&self, file: &OwnedFd) {
-        if self.give_group_to(file)
-            && let Some(acl) = &self.acl
-        {
-            let _ = fs::setxattr(fd_path(file), ACL, acl, XattrFlags::empty());
-        }
+    fn give_all_to(&self, file: &OwnedFd) -> bool {
+        let set_acl = |acl: &Vec<u8>| fs::setxattr(fd_path(file), ACL, acl, XattrFlags::empty()).is_ok();
+        self.give_group_to(file) && self.acl.as_ref().is_none_or(set_acl)
     }
 }
 
@@ -114,32 +122,28 @@ impl Groups {
     }
 
     /// Notes that a thread has opened a file for reading, which it may go on to copy.
-    pub fn note_opened(&self, tid: u32, file: &OwnedFd, stat: &Stat) {
-        let has_hidden = self.others.contains(&stat.raw.stx_gid) || (may_overstate(stat) && acl_of(file).is_some());
-        let hidden = has_hidden.then(|| Hidden::of(file, stat));
-        let shown = hidden.as_ref().map_or(stat.permissions(), |hidden| hidden.shown);
-        let mut originals = self.originals.lock();
-        originals.retain(|(thread, old)| (*thread, old.kind, old.shown) != (tid, stat.kind(), shown));
-        if let Some(hidden) = hidden {
+    pub fn note_opened(&self, tid: u32, (file, stat, name): (&OwnedFd, &Stat, &OsStr)) {
+        if self.others.contains(&stat.raw.stx_gid) || (may_overstate(stat) && acl_of(file).is_some()) {
+            let (hidden, modified) = (Hidden::of(file, stat), Stat::time(stat.raw.stx_mtime));
+            let mut originals = self.originals.lock();
             originals.truncate(MOST_ORIGINALS - 1);
-            originals.push_front((tid, hidden));
+            originals.push_front(Original { tid, name: name.into(), modified, hidden });
         }
     }
 
-    /// The mode to set on the host when `mode` is asked for inside. Group bits that are left as shown keep the mask.
-    pub fn mode_to_set(&self, file: &OwnedFd, stat: &Stat, mode: u32) -> u32 {
-        let shown = self.shown(file, *stat).permissions();
-        if (mode ^ shown) & GROUP_BITS == 0 { mode | stat.permissions() & GROUP_BITS } else { mode }
-    }
-
-    /// Must come before a file that the session has made gets `mode`. If that is the mode of the last such file
-    /// that the thread opened, the new one is its copy, and gets its group and ACL. Says whether it did.
-    pub fn complete_copy(&self, tid: u32, file: &OwnedFd, stat: &Stat, mode: u32) -> bool {
-        let wanted = (tid, stat.kind(), mode & 0o7777);
-        let originals = self.originals.lock();
-        let found = originals.iter().find(|(thread, old)| (*thread, old.kind, old.shown) == wanted).cloned();
-        drop(originals);
-        found.inspect(|(_, original)| original.give_all_to(file)).is_some()
+    /// Must come before a file that the session has made gets `mode`, and gives the mode to set. The file is
+    /// a copy if the thread has opened one with that mode, and with the same name or the very same time of
+    /// modification. It then gets the original's group and ACL.
+    pub fn complete_copy(&self, tid: u32, (file, stat, name): (&OwnedFd, &Stat, &OsStr), mode: u32) -> u32 {
+        let is_original = |old: &&Original| {
+            (old.tid, old.hidden.kind, old.hidden.shown) == (tid, stat.kind(), mode & 0o7777)
+                && (old.name == name || old.modified == Stat::time(stat.raw.stx_mtime))
+        };
+        let found = self.originals.lock().iter().find(is_original).map(|old| old.hidden.clone());
+        match found {
+            Some(hidden) if hidden.give_all_to(file) => hidden.mode,
+            _ => mode,
+        }
     }
 
     /// Must come before a file that the session has made is renamed over another, whose group it then keeps.

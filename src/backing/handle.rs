@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::os::fd::OwnedFd;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use rustix::fs::{self, OFlags, SeekFrom};
@@ -30,6 +30,8 @@ pub struct Handle {
     pub is_remote: bool,
     pub sqlite: Role,
     pub(super) has_locked: AtomicBool,
+    /// The thread that has last begun a read through the cache, or 0.
+    pub(super) reader: AtomicU32,
     /// The offset at which a directory's listing has just come to its end, or 0.
     pub(super) end: AtomicU64,
     /// The stamp for which this open has the kernel drop its pages. The handle's first use proves that it has.
@@ -52,6 +54,7 @@ impl Handle {
             is_remote,
             sqlite,
             has_locked: false.into(),
+            reader: 0.into(),
             end: 0.into(),
             drops_pages_for: Mutex::default(),
             attachment: OnceLock::new(),
@@ -64,6 +67,12 @@ impl Handle {
 
     pub(super) fn set_file(&self, file: OwnedFd) {
         self.file.get_or_init(|| file);
+    }
+
+    pub(super) fn note_reader(&self, tid: u32) {
+        if !self.is_direct && tid != 0 {
+            self.reader.store(tid, Ordering::SeqCst);
+        }
     }
 
     /// Fills the buffer unless the file ends first: the kernel takes a short read for the end.

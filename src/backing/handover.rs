@@ -22,9 +22,10 @@ use crate::helper::bind::{self, Binding, Order};
 
 const POLL: Duration = Duration::from_micros(200);
 /// A thread that has run for this long since its last lookup has left the open.
-const RUN_NANOS: u64 = 1_000_000;
+const RUN: Duration = Duration::from_millis(1);
 /// After this long the mount goes in any case. An open that comes later keeps other sides out instead.
 const PATIENCE: Duration = Duration::from_secs(10);
+const LOOKUP_PATIENCE: Duration = Duration::from_secs(2);
 
 /// How far the thread that opens the index has come.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -115,8 +116,8 @@ impl Handover {
                 return;
             }
             if phase == Phase::Crossing {
-                let ran = nanos_run(tid);
-                if !task.is_busy() || ran > *ran_before.get_or_insert(ran) + RUN_NANOS {
+                let ran = Task::time_run(tid);
+                if !task.is_busy() || ran > *ran_before.get_or_insert(ran) + RUN {
                     return;
                 }
             }
@@ -149,7 +150,9 @@ impl Handover {
         let owner = *tid;
         self.changed.notify_all();
         context.allow_waiting()?;
-        self.changed.wait_while(&mut open, |open| open.get(&key).is_some_and(|(tid, _)| *tid == owner));
+        // The helper may be waiting for the directory's lock too, on behalf of another index.
+        let is_mounted = |open: &mut HashMap<_, _>| open.get(&key).is_some_and(|(tid, _)| *tid == owner);
+        self.changed.wait_while_for(&mut open, is_mounted, LOOKUP_PATIENCE);
         Ok(())
     }
 
@@ -162,9 +165,4 @@ impl Handover {
             entry.1 = Phase::Crossing;
         }
     }
-}
-
-fn nanos_run(tid: u32) -> u64 {
-    let figures = std::fs::read_to_string(format!("/proc/{tid}/schedstat")).unwrap_or_default();
-    figures.split(' ').next().and_then(|nanos| nanos.parse().ok()).unwrap_or(0)
 }

@@ -28,7 +28,7 @@ pub enum Stage {
     /// A lookup or a `getattr`, after which the call may go on.
     Walk,
     Open(NodeId),
-    /// Any other request that ends a call by path.
+    /// Any other request, which ends a call.
     Last,
 }
 
@@ -85,6 +85,12 @@ impl Retries {
         } else if (stage != Stage::Walk || failure.is_some()) && self.any.load(Ordering::Relaxed) {
             self.with_notes(|notes| notes.remove(&tid));
         }
+    }
+
+    /// Notes that the thread has just looked up the new name of a moved directory. Its path is then fresh,
+    /// and the kernel may use up the second attempt by itself when it moves its entry.
+    pub fn found_moved_directory(&self, tid: u32) {
+        self.conclude(tid, Stage::Walk, Some(Errno::STALE));
     }
 
     /// Notes that a lookup found no such name. The call ends there, unless it goes on to create the file.

@@ -41,6 +41,11 @@ fn is_opened_by_sqlite(flags: OFlags) -> bool {
     flags.contains(OFlags::NOFOLLOW) && !flags.intersects(unused)
 }
 
+/// SQLite makes a database with a mode of its own, and gives the log that of the database.
+pub fn could_have_made(name: &OsStr, mode: u32) -> bool {
+    mode & 0o7777 == 0o644 || name.as_bytes().ends_with(b"-wal")
+}
+
 fn header(file: &OwnedFd) -> Option<[u8; 20]> {
     let mut header = [0; 20];
     (rustix::io::pread(file, &mut header, 0) == Ok(20) && header.starts_with(MAGIC)).then_some(header)

@@ -10,7 +10,7 @@ use fuser::*;
 use rustix::fs::{self, OFlags};
 use tracing::span::EnteredSpan;
 
-use super::caches::Abilities;
+use super::caches;
 use super::closes::{Close, Closes};
 use super::pace::Pace;
 use super::replies::{self, View, errno};
@@ -26,7 +26,7 @@ pub struct Adapter {
     guard: Arc<Guard>,
     view: Arc<View>,
     pub pace: Arc<Pace>,
-    pub abilities: Arc<OnceLock<Abilities>>,
+    pub can_expire: Arc<OnceLock<bool>>,
 }
 
 /// A request that has just been read, inside its span.
@@ -68,7 +68,7 @@ impl Adapter {
             pace: Arc::new(Pace::new(guard.session.request_counter(), Closes::new(guard.backing.clone()))),
             guard,
             view: Arc::new(view),
-            abilities: Arc::default(),
+            can_expire: Arc::default(),
         }
     }
 
@@ -161,8 +161,8 @@ impl Filesystem for Adapter {
         if self.guard.ids.0 == 0 && matches!(self.guard.entrance, Entrance::Sandbox) {
             self.view.passthrough.negotiate(config);
         }
-        let abilities = Abilities::negotiate(config, &self.guard.entrance)?;
-        self.abilities.get_or_init(|| abilities);
+        let can_expire = caches::negotiate(config, &self.guard.entrance)?;
+        self.can_expire.get_or_init(|| can_expire);
         Ok(())
     }
 
@@ -335,7 +335,7 @@ impl Filesystem for Adapter {
             let write = move |op: &mut Attempt, node| {
                 let written = op.write(handle, offset, &data, flags)?;
                 if written.leaves_stale_pages {
-                    op.drop_pages(node, offset)?;
+                    op.finish_write(node, offset, written.length)?;
                 }
                 Ok(written.length)
             };
@@ -344,7 +344,7 @@ impl Filesystem for Adapter {
         match settled(self.guard.attempt(&call.request, false, |op| op.write(handle, offset, data, flags))) {
             Ok(written) if written.leaves_stale_pages => {
                 let done = move |_: &View, _| replies::written(reply, Ok(written.length));
-                self.submit(call, move |op, node| op.drop_pages(node, offset), done);
+                self.submit(call, move |op, node| op.finish_write(node, offset, written.length), done);
             }
             result => replies::written(reply, result.map(|written| written.length)),
         }

@@ -3,56 +3,44 @@
 use std::ffi::OsStr;
 use std::io;
 
-use fuser::{INodeNo, InitFlags, KernelConfig, Notifier, Version};
+use fuser::{INodeNo, InitFlags, KernelConfig, Notifier};
 
 use crate::backing::NodeId;
 use crate::backing::coherence::Kernel;
 use crate::guard::Entrance;
 use crate::sys::features::Feature;
 
-/// What not every supported kernel does.
-#[derive(Clone, Copy, Default)]
-pub struct Abilities {
-    can_expire: bool,
-    drops_written_pages: bool,
-}
-
-impl Abilities {
-    /// Asks the kernel for what the guard relies on.
-    ///
-    /// `FUSE_DIRECT_IO_ALLOW_MMAP` must stay off. SQLite then cannot map a database that other sides share,
-    /// and reads it instead.
-    pub fn negotiate(config: &mut KernelConfig, entrance: &Entrance) -> io::Result<Self> {
-        let required = InitFlags::FUSE_ATOMIC_O_TRUNC
-            | InitFlags::FUSE_POSIX_LOCKS
-            | InitFlags::FUSE_FLOCK_LOCKS
-            | InitFlags::FUSE_DONT_MASK
-            | InitFlags::FUSE_AUTO_INVAL_DATA
-            | InitFlags::FUSE_DO_READDIRPLUS
-            | InitFlags::FUSE_PARALLEL_DIROPS
-            | InitFlags::FUSE_HANDLE_KILLPRIV_V2
-            | match entrance {
-                // On a mount, each use of a link is judged.
-                Entrance::Sandbox => InitFlags::FUSE_CACHE_SYMLINKS,
-                Entrance::Mount { impersonate: true, .. } => InitFlags::FUSE_POSIX_ACL,
-                Entrance::Mount { .. } => InitFlags::empty(),
-            };
-        config.add_capabilities(required).map_err(|missing| {
-            io::Error::other(format!("this kernel's FUSE lacks {missing:?}; Linux 5.15 or later is needed"))
-        })?;
-        let _ = config.set_max_write(1 << 20);
-        // Closes are background requests, and must not queue behind one another.
-        let _ = config.set_max_background(256);
-        Ok(Self {
-            can_expire: config.capabilities().contains(InitFlags::FUSE_HAS_EXPIRE_ONLY) && Feature::Expiry.is_wanted(),
-            drops_written_pages: config.kernel_abi() >= Version(7, 39),
-        })
-    }
+/// Asks the kernel for what the guard relies on, and says whether entries can be expired.
+///
+/// `FUSE_DIRECT_IO_ALLOW_MMAP` must stay off. SQLite then cannot map a database that other sides share,
+/// and reads it instead.
+pub fn negotiate(config: &mut KernelConfig, entrance: &Entrance) -> io::Result<bool> {
+    let required = InitFlags::FUSE_ATOMIC_O_TRUNC
+        | InitFlags::FUSE_POSIX_LOCKS
+        | InitFlags::FUSE_FLOCK_LOCKS
+        | InitFlags::FUSE_DONT_MASK
+        | InitFlags::FUSE_AUTO_INVAL_DATA
+        | InitFlags::FUSE_DO_READDIRPLUS
+        | InitFlags::FUSE_PARALLEL_DIROPS
+        | InitFlags::FUSE_HANDLE_KILLPRIV_V2
+        | match entrance {
+            // On a mount, each use of a link is judged.
+            Entrance::Sandbox => InitFlags::FUSE_CACHE_SYMLINKS,
+            Entrance::Mount { impersonate: true, .. } => InitFlags::FUSE_POSIX_ACL,
+            Entrance::Mount { .. } => InitFlags::empty(),
+        };
+    config.add_capabilities(required).map_err(|missing| {
+        io::Error::other(format!("this kernel's FUSE lacks {missing:?}; Linux 5.15 or later is needed"))
+    })?;
+    let _ = config.set_max_write(1 << 20);
+    // Closes are background requests, and must not queue behind one another.
+    let _ = config.set_max_background(256);
+    Ok(config.capabilities().contains(InitFlags::FUSE_HAS_EXPIRE_ONLY) && Feature::Expiry.is_wanted())
 }
 
 pub struct Caches {
     pub notifier: Notifier,
-    pub abilities: Abilities,
+    pub can_expire: bool,
 }
 
 impl Kernel for Caches {
@@ -77,10 +65,6 @@ impl Kernel for Caches {
     }
 
     fn can_expire(&self) -> bool {
-        self.abilities.can_expire
-    }
-
-    fn drops_written_pages(&self) -> bool {
-        self.abilities.drops_written_pages
+        self.can_expire
     }
 }

@@ -23,7 +23,7 @@ use crate::access::{Access, Boundary, Kinds, Task};
 use crate::backing::{Backing, Child, Context, Halt, Node, NodeId, RequestId, Target};
 use crate::session::{self, Judge, Lease, Session};
 use crate::sys::thread::Impersonation;
-use offload::Offload;
+use offload::{Caller, Offload};
 
 /// How the filesystem is reached, which decides what it has to mind.
 pub enum Entrance {
@@ -135,6 +135,9 @@ impl Guard {
 
     /// The device of a filesystem with a server that the request touches.
     pub fn remote_device(&self, request: &Request) -> Option<u64> {
+        if !self.backing.nodes.table.has_had_remote() {
+            return None;
+        }
         let mut nodes = request.nodes().filter_map(|id| self.backing.nodes.get(id).ok());
         nodes.find(|node| node.is_remote).map(|node| node.device)
     }
@@ -252,9 +255,7 @@ impl Guard {
                 coherence.note_moves(nodes.relocate(&node));
             }
         }
-        if let Some(stage) = request.stage() {
-            retries.conclude(request.tid, stage, failure);
-        }
+        retries.conclude(request.tid, request.stage(), failure);
         done(result);
         if request.class == Class::Lookup {
             handover.after_lookup(request.tid);
@@ -280,7 +281,8 @@ impl Guard {
             }
         };
         let guard = self.clone();
-        self.offload.run(device, job.request.tid, Box::new(move || guard.run(job, true)), Box::new(abandon));
+        let caller = Caller { tid: job.request.tid, may_repeat: job.request.changes_nothing() };
+        self.offload.run(device, caller, Box::new(move || guard.run(job, true)), Box::new(abandon));
     }
 
     fn warn_of_lost_pages(&self, node: NodeId, errno: Errno) {

@@ -36,8 +36,24 @@ struct Queue {
     added: Condvar,
 }
 
+/// The thread that waits for a request.
+#[derive(Clone, Copy)]
+pub struct Caller {
+    pub tid: u32,
+    /// The request changes nothing, so it does no harm if the thread repeats it while it is still running.
+    pub may_repeat: bool,
+}
+
+impl Caller {
+    fn is_leaving(self) -> bool {
+        let is_leaving =
+            |task: Task| task.is_exiting() || task.is_being_killed() || (self.may_repeat && task.is_told_to_end());
+        Task::read(self.tid).is_some_and(is_leaving)
+    }
+}
+
 struct Unanswered {
-    tid: u32,
+    caller: Caller,
     since: Instant,
     abandon: Work,
 }
@@ -57,13 +73,13 @@ struct State {
 pub struct Offload(Mutex<State>);
 
 impl Offload {
-    /// Runs `work` for thread `tid`, in the queue of `device`. If the request is abandoned, `abandon` is called,
+    /// Runs `work` for `caller`, in the queue of `device`. If the request is abandoned, `abandon` is called,
     /// and `work` may still be running or never start.
-    pub fn run(self: &Arc<Self>, device: Option<u64>, tid: u32, work: Work, abandon: Work) {
+    pub fn run(self: &Arc<Self>, device: Option<u64>, caller: Caller, work: Work, abandon: Work) {
         let mut state = self.0.lock();
         state.last_number += 1;
         let (number, queue) = (state.last_number, state.queues.entry(device).or_default().clone());
-        state.unanswered.insert(number, Unanswered { tid, since: Instant::now(), abandon });
+        state.unanswered.insert(number, Unanswered { caller, since: Instant::now(), abandon });
         if !state.has_watchdog {
             let offload = self.clone();
             state.has_watchdog = spawn("watchdog", move || offload.abandon_in_time());
@@ -124,12 +140,11 @@ impl Offload {
                 return;
             }
             let waits =
-                state.unanswered.iter().map(|(number, request)| (*number, request.tid, request.since.elapsed()));
+                state.unanswered.iter().map(|(number, request)| (*number, request.caller, request.since.elapsed()));
             let (waits, is_ending): (Vec<_>, _) = (waits.collect(), state.is_ending);
             drop(state);
-            for (number, tid, waited) in waits {
-                let is_leaving = || Task::read(tid).is_some_and(|task| task.is_told_to_end() || task.is_exiting());
-                if (waited > CHECK && is_leaving()) || (waited > GRACE && is_ending) {
+            for (number, caller, waited) in waits {
+                if (waited > CHECK && caller.is_leaving()) || (waited > GRACE && is_ending) {
                     self.abandon(number);
                 }
             }
@@ -147,6 +162,8 @@ mod tests {
 
     use super::*;
 
+    const NOBODY: Caller = Caller { tid: 0, may_repeat: false };
+
     #[test]
     fn a_stuck_device_holds_up_no_other_and_is_given_up_at_the_end() {
         let (offload, gate, (sender, events)) =
@@ -158,9 +175,9 @@ mod tests {
         };
         for _ in 0..2 * MOST_THREADS_FOR_A_DEVICE {
             let gate = gate.clone();
-            offload.run(Some(1), 0, Box::new(move || drop(gate.lock())), send("abandoned"));
+            offload.run(Some(1), NOBODY, Box::new(move || drop(gate.lock())), send("abandoned"));
         }
-        offload.run(Some(2), 0, send("done"), send("abandoned"));
+        offload.run(Some(2), NOBODY, send("done"), send("abandoned"));
         assert_eq!(events.recv(), Ok("done"));
         offload.wind_down();
         assert!(events.iter().take(2 * MOST_THREADS_FOR_A_DEVICE).all(|event| event == "abandoned"));

@@ -58,13 +58,16 @@ impl Request {
         !matches!(self.class, Class::Lookup | Class::Attributes | Class::Query | Class::Handle)
     }
 
+    pub fn changes_nothing(&self) -> bool {
+        matches!(self.class, Class::Lookup | Class::Attributes | Class::ReadLink | Class::Read | Class::Query)
+    }
+
     /// Its part in a call by path, which the kernel tries again after `ESTALE`.
-    pub fn stage(&self) -> Option<Stage> {
+    pub fn stage(&self) -> Stage {
         match self.class {
-            Class::Lookup | Class::Attributes | Class::ReadLink => Some(Stage::Walk),
-            Class::Open => Some(Stage::Open(self.node)),
-            Class::Create | Class::Name | Class::Change | Class::Read | Class::Query => Some(Stage::Last),
-            Class::Write | Class::Handle => None,
+            Class::Lookup | Class::Attributes | Class::ReadLink => Stage::Walk,
+            Class::Open => Stage::Open(self.node),
+            _ => Stage::Last,
         }
     }
 }

@@ -24,7 +24,7 @@ impl Attempt<'_> {
     }
 
     pub fn read(&self, handle: HandleId, offset: u64, buffer: &mut [u8]) -> Result<usize, Stop> {
-        Ok(io::read(&*self.handle(handle)?, offset, buffer)?)
+        Ok(io::read(self.context.tid, &*self.handle(handle)?, offset, buffer)?)
     }
 
     /// `flags` are those of the descriptor. They are `None` for mapped pages, which come through any handle.
@@ -42,10 +42,10 @@ impl Attempt<'_> {
         }
     }
 
-    /// Drops the pages that a write has outdated, on a kernel that does not do so itself.
-    pub fn drop_pages(&self, node: NodeId, offset: u64) -> Result<(), Stop> {
+    /// Drops the pages that a write has outdated, if it `leaves_stale_pages`.
+    pub fn finish_write(&self, node: NodeId, offset: u64, length: usize) -> Result<(), Stop> {
         self.context.allow_waiting()?;
-        self.backing.coherence.drop_pages(node, offset);
+        self.backing.coherence.finish_direct_write(&self.backing.nodes.get(node)?, offset, offset + length as u64);
         Ok(())
     }
 

@@ -20,10 +20,10 @@ RECORD = 16
 WRAPPER = []
 
 
-def start(part, *arguments, guarded=True):
+def start(part, *arguments, guarded=True, stderr=None):
     guard = [*WRAPPER, "pathward", "run", "--no-ask", "--"] if guarded else []
     command = [*guard, sys.executable, os.path.abspath(__file__), "part", part.__name__, *map(str, arguments)]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1)
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=stderr, text=True, bufsize=1)
 
 
 def ask(process, line):
@@ -236,7 +236,7 @@ def commit(side, rounds):
         if number % 200 == 0:
             if database:
                 database.close()
-            database = sqlite3.connect("db", timeout=600, isolation_level=None)
+            database = sqlite3.connect("db", timeout=45, isolation_level=None)
             database.executescript("pragma synchronous = off; pragma mmap_size = 100000000; pragma cache_size = 5")
         database.execute("begin immediate")
         database.execute("insert into t values (?, ?, randomblob(40))", (side, number))
@@ -255,19 +255,20 @@ def wal(rounds, choices):
             "pragma journal_mode = wal; create table t (side, number, data); create index i on t (data);"
             "create table total (n); insert into total values (0); create index s on t (side)"
         )
-    database.close()
     share = rounds // 3 + 1
     sides = {side: start(commit, side, share, guarded=side != "host") for side in ("one", "two", "host")}
     readers = {side: subprocess.Popen(["wc", "-l"], stdin=process.stdout, stdout=subprocess.PIPE) for side, process in sides.items()}
     confirmed = {}
     while not confirmed or any(process.poll() is None for process in sides.values()):
         side = f"killed{len(confirmed)}"
-        victim = start(commit, side, 10**9)
+        victim = start(commit, side, 10**9, stderr=subprocess.DEVNULL)
         first = victim.stdout.readline()
         time.sleep(choices.random() / 20)
         victim.send_signal(signal.SIGKILL)
         confirmed[side] = len((first + victim.stdout.read()).split())
         victim.communicate()
+        # The first victim had to get in beside this connection. From now on, any side may be the last to close.
+        database.close()
         time.sleep(choices.random() / 2)
     confirmed.update({side: int(reader.communicate()[0]) for side, reader in readers.items()})
     faults = [f"{side} made {confirmed[side]} commits of {share}" for side in sides if confirmed[side] != share]

@@ -201,3 +201,14 @@ fn a_workspace_that_the_host_renames_is_judged_as_the_place_where_it_now_is() {
         assert_eq!(inside.value("read('f')"), expected);
     }
 }
+
+#[test]
+fn the_hosts_last_write_through_a_mapping_is_seen_once_it_has_closed_the_file() {
+    let world = World::new();
+    world.write("f", "000");
+    let (mut inside, mut host) = (world.session(""), world.peer("exec"));
+    host.py("f = open('f', 'r+b'); mapping = mmap.mmap(f.fileno(), 0); mapping[0:1] = b'1'; time.sleep(0.1)");
+    assert_eq!(inside.value("read('f')"), "100");
+    host.py("mapping[1:2] = b'2'; mapping.close(); f.close()");
+    assert_eq!(inside.value("read('f')"), "120");
+}

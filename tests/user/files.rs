@@ -48,6 +48,9 @@ cases! {
         write('f', 'a' * 8192); f = open('f', 'r+b'); one, two = mmap.mmap(f.fileno(), 0), mmap.mmap(os.open('f', os.O_RDWR | os.O_APPEND), 0)
         one[4095:4097] = b'XY'; two[0:1] = b'Z'; print(two[4095:4097]); one.close(); two.close()
         os.fsync(f.fileno()); os.fsync(os.open('.', os.O_RDONLY)); text = read('f'); print(len(text), text[0], text[4095:4097])" => "b'XY'\n8192 Z XY";
+    a_new_file_that_is_opened_without_following_links_can_be_mapped: "
+        fd = os.open('f', os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600); os.ftruncate(fd, 2)
+        mapping = mmap.mmap(fd, 0); mapping[:] = b'hi'; mapping.close(); print(read('f'))" => "hi";
     holes_and_ranges: "
         fd = os.open('f', os.O_RDWR | os.O_CREAT); os.pwrite(fd, b'data', 1 << 20)
         print(os.lseek(fd, 0, os.SEEK_DATA), os.lseek(fd, 0, os.SEEK_HOLE), attempt(os.lseek, fd, 1 << 21, os.SEEK_DATA))

@@ -24,7 +24,7 @@ fn a_file_that_is_replaced_or_copied_keeps_its_group_and_its_acl() {
     let of_team = format!("echo a > f; mkdir d; chgrp {} f d; chmod 660 f; chmod 770 d", other_group());
     let with_acl = "echo a > f; mkdir d; chmod 600 f; chmod 700 d; setfacl -m u:1:rw f; setfacl -m u:1:rwx d";
     for setup in [&*of_team, with_acl] {
-        for (work, names) in [("sed -i s/a/b/ f", "f"), ("cp -a f g; cp -a d e", "g e"), ("chmod u+x f", "f")] {
+        for (work, names) in [("sed -i s/a/b/ f", "f"), ("cp -a f g; cp -a d e", "g e"), ("chmod 600 f", "f")] {
             let [plain, guarded] = access_after(setup, work, names);
             assert_eq!(guarded, plain, "{setup}; {work}");
         }
@@ -47,4 +47,15 @@ fn an_archive_of_a_file_with_an_acl_gives_its_group_nothing() {
     world.host("echo a > f; chmod 600 f; setfacl -m u:1:rw f; echo b > shared; chmod 660 shared; mkdir copy").ok();
     world.run("", "tar c f shared | tar xp -C copy").ok();
     assert_eq!(world.host("stat -c %a copy/f copy/shared").ok(), "600\n660");
+}
+
+#[test]
+fn an_unrelated_file_gets_nothing_from_one_that_was_read_before_it() {
+    let code = python("read('f'); write('key', 'x'); os.chmod('key', os.stat('f').st_mode)");
+    for setup in ["chmod 600 f; setfacl -m u:1:rw f".into(), format!("chmod 640 f; chgrp {} f", other_group())] {
+        let world = World::new();
+        world.host(&format!("set -e; echo a > f; touch -d yesterday f; {setup}")).ok();
+        world.run("", &code).ok();
+        assert_eq!(world.host("getfacl -s key; test $(stat -c %g key) = $(id -g)").ok(), "", "{setup}");
+    }
 }

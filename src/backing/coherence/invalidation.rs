@@ -100,6 +100,9 @@ impl Invalidation<'_> {
         let stat = self.look_at(name);
         let old = if appeared || left { self.renew_name(name, stat.as_ref()) } else { None };
         self.renew_file(name, stat.as_ref(), edits.written || appeared, is_own || !(edits.written || edits.attributes));
+        if let Some(node) = self.nodes.child(&name.parent, &name.name).filter(|_| edits.closed) {
+            node.cache().note_host_close(self.now);
+        }
         if is_own {
             return Vec::new();
         }
@@ -248,6 +251,7 @@ impl Invalidation<'_> {
             node.cache().note_unknown_change();
             self.drop_kept_attributes(&node);
             if node.is_dir() {
+                node.cache().note_new_content();
                 let missing: Vec<&OsStr> = node.directory().missing_names();
                 for name in missing {
                     self.drop_name(&Name::new(&node, name), true, is_urgent);

@@ -18,6 +18,4 @@ pub trait Kernel: Send + Sync {
     fn expire_name(&self, directory: NodeId, name: &OsStr);
     /// Whether `expire_name` works (Linux 6.2).
     fn can_expire(&self) -> bool;
-    /// Whether a write that bypasses the cache drops the pages that it changes (Linux 6.6).
-    fn drops_written_pages(&self) -> bool;
 }

@@ -255,13 +255,14 @@ impl Coherence {
     pub fn follow_growth(&self, context: Context, node: &Arc<Node>, stat: &Stat) -> Step<()> {
         if self.has_grown_under_reader(node, stat) {
             context.allow_waiting()?;
-            self.grow(&Refresh::begin(node), node, stat);
+            self.grow(&Refresh::begin(node), node, *stat);
         }
         Ok(())
     }
 
-    /// As [`Self::follow_growth`], for a caller that has begun the refresh itself.
-    pub fn grow(&self, refresh: &Refresh, node: &Node, stat: &Stat) {
+    /// As [`Self::follow_growth`], for a caller that has begun the refresh itself. Gives the attributes
+    /// whose size the kernel now has.
+    pub fn grow(&self, refresh: &Refresh, node: &Node, stat: Stat) -> Stat {
         let may_be_mapped = refresh::may_be_mapped_for_writing(node);
         let is_needed = node.cache().should_raise_size(stat.raw.stx_size, may_be_mapped);
         if let (true, Some(kernel), Some(handle)) = (is_needed, self.kernel.get(), node.any_handle())
@@ -269,7 +270,9 @@ impl Coherence {
             && let Ok(stat) = Stat::of(file)
         {
             refresh.apply(&**kernel, file, stat.version(), self.is_watched(node, &stat));
+            return stat;
         }
+        stat
     }
 
     // Opens and locks
@@ -359,15 +362,16 @@ impl Coherence {
         self.kernel.get().inspect(|kernel| kernel.drop_attributes(node.id));
     }
 
-    /// Whether a write that bypasses the cache leaves pages behind that an open file could read.
-    pub fn keeps_stale_pages(&self, node: &Node) -> bool {
-        self.kernel.get().is_some_and(|kernel| !kernel.drops_written_pages())
-            && node.has_handle(|handle| !handle.is_direct)
-    }
-
-    /// This waits for reads of those pages.
-    pub fn drop_pages(&self, node: NodeId, offset: u64) {
-        self.kernel.get().inspect(|kernel| kernel.drop_pages(node, offset));
+    /// Must come before the reply to a write that has bypassed the cache, if the file is also open through it.
+    /// Before Linux 6.6 the kernel would keep the old pages, and later ones raise the size under a reader.
+    /// This waits.
+    pub fn finish_direct_write(&self, node: &Arc<Node>, offset: u64, end: u64) {
+        let refresh = Refresh::begin(node);
+        // Each read then begins with a request, which tells who is reading.
+        node.cache().make_volatile(self.now());
+        self.kernel.get().inspect(|kernel| kernel.drop_pages(node.id, offset));
+        refresh.wait_for_readers();
+        node.cache().note_own_write(end);
     }
 
     /// Has the kernel look a name up again, once the request at hand has let go of its directory.
@@ -401,6 +405,10 @@ impl Coherence {
 
     pub fn has_recent_moves(&self) -> bool {
         self.has_moves.load(SeqCst)
+    }
+
+    pub fn has_just_moved(&self, directory: NodeId) -> bool {
+        self.has_recent_moves() && self.moves.lock().iter().any(|(moved, ..)| *moved == directory)
     }
 
     /// Whether a call may have reached this node through the name that a directory had before the host moved it.

@@ -2,16 +2,19 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::fs::OFlags;
 
 use super::kernel::Kernel;
+use crate::access::Task;
 use crate::backing::host::reopen;
 use crate::backing::nodes::Node;
 use crate::backing::stat::Version;
 
-const POLL: Duration = Duration::from_micros(100);
+const POLL: Duration = Duration::from_micros(50);
+const RUN: Duration = Duration::from_millis(10);
+const PATIENCE: Duration = Duration::from_secs(2);
 
 /// The sole right to refresh one file. Opens and locks of that file wait until it is dropped.
 pub struct Refresh(Arc<Node>);
@@ -41,6 +44,7 @@ impl Refresh {
         if !raises_size {
             return;
         }
+        self.wait_for_readers();
         let last = version.size - 1;
         match byte_at(file, last) {
             Some(byte) => {
@@ -49,6 +53,22 @@ impl Refresh {
                 kernel.drop_pages(node.id, last);
             }
             None => node.cache().note_unknown_size(),
+        }
+    }
+
+    /// Must come between dropping the last page and raising the size. A read that has got hold of the old page
+    /// looks at the size only afterwards. It is past that point once its thread sleeps, or has run for a while.
+    pub fn wait_for_readers(&self) {
+        let start = Instant::now();
+        for tid in self.0.take_readers() {
+            let mut ran_before = None;
+            while Task::read(tid).is_some_and(|task| task.is_runnable()) && start.elapsed() < PATIENCE {
+                let ran = Task::time_run(tid);
+                if ran > *ran_before.get_or_insert(ran) + RUN {
+                    break;
+                }
+                std::thread::sleep(POLL);
+            }
         }
     }
 }

@@ -75,8 +75,8 @@ impl Change {
 /// The change that the helper is repeating.
 pub struct Pretence {
     pub change: Change,
-    /// The helper has looked the name up, so the kernel has the pretended entry and not a real one.
-    pub was_looked_up: bool,
+    /// The names that the helper has not looked up yet, for which the kernel may have real entries.
+    pub unseen_names: Vec<Name>,
     pub is_done: bool,
     /// Kept until the kernel has applied the attributes of a pretended `setattr`.
     pub refresh: Option<Refresh>,
@@ -207,7 +207,7 @@ impl Replayer {
                 && audience.may_see(&path, change.is_dir)
         };
         let Action::Rename { to, replaced } = &change.action else {
-            return if is_visible(&change.name) { vec![change] } else { Vec::new() };
+            return if is_visible(&change.name) { with_write_apart(change) } else { Vec::new() };
         };
         let (shows_old, shows_new) = (is_visible(&change.name), is_visible(to));
         // A rename between two directories that waits for an answer holds up every other such rename.
@@ -220,7 +220,7 @@ impl Replayer {
             parts.push(Change::new(&change.name, change.is_dir, Action::Remove));
         }
         if shows_new {
-            parts.extend(arrival(to, change.is_dir, replaced.clone()));
+            parts.extend(arrival(to, change.is_dir, replaced.clone()).into_iter().flat_map(with_write_apart));
         }
         parts
     }
@@ -248,13 +248,26 @@ impl Replayer {
             Action::Edit(edits) => Call::Edit(*edits),
         };
         let order = Order { path: inside(&change.name), is_dir: change.is_dir, call };
-        state.current = Some(Pretence { change, was_looked_up: false, is_done: false, refresh: None });
+        let unseen_names = change.names().cloned().collect();
+        state.current = Some(Pretence { change, unseen_names, is_done: false, refresh: None });
         drop(state);
         if let Err(error) = self.helper.call(&order, &[mount.as_fd()]) {
             tracing::debug!(path = ?order.path, %error, "a change could not be repeated");
         }
         self.state.lock().current = None;
         self.changed.notify_all();
+    }
+}
+
+/// The file's refresh is held until the helper has repeated a write. Any further call in the same order
+/// could wait for someone who waits for that refresh.
+fn with_write_apart(change: Change) -> Vec<Change> {
+    match change.action {
+        Action::Edit(edits) if edits.written && (edits.attributes || edits.closed) => {
+            let parts = [Edits { written: true, ..Edits::default() }, Edits { written: false, ..edits }];
+            parts.map(|edits| Change::new(&change.name, change.is_dir, Action::Edit(edits))).into()
+        }
+        _ => vec![change],
     }
 }
 

@@ -40,10 +40,6 @@ impl Kernel for Recorder {
     fn can_expire(&self) -> bool {
         true
     }
-
-    fn drops_written_pages(&self) -> bool {
-        true
-    }
 }
 
 /// A watched tree with the file `f`, which the kernel has looked up and read. No thread follows the host.

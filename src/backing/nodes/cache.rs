@@ -91,6 +91,15 @@ impl Cache {
         (self.dropped, self.pages) = (None, None);
     }
 
+    /// Notes that the host has closed the file. A write through its mapping may have changed no timestamp.
+    pub fn note_host_close(&mut self, now: u32) {
+        self.pages = None;
+        // A write that raised an event of its own has been dealt with, and must not be invalidated twice.
+        if !self.is_volatile(now) {
+            self.dropped = None;
+        }
+    }
+
     /// Notes that anything may have changed, because events were lost.
     pub fn note_unknown_change(&mut self) {
         self.dropped = None;

@@ -294,6 +294,12 @@ impl Node {
         self.state.lock().handles().iter().any(|handle| is_wanted(handle))
     }
 
+    /// The threads that have begun a read through the cache since the last call.
+    pub(in crate::backing) fn take_readers(&self) -> Vec<u32> {
+        let state = self.state.lock();
+        state.handles().iter().map(|handle| handle.reader.swap(0, Ordering::SeqCst)).filter(|&tid| tid != 0).collect()
+    }
+
     /// A handle through which the file is open on the host.
     pub(in crate::backing) fn any_handle(&self) -> Option<Arc<Handle>> {
         self.state.lock().handles().iter().find(|handle| handle.file().is_ok()).cloned()

@@ -5,8 +5,8 @@
 //! the name: the host has moved the file or reused its number, or the names are judged differently.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use arc_swap::ArcSwap;
 
@@ -26,16 +26,18 @@ pub struct Table {
     /// The aliases of each file, by its number.
     aliases: ShardedMap<Vec<Arc<Node>>>,
     last_alias: AtomicU64,
+    has_had_remote: AtomicBool,
     workspace_device: u64,
     other_devices: ArcSwap<Vec<u64>>,
 }
 
 impl Table {
     pub fn new(root: Node, workspace_device: u64) -> Self {
+        let has_had_remote = root.is_remote.into();
         let by_id = ShardedMap::default();
         by_id.of(root.id.0).insert(root.id.0, Arc::new(root));
         let (aliases, other_devices) = Default::default();
-        Self { by_id, aliases, last_alias: 0.into(), workspace_device, other_devices }
+        Self { by_id, aliases, last_alias: 0.into(), has_had_remote, workspace_device, other_devices }
     }
 
     pub fn get(&self, id: NodeId) -> Option<Arc<Node>> {
@@ -48,6 +50,11 @@ impl Table {
 
     pub fn all(&self) -> impl Iterator<Item = Arc<Node>> {
         self.by_id.values()
+    }
+
+    /// Whether any node has ever been on a filesystem with a server.
+    pub fn has_had_remote(&self) -> bool {
+        self.has_had_remote.load(Relaxed)
     }
 
     pub fn is_on_workspace_device(&self, node: &Node) -> bool {
@@ -97,6 +104,9 @@ impl Table {
     /// Makes a node with one lookup. Should another thread have just made it, that one counts instead.
     pub fn create(&self, stat: &Stat, is_remote: bool, name: Name) -> Arc<Node> {
         let number = self.number(stat.device, stat.raw.stx_ino);
+        if is_remote {
+            self.has_had_remote.store(true, Relaxed);
+        }
         // The shard of the number stays locked, so that one name never gets two nodes.
         let mut shard = self.by_id.of(number);
         let aliases = self.aliases.get(number).unwrap_or_default();

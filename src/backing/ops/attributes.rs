@@ -51,7 +51,8 @@ pub fn get(backing: &Backing, context: Context, id: NodeId, handle: Option<&Hand
         Ok(describe(backing, &node, file, stat))
     };
     match handle {
-        Some(handle) => look(handle.file()?),
+        // The kernel names a handle at the start of a read.
+        Some(handle) => look(handle.file()?).inspect(|_| handle.note_reader(context.tid)),
         None => backing.nodes.with_file(&backing.nodes.target(node.clone()), look),
     }
 }
@@ -95,12 +96,8 @@ fn set_mode(backing: &Backing, tid: u32, node: &Node, file: &OwnedFd, mut mode: 
     if node.kind == FileType::Symlink {
         return Err(Errno::OPNOTSUPP);
     }
-    if let Some(groups) = &backing.groups {
-        let mut stat = Stat::of(file)?;
-        if node.is_new() && groups.complete_copy(tid, file, &stat, mode) {
-            stat = Stat::of(file)?;
-        }
-        mode = groups.mode_to_set(file, &stat, mode);
+    if let (Some(groups), Some(name)) = (backing.groups.as_ref().filter(|_| node.is_new()), node.name()) {
+        mode = groups.complete_copy(tid, (file, &Stat::of(file)?, &name.name), mode);
     }
     fs::chmod(fd_path(file), Mode::from_raw_mode(mode))
 }

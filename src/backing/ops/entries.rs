@@ -54,6 +54,9 @@ pub fn lookup(backing: &Backing, context: Context, child: &Child, is_free: IsFre
     };
     parent.follow_growth(context, &stat)?;
     let (node, entry) = parent.enter(child.name, stat, is_free)?;
+    if node.is_dir() && backing.coherence.has_just_moved(node.id) {
+        backing.retries.found_moved_directory(context.tid);
+    }
     if let Some(file) = held {
         backing.retries.offer(context.tid, node.id, file);
     }

@@ -15,7 +15,7 @@ use crate::access::Boundary;
 use crate::backing::host::{has_moved, open_in, reopen};
 use crate::backing::nodes::IsFree;
 use crate::backing::retry::Fallback;
-use crate::backing::sqlite::Role;
+use crate::backing::sqlite::{self, Role};
 use crate::backing::{Backing, Child, Context, EXEC, Handle, HandleId, LockOwner, Node, Result, Stat, Step, Target};
 use crate::sys::{fd_path, thread::with_umask};
 
@@ -101,7 +101,7 @@ pub fn open(backing: &Backing, context: Context, target: &Target, flags: OFlags,
         stat
     };
     if let Some(groups) = backing.groups.as_ref().filter(|_| flags & OFlags::ACCMODE != OFlags::WRONLY) {
-        groups.note_opened(context.tid, &file, &stat);
+        groups.note_opened(context.tid, (&file, &stat, target.path.file_name().unwrap_or_default()));
     }
     if is_watched && backing.retries.can_send_back(context.tid) {
         node.directory().opened_at = disturbances;
@@ -238,7 +238,10 @@ pub fn create(
     if is_new {
         node.mark_new();
     }
-    let role = sqlite_role(backing, &node, &child.path, flags, (&file, &stat), is_free);
+    let role = match sqlite_role(backing, &node, &child.path, flags, (&file, &stat), is_free) {
+        Role::Shared if is_new && !sqlite::could_have_made(child.name, mode) => Role::None,
+        role => role,
+    };
     let attributes_last = if role == Role::Shared { Duration::ZERO } else { entry.attributes_last };
     Ok((Entry { attributes_last, ..entry }, Opened { is_new, ..register(backing, &node, (file, &stat), flags, role) }))
 }

@@ -15,7 +15,8 @@ pub struct Written {
     pub leaves_stale_pages: bool,
 }
 
-pub fn read(handle: &Handle, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+pub fn read(tid: u32, handle: &Handle, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+    handle.note_reader(tid);
     handle.read(offset, buffer)
 }
 
@@ -33,10 +34,11 @@ pub fn write(backing: &Backing, handle: &Handle, offset: u64, data: &[u8], open_
             Err(errno) => failure = Some(errno),
         }
     }
-    if length > 0 {
+    let leaves_stale_pages = length > 0 && handle.is_direct && node.has_handle(|other| !other.is_direct);
+    if length > 0 && !leaves_stale_pages {
         node.cache().note_own_write(offset + length as u64);
     }
-    Ok(Written { length, failure, leaves_stale_pages: handle.is_direct && backing.coherence.keeps_stale_pages(&node) })
+    Ok(Written { length, failure, leaves_stale_pages })
 }
 
 fn write_flags(handle: &Handle, open: OFlags) -> ReadWriteFlags {

@@ -94,7 +94,7 @@ pub fn lookup(backing: &Backing, context: Context, child: &Child, is_free: IsFre
         _ => Found::Entry(lost(backing, context, &change.name, change.node.as_ref(), &change)?),
     };
     if let Some(mut pretence) = backing.coherence.replayer.pretence() {
-        pretence.was_looked_up |= is_asked(&change.name);
+        pretence.unseen_names.retain(|name| !is_asked(name));
     }
     Ok(found)
 }
@@ -119,7 +119,7 @@ pub fn change_name(backing: &Backing, parent: NodeId, name: &OsStr) -> Result<()
     if pretence.change.name.parent.id != parent || *pretence.change.name.name != *name || pretence.is_done {
         return Err(Errno::PERM);
     }
-    if !pretence.was_looked_up {
+    if !pretence.unseen_names.is_empty() {
         return Err(Errno::STALE);
     }
     pretence.is_done = true;
@@ -151,10 +151,9 @@ pub fn set_attributes(backing: &Backing, context: Context, id: NodeId) -> Step<E
     backing.coherence.replayer.pretence().ok_or(Errno::PERM)?.refresh = None;
     let refresh = Refresh::begin(&node);
     let entry = backing.nodes.with_file(&backing.nodes.target(node.clone()), |file| {
-        if node.kind == FileType::RegularFile {
-            backing.coherence.grow(&refresh, &node, &Stat::of(file)?);
-        }
-        Ok::<_, Errno>(describe(backing, &node, file, Stat::of(file)?))
+        let stat = Stat::of(file)?;
+        let stat = if stat.is_file() { backing.coherence.grow(&refresh, &node, stat) } else { stat };
+        Ok::<_, Errno>(describe(backing, &node, file, stat))
     })?;
     backing.coherence.replayer.pretence().ok_or(Errno::PERM)?.refresh = Some(refresh);
     Ok(entry)
