@@ -142,7 +142,7 @@ def codex() -> None:
     trust = f'projects."{Path.cwd()}".trust_level = "trusted"'
     (home / "config.toml").write_text(f'model = "gpt-5.5"\nmodel_provider = "scripted"\nmodel_providers.scripted = {{ {provider} }}\n{trust}\n')
     command = ["codex", "exec", "--skip-git-repo-check", "-s", "danger-full-access", "go"]
-    orders = [[GUARD, GUARD, []], [[], GUARD, GUARD], [GUARD, [], GUARD]]
+    orders: list[list[list[str]]] = [[GUARD, GUARD, []], [[], GUARD, GUARD], [GUARD, [], GUARD]]
     for order in orders:
         sessions = []
         for prefix in order:

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the tests on Debian's own kernels, under qemu with no network. Needs root, on Debian 12 for x86-64.
-# It uses KVM if that works here. Under software emulation, a kernel takes many minutes.
+# Under software emulation a kernel takes many minutes. Set ACCELERATOR=kvm where that works.
 #
 # usage: scripts/kernels.sh [FILTER...]
 # KERNELS names the kernels' packages. By default they are Debian's 6.1 and 6.12.
@@ -58,7 +58,8 @@ make_initrd() {
   modprobe -d "$1" -S "$2" --show-depends -a virtio_pci virtio_blk 9p 9pnet_virtio fuse crc32c_generic ext4 overlay loop btrfs |
     while read -r command module _; do
       [[ $command == insmod ]] || continue
-      xzcat -f "$module" > "$initrd/modules/$((number++)).ko"
+      number=$((number + 1))
+      xzcat -f "$module" > "$initrd/modules/$number.ko"
     done
   (cd "$initrd" && find . | cpio -o -H newc --quiet > "$top/initrd")
 }
@@ -70,7 +71,7 @@ for package in ${KERNELS:-linux-image-amd64 linux-image-6.12-amd64}; do
   version=${directory##*/linux-image-}
   make_initrd "$directory" "$version"
   share=security_model=none,readonly=on,multidevs=remap
-  timeout 3h qemu-system-x86_64 -accel kvm -accel tcg -cpu max -smp 2 -m 4096 -nographic -no-reboot -nic none \
+  timeout 3h qemu-system-x86_64 -accel "${ACCELERATOR:-tcg}" -smp 2 -m 4096 -nographic -no-reboot -nic none \
     -kernel "$directory/boot/vmlinuz-$version" -initrd "$top/initrd" -append 'console=ttyS0 quiet panic=-1 mitigations=off' \
     -drive "file=$top/disk,format=raw,if=virtio,snapshot=on,cache=unsafe" \
     -virtfs "local,path=/usr,mount_tag=usr,$share" -virtfs "local,path=$(rustc --print sysroot),mount_tag=toolchain,$share" \

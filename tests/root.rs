@@ -131,7 +131,7 @@ fn the_host_is_followed_when_watches_run_out() {
     let world = world();
     world.host("mkdir a b c d").ok();
     let mut session = world
-        .peer("exec unshare -Ur sh -c 'echo 2 > /proc/sys/user/max_fanotify_marks; exec pathward run -- \"$@\"' sh");
+        .peer("exec unshare -Ur sh -c 'echo 2 | tee /proc/sys/user/max_fanotify_marks > /proc/sys/user/max_inotify_watches; exec pathward run -- \"$@\"' sh");
     let view = "[os.path.exists(d + '/new') for d in 'abcd']";
     assert_eq!(session.value(view), "[False, False, False, False]");
     world.host("touch a/new b/new c/new d/new").ok();

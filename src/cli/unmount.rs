@@ -27,7 +27,14 @@ pub fn run(args: Args) -> Exit {
     let is_dead = rustix::fs::statfs(&*mountpoint).is_err_and(|errno| errno == rustix::io::Errno::NOTCONN);
     let session =
         live::sessions(&places).into_iter().find(|(_, status)| status.mountpoint.as_ref() == Some(&mountpoint));
-    detach(&mountpoint, args.lazy || is_dead)?;
+    // The mount is busy for a moment each time that the guard repeats one of the host's changes in it.
+    let started = Instant::now();
+    while let Err(error) = detach(&mountpoint, args.lazy || is_dead) {
+        if started.elapsed() > Duration::from_secs(1) {
+            return Err(error);
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
     // Once this returns, the log should be complete.
     let started = Instant::now();
     while !args.lazy

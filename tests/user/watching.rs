@@ -46,7 +46,7 @@ fn a_watcher_on_a_mount_hears_the_host_and_the_mount_can_still_be_ended() {
     let mut through = world.peer("cd ~/view; exec");
     assert_has(&heard(&world, &mut through, "'f'", "echo b >> f"), &["f modify"]);
     drop(through);
-    world.host("pathward unmount ~/view").quiet();
+    world.host("touch $(seq 2000); pathward unmount ~/view").quiet();
 }
 
 #[test]

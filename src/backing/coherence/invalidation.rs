@@ -67,7 +67,9 @@ impl Invalidation<'_> {
         // fanotify merges a later event into an earlier one, so a name may be back with no event to say so.
         for (name, is_dir) in gone.into_values() {
             if self.look_at(&name).is_some_and(|stat| stat.is_dir() == is_dir) && !self.watcher.has_events() {
-                arrival(&name, is_dir, None).into_iter().for_each(|change| self.replayer.add(change));
+                for change in arrival(&name, is_dir, None) {
+                    self.replayer.add(change);
+                }
             }
         }
     }
@@ -152,7 +154,7 @@ impl Invalidation<'_> {
     /// Drops what the kernel knows of a name that has come or gone. Gives the node that has lost the name.
     fn renew_name(&mut self, name: &Name, stat: Option<&Stat>) -> Option<Arc<Node>> {
         let mut directory = name.parent.directory();
-        directory.note_new_names(self.now);
+        directory.note_new_name(&name.name, self.now);
         let may_seem_missing = directory.may_seem_missing(&name.name);
         drop(directory);
         name.parent.cache().note_new_content();
@@ -240,6 +242,8 @@ impl Invalidation<'_> {
             match repeat {
                 Repeat::Name(name) if self.nodes.child(&name.parent, &name.name).is_some() => {}
                 Repeat::Name(name) => self.drop_name(&name, true, false),
+                // An open since then has made sure of the attributes.
+                Repeat::Attributes(id) if self.nodes.get(id).is_ok_and(|node| node.cache().may_have_pages()) => {}
                 Repeat::Attributes(node) => self.kernel.drop_attributes(node),
             }
         }

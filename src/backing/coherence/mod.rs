@@ -210,7 +210,7 @@ impl Coherence {
             return Duration::ZERO;
         }
         let directory = name.parent.directory();
-        if directory.changes != changes || directory.has_new_names(self.now()) {
+        if directory.changes != changes || directory.is_new_name(&name.name, self.now()) {
             Duration::ZERO
         } else if directory.watch.is_active() {
             LONG
@@ -219,9 +219,9 @@ impl Coherence {
         }
     }
 
-    /// Whether the host has just made, removed or renamed something in the node's directory.
-    pub fn is_among_new_names(&self, node: &Node) -> bool {
-        node.name().is_some_and(|name| name.parent.directory().has_new_names(self.now()))
+    /// Whether the host may just have made the node's name, or given it to another file.
+    pub fn has_new_name(&self, node: &Node) -> bool {
+        node.name().is_some_and(|name| name.parent.directory().is_new_name(&name.name, self.now()))
     }
 
     /// For how long the kernel may remember that a name is missing.

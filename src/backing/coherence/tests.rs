@@ -59,6 +59,7 @@ impl Stage {
         let (file, stat) = (tree.look_up("f"), Stat::of(fs::File::open(tree.path("f")).unwrap()).unwrap());
         assert_eq!(coherence.report(&file, &stat, true), LONG);
         file.cache().open_cached(stat.version());
+        kernel.told.lock().clear();
         Self { tree, coherence, kernel, file }
     }
 

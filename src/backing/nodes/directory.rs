@@ -1,9 +1,10 @@
 //! What is known of a directory's entries.
 
 use std::ffi::OsStr;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::backing::ids::NodeId;
 
@@ -40,8 +41,10 @@ pub struct Directory {
     pub watch: Watch,
     /// Counts the host's changes here. An entry that was read while it rose must not be cached.
     pub changes: u32,
-    /// Until this second of the session, the host counts as busy with the names here, and none is cached.
-    /// A lookup that the kernel has not finished cannot be taken back, so this keeps such lookups harmless.
+    /// The names that the host has just made or removed, as one bit of a hash each, and until which second of
+    /// the session they count. They are not cached, since they may change again while the kernel is finishing
+    /// a lookup, which cannot be taken back.
+    new_names: u64,
     new_names_until: u32,
     /// The count of the host's changes to any name, from when this directory was last opened on the host.
     pub opened_at: u64,
@@ -51,13 +54,18 @@ fn probe_bit(name: &OsStr) -> u8 {
     PROBED_NAMES.iter().position(|probed| name == *probed).map_or(0, |index| 1 << index)
 }
 
+fn hash_bit(name: &OsStr) -> u64 {
+    1 << (FxBuildHasher.hash_one(name) % 64)
+}
+
 impl Directory {
     pub fn child(&self, name: &OsStr) -> Option<NodeId> {
         self.children.get(name).copied()
     }
 
-    pub fn note_new_names(&mut self, now: u32) {
+    pub fn note_new_name(&mut self, name: &OsStr, now: u32) {
         self.note_change();
+        self.new_names = hash_bit(name) | if now < self.new_names_until { self.new_names } else { 0 };
         self.new_names_until = now.saturating_add(2);
     }
 
@@ -65,8 +73,8 @@ impl Directory {
         self.changes = self.changes.wrapping_add(1);
     }
 
-    pub fn has_new_names(&self, now: u32) -> bool {
-        now < self.new_names_until
+    pub fn is_new_name(&self, name: &OsStr, now: u32) -> bool {
+        now < self.new_names_until && self.new_names & hash_bit(name) != 0
     }
 
     /// All names that the kernel may have cached, as present or as missing.

@@ -1,5 +1,6 @@
 //! What the kernel is told about a file.
 
+use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
@@ -80,13 +81,13 @@ impl<'a> Parent<'a> {
     }
 
     /// The attributes of an entry. A filesystem that is mounted there is not asked, since it may be stuck.
-    pub fn look_at(&self, name: &std::ffi::OsStr) -> Result<Stat> {
+    pub fn look_at(&self, name: &OsStr) -> Result<Stat> {
         let stat = Stat::cached_at(&self.file, name)?;
         if self.node.is_remote && stat.device == self.stat.device { Stat::at(&self.file, name) } else { Ok(stat) }
     }
 
     /// Whether an entry lies on a sealed filesystem. Such a filesystem shows only its top directory.
-    pub fn is_sealed_off(&self, name: &std::ffi::OsStr, stat: &Stat) -> Result<bool> {
+    pub fn is_sealed_off(&self, name: &OsStr, stat: &Stat) -> Result<bool> {
         if stat.device == self.stat.device {
             return Ok(self.is_sealed);
         }
@@ -102,7 +103,7 @@ impl<'a> Parent<'a> {
     }
 
     /// Finds or makes the node for an entry, counts one lookup of it, and prepares its attributes.
-    pub fn enter(&self, name: &std::ffi::OsStr, mut stat: Stat, is_free: IsFree) -> Result<(Arc<Node>, Entry)> {
+    pub fn enter(&self, name: &OsStr, mut stat: Stat, is_free: IsFree) -> Result<(Arc<Node>, Entry)> {
         let Backing { nodes, coherence, groups, .. } = self.backing;
         let is_mounted = stat.device != self.stat.device;
         let is_remote = match is_mounted {

@@ -81,7 +81,7 @@ pub fn open(backing: &Backing, context: Context, target: &Target, flags: OFlags,
     let (node, coherence) = (&target.node, &backing.coherence);
     // Repeating the file's creation displaces its entry, and a program that had been started through that
     // entry would find its own path deleted.
-    if flags.contains(EXEC) && coherence.is_among_new_names(node) && backing.retries.can_send_back(context.tid) {
+    if flags.contains(EXEC) && coherence.has_new_name(node) && backing.retries.can_send_back(context.tid) {
         coherence.replayer.flush(context)?;
         return Err(Errno::STALE.into());
     }

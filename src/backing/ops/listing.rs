@@ -10,6 +10,7 @@ use rustix::io::{Errno, fcntl_dupfd_cloexec};
 
 use super::entry::{Entry, Parent};
 use crate::access::Boundary;
+use crate::backing::host::reopen;
 use crate::backing::nodes::IsFree;
 use crate::backing::{Backing, Context, Halt, Handle, NodeId, Result, Stat, Step, Target};
 use crate::sys::filesystem::Filesystem;
@@ -107,7 +108,7 @@ pub fn names_in(backing: &Backing, path: &Boundary, device: u64) -> Result<Vec<(
         return Err(Errno::XDEV);
     }
     let mut names = Vec::new();
-    for entry in Dir::new(crate::backing::host::reopen(&place, OFlags::RDONLY | OFlags::DIRECTORY)?)? {
+    for entry in Dir::new(reopen(&place, OFlags::RDONLY | OFlags::DIRECTORY)?)? {
         let entry = entry?;
         let name = OsStr::from_bytes(entry.file_name().to_bytes());
         if name != "." && name != ".." {

@@ -23,6 +23,6 @@ pub fn lock(backing: &Backing, context: Context, handle: &Handle, lock: Lock) ->
 /// Whether a lock that is in the way may be one that a `close` inside has ended. The kernel reports the
 /// last close of a file after it has returned.
 pub fn may_be_closing(backing: &Backing, handle: &Handle) -> bool {
-    let is_open_twice = |node: std::sync::Arc<crate::backing::Node>| node.has_handle(|other| other.id != handle.id);
-    !backing.locks.is_claimed(handle.node) && backing.nodes.get(handle.node).is_ok_and(is_open_twice)
+    !backing.locks.is_claimed(handle.node)
+        && backing.nodes.get(handle.node).is_ok_and(|node| node.has_handle(|other| other.id != handle.id))
 }
