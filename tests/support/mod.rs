@@ -156,6 +156,7 @@ impl World {
             .stdin(Stdio::null());
         command.envs([("HOME", self.path("~")), ("OUT", self.path("$OUT")), ("RUSTUP_HOME", rustup)]);
         command.envs([("PATH", &*path), ("PRELUDE", PRELUDE), ("LC_ALL", "C.UTF-8"), ("TERM", "xterm"), ("TZ", "UTC")]);
+        command.env("TEST_LIMIT", limit().as_secs().to_string());
         command
     }
 

@@ -22,6 +22,8 @@ import traceback
 
 libc = ctypes.CDLL(None, use_errno=True)
 HOME, OUT = os.environ["HOME"], os.environ["OUT"]
+# In seconds. It is a little less than the time limit of a whole snippet.
+PATIENCE = int(os.environ["TEST_LIMIT"]) - 10
 NOREPLACE, EXCHANGE = 1, 2
 FOR_SNIPPETS = fcntl, mmap, signal, socket, sqlite3, threading
 
@@ -59,7 +61,7 @@ def link_descriptor(fd, name):
 
 
 def until(condition):
-    deadline = time.monotonic() + 50
+    deadline = time.monotonic() + PATIENCE
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)
@@ -97,7 +99,7 @@ class Watcher:
         """The events up to the first about the name `last`, each as `watched path, event, name`."""
         events = []
         while True:
-            assert select.select([self.fd], [], [], 30)[0], f"nothing came about {last}, only {events}"
+            assert select.select([self.fd], [], [], PATIENCE)[0], f"nothing came about {last}, only {events}"
             data = os.read(self.fd, 1 << 16)
             while data:
                 watch, mask, _, length = struct.unpack_from("iIII", data)
