@@ -64,8 +64,7 @@ make_initrd() {
   (cd "$initrd" && find . | cpio -o -H newc --quiet > "$top/initrd")
 }
 
-# With programs at fixed addresses, the emulator translates each one only once.
-options='console=ttyS0 quiet panic=-1 mitigations=off norandmaps init_on_alloc=0'
+options='console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0'
 make_disk "$@"
 status=0
 for package in ${KERNELS:-linux-image-amd64 linux-image-6.12-amd64}; do
@@ -73,7 +72,7 @@ for package in ${KERNELS:-linux-image-amd64 linux-image-6.12-amd64}; do
   version=${directory##*/linux-image-}
   make_initrd "$directory" "$version"
   share=security_model=none,readonly=on,multidevs=remap
-  timeout 3h qemu-system-x86_64 -accel "${ACCELERATOR:-tcg}" -smp 2 -m 4096 -nographic -no-reboot -nic none \
+  timeout --foreground 3h qemu-system-x86_64 -accel "${ACCELERATOR:-tcg}" -smp 2 -m 4096 -nographic -no-reboot -nic none \
     -kernel "$directory/boot/vmlinuz-$version" -initrd "$top/initrd" -append "$options" \
     -drive "file=$top/disk,format=raw,if=virtio,snapshot=on,cache=unsafe" \
     -virtfs "local,path=/usr,mount_tag=usr,$share" -virtfs "local,path=$(rustc --print sysroot),mount_tag=toolchain,$share" \

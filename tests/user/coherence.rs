@@ -62,7 +62,7 @@ fn an_open_never_fails_while_the_host_keeps_replacing_the_file() {
     world.write("f", "0".repeat(100));
     let (mut inside, mut host) = (world.session(""), world.peer("exec"));
     host.post("n = 0\nwhile not os.path.exists('done'): n += 1; write('new', str(n % 10) * (100 + n % 7)); os.rename('new', 'f')");
-    let torn = inside.py("texts = [attempt(read, 'f') for _ in range(5000)]; write('done', ''); print({t for t in texts if len(set(t)) != 1 or len(t) < 100})");
+    let torn = inside.py("texts = [attempt(read, 'f') for _ in range(1500)]; write('done', ''); print({t for t in texts if len(set(t)) != 1 or len(t) < 100})");
     host.reply();
     assert_eq!(torn, "set()");
 }

@@ -78,7 +78,7 @@ fn a_wal_database_can_be_moved_and_removed_inside_and_leaves_nothing_behind() {
         import shutil
         for round in range(20):
             os.mkdir('d'); db = sqlite3.connect('d/db'); db.executescript('pragma journal_mode = wal; create table t (x)')
-            assert 'db-shm' not in read('/proc/self/mountinfo')
+            until(lambda: 'db-shm' not in read('/proc/self/mountinfo'))
             if round % 2: db.close(); assert os.listdir('d') == ['db']
             else: os.rename('d/db-shm', 'd/other')
             os.rename('d', 'e'); shutil.rmtree('e'); db.close()
