@@ -24,9 +24,9 @@ mapfile -t filters < /tests/filters
 cd /checkout
 failed=0
 for name in pathward user; do
-  scripts/as-user.sh "/tests/test-$name" --test-threads 3 --color never "${filters[@]}" || failed=1
+  scripts/as-user.sh "/tests/test-$name" --test-threads 3 --color never --nocapture "${filters[@]}" || failed=1
 done
-unshare --mount /tests/test-root --test-threads 2 --color never "${filters[@]}" || failed=1
+unshare --mount /tests/test-root --test-threads 2 --color never --nocapture "${filters[@]}" || failed=1
 ((failed)) || echo "all tests have passed"
 END
 exec switch_root /root /bin/bash -c 'bash /tests/run 2>&1 < /dev/null | /bin/cat; echo o > /proc/sysrq-trigger; /bin/sleep 60'

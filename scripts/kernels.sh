@@ -64,7 +64,8 @@ make_initrd() {
   (cd "$initrd" && find . | cpio -o -H newc --quiet > "$top/initrd")
 }
 
-options='console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0'
+# With programs at fixed addresses, the emulator translates each one only once.
+options='console=ttyS0 quiet panic=-1 mitigations=off norandmaps init_on_alloc=0'
 make_disk "$@"
 status=0
 for package in ${KERNELS:-linux-image-amd64 linux-image-6.12-amd64}; do

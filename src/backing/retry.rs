@@ -47,6 +47,8 @@ struct Note {
     /// The node whose open was sent back, if it was an open.
     opened: Option<NodeId>,
     found: Option<(NodeId, Arc<OwnedFd>)>,
+    /// The second attempt has met a missing name.
+    has_found_nothing: bool,
 }
 
 #[derive(Default)]
@@ -76,7 +78,7 @@ impl Retries {
     pub fn conclude(&self, tid: u32, stage: Stage, failure: Option<Errno>) {
         if failure == Some(Errno::STALE) {
             let opened = if let Stage::Open(node) = stage { Some(node) } else { None };
-            let note = Note { since: Instant::now(), opened, found: None };
+            let note = Note { since: Instant::now(), opened, found: None, has_found_nothing: false };
             self.with_notes(|notes| {
                 if stage != Stage::Walk || !notes.contains_key(&tid) {
                     notes.insert(tid, note);
@@ -95,7 +97,15 @@ impl Retries {
 
     /// Notes that a lookup found no such name. The call ends there, unless it goes on to create the file.
     pub fn found_nothing(&self, tid: u32) {
-        self.with_note(tid, |note| (note.opened, note.found) = (None, None));
+        self.with_note(tid, |note| (note.opened, note.found, note.has_found_nothing) = (None, None, true));
+    }
+
+    /// Must come before each open. No call opens a file after it has met a missing name, so such an open
+    /// belongs to a new call, which has its own second attempt.
+    pub fn begin_open(&self, tid: u32) {
+        if self.with_note(tid, |note| note.has_found_nothing) == Some(true) {
+            self.with_notes(|notes| notes.remove(&tid));
+        }
     }
 
     pub fn is_second_open(&self, tid: u32) -> bool {
@@ -162,6 +172,19 @@ mod tests {
         assert!(matches!(retries.fallback(1, NEW), Fallback::Found(_)));
         retries.found_nothing(1);
         assert!(matches!(retries.fallback(1, NEW), Fallback::SendBack));
+    }
+
+    #[test]
+    fn a_second_attempt_that_finds_nothing_may_create_but_leaves_the_next_open_its_retry() {
+        let retries = Retries::default();
+        retries.conclude(1, Stage::Open(OLD), Some(Errno::STALE));
+        retries.begin_open(1);
+        assert!(!retries.can_send_back(1));
+        retries.found_nothing(1);
+        retries.conclude(1, Stage::Walk, None);
+        assert!(!retries.can_send_back(1));
+        retries.begin_open(1);
+        assert!(retries.can_send_back(1));
     }
 
     #[test]

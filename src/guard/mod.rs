@@ -227,7 +227,10 @@ impl Guard {
     fn follow_host(&self, request: &Request, context: Context) -> Result<(), Stop> {
         let Backing { coherence, nodes, retries, .. } = &*self.backing;
         match request.class {
-            Class::Open => coherence.catch_up(context, true)?,
+            Class::Open => {
+                retries.begin_open(request.tid);
+                coherence.catch_up(context, true)?;
+            }
             Class::Create => coherence.catch_up(context, false)?,
             Class::Name => {}
             _ => return Ok(()),
