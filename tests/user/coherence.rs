@@ -41,6 +41,25 @@ fn the_very_next_open_sees_the_whole_new_content() {
 }
 
 #[test]
+fn a_replaced_file_is_not_opened_through_another_link_or_a_descriptor_that_it_still_has() {
+    for off in FEATURES {
+        let world = World::new();
+        let mut inside = session(&world, off);
+        for round in 0..20 {
+            let [first, second] = ["a", "b"].map(|name| format!("{name}{round}"));
+            world.write(&first, "old");
+            world.write("new", "new");
+            std::fs::hard_link(world.path(&first), world.path(&second)).unwrap();
+            inside.py(&format!("time.sleep(0.03); held = open('{first}'); read('{second}'); read('{first}')"));
+            let [replaced, kept] = if round % 2 == 0 { [&first, &second] } else { [&second, &first] };
+            std::fs::rename(world.path("new"), world.path(replaced)).unwrap();
+            let contents = format!("read('{replaced}') + read('{kept}') + read(f'/proc/self/fd/{{held.fileno()}}')");
+            assert_eq!(inside.value(&contents), "newoldold", "round {round}, without {off:?}");
+        }
+    }
+}
+
+#[test]
 fn a_file_that_went_missing_once_is_found_when_it_is_replaced_again() {
     let world = World::new();
     let mut inside = world.session("");

@@ -224,6 +224,11 @@ impl Coherence {
         node.name().is_some_and(|name| name.parent.directory().is_new_name(&name.name, self.now()))
     }
 
+    /// Whether a call may have reached the node through a name that the host has given to another file.
+    pub fn may_have_stale_name(&self, node: &Node) -> bool {
+        self.nodes.may_have_stale_name(node, LONG)
+    }
+
     /// For how long the kernel may remember that a name is missing.
     pub fn absence_lasts(&self, name: &Name, changes: u32) -> Duration {
         let may_remember = name.parent.directory().note_missing(&name.name);

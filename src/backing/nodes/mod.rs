@@ -17,6 +17,7 @@ use std::collections::VecDeque;
 use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rustix::fs::{FileType, OFlags};
@@ -89,7 +90,7 @@ impl Nodes {
             && let Some(first) = node.name()
             && !self.leads_to(&first, &node)
         {
-            node.drop_name(&first.parent, &first.name);
+            node.lose_name(&first);
         }
         Target::new(node, &self.host.top)
     }
@@ -103,6 +104,17 @@ impl Nodes {
             Ok(stat) => node.is(&stat),
             Err(errno) => !has_moved(errno),
         }
+    }
+
+    /// Whether the kernel, which keeps a name for at most `span`, may have reached the node through one that now
+    /// stands for something else. A request does not say which name was used.
+    pub fn may_have_stale_name(&self, node: &Node, span: Duration) -> bool {
+        if node.has_several_names() {
+            for name in node.names().iter().filter(|name| !self.leads_to(name, node)) {
+                node.lose_name(name);
+            }
+        }
+        node.has_lost_name_within(span)
     }
 
     /// Opens a node's file with `flags`, by the judged path, and makes sure that it is that file.
@@ -176,7 +188,7 @@ impl Nodes {
         if shares {
             node.add_name(name.clone());
         } else {
-            node.drop_name(&name.parent, &name.name);
+            node.lose_name(name);
         }
         shares
     }

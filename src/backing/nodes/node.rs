@@ -5,6 +5,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use rustix::fs::FileType;
@@ -16,7 +17,7 @@ use crate::backing::handle::Handle;
 use crate::backing::ids::{HandleId, NodeId};
 use crate::backing::stat::Stat;
 
-/// How many names of one file are kept. The kernel looks up again one that was dropped.
+/// How many names of one file are kept. A further one displaces the oldest, which then counts as lost.
 const MOST_NAMES: usize = 16;
 
 /// Counts changes of name. While it stands still, so does the path of every node.
@@ -91,6 +92,8 @@ struct Extra {
     other_names: Vec<Name>,
     /// Holds a removed file, so that it stays usable and its number is not reused.
     pin: Option<Arc<OwnedFd>>,
+    /// When it last lost a name behind the kernel's back.
+    lost_name_at: Option<Instant>,
     handles: Vec<Arc<Handle>>,
 }
 
@@ -100,7 +103,10 @@ impl State {
     }
 
     fn free_extra_if_empty(&mut self) {
-        self.extra.take_if(|extra| extra.other_names.is_empty() && extra.pin.is_none() && extra.handles.is_empty());
+        self.extra.take_if(|extra| {
+            let Extra { other_names, pin, lost_name_at, handles } = &**extra;
+            other_names.is_empty() && pin.is_none() && lost_name_at.is_none() && handles.is_empty()
+        });
     }
 
     fn other_names(&self) -> &[Name] {
@@ -233,6 +239,9 @@ impl Node {
             let others = &mut state.extra().other_names;
             others.insert(0, before);
             dropped = others.split_off(others.len().min(MOST_NAMES - 1));
+            if !dropped.is_empty() {
+                state.extra().lost_name_at = Some(Instant::now());
+            }
         }
         state.free_extra_if_empty();
         drop(state);
@@ -246,6 +255,18 @@ impl Node {
     pub(in crate::backing) fn drop_name(&self, parent: &Node, name: &OsStr) {
         self.state.lock().drop_name(parent, name);
         parent.directory().remove(name, self.id);
+    }
+
+    /// As [`Self::drop_name`], for a name that the host has taken, and that the kernel may still have cached.
+    pub(in crate::backing) fn lose_name(&self, name: &Name) {
+        if self.has_name(&name.parent, &name.name) {
+            self.state.lock().extra().lost_name_at = Some(Instant::now());
+        }
+        self.drop_name(&name.parent, &name.name);
+    }
+
+    pub(super) fn has_lost_name_within(&self, span: Duration) -> bool {
+        self.state.lock().extra.as_ref().and_then(|extra| extra.lost_name_at).is_some_and(|at| at.elapsed() < span)
     }
 
     pub fn is_removed(&self) -> bool {

@@ -55,6 +55,20 @@ fn names_of_one_file_share_a_node_only_if_all_are_free() {
 }
 
 #[test]
+fn a_node_is_suspect_for_a_while_after_the_host_has_taken_any_of_its_names() {
+    let minute = Duration::from_secs(60);
+    for taken in ["a", "b"] {
+        let tree = Tree::with(&["a"]);
+        fs::hard_link(tree.path("a"), tree.path("b")).unwrap();
+        let [node, _] = ["a", "b"].map(|name| tree.look_up(name));
+        assert!(!tree.nodes.may_have_stale_name(&node, minute));
+        fs::remove_file(tree.path(taken)).unwrap();
+        assert!(tree.nodes.may_have_stale_name(&node, minute) && tree.nodes.may_have_stale_name(&node, minute));
+        assert!(!tree.nodes.may_have_stale_name(&node, Duration::ZERO));
+    }
+}
+
+#[test]
 fn a_replaced_file_is_never_reached_through_its_old_node() {
     let tree = Tree::with(&["a", "b"]);
     let target = tree.nodes.target(tree.look_up("a"));

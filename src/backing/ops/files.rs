@@ -88,6 +88,10 @@ pub fn open(backing: &Backing, context: Context, target: &Target, flags: OFlags,
     let is_watched = node.is_dir() && coherence.watch(target).is_active();
     let disturbances = coherence.disturbances();
     let (file, stat) = open_on_host(backing, context, target, flags)?;
+    // The old file can still be reached through its other names, or through a descriptor that is open.
+    if coherence.may_have_stale_name(node) && backing.retries.can_send_back(context.tid) {
+        return Err(Errno::STALE.into());
+    }
     index::before_open(backing, context, (target, &stat), flags, is_free)?;
     if flags.contains(EXEC) {
         fs::accessat(CWD, fd_path(&file), fs::Access::EXEC_OK, AtFlags::EACCESS)?;

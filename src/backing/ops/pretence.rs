@@ -59,7 +59,7 @@ fn lost(backing: &Backing, context: Context, name: &Name, node: Option<&Arc<Node
     let is_moved = name.is(&change.name.parent, &change.name.name) && matches!(change.action, Action::Rename { .. });
     if let Some(node) = node.filter(|node| node.is_dir() == change.is_dir && !backing.nodes.leads_to(name, node)) {
         if !(is_moved && node.is_dir()) {
-            node.drop_name(&name.parent, &name.name);
+            node.lose_name(name);
         }
         if let Some(entry) = as_before(backing, context, node, !is_moved)? {
             return Ok(entry);
