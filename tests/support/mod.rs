@@ -17,9 +17,15 @@ pub fn is_slow_machine() -> bool {
     std::env::var_os("PATHWARD_TEST_SLOW").is_some()
 }
 
+pub fn is_linux_at_least(major: u32, minor: u32) -> bool {
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    let numbers = release.split(|c: char| !c.is_ascii_digit()).take(2).map(|number| number.parse::<u32>().unwrap());
+    numbers.ge([major, minor])
+}
+
 /// The time limit of each command.
 fn limit() -> Duration {
-    Duration::from_secs(if is_slow_machine() { 600 } else { 60 })
+    Duration::from_secs(if is_slow_machine() { 1200 } else { 60 })
 }
 
 pub fn binary() -> PathBuf {

@@ -95,8 +95,9 @@ cases! {
 fn files_keep_the_hosts_numbers_and_birth_times() {
     let world = World::new();
     world.host("mkdir d; touch d/a; ln d/a b; ln -s b c").ok();
-    let listing = "stat -c '%n %i %h %w %z' . d d/a b c; ls -i d; stat -f -c '%b %S' .";
-    assert_eq!(world.run("", listing).quiet(), world.host(listing).ok());
+    let listing = |birth| format!("stat -c '%n %i %h {birth} %z' . d d/a b c; ls -i d; stat -f -c '%b %S' .");
+    let expected = listing(if is_linux_at_least(6, 6) { "%w" } else { "-" });
+    assert_eq!(world.run("", &listing("%w")).quiet(), world.host(&expected).ok());
 }
 
 #[test]

@@ -38,7 +38,9 @@ fn the_policy_holds_in_place_and_at_a_mount_point() {
         );
         through("ln -s /bin/true system; ./system").ok();
         world.host_at("/", &format!("pathward unmount {mountpoint}")).quiet();
-        assert_eq!((world.mounts().len(), world.read("f"), world.status().is_null()), (0, "fine\n".into(), true));
+        assert_eq!((world.mounts().len(), world.read("f")), (0, "fine\n".into()));
+        // A namespace that another test has made meanwhile holds a copy of the mount, and so keeps the guard alive.
+        until("the guard has ended", || world.status().is_null());
     }
 }
 

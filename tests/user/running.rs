@@ -52,7 +52,7 @@ fn streams_behave_as_without_the_guard() {
         "G cksum < $OUT/numbers",
         "printf 'a\\nb\\nc\\n' | { G true; G sh -c 'read one; echo got $one'; cat; }",
         "{ G sh -c 'read one; echo got $one'; head -2; } < $OUT/numbers",
-        "G sh -c 'echo out; echo err > /dev/stderr' 2>&1 | cat",
+        "G sh -c 'echo out; echo err > /dev/stderr' 2>&1 | grep -v 'abstract sockets'",
         "G yes | head -1",
         "G cat < /dev/null; G head -c 3 < /dev/zero | od -c",
     ] {

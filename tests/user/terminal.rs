@@ -190,7 +190,7 @@ fn a_pipeline_still_gets_its_questions_and_its_lines() {
     let world = World::new();
     let mut terminal = Terminal::start(
         &world,
-        "pathward run -- sh -c 'echo up; read line; echo got $line; cat $OUT/x' | tr a-z A-Z > piped; cat piped; echo | pathward run -- cat $OUT/x > piped 2>&1; cat piped; sleep 60",
+        "pathward run --no-network -- sh -c 'echo up; read line; echo got $line; cat $OUT/x' | tr a-z A-Z > piped; cat piped; echo | pathward run -- cat $OUT/x > piped 2>&1; cat piped; sleep 60",
     );
     until("the session", || !world.status().is_null());
     terminal.send("word\r");

@@ -11,9 +11,10 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use rustix::event::{Timespec, epoll};
+use rustix::event::{PollFd, PollFlags, Timespec, epoll};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 
@@ -23,10 +24,13 @@ use crate::helper::replay::Edits;
 use crate::sys::fanotify::{self, DirectoryKey, Fanotify, key_of};
 use crate::sys::fd_path;
 use crate::sys::features::Feature;
+use crate::sys::wait::wait;
 
 const MOST_GROUPS: usize = 8;
 /// One look reads at most this many events from a queue. The kernel's default limit for a queue is 16,384.
 const MOST_READ: usize = 1 << 16;
+/// How long the second half of a rename is waited for. It never comes if the new directory is not watched.
+const SECOND_HALF: Duration = Duration::from_millis(20);
 
 /// What has happened to one name. The kernel merges events, so both `appeared` and `left` may be set.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -243,9 +247,13 @@ impl State {
         let mut buffer = [MaybeUninit::uninit(); 16384];
         let mut reader = inotify::Reader::new(instance, &mut buffer);
         let mut found: Vec<(u64, u32, Vec<Name>, Vec<Name>)> = Vec::new();
-        while found.len() < MOST_READ
-            && let Ok(event) = reader.next()
-        {
+        while found.len() < MOST_READ {
+            // The host may be just between the two halves of a rename.
+            let is_halfway = found.last().is_some_and(|(mask, ..)| mask & libc::FAN_MOVED_FROM != 0);
+            if is_halfway && reader.is_buffer_empty() {
+                wait(&mut [PollFd::new(instance, PollFlags::IN)], Some(SECOND_HALF));
+            }
+            let Ok(event) = reader.next() else { break };
             let name = OsStr::from_bytes(event.file_name().map_or(b".", |name| name.to_bytes()));
             let names = names_in(self.by_number.get(&event.wd()), name);
             match found.last_mut() {
