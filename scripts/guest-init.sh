@@ -22,6 +22,7 @@ cat > /root/tests/run << 'END'
 export PATH=/toolchain/bin:/usr/local/bin:/usr/bin:/usr/sbin HOME=/root PATHWARD_BIN=/tests/pathward PATHWARD_TEST_SLOW=1
 mapfile -t filters < /tests/filters
 cd /checkout
+ulimit -H -n 524288
 failed=0
 for name in pathward user; do
   scripts/as-user.sh "/tests/test-$name" --test-threads 3 --color never --nocapture "${filters[@]}" || failed=1

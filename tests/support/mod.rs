@@ -25,7 +25,7 @@ pub fn is_linux_at_least(major: u32, minor: u32) -> bool {
 
 /// The time limit of each command.
 fn limit() -> Duration {
-    Duration::from_secs(if is_slow_machine() { 1200 } else { 60 })
+    Duration::from_secs(if is_slow_machine() { 600 } else { 60 })
 }
 
 pub fn binary() -> PathBuf {

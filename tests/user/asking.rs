@@ -255,8 +255,10 @@ fn a_waiting_process_can_be_ended_and_harmless_signals_leave_it_waiting() {
 fn work_goes_on_behind_a_thousand_questions_and_past_the_limit_comes_a_refusal() {
     let world = World::new();
     world.host("cd $OUT; seq 1000 | xargs touch").ok();
-    let mut session = world.session("--ask-command 'exec sleep 3600' --ask-timeout 3600");
+    let mut session = world.session("--ask-command 'exec sleep 600' --ask-timeout 600");
     let start = "threading.stack_size(1 << 16); results = []\ndef ask(name): results.append(attempt(os.close, fd) if isinstance(fd := attempt(os.open, name, 0), int) else fd)\ndef start(names):\n for n in names: threading.Thread(target=ask, args=(f'{OUT}/{n}',), daemon=True).start()";
+    // Each waiting open has taken a descriptor already.
+    session.py("import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (8192, 8192))");
     session.py(&format!("{start}\nstart(range(1, 1001))"));
     until("all wait", || world.status()["waiting"] == 1000);
     assert_eq!(session.sh("mkdir d; echo fine > d/f; cat d/f; rm -r d"), "fine");
