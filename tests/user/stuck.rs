@@ -26,8 +26,18 @@ impl Drop for Server {
     }
 }
 
-const START_READERS: &str =
-    "readers = [subprocess.Popen(['cat', HOME + '/stuck/f'], stdout=subprocess.PIPE) for _ in range(40)]";
+/// The kernel sends one lookup for all the readers. Only the reader that sent it can be killed meanwhile, as on
+/// any FUSE mount, so the others start once the first one waits for its reply.
+const START_READERS: &str = "
+start_reader = lambda: subprocess.Popen(['cat', HOME + '/stuck/f'], stdout=subprocess.PIPE)
+readers = [start_reader()]
+def keeps_waiting():
+    before = read(f'/proc/{readers[0].pid}/schedstat')
+    time.sleep(0.3)
+    return read(f'/proc/{readers[0].pid}/schedstat') == before
+until(keeps_waiting)
+readers += [start_reader() for _ in range(39)]
+";
 
 #[test]
 fn other_work_goes_on_and_the_waiting_calls_finish_when_it_answers_again() {
