@@ -103,7 +103,8 @@ def make_template(path: Path, tree: Path) -> int:
 
 
 def cpu_seconds(pid: int) -> float:
-    return sum(int(thread.read_text().split()[0]) for thread in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
+    # This is the clock that `clock_getcpuclockid` gives. It counts the threads that have ended too.
+    return time.clock_gettime(~pid << 3 | 2)
 
 
 class Shell:
