@@ -118,6 +118,17 @@ impl Task {
         self.field("State").starts_with('R')
     }
 
+    /// Whether the thread is in a wait that no signal ends, such as for the lock of a page.
+    pub fn is_blocked(&self) -> bool {
+        self.field("State").starts_with('D')
+    }
+
+    /// Whether what a blocked thread waits for may be the lock of a page. The kernel says "0" if it cannot tell.
+    pub fn may_wait_for_page(tid: u32) -> bool {
+        let place = std::fs::read_to_string(format!("/proc/{tid}/wchan")).unwrap_or_else(|_| "0".into());
+        place == "0" || place.contains("folio") || place.contains("page")
+    }
+
     /// For how long a thread has run so far.
     pub fn time_run(tid: u32) -> Duration {
         let figures = std::fs::read_to_string(format!("/proc/{tid}/schedstat")).unwrap_or_default();

@@ -2,8 +2,8 @@
 
 use std::any::Any;
 use std::os::fd::OwnedFd;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use rustix::fs::{self, OFlags, SeekFrom};
@@ -11,6 +11,7 @@ use rustix::io::{self, Errno};
 
 use super::halt::Result;
 use super::ids::{HandleId, NodeId};
+use super::reader::Reader;
 use super::sqlite::Role;
 use super::stat::Stamp;
 
@@ -30,8 +31,7 @@ pub struct Handle {
     pub is_remote: bool,
     pub sqlite: Role,
     pub(super) has_locked: AtomicBool,
-    /// The thread that has last begun a read through the cache, or 0.
-    pub(super) reader: AtomicU32,
+    pub(super) reader: Arc<Reader>,
     /// The offset at which a directory's listing has just come to its end, or 0.
     pub(super) end: AtomicU64,
     /// The stamp for which this open has the kernel drop its pages. The handle's first use proves that it has.
@@ -54,7 +54,7 @@ impl Handle {
             is_remote,
             sqlite,
             has_locked: false.into(),
-            reader: 0.into(),
+            reader: Arc::default(),
             end: 0.into(),
             drops_pages_for: Mutex::default(),
             attachment: OnceLock::new(),
@@ -69,14 +69,8 @@ impl Handle {
         self.file.get_or_init(|| file);
     }
 
-    pub(super) fn note_reader(&self, tid: u32) {
-        if !self.is_direct && tid != 0 {
-            self.reader.store(tid, Ordering::SeqCst);
-        }
-    }
-
     /// Fills the buffer unless the file ends first: the kernel takes a short read for the end.
-    pub(super) fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+    pub fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
         let mut done = 0;
         while done < buffer.len() {
             let read = io::pread(self.file()?, &mut buffer[done..], offset + done as u64)?;

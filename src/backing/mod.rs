@@ -14,6 +14,7 @@ mod locks;
 mod nodes;
 pub mod ops;
 pub mod probe;
+pub mod reader;
 mod reaper;
 mod retry;
 mod shards;

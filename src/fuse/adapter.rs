@@ -16,7 +16,8 @@ use super::pace::Pace;
 use super::replies::{self, View, errno};
 use crate::backing::ops::attributes::{NewAttributes, Time};
 use crate::backing::ops::entries::{self, Making};
-use crate::backing::ops::files;
+use crate::backing::ops::{files, io};
+use crate::backing::reader::Wants;
 use crate::backing::{self, HandleId, Lock, NodeId};
 use crate::guard::{self, Attempt, Class, Entrance, Guard, Outcome, Stop};
 use crate::sys::features::Feature;
@@ -193,7 +194,12 @@ impl Filesystem for Adapter {
     fn getattr(&self, request: &Request, node: INodeNo, handle: Option<FileHandle>, reply: ReplyAttr) {
         let _turn = self.pace.early_turn();
         let (call, handle) = (Call::new("getattr", Class::Attributes, request, node), handle.map(|id| HandleId(id.0)));
-        self.submit(call, move |op, node| op.attributes(node, handle), |view, found| view.attr(reply, found));
+        // The kernel names a handle at the start of a read.
+        let reading = handle.and_then(|id| io::begin_read(&self.guard.backing, id, call.request.tid, Wants::Attributes));
+        self.submit(call, move |op, node| op.attributes(node, handle), |view, found| {
+            view.attr(reply, found);
+            drop(reading);
+        });
     }
 
     fn statx(&self, request: &Request, node: INodeNo, handle: Option<FileHandle>, _: u32, _: StatxMask, reply: ReplyStatx) {
@@ -304,6 +310,7 @@ impl Filesystem for Adapter {
     ) {
         let _turn = self.pace.early_turn();
         let (call, handle, size) = (Call::new("read", Class::Handle, request, node), HandleId(handle.0), size as usize);
+        let reading = io::begin_read(&self.guard.backing, handle, call.request.tid, Wants::Data);
         if self.guard.remote_device(&call.request).is_some() {
             let read = move |op: &mut Attempt, _| {
                 let mut buffer = vec![0; size];
@@ -311,7 +318,10 @@ impl Filesystem for Adapter {
                 buffer.truncate(length);
                 Ok(buffer)
             };
-            return self.submit(call, read, |_, bytes| replies::data(reply, bytes.as_deref()));
+            return self.submit(call, read, |_, bytes| {
+                replies::data(reply, bytes.as_deref());
+                drop(reading);
+            });
         }
         thread_local! {
             static BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
@@ -335,7 +345,7 @@ impl Filesystem for Adapter {
             let write = move |op: &mut Attempt, node| {
                 let written = op.write(handle, offset, &data, flags)?;
                 if written.leaves_stale_pages {
-                    op.finish_write(node, offset, written.length)?;
+                    op.finish_write(node, offset, written)?;
                 }
                 Ok(written.length)
             };
@@ -344,7 +354,7 @@ impl Filesystem for Adapter {
         match settled(self.guard.attempt(&call.request, false, |op| op.write(handle, offset, data, flags))) {
             Ok(written) if written.leaves_stale_pages => {
                 let done = move |_: &View, _| replies::written(reply, Ok(written.length));
-                self.submit(call, move |op, node| op.finish_write(node, offset, written.length), done);
+                self.submit(call, move |op, node| op.finish_write(node, offset, written), done);
             }
             result => replies::written(reply, result.map(|written| written.length)),
         }

@@ -24,13 +24,13 @@ impl Attempt<'_> {
     }
 
     pub fn read(&self, handle: HandleId, offset: u64, buffer: &mut [u8]) -> Result<usize, Stop> {
-        Ok(io::read(self.context.tid, &*self.handle(handle)?, offset, buffer)?)
+        Ok(self.handle(handle)?.read(offset, buffer)?)
     }
 
     /// `flags` are those of the descriptor. They are `None` for mapped pages, which come through any handle.
     pub fn write(&self, handle: HandleId, offset: u64, data: &[u8], flags: Option<OFlags>) -> Result<Written, Stop> {
         let handle = self.handle(handle)?;
-        let written = io::write(self.backing, &handle, offset, data, flags.unwrap_or(OFlags::empty()))?;
+        let written = io::write(self.backing, self.context.tid, &handle, (offset, data), flags)?;
         match written.failure {
             // The kernel would take a short write of mapped pages for a whole one.
             Some(errno) if flags.is_none() => {
@@ -43,10 +43,9 @@ impl Attempt<'_> {
     }
 
     /// Drops the pages that a write has outdated, if it `leaves_stale_pages`.
-    pub fn finish_write(&self, node: NodeId, offset: u64, length: usize) -> Result<(), Stop> {
+    pub fn finish_write(&self, node: NodeId, offset: u64, written: Written) -> Result<(), Stop> {
         self.context.allow_waiting()?;
-        self.backing.coherence.finish_direct_write(&self.backing.nodes.get(node)?, offset, offset + length as u64);
-        Ok(())
+        Ok(io::finish_write(self.backing, node, offset, written)?)
     }
 
     pub fn allocate(&self, handle: HandleId, offset: u64, length: u64, mode: u32) -> Result<(), Stop> {

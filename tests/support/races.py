@@ -204,6 +204,21 @@ def own_appends(rounds, _):
     return finish(start(append_and_read, rounds))
 
 
+def append_beside_followers(rounds):
+    writer = os.open("log", os.O_RDWR | os.O_APPEND)
+    for _ in range(3):
+        follow("log")
+    in_background(lambda: os.stat("log"))
+    for number in range(int(rounds)):
+        os.write(writer, b"%15d\n" % number)
+
+
+def cached_appends(rounds, _):
+    """A process inside appends through a descriptor that can also read, while others follow and poll the file."""
+    save("log", b"")
+    return finish(start(append_beside_followers, rounds))
+
+
 def follow_host():
     follow("log")
     follow("log")
@@ -308,7 +323,7 @@ def moves(rounds, _):
     return faults + finish(inside)
 
 
-RACES = [locked_appends, opens, git_add, own_appends, host_appends, wal, moves]
+RACES = [locked_appends, opens, git_add, own_appends, cached_appends, host_appends, wal, moves]
 
 
 def main(name, *arguments):

@@ -37,6 +37,11 @@ fn an_append_through_a_write_only_descriptor_reaches_an_open_reader() {
 }
 
 #[test]
+fn followers_of_a_file_that_is_appended_to_through_the_cache_read_no_nul_bytes() {
+    race("cached_appends", 5000, "");
+}
+
+#[test]
 fn followers_of_a_file_that_the_host_appends_to_read_no_nul_bytes() {
     race("host_appends", 2000, "");
 }

@@ -35,7 +35,7 @@ pub use refresh::Refresh;
 pub use watcher::{Event, Watcher};
 
 use super::halt::{Context, Result, Step};
-use super::ids::NodeId;
+use super::ids::{HandleId, NodeId};
 use super::nodes::{Cache, Move, Name, Need, Node, Nodes, Target, Watch};
 use super::sqlite::{self, Role};
 use super::stat::{Stat, Version};
@@ -371,12 +371,30 @@ impl Coherence {
     /// Before Linux 6.6 the kernel would keep the old pages, and later ones raise the size under a reader.
     /// This waits.
     pub fn finish_direct_write(&self, node: &Arc<Node>, offset: u64, end: u64) {
-        let refresh = Refresh::begin(node);
+        let _refresh = Refresh::begin(node);
         // Each read then begins with a request, which tells who is reading.
         node.cache().make_volatile(self.now());
         self.kernel.get().inspect(|kernel| kernel.drop_pages(node.id, offset));
-        refresh.wait_for_readers();
+        refresh::wait_for_readers(node);
         node.cache().note_own_write(end);
+    }
+
+    /// Whether another thread than `tid` may be reading a file that `tid` has just extended through the cache.
+    pub fn may_overtake_reader(&self, node: &Node, writer: HandleId, tid: u32) -> bool {
+        if node.has_handle(|other| other.id != writer && !other.is_direct) {
+            // Each read then begins with a request, which tells who is reading.
+            node.cache().make_volatile(self.now());
+        }
+        node.has_handle(|handle| handle.reader.thread().is_some_and(|reader| reader != tid))
+    }
+
+    /// Must come before the reply to an append that [`Self::may_overtake_reader`]. The kernel drops a file's pages
+    /// whenever it hears of a new timestamp, also the page that the append has just been copied into. A reader
+    /// may then hold that page as it was before the append. This waits.
+    pub fn finish_cached_append(&self, node: &Node, offset: u64) {
+        if let Some(kernel) = self.kernel.get() {
+            refresh::clear_way_for_append(kernel, node, offset);
+        }
     }
 
     /// Has the kernel look a name up again, once the request at hand has let go of its directory.

@@ -2,6 +2,7 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use rustix::fs::OFlags;
@@ -15,6 +16,7 @@ use crate::backing::stat::Version;
 const POLL: Duration = Duration::from_micros(50);
 const RUN: Duration = Duration::from_millis(10);
 const PATIENCE: Duration = Duration::from_secs(2);
+const PAGE_PATIENCE: Duration = Duration::from_millis(500);
 
 /// The sole right to refresh one file. Opens and locks of that file wait until it is dropped.
 pub struct Refresh(Arc<Node>);
@@ -44,7 +46,7 @@ impl Refresh {
         if !raises_size {
             return;
         }
-        self.wait_for_readers();
+        wait_for_readers(node);
         let last = version.size - 1;
         match byte_at(file, last) {
             Some(byte) => {
@@ -55,28 +57,76 @@ impl Refresh {
             None => node.cache().note_unknown_size(),
         }
     }
-
-    /// Must come between dropping the last page and raising the size. A read that has got hold of the old page
-    /// looks at the size only afterwards. It is past that point once its thread sleeps, or has run for a while.
-    pub fn wait_for_readers(&self) {
-        let start = Instant::now();
-        for tid in self.0.take_readers() {
-            let mut ran_before = None;
-            while Task::read(tid).is_some_and(|task| task.is_runnable()) && start.elapsed() < PATIENCE {
-                let ran = Task::time_run(tid);
-                if ran > *ran_before.get_or_insert(ran) + RUN {
-                    break;
-                }
-                std::thread::sleep(POLL);
-            }
-        }
-    }
 }
 
 impl Drop for Refresh {
     fn drop(&mut self) {
         self.0.cache().end_refresh();
     }
+}
+
+/// Must come between dropping the last page and raising the size.
+pub fn wait_for_readers(node: &Node) {
+    for reader in node.readers() {
+        reader.wait_with(|tid| wait_until_past(tid, PAGE_PATIENCE));
+    }
+}
+
+/// A read that has got hold of a page looks at the size only afterwards. It is past that point once its thread
+/// has run for a while, or sleeps for anything but the lock of a page. Says whether that has happened.
+fn wait_until_past(tid: u32, patience_for_page: Duration) -> bool {
+    let (start, mut ran_before) = (Instant::now(), None);
+    while let Some(task) = Task::read(tid) {
+        if task.is_runnable() {
+            let ran = Task::time_run(tid);
+            if ran > *ran_before.get_or_insert(ran) + RUN || start.elapsed() > PATIENCE {
+                break;
+            }
+        } else if !task.is_blocked() || !Task::may_wait_for_page(tid) {
+            break;
+        } else if start.elapsed() >= patience_for_page {
+            return false;
+        }
+        std::thread::sleep(POLL);
+    }
+    true
+}
+
+/// Drops the pages from `offset` on and waits for their readers, while a write through the cache waits for its reply.
+pub fn clear_way_for_append(kernel: &Arc<dyn Kernel>, node: &Node, offset: u64) {
+    // A page that was read before the write must be unlocked first, or it would be taken for the writer's.
+    let start = Instant::now();
+    for reader in node.readers() {
+        while reader.waits_for_data() && start.elapsed() < PATIENCE {
+            std::thread::sleep(POLL);
+        }
+        if let Some(tid) = reader.thread() {
+            wait_until_past(tid, Duration::ZERO);
+        }
+    }
+    let patience_for_page = if drop_pages_unless_locked(kernel, node, offset) { PAGE_PATIENCE } else { Duration::ZERO };
+    for reader in node.readers() {
+        reader.wait_with(|tid| wait_until_past(tid, patience_for_page));
+    }
+}
+
+/// A writer may hold the lock of its last page until it has its reply. So another thread drops the pages, and is
+/// waited for only until it blocks. The page that it blocks on is not stale. Says whether all were dropped.
+fn drop_pages_unless_locked(kernel: &Arc<dyn Kernel>, node: &Node, offset: u64) -> bool {
+    let (kernel, id, (sender, progress)) = (kernel.clone(), node.id, mpsc::channel());
+    let _ = std::thread::Builder::new().name("drop-pages".into()).spawn(move || {
+        let _ = sender.send(rustix::thread::gettid().as_raw_pid() as u32);
+        kernel.drop_pages(id, offset);
+    });
+    let Ok(tid) = progress.recv() else { return false };
+    let start = Instant::now();
+    while progress.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout) {
+        let is_at_lock = Task::read(tid).is_some_and(|task| task.is_blocked()) && Task::may_wait_for_page(tid);
+        if is_at_lock || start.elapsed() > PATIENCE {
+            return false;
+        }
+    }
+    true
 }
 
 pub fn may_be_mapped_for_writing(node: &Node) -> bool {

@@ -181,6 +181,10 @@ impl Cache {
         (self.smallest, self.dropped) = (0, None);
     }
 
+    pub fn smallest_size(&self) -> u64 {
+        self.smallest
+    }
+
     pub fn has_size(&self, size: u64) -> bool {
         (self.smallest, self.largest) == (size, size)
     }

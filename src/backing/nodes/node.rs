@@ -15,6 +15,7 @@ use super::directory::Directory;
 use crate::access::{Boundary, Kinds};
 use crate::backing::handle::Handle;
 use crate::backing::ids::{HandleId, NodeId};
+use crate::backing::reader::Reader;
 use crate::backing::stat::Stat;
 
 /// How many names of one file are kept. A further one displaces the oldest, which then counts as lost.
@@ -315,10 +316,9 @@ impl Node {
         self.state.lock().handles().iter().any(|handle| is_wanted(handle))
     }
 
-    /// The threads that have begun a read through the cache since the last call.
-    pub(in crate::backing) fn take_readers(&self) -> Vec<u32> {
-        let state = self.state.lock();
-        state.handles().iter().map(|handle| handle.reader.swap(0, Ordering::SeqCst)).filter(|&tid| tid != 0).collect()
+    /// Who is reading through each of the file's handles.
+    pub(in crate::backing) fn readers(&self) -> Vec<Arc<Reader>> {
+        self.state.lock().handles().iter().map(|handle| handle.reader.clone()).collect()
     }
 
     /// A handle through which the file is open on the host.

@@ -51,8 +51,7 @@ pub fn get(backing: &Backing, context: Context, id: NodeId, handle: Option<&Hand
         Ok(describe(backing, &node, file, stat))
     };
     match handle {
-        // The kernel names a handle at the start of a read.
-        Some(handle) => look(handle.file()?).inspect(|_| handle.note_reader(context.tid)),
+        Some(handle) => look(handle.file()?),
         None => backing.nodes.with_file(&backing.nodes.target(node.clone()), look),
     }
 }

@@ -5,26 +5,38 @@ use std::io::IoSlice;
 use rustix::fs::{self, FallocateFlags, OFlags};
 use rustix::io::{self, ReadWriteFlags};
 
-use crate::backing::{Backing, Handle, Result};
+use crate::backing::reader::{Reading, Wants};
+use crate::backing::{Backing, Handle, HandleId, NodeId, Result};
 
 /// What a write has achieved. A disk can fill up in the middle of one.
+#[derive(Clone, Copy)]
 pub struct Written {
     pub length: usize,
     pub failure: Option<io::Errno>,
-    /// The kernel still has pages that this write has outdated. They must be dropped before the reply.
+    /// The kernel may have pages that this write has outdated, and [`finish_write`] must come before the reply.
     pub leaves_stale_pages: bool,
+    was_direct: bool,
 }
 
-pub fn read(tid: u32, handle: &Handle, offset: u64, buffer: &mut [u8]) -> Result<usize> {
-    handle.note_reader(tid);
-    handle.read(offset, buffer)
+/// Notes a request with which a read through the cache begins, or goes on.
+pub fn begin_read(backing: &Backing, id: HandleId, tid: u32, wants: Wants) -> Option<Reading> {
+    let handle = backing.handles.get(id).ok().filter(|handle| !handle.is_direct)?;
+    Some(handle.reader.begin(tid, wants))
 }
 
-/// Writes at `offset` or, with `O_APPEND`, at wherever the host's file ends by now.
-pub fn write(backing: &Backing, handle: &Handle, offset: u64, data: &[u8], open_flags: OFlags) -> Result<Written> {
+/// Writes at `offset` or, with `O_APPEND`, at wherever the host's file ends by now. `open_flags` are those of
+/// the descriptor. They are `None` for mapped pages, which come through any handle.
+pub fn write(
+    backing: &Backing,
+    tid: u32,
+    handle: &Handle,
+    (offset, data): (u64, &[u8]),
+    open_flags: Option<OFlags>,
+) -> Result<Written> {
     let (file, node) = (handle.file()?, backing.nodes.get(handle.node)?);
     let _own = backing.coherence.own_change(|| node.name());
-    let flags = write_flags(handle, open_flags);
+    let flags = write_flags(handle, open_flags.unwrap_or(OFlags::empty()));
+    let size_before = node.cache().smallest_size();
     let (mut length, mut failure) = (0, None);
     while length < data.len() && failure.is_none() {
         let write = || io::pwritev2(file, &[IoSlice::new(&data[length..])], offset + length as u64, flags);
@@ -34,11 +46,28 @@ pub fn write(backing: &Backing, handle: &Handle, offset: u64, data: &[u8], open_
             Err(errno) => failure = Some(errno),
         }
     }
-    let leaves_stale_pages = length > 0 && handle.is_direct && node.has_handle(|other| !other.is_direct);
-    if length > 0 && !leaves_stale_pages {
-        node.cache().note_own_write(offset + length as u64);
+    let end = offset + length as u64;
+    let leaves_stale_pages = if length == 0 {
+        false
+    } else if handle.is_direct && node.has_handle(|other| !other.is_direct) {
+        true
+    } else {
+        node.cache().note_own_write(end);
+        let is_cached_append = !handle.is_direct && open_flags.is_some() && end > size_before;
+        is_cached_append && backing.coherence.may_overtake_reader(&node, handle.id, tid)
+    };
+    Ok(Written { length, failure, leaves_stale_pages, was_direct: handle.is_direct })
+}
+
+/// Drops the pages that a write at `offset` has outdated. This waits.
+pub fn finish_write(backing: &Backing, node: NodeId, offset: u64, written: Written) -> Result<()> {
+    let node = backing.nodes.get(node)?;
+    if written.was_direct {
+        backing.coherence.finish_direct_write(&node, offset, offset + written.length as u64);
+    } else {
+        backing.coherence.finish_cached_append(&node, offset);
     }
-    Ok(Written { length, failure, leaves_stale_pages })
+    Ok(())
 }
 
 fn write_flags(handle: &Handle, open: OFlags) -> ReadWriteFlags {
