@@ -126,7 +126,8 @@ impl Task {
     /// Whether what a blocked thread waits for may be the lock of a page. The kernel says "0" if it cannot tell.
     pub fn may_wait_for_page(tid: u32) -> bool {
         let place = std::fs::read_to_string(format!("/proc/{tid}/wchan")).unwrap_or_else(|_| "0".into());
-        place == "0" || place.contains("folio") || place.contains("page")
+        let names = |words: [&str; 2]| words.iter().any(|word| place.contains(word));
+        place == "0" || (names(["folio", "page"]) && !names(["writeback", "dirty"]))
     }
 
     /// For how long a thread has run so far.

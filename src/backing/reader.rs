@@ -8,6 +8,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+/// How many of the threads that share a handle are remembered. The most recent ones stay.
+const MOST_THREADS: usize = 32;
+
 /// What a read asks the guard for.
 #[derive(Clone, Copy)]
 pub enum Wants {
@@ -15,10 +18,20 @@ pub enum Wants {
     Data,
 }
 
+/// A thread that may be in the middle of a read.
+#[derive(Clone, Copy)]
+pub struct Sighting {
+    pub tid: u32,
+    /// The number of its last request.
+    request: u64,
+    /// It may be sleeping only until it has a reply.
+    awaits_reply: bool,
+}
+
 #[derive(Default)]
 struct State {
-    /// The thread that may be in the middle of a read.
-    thread: Option<u32>,
+    /// Each thread's id, and the number of its last request.
+    threads: Vec<(u32, u64)>,
     requests: u64,
     /// How many requests have no reply yet, for each of [`Wants`].
     unanswered: [u32; 2],
@@ -37,7 +50,12 @@ impl Reader {
         state.requests += 1;
         state.unanswered[wants as usize] += 1;
         if tid != 0 {
-            state.thread = Some(tid);
+            let request = state.requests;
+            state.threads.retain(|&(other, _)| other != tid);
+            if state.threads.len() == MOST_THREADS {
+                state.threads.remove(0);
+            }
+            state.threads.push((tid, request));
         }
         Reading(self.clone(), wants)
     }
@@ -46,23 +64,20 @@ impl Reader {
         self.0.lock().unanswered[Wants::Data as usize] > 0
     }
 
-    pub fn thread(&self) -> Option<u32> {
-        self.0.lock().thread
+    pub fn has_thread_besides(&self, tid: u32) -> bool {
+        self.0.lock().threads.iter().any(|&(other, _)| other != tid)
     }
 
-    /// Calls `wait` with the reading thread, and forgets the thread if that says that its read is over.
-    /// A thread that only sleeps until it has a reply is not forgotten.
-    pub fn wait_with(&self, wait: impl FnOnce(u32) -> bool) {
+    pub fn threads(&self) -> Vec<Sighting> {
         let state = self.0.lock();
-        let (Some(tid), requests, is_answered) = (state.thread, state.requests, state.unanswered == [0, 0]) else {
-            return;
-        };
-        drop(state);
-        if wait(tid) && is_answered {
-            let mut state = self.0.lock();
-            if state.requests == requests {
-                state.thread = None;
-            }
+        let awaits_reply = state.unanswered != [0, 0];
+        state.threads.iter().map(|&(tid, request)| Sighting { tid, request, awaits_reply }).collect()
+    }
+
+    /// Forgets a thread that has been found outside a read, unless it has begun another since it was seen.
+    pub fn forget(&self, seen: Sighting) {
+        if !seen.awaits_reply {
+            self.0.lock().threads.retain(|&thread| thread != (seen.tid, seen.request));
         }
     }
 }
@@ -77,19 +92,30 @@ impl Drop for Reading {
 mod tests {
     use super::*;
 
+    fn tids(reader: &Reader) -> Vec<u32> {
+        reader.threads().iter().map(|seen| seen.tid).collect()
+    }
+
     #[test]
     fn a_thread_is_remembered_until_its_last_read_is_known_to_be_over() {
         let reader = Arc::new(Reader::default());
         let unanswered = reader.begin(7, Wants::Attributes);
-        reader.wait_with(|_| true);
+        reader.forget(reader.threads()[0]);
         drop(unanswered);
-        reader.wait_with(|_| false);
-        reader.wait_with(|tid| {
+        let seen = reader.threads()[0];
+        drop(reader.begin(7, Wants::Data));
+        reader.forget(seen);
+        assert_eq!(tids(&reader), [7]);
+        reader.forget(reader.threads()[0]);
+        assert!(reader.threads().is_empty());
+    }
+
+    #[test]
+    fn the_most_recent_threads_of_a_shared_handle_are_remembered() {
+        let reader = Arc::new(Reader::default());
+        for tid in (1..=MOST_THREADS as u32).chain([1, 100]) {
             drop(reader.begin(tid, Wants::Data));
-            true
-        });
-        assert_eq!(reader.thread(), Some(7));
-        reader.wait_with(|_| true);
-        assert_eq!(reader.thread(), None);
+        }
+        assert_eq!(tids(&reader), (3..=MOST_THREADS as u32).chain([1, 100]).collect::<Vec<_>>());
     }
 }

@@ -61,6 +61,24 @@ fn settled<T>(result: Result<T, Stop>) -> rustix::io::Result<T> {
     result.map_err(|stop| if let Stop::Fail(errno) = stop { errno } else { rustix::io::Errno::IO })
 }
 
+/// Replies to a write, once the pages that it has outdated are gone.
+fn conclude_write(
+    guard: &Arc<Guard>,
+    request: guard::Request,
+    offset: u64,
+    result: rustix::io::Result<io::Written>,
+    reply: ReplyWrite,
+) {
+    match result {
+        Ok(written) if written.leaves_stale_pages => guard.submit_aside(
+            request,
+            move |op| op.finish_write(request.node, offset, written),
+            move |_| replies::written(reply, Ok(written.length)),
+        ),
+        _ => replies::written(reply, result.map(|written| written.length)),
+    }
+}
+
 impl Adapter {
     pub fn new(guard: Arc<Guard>) -> Self {
         let owner = matches!(guard.entrance, Entrance::Sandbox).then_some(guard.ids);
@@ -341,23 +359,12 @@ impl Filesystem for Adapter {
         let (call, handle) = (Call::new("write", Class::Write, request, node), HandleId(handle.0));
         let flags = (!how.contains(WriteFlags::FUSE_WRITE_CACHE)).then(|| open_flags(flags.0));
         if self.guard.remote_device(&call.request).is_some() {
-            let data = data.to_vec();
-            let write = move |op: &mut Attempt, node| {
-                let written = op.write(handle, offset, &data, flags)?;
-                if written.leaves_stale_pages {
-                    op.finish_write(node, offset, written)?;
-                }
-                Ok(written.length)
-            };
-            return self.submit(call, write, |_, length| replies::written(reply, length));
+            let (guard, request, data) = (self.guard.clone(), call.request, data.to_vec());
+            let done = move |_: &View, written| conclude_write(&guard, request, offset, written, reply);
+            return self.submit(call, move |op, _| op.write(handle, offset, &data, flags), done);
         }
-        match settled(self.guard.attempt(&call.request, false, |op| op.write(handle, offset, data, flags))) {
-            Ok(written) if written.leaves_stale_pages => {
-                let done = move |_: &View, _| replies::written(reply, Ok(written.length));
-                self.submit(call, move |op, node| op.finish_write(node, offset, written), done);
-            }
-            result => replies::written(reply, result.map(|written| written.length)),
-        }
+        let written = settled(self.guard.attempt(&call.request, false, |op| op.write(handle, offset, data, flags)));
+        conclude_write(&self.guard, call.request, offset, written, reply);
     }
 
     fn flush(&self, request: &Request, node: INodeNo, handle: FileHandle, owner: LockOwner, reply: ReplyEmpty) {

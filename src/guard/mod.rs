@@ -153,6 +153,18 @@ impl Guard {
         self.start(Job { request, span: Span::current(), operation: Box::new(operation), done: Box::new(done) });
     }
 
+    /// Like [`Self::submit`], for an operation that waits for other requests and touches no filesystem.
+    /// In the queue of a filesystem with a server, it could stand in the way of those that it waits for.
+    pub fn submit_aside<T: Outcome>(
+        self: &Arc<Self>,
+        request: Request,
+        operation: impl Fn(&mut Attempt) -> Result<T, Stop> + Send + 'static,
+        done: impl FnOnce(Result<T, Errno>) + Send + 'static,
+    ) {
+        let job = Job { request, span: Span::current(), operation: Box::new(operation), done: Box::new(done) };
+        self.offload(None, job);
+    }
+
     fn start<T: Outcome>(self: &Arc<Self>, job: Job<T>) {
         match self.remote_device(&job.request) {
             Some(device) => self.offload(Some(device), job),

@@ -3,6 +3,7 @@
 use crate::backing::ops::entries::{self, Found};
 use crate::backing::ops::entry::Entry;
 use crate::backing::ops::files::{self, Opened};
+use crate::backing::ops::io::Written;
 use crate::backing::ops::listing::Listed;
 use crate::backing::{Backing, NodeId, RequestId, Stage};
 use crate::sys::lock::RangeLock;
@@ -82,6 +83,7 @@ impl Outcome for () {}
 impl Outcome for u64 {}
 impl Outcome for usize {}
 impl Outcome for Vec<u8> {}
+impl Outcome for Written {}
 impl Outcome for rustix::fs::StatVfs {}
 impl Outcome for Option<(RangeLock, u32)> {}
 

@@ -380,12 +380,13 @@ impl Coherence {
     }
 
     /// Whether another thread than `tid` may be reading a file that `tid` has just extended through the cache.
+    /// If the file has another handle, its attributes are also no longer cached for a while.
     pub fn may_overtake_reader(&self, node: &Node, writer: HandleId, tid: u32) -> bool {
         if node.has_handle(|other| other.id != writer && !other.is_direct) {
             // Each read then begins with a request, which tells who is reading.
             node.cache().make_volatile(self.now());
         }
-        node.has_handle(|handle| handle.reader.thread().is_some_and(|reader| reader != tid))
+        node.has_handle(|handle| handle.reader.has_thread_besides(tid))
     }
 
     /// Must come before the reply to an append that [`Self::may_overtake_reader`]. The kernel drops a file's pages

@@ -11,6 +11,7 @@ use super::kernel::Kernel;
 use crate::access::Task;
 use crate::backing::host::reopen;
 use crate::backing::nodes::Node;
+use crate::backing::reader::{Reader, Sighting};
 use crate::backing::stat::Version;
 
 const POLL: Duration = Duration::from_micros(50);
@@ -67,47 +68,63 @@ impl Drop for Refresh {
 
 /// Must come between dropping the last page and raising the size.
 pub fn wait_for_readers(node: &Node) {
-    for reader in node.readers() {
-        reader.wait_with(|tid| wait_until_past(tid, PAGE_PATIENCE));
+    wait_until_past(node, PAGE_PATIENCE, Reader::forget);
+}
+
+/// How far a thread has come. A read that has got hold of a page looks at the size only afterwards.
+enum Progress {
+    /// It has run for a while, or sleeps for anything but the lock of a page. So it is past that point.
+    Past,
+    Running,
+    AtLockedPage,
+}
+
+fn progress(tid: u32, ran_before: &mut Option<Duration>) -> Progress {
+    match Task::read(tid) {
+        Some(task) if task.is_runnable() => {
+            let ran = Task::time_run(tid);
+            if ran > *ran_before.get_or_insert(ran) + RUN { Progress::Past } else { Progress::Running }
+        }
+        Some(task) if task.is_blocked() && Task::may_wait_for_page(tid) => Progress::AtLockedPage,
+        _ => Progress::Past,
     }
 }
 
-/// A read that has got hold of a page looks at the size only afterwards. It is past that point once its thread
-/// has run for a while, or sleeps for anything but the lock of a page. Says whether that has happened.
-fn wait_until_past(tid: u32, patience_for_page: Duration) -> bool {
-    let (start, mut ran_before) = (Instant::now(), None);
-    while let Some(task) = Task::read(tid) {
-        if task.is_runnable() {
-            let ran = Task::time_run(tid);
-            if ran > *ran_before.get_or_insert(ran) + RUN || start.elapsed() > PATIENCE {
-                break;
+/// Waits for all of a file's reading threads at once, and calls `when_past` for each that gets there in time.
+fn wait_until_past(node: &Node, patience_for_page: Duration, when_past: impl Fn(&Reader, Sighting)) {
+    let (start, readers, mut pending) = (Instant::now(), node.readers(), Vec::new());
+    for reader in &readers {
+        pending.extend(reader.threads().into_iter().map(|seen| (reader, seen, None)));
+    }
+    loop {
+        pending.retain_mut(|(reader, seen, ran_before)| match progress(seen.tid, ran_before) {
+            Progress::Past => {
+                when_past(reader, *seen);
+                false
             }
-        } else if !task.is_blocked() || !Task::may_wait_for_page(tid) {
-            break;
-        } else if start.elapsed() >= patience_for_page {
-            return false;
+            Progress::Running => start.elapsed() < PATIENCE,
+            Progress::AtLockedPage => start.elapsed() < patience_for_page,
+        });
+        if pending.is_empty() {
+            return;
         }
         std::thread::sleep(POLL);
     }
-    true
 }
 
 /// Drops the pages from `offset` on and waits for their readers, while a write through the cache waits for its reply.
 pub fn clear_way_for_append(kernel: &Arc<dyn Kernel>, node: &Node, offset: u64) {
-    // A page that was read before the write must be unlocked first, or it would be taken for the writer's.
+    // Let pending reads finish, so that any page still locked is the writer's.
     let start = Instant::now();
     for reader in node.readers() {
         while reader.waits_for_data() && start.elapsed() < PATIENCE {
             std::thread::sleep(POLL);
         }
-        if let Some(tid) = reader.thread() {
-            wait_until_past(tid, Duration::ZERO);
-        }
     }
+    // No thread is forgotten yet, since each may get hold of the old page again until that has been dropped.
+    wait_until_past(node, Duration::ZERO, |_, _| {});
     let patience_for_page = if drop_pages_unless_locked(kernel, node, offset) { PAGE_PATIENCE } else { Duration::ZERO };
-    for reader in node.readers() {
-        reader.wait_with(|tid| wait_until_past(tid, patience_for_page));
-    }
+    wait_until_past(node, patience_for_page, Reader::forget);
 }
 
 /// A writer may hold the lock of its last page until it has its reply. So another thread drops the pages, and is
