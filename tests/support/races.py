@@ -171,6 +171,8 @@ def opens(rounds, choices):
 def stage_files():
     for _ in sys.stdin:
         subprocess.run(["git", "add", "f"], check=False)
+        # Reading the file has made the kernel forget its attributes. This has it remember the old size again.
+        os.stat("f")
         print("added", flush=True)
 
 
