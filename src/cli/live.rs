@@ -73,7 +73,8 @@ pub fn attend(guard: &Guard, args: &SessionArgs, edits: Edits, tmp: Option<&Path
         control::bind(&socket).with_context(|| format!("cannot make the control socket {}", socket.display()))?;
     let mountpoint =
         if let Entrance::Mount { mountpoint, .. } = &guard.entrance { Some(mountpoint.clone()) } else { None };
-    control::serve_owner(session.clone(), listener, mountpoint, tmp.map(|tmp| Boundary::from_entries(tmp.into())))?;
+    let (tmp, coherence) = (tmp.map(|tmp| Boundary::from_entries(tmp.into())), guard.backing.coherence.clone());
+    control::serve_owner(session.clone(), listener, mountpoint, tmp, move || coherence.replayer.pause())?;
     expect_approvers(session);
     session.start_upkeep(edits)?;
     Ok(args.ask_command.clone().map(|command| attach_command(session, command)).transpose()?)

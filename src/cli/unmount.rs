@@ -9,6 +9,7 @@ use rustix::mount::{UnmountFlags, unmount};
 use super::{Exit, live};
 use crate::access::Boundary;
 use crate::access::places::Places;
+use crate::control::Command;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,16 +26,13 @@ pub fn run(args: Args) -> Exit {
     ensure!(is_mounted(&mountpoint)?, "{} is not a pathward mount; `pathward status` lists them", mountpoint.display());
     std::env::set_current_dir("/")?;
     let is_dead = rustix::fs::statfs(&*mountpoint).is_err_and(|errno| errno == rustix::io::Errno::NOTCONN);
-    let session =
+    let mut session =
         live::sessions(&places).into_iter().find(|(_, status)| status.mountpoint.as_ref() == Some(&mountpoint));
-    // The mount is busy for a moment each time that the guard repeats one of the host's changes in it.
-    let started = Instant::now();
-    while let Err(error) = detach(&mountpoint, args.lazy || is_dead) {
-        if started.elapsed() > Duration::from_secs(1) {
-            return Err(error);
-        }
-        std::thread::sleep(Duration::from_millis(1));
+    // The mount is busy while the guard repeats one of the host's changes in it. An older guard does not do that.
+    if let Some((client, _)) = &mut session {
+        let _ = client.call::<()>(&Command::Unmounting);
     }
+    detach(&mountpoint, args.lazy || is_dead)?;
     // Once this returns, the log should be complete.
     let started = Instant::now();
     while !args.lazy

@@ -39,6 +39,8 @@ pub enum Command {
     Revoke {
         scope: Boundary,
     },
+    /// Has the guard leave its own mount alone for a few seconds.
+    Unmounting,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -92,6 +94,7 @@ pub fn serve_owner(
     listener: UnixListener,
     mountpoint: Option<Boundary>,
     tmp: Option<Boundary>,
+    prepare_unmount: impl Fn() + Send + Sync + 'static,
 ) -> io::Result<()> {
     wire::listen(listener, move |stream, _| {
         let writing = Mutex::new(());
@@ -124,6 +127,10 @@ pub fn serve_owner(
                 }
                 Command::Answer { id, answer } => {
                     session.answer(id, answer).map_err(|error| error.to_string()).and_then(value)
+                }
+                Command::Unmounting => {
+                    prepare_unmount();
+                    Ok(Value::Null)
                 }
                 Command::Grants => value(session.standings()),
                 Command::Allow { scope, level, lifetime } => {

@@ -80,6 +80,8 @@ fn keep(launch: &Launch, link: &Link, guard: Pid) -> Result<bool, SandboxError> 
     process::set_parent_process_death_signal(Some(Signal::TERM)).step("watch the guard")?;
     let mut input = Input::protect()?;
     let (root, query) = Root::build(launch.plan, view)?;
+    // A working directory in the old root would keep a copy of each of the host's mounts alive.
+    process::chdir("/").step("leave the working directory")?;
     // Mounted before this fork, the view gets requests with the thread ids that the guard sees.
     let Some(init) = fork().step("start a process")? else { init::run(launch, link, root, query) };
     drop((root, query));

@@ -39,7 +39,7 @@ fn the_policy_holds_in_place_and_at_a_mount_point() {
         through("ln -s /bin/true system; ./system").ok();
         world.host_at("/", &format!("pathward unmount {mountpoint}")).quiet();
         assert_eq!((world.mounts().len(), world.read("f")), (0, "fine\n".into()));
-        // A namespace that another test has made meanwhile holds a copy of the mount, and so keeps the guard alive.
+        // A mount namespace that another test has made meanwhile holds a copy of the mount for as long as it lasts.
         until("the guard has ended", || world.status().is_null());
     }
 }
@@ -90,4 +90,15 @@ fn commands_on_a_mount_mean_the_workspace_that_it_shows() {
     assert_has(&world.host_at("~/view", "pathward why; pathward review").ok(), &["did not let cat read", "1 blocked"]);
     assert_has(&world.host_at("~/view", "pathward allow .env; cat .env").ok(), &["~/proj/.env", "SECRET"]);
     world.host_at("~/view", "pathward revoke .env; cat .env").denied();
+}
+
+#[test]
+fn a_session_keeps_none_of_the_hosts_mounts_alive() {
+    let world = World::new();
+    world.host("mkdir ~/other ~/view; pathward mount ~/other ~/view").quiet();
+    let _session = world.session("");
+    let guards = || world.host("pathward status").ok().matches("\nsession ").count();
+    assert_eq!(guards(), 2);
+    world.host("pathward unmount ~/view").quiet();
+    until("the mount's guard has ended", || guards() == 1);
 }

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, MappedMutexGuard, Mutex, MutexGuard};
 
@@ -29,6 +29,8 @@ const PAUSE: Duration = Duration::from_millis(20);
 const PATIENCE: Duration = Duration::from_millis(500);
 /// No request waits for more changes than this.
 const SHORT_QUEUE: usize = 32;
+/// How long the helper stays out of a mount that is about to be unmounted.
+const UNMOUNT_PAUSE: Duration = Duration::from_secs(4);
 const MOST_PATH_BYTES: usize = 4000;
 
 /// What the replayer needs from the layers above.
@@ -89,6 +91,9 @@ struct State {
     /// How many changes have been added, and how many are done.
     added: u64,
     done: u64,
+    /// A change has been taken from the queue, and is not done yet.
+    is_busy: bool,
+    paused_until: Option<Instant>,
 }
 
 pub struct Replayer {
@@ -120,6 +125,13 @@ impl Replayer {
     pub fn dismiss_helper(&self) {
         self.state.lock().waiting.clear();
         self.helper.dismiss();
+    }
+
+    /// Keeps the helper out of the mount for a few seconds, so that it can be unmounted. No change is left out.
+    pub fn pause(&self) {
+        let mut state = self.state.lock();
+        state.paused_until = Some(Instant::now() + UNMOUNT_PAUSE);
+        self.changed.wait_while_for(&mut state, |state| state.is_busy, UNMOUNT_PAUSE / 2);
     }
 
     /// Whether dropping the name at `path` would detach a mount.
@@ -179,7 +191,9 @@ impl Replayer {
             for visible in self.visible_parts(change, audience) {
                 self.repeat(visible, audience);
             }
-            self.state.lock().done += 1;
+            let mut state = self.state.lock();
+            state.done += 1;
+            state.is_busy = false;
             self.changed.notify_all();
         }
     }
@@ -190,7 +204,10 @@ impl Replayer {
         loop {
             self.changed.wait_while(&mut state, |state| state.waiting.is_empty());
             let is_ready = |change: &Change| !change.names().any(|name| self.notifier.is_parked(name.parent.id));
-            if let Some(change) = state.waiting.iter().position(is_ready).and_then(|at| state.waiting.remove(at)) {
+            if state.paused_until.is_none_or(|end| Instant::now() >= end)
+                && let Some(change) = state.waiting.iter().position(is_ready).and_then(|at| state.waiting.remove(at))
+            {
+                state.is_busy = true;
                 return change;
             }
             MutexGuard::unlocked(&mut state, || std::thread::sleep(PAUSE));
