@@ -9,6 +9,7 @@ mod control;
 mod fuse;
 mod guard;
 mod helper;
+pub mod host;
 mod journal;
 pub mod policy;
 pub mod present;

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::LazyLock;
 
-use pathward::access::places::Places;
+use pathward::host::places::Places;
 use pathward::access::{Boundary, Kind, Process, text};
 use pathward::policy::{self, Options, Sources, pattern};
 use pathward::present::layout;

@@ -1,9 +1,7 @@
-//! The vocabulary: what is done, to which path, by whom.
+//! The vocabulary: what is done, to which path, by whom. Nothing here does I/O.
 
-pub mod disk;
 mod kind;
 mod path;
-pub mod places;
 mod process;
 pub mod remedy;
 mod secrets;
@@ -11,8 +9,8 @@ mod temporary;
 pub mod text;
 
 pub use kind::{Kind, Kinds, Level};
-pub use path::{AccessPath, Boundary, Location};
-pub use process::{Process, Task};
+pub use path::{Boundary, Location};
+pub use process::Process;
 pub use temporary::is_temporary;
 
 /// One thing that an operation is about to do to one path.

@@ -16,9 +16,10 @@ use super::halt::{Context, Step};
 use super::ids::NodeId;
 use super::nodes::Name;
 use super::stat::Stat;
-use crate::access::{Boundary, Task};
+use crate::access::Boundary;
 use crate::helper::Helper;
 use crate::helper::bind::{self, Binding, Order};
+use crate::host::Task;
 
 const POLL: Duration = Duration::from_micros(200);
 /// A thread that has run for this long since its last lookup has left the open.

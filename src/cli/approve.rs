@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use rustix::process::Signal;
 
 use super::{Exit, live};
-use crate::access::places::Places;
+use crate::host::places::Places;
 use crate::sys::signal::Signals;
 
 /// The signals on which a command that holds a terminal or a mount cleans up and ends.

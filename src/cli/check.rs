@@ -7,9 +7,10 @@ use anyhow::{Context, bail};
 
 use super::options::PolicyArgs;
 use super::{Exit, live, print};
-use crate::access::places::Places;
-use crate::access::{AccessPath, Boundary, Kind};
+use crate::access::{Boundary, Kind};
 use crate::control::Query;
+use crate::host::places::Places;
+use crate::host::{AccessPath, OnDisk};
 use crate::journal::to_json;
 use crate::policy::{Action, Policy};
 use crate::present::Explanation;

@@ -7,10 +7,10 @@ use anyhow::Context;
 
 use super::options::PolicyArgs;
 use super::{Exit, describe, live, print};
-use crate::access::places::{PlaceError, Places};
 use crate::access::text::inert;
 use crate::access::{Boundary, Kind};
 use crate::backing::{Watch, probe};
+use crate::host::places::{PlaceError, Places};
 use crate::policy::{self, Action, Policy, lint};
 use crate::sandbox::diagnosis;
 

@@ -6,10 +6,11 @@ use anyhow::{Result, bail, ensure};
 
 use super::options::{PolicyArgs, WorkspaceArg};
 use super::{Exit, live, print, say};
-use crate::access::places::Places;
 use crate::access::text::inert;
 use crate::access::{Boundary, Kind, Level};
 use crate::control::{Client, Command, Status};
+use crate::host::OnDisk;
+use crate::host::places::Places;
 use crate::journal::to_json;
 use crate::policy::{Action, lint};
 use crate::present;

@@ -6,8 +6,9 @@ use anyhow::Context;
 
 use super::options::WorkspaceArg;
 use super::{Exit, live, print};
-use crate::access::places::WORKSPACE_POLICY;
 use crate::access::text::inert;
+use crate::host::OnDisk;
+use crate::host::places::WORKSPACE_POLICY;
 
 const HEAD: &str = "\
 # This project's pathward policy, on top of the built-in presets. The last matching rule wins.
@@ -67,7 +68,7 @@ pub fn run(args: Args) -> Exit {
     let news = if text == HEAD { " The presets cover all that was found here, so it has no rules yet." } else { "" };
     let path = workspace.child(WORKSPACE_POLICY);
     let written = std::fs::File::create_new(&path).and_then(|mut file| file.write_all((text + TAIL).as_bytes()));
-    let advice = if path.metadata().is_ok() { "; edit that one, or remove it first" } else { "" };
+    let advice = if path.lstat().is_ok() { "; edit that one, or remove it first" } else { "" };
     written.with_context(|| format!("cannot create {}{advice}", path.display()))?;
     print(format_args!("Wrote {}.{news}", inert(&*path)))?;
     Ok(0)

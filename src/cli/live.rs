@@ -8,11 +8,12 @@ use rustix::fs::{Mode, OFlags};
 
 use super::options::SessionArgs;
 use super::say;
-use crate::access::places::Places;
-use crate::access::{Boundary, disk, remedy};
+use crate::access::{Boundary, remedy};
 use crate::backing::{Backing, Served};
 use crate::control::{self, Client, Command, Status};
 use crate::guard::{Door, Entrance, Guard, Inside};
+use crate::host::places::Places;
+use crate::host::{OnDisk, disk};
 use crate::journal::{Journal, SessionInfo};
 use crate::policy::{Lane, Policy};
 use crate::prompt::{AskCommand, attach_command, expect_approvers};

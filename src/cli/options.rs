@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
 
 use crate::access::Boundary;
-use crate::access::places::Places;
+use crate::host::places::Places;
 use crate::policy::{Options, Policy, Sources, presets};
 
 #[derive(clap::Args, Clone, Default, PartialEq)]

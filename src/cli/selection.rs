@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::options::{PolicyArgs, WorkspaceArg};
 use crate::access::Kind;
-use crate::access::places::Places;
+use crate::host::places::Places;
 use crate::journal::reader::Reader;
 use crate::journal::{Outcome, Record, SessionInfo};
 use crate::policy::{Options, Sources};

@@ -5,9 +5,9 @@ use serde_json::json;
 use super::options::WorkspaceArg;
 use super::{Exit, live, print};
 use crate::access::Boundary;
-use crate::access::places::{Places, WORKSPACE_POLICY};
 use crate::access::text::inert;
 use crate::control::Status;
+use crate::host::places::{Places, WORKSPACE_POLICY};
 use crate::journal::to_json;
 use crate::policy::read_policy;
 

@@ -6,9 +6,9 @@ use anyhow::{Context, ensure};
 
 use super::options::{PolicyArgs, WorkspaceArg};
 use super::{Exit, live, print};
-use crate::access::disk;
-use crate::access::places::WORKSPACE_POLICY;
 use crate::access::text::inert;
+use crate::host::places::WORKSPACE_POLICY;
+use crate::host::{disk, file};
 use crate::policy::{Policy, lint, read_policy};
 use crate::present;
 
@@ -63,7 +63,7 @@ pub fn run(args: Args) -> Exit {
         let answer = std::io::stdin().lines().next().transpose()?.unwrap_or_default();
         ensure!(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()), "nothing was trusted");
     }
-    disk::replace(&copy, text.as_bytes()).with_context(|| format!("cannot store {}", copy.display()))?;
+    file::replace(&copy, text.as_bytes()).with_context(|| format!("cannot store {}", copy.display()))?;
     print("Trusted. This copy stays in force until the next `pathward trust`; later edits can only add restrictions.")?;
     Ok(0)
 }

@@ -8,8 +8,8 @@ use rustix::mount::{UnmountFlags, unmount};
 
 use super::{Exit, live};
 use crate::access::Boundary;
-use crate::access::places::Places;
 use crate::control::Command;
+use crate::host::places::Places;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Notice, wire};
-use crate::access::places::Places;
+use crate::host::places::Places;
 
 pub struct Client {
     stream: UnixStream,
@@ -31,7 +31,7 @@ impl Client {
 
     /// The control sockets of all sessions, oldest first. Some may be dead.
     pub fn sockets(places: &Places) -> Vec<PathBuf> {
-        let entries = std::fs::read_dir(crate::access::disk::reach(&places.sockets())).into_iter().flatten().flatten();
+        let entries = std::fs::read_dir(crate::host::disk::reach(&places.sockets())).into_iter().flatten().flatten();
         let mut sockets: Vec<PathBuf> = entries.map(|entry| places.sockets().join(entry.file_name())).collect();
         sockets.sort();
         sockets

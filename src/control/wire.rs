@@ -12,7 +12,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::access::{disk, places::Places};
+use crate::host::disk;
+use crate::host::places::Places;
 use crate::journal::to_json;
 
 const MOST_BYTES: u64 = 64 << 10;

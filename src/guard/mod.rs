@@ -19,8 +19,9 @@ use tracing::Span;
 pub use audience::{Door, Inside};
 pub use request::{Attributes, Class, Outcome, Request};
 
-use crate::access::{Access, Boundary, Kinds, Task};
+use crate::access::{Access, Boundary, Kinds};
 use crate::backing::{Backing, Child, Context, Halt, Node, NodeId, RequestId, Target};
+use crate::host::Task;
 use crate::session::{self, Judge, Lease, Session};
 use crate::sys::thread::Impersonation;
 use offload::{Caller, Offload};

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::access::Task;
+use crate::host::Task;
 
 const MOST_THREADS_FOR_A_DEVICE: usize = 16;
 const MOST_LOCAL_THREADS: usize = 256;

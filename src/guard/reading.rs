@@ -13,6 +13,7 @@ use crate::backing::ops::files::{self, Opened};
 use crate::backing::ops::listing::{self, Listed};
 use crate::backing::ops::{attributes, pretence};
 use crate::backing::{EXEC, HandleId, NodeId};
+use crate::host::OnDisk;
 use crate::policy::Region;
 
 /// The accesses of opening a file. Access mode 3 and a truncating read both write.

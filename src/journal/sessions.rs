@@ -8,7 +8,8 @@ use std::time::{Duration, SystemTime};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::access::{Boundary, disk};
+use crate::access::Boundary;
+use crate::host::disk;
 
 /// Stored as `ID.json`, beside the session's `ID.jsonl`.
 #[derive(Clone, Debug, Serialize, Deserialize)]

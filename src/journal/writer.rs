@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{Outcome, Record, Resolution, SessionInfo, to_json};
-use crate::access::{Boundary, Kind, disk, remedy};
+use crate::access::{Boundary, Kind, remedy};
+use crate::host::disk;
 
 /// The most that one session logs. Past it, refusals are only counted and nothing is approved.
 const MOST_BYTES: u64 = 256 << 20;

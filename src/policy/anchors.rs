@@ -6,7 +6,8 @@ use super::builder::Builder;
 use super::error::PolicyError;
 use super::pattern::Form;
 use super::rule::{Action, Gate, Origin, Place, Reach, Rule};
-use crate::access::{Boundary, Kind, disk};
+use crate::access::{Boundary, Kind};
+use crate::host::{OnDisk, disk};
 
 impl Builder {
     fn directory(&mut self, path: &Path) -> std::io::Result<Boundary> {

@@ -14,6 +14,7 @@ use super::pattern::{self, Form, PatternError};
 use super::rule::{Action, Domain, Gate, Origin, Place, Reach, Rule, actions};
 use super::{Lane, Policy, SandboxSettings, Settings, lint, protection};
 use crate::access::{Boundary, Kind, Kinds, remedy};
+use crate::host::OnDisk;
 
 /// The most states that the compiled patterns may have.
 const MOST_STATES: usize = 200_000;
@@ -276,7 +277,7 @@ impl Builder {
 
     pub fn add_lane(&mut self, path: &Path, writable: bool, origin: Origin) -> Result<(), PolicyError> {
         let path = self.keep_path(path, &origin)?;
-        match path.metadata() {
+        match path.lstat() {
             Ok(found) if !found.is_dir() => {
                 return Err(PolicyError::pattern(
                     &origin,
@@ -304,7 +305,7 @@ impl Builder {
         if self.policy.judge(Kind::Read, &path, false).rule.is_some_and(|rule| rule.is_protection()) {
             return refuse("the guard's own sockets cannot be let in; take it off the list");
         }
-        match path.metadata() {
+        match path.lstat() {
             Ok(found) if !found.file_type().is_socket() => {
                 return refuse("it is not a socket; for a file, write a rule that allows it");
             }

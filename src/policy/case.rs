@@ -10,7 +10,8 @@ use rustix::fs::ioctl_getflags;
 use super::glob::{Glob, Token};
 use super::pattern::Part;
 use super::rule::Place;
-use crate::access::{Boundary, disk};
+use crate::access::Boundary;
+use crate::host::{OnDisk, disk};
 use crate::sys::filesystem::Filesystem;
 
 /// The spelling that a name shares with all that differ from it only in case.
@@ -78,5 +79,5 @@ pub fn is_ignored_in(directory: &Boundary) -> bool {
     };
     let swap = |byte: &u8| if byte.is_ascii_alphabetic() { byte ^ 0x20 } else { *byte };
     let other = OsString::from_vec(name.as_bytes().iter().map(swap).collect());
-    directory.child(&other).metadata().is_ok() && names().all(|listed| listed != other)
+    directory.child(&other).lstat().is_ok() && names().all(|listed| listed != other)
 }

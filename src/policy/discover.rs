@@ -4,8 +4,9 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::access::places::Places;
-use crate::access::{Boundary, disk};
+use crate::access::Boundary;
+use crate::host::places::Places;
+use crate::host::{OnDisk, file};
 
 /// The variable that stands for each directory above the workspace.
 pub const ANCESTORS: &str = "PATHWARD_ANCESTORS";
@@ -107,7 +108,7 @@ fn installation(program: Boundary, places: &Places, workspace: &Boundary) -> Bou
 /// if the directory that it names points back, and the repository is taken from where that lies.
 fn common_git_dir(workspace: &Boundary) -> Option<Boundary> {
     let pointer = |from: &Boundary, file: &str, prefix: &[u8]| {
-        let text = disk::read_small(&from.child(file), 8192).ok()?;
+        let text = file::read_small(&from.child(file), 8192).ok()?;
         from.resolve(OsStr::from_bytes(text.strip_prefix(prefix)?.trim_ascii())).ok()
     };
     let own = pointer(workspace, ".git", b"gitdir:")?;
@@ -115,6 +116,6 @@ fn common_git_dir(workspace: &Boundary) -> Option<Boundary> {
     let genuine = pointer(&own, "gitdir", b"")? == workspace.child(".git")
         && own.parent()?.ends_with("worktrees")
         && common.child("objects").is_directory()
-        && common.child("HEAD").metadata().is_ok();
+        && common.child("HEAD").lstat().is_ok();
     genuine.then_some(common)
 }

@@ -8,7 +8,8 @@ use super::error::PolicyError;
 use super::rule::Origin;
 use super::{pattern, read_policy};
 use crate::access::text::is_active;
-use crate::access::{Boundary, Level, disk, remedy};
+use crate::access::{Boundary, Level, remedy};
+use crate::host::file;
 
 /// A rule to be written.
 pub struct Draft {
@@ -95,5 +96,5 @@ pub fn save(file: &Path, drafts: &[Draft]) -> Result<(), PolicyError> {
     let failed =
         |cause: &dyn std::fmt::Display| PolicyError::new(Origin::of(file), format!("cannot add the rule: {cause}"));
     let text = append(&read_policy(file)?.unwrap_or_default(), drafts).map_err(|cause| failed(&cause))?;
-    disk::replace(file, text.as_bytes()).map_err(|cause| failed(&remedy::with_cause(&cause)))
+    file::replace(file, text.as_bytes()).map_err(|cause| failed(&remedy::with_cause(&cause)))
 }

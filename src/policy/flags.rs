@@ -11,6 +11,7 @@ use super::lint;
 use super::pattern::Form;
 use super::rule::{Action, Gate, Origin, Rule, actions};
 use crate::access::{Kind, Kinds, Level};
+use crate::host::OnDisk;
 
 /// What the command line says about the policy. Paths are absolute.
 #[derive(Clone, Debug, Default)]

@@ -6,7 +6,8 @@ use super::error::PolicyError;
 use super::pattern::Part;
 use super::rule::{Domain, Origin, Place, Reach, Rule};
 use super::{Policy, case};
-use crate::access::{Boundary, Kind, Kinds, Level, disk};
+use crate::access::{Boundary, Kind, Kinds, Level};
+use crate::host::disk;
 
 /// A directory that `run` mounts as it is, so that nothing in it is judged.
 #[derive(Clone, Debug)]

@@ -10,7 +10,7 @@ use super::presets::{self, Preset};
 use super::rule::Origin;
 use super::{Options, Policy, lint, pi, protection, read_policy};
 use crate::access::Boundary;
-use crate::access::places::{Places, WORKSPACE_POLICY};
+use crate::host::places::{Places, WORKSPACE_POLICY};
 
 /// All that a policy is loaded from, at the start and on each reload.
 #[derive(Clone, Debug)]

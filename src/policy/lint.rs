@@ -9,8 +9,9 @@ use super::Policy;
 use super::document::Parsed;
 use super::pattern::Part;
 use super::rule::{Action, Domain, Gate, Place, Reach, Rule};
-use crate::access::places::WORKSPACE_POLICY;
-use crate::access::{Boundary, Kind, Kinds, Level, disk};
+use crate::access::{Boundary, Kind, Kinds, Level};
+use crate::host::places::WORKSPACE_POLICY;
+use crate::host::{OnDisk, disk};
 
 /// The name of the gates of a workspace's file that is not trusted.
 pub const UNTRUSTED: &str = "workspace";
@@ -92,7 +93,7 @@ pub fn lifts_nothing(policy: &Policy, rule: &Rule) -> bool {
 
 /// What a restriction that matches nothing was probably meant to be.
 fn slip(policy: &Policy, Rule { pattern, origin, .. }: &Rule) -> Option<String> {
-    let is_there = |top: &Boundary, name: &str| top.child(name).metadata().is_ok();
+    let is_there = |top: &Boundary, name: &str| top.child(name).lstat().is_ok();
     let first = pattern.strip_prefix('/').and_then(|rest| rest.split('/').next());
     if first.is_some_and(|name| !is_there(&Boundary::root(), name) && is_there(policy.workspace(), name)) {
         return Some(format!(
@@ -115,8 +116,8 @@ pub fn surprises(policy: &Policy) -> Vec<String> {
         ));
     }
     let [right, wrong] = [WORKSPACE_POLICY, &WORKSPACE_POLICY[1..]].map(|name| policy.workspace().child(name));
-    if wrong.metadata().is_ok()
-        && right.metadata().is_err()
+    if wrong.lstat().is_ok()
+        && right.lstat().is_err()
         && !policy.sources.options.files.iter().any(|file| *file == *wrong)
     {
         found.push(format!("{} is not read; name it {WORKSPACE_POLICY}, or pass it with --policy", wrong.display()));

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use super::discover::candidates;
 use super::layers::Sources;
 use super::rule::{Action, Domain, Gate, Origin, Place, Reach, Rule, actions};
-use crate::access::places::WORKSPACE_POLICY;
 use crate::access::{Boundary, Kind, Kinds};
+use crate::host::OnDisk;
+use crate::host::places::WORKSPACE_POLICY;
 
 pub fn gate() -> Gate {
     Gate::new("self-protection", Domain::Protection)

@@ -4,13 +4,14 @@ use std::path::Path;
 
 use super::error::PolicyError;
 use super::rule::Origin;
-use crate::access::{disk, remedy};
+use crate::access::remedy;
+use crate::host::{disk, file};
 
 const MOST_BYTES: usize = 1 << 20;
 
 /// Reads a policy file as text, whatever byte order mark an editor gave it. `None` if it is absent.
 pub fn read_policy(path: &Path) -> Result<Option<String>, PolicyError> {
-    let bytes = disk::if_present(disk::read_small(path, MOST_BYTES)).map_err(|cause| {
+    let bytes = disk::if_present(file::read_small(path, MOST_BYTES)).map_err(|cause| {
         PolicyError::new(Origin::of(path), format!("cannot be read: {}", remedy::with_cause(&cause)))
     })?;
     bytes.map(|bytes| decode(bytes, path)).transpose()

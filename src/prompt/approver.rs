@@ -10,9 +10,9 @@ use rustix::event::{PollFd, PollFlags};
 
 use super::dialog::Dialog;
 use super::{panel, presence};
-use crate::access::places::Places;
 use crate::access::text::inert;
 use crate::control::{Client, Command, Notice};
+use crate::host::places::Places;
 use crate::journal::Record;
 use crate::present::{self, layout};
 use crate::session::{Answer, Question};

@@ -4,8 +4,8 @@ use std::fs::File;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::access::disk;
-use crate::access::places::Places;
+use crate::host::disk;
+use crate::host::places::Places;
 use crate::session::{Channel, Event, Session};
 use crate::sys::lock::RangeLock;
 

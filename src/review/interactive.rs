@@ -8,6 +8,7 @@ use super::table::{Style, row};
 use super::{Report, grounds};
 use crate::access::text::inert;
 use crate::access::{Boundary, is_temporary};
+use crate::host::OnDisk;
 use crate::journal::{Outcome, Resolution};
 use crate::policy::edit::{self, Draft};
 use crate::policy::{Action, Gate, Policy, Rule};

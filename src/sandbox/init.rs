@@ -19,6 +19,7 @@ use super::mounts::Root;
 use super::{GUARD_FAILED, Launch, SandboxError, Step, TerminalSpec};
 use crate::access::remedy;
 use crate::access::text::inert;
+use crate::host::OnDisk;
 use crate::policy::pattern::matches_name;
 use crate::sys::features::Feature;
 use crate::sys::link::Link;

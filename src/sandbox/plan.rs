@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::access::Boundary;
+use crate::host::OnDisk;
 use crate::policy::{Lane, Policy, Reach};
 
 /// A read-only directory inside the sandbox, with the query socket and the agents' hooks.
@@ -49,7 +50,7 @@ impl Plan {
         let mut carried: Vec<Boundary> = wanted.into_iter().chain([&sources.places.cwd]).filter_map(entry).collect();
         carried.sort();
         carried.dedup();
-        carried.retain(|entry| entry.metadata().is_ok_and(|found| found.is_dir() || found.is_file()));
+        carried.retain(|entry| entry.lstat().is_ok_and(|found| found.is_dir() || found.is_file()));
         Self {
             cwd: sources.places.cwd.clone(),
             lanes: settings.lanes.clone(),

@@ -11,8 +11,9 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use rustix::io::Errno;
 
-use crate::access::places::WORKSPACE_POLICY;
-use crate::access::{Boundary, disk};
+use crate::access::Boundary;
+use crate::host::places::WORKSPACE_POLICY;
+use crate::host::{OnDisk, disk};
 use crate::policy::Sources;
 use crate::sys::features::Feature;
 use crate::sys::filesystem::Filesystem;
@@ -104,6 +105,6 @@ fn watch_way_to(events: &OwnedFd, file: &Path) -> Option<()> {
 }
 
 fn stamps(files: &[PathBuf]) -> Stamps {
-    let found = files.iter().map(|file| Boundary::root().resolve(file).ok()?.metadata().ok());
+    let found = files.iter().map(|file| Boundary::root().resolve(file).ok()?.lstat().ok());
     found.map(|found| found.map(|file| (file.ino(), file.size(), file.ctime(), file.ctime_nsec()))).collect()
 }

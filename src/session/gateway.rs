@@ -11,7 +11,8 @@ use super::grants::{Grant, Lease, Lifetime};
 use super::judge::{Need, Request};
 use super::question::{Also, Answer, Question};
 use super::{Session, scope};
-use crate::access::{Boundary, Task, is_temporary};
+use crate::access::{Boundary, is_temporary};
+use crate::host::Task;
 use crate::journal::{Outcome, Resolution, exact_bytes};
 use crate::policy::{Action, Domain};
 

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::judge::Need;
 use super::{Session, saved};
 use crate::access::{Boundary, Kind, Level};
+use crate::host::OnDisk;
 use crate::policy::{Gate, Policy, Verdict};
 
 /// How long a `once` lasts after its file was last used.

@@ -9,6 +9,7 @@ use rustix::io::Errno;
 use super::grants::Lease;
 use super::{Rules, Session};
 use crate::access::{Access, Boundary, Kind, Kinds, Process};
+use crate::host::OnDisk;
 use crate::journal::{Outcome, Record, Resolution, exact_bytes};
 use crate::policy::{Action, Policy, Rule, Verdict};
 
@@ -154,7 +155,7 @@ impl Judge<'_> {
     }
 
     fn asker(&self) -> Asker {
-        Asker { tid: self.tid, process: Process::of(self.tid), agent: self.agent() }
+        Asker { tid: self.tid, process: crate::host::describe(self.tid), agent: self.agent() }
     }
 
     /// The accesses that ask, or the logged refusal of one that is denied.

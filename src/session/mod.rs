@@ -25,8 +25,9 @@ pub use judge::{Judge, Request, Stop};
 pub use question::{Answer, Question};
 pub use subagent::Mark;
 
+use crate::access::Boundary;
 use crate::access::text::inert;
-use crate::access::{Boundary, places::Places};
+use crate::host::places::Places;
 use crate::journal::Journal;
 use crate::policy::{Lane, Policy};
 use crate::sys::wait::Bell;

@@ -8,6 +8,7 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 
 use crate::access::Boundary;
+use crate::host::OnDisk;
 
 /// Past this many, the guard asks again.
 const MOST_FILES: usize = 100_000;
@@ -16,7 +17,7 @@ const MOST_FILES: usize = 100_000;
 type Identity = (u64, u64, Option<SystemTime>);
 
 fn identity(path: &Boundary) -> Option<Identity> {
-    path.metadata().ok().map(|found| (found.dev(), found.ino(), found.created().ok()))
+    path.lstat().ok().map(|found| (found.dev(), found.ino(), found.created().ok()))
 }
 
 #[derive(Default)]

@@ -5,8 +5,8 @@ use std::path::Path;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::access::places::Places;
 use crate::access::{Boundary, Kind, Level, Location, Process};
+use crate::host::places::Places;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Question {

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::Grant;
-use crate::access::places::Places;
-use crate::access::{Boundary, disk};
+use crate::access::Boundary;
+use crate::host::places::Places;
+use crate::host::{disk, file};
 
 const MOST_BYTES: usize = 16 << 20;
 
@@ -27,7 +28,7 @@ struct Stored {
 }
 
 fn read(path: &Path) -> io::Result<Vec<Grant>> {
-    let Some(json) = disk::if_present(disk::read_small(path, MOST_BYTES))? else {
+    let Some(json) = disk::if_present(file::read_small(path, MOST_BYTES))? else {
         return Ok(Vec::new());
     };
     match serde_json::from_slice(&json)? {
@@ -54,7 +55,7 @@ fn update(places: &Places, workspace: &Boundary, change: impl FnOnce(&mut Vec<Gr
         change(&mut grants);
         let changed = before.abs_diff(grants.len());
         if changed > 0 {
-            disk::replace(&path, &serde_json::to_vec_pretty(&Stored { v: 1, workspace: workspace.clone(), grants })?)?;
+            file::replace(&path, &serde_json::to_vec_pretty(&Stored { v: 1, workspace: workspace.clone(), grants })?)?;
         }
         Ok(changed)
     };

@@ -1,6 +1,7 @@
 //! How far an answer reaches unless the user says otherwise.
 
 use crate::access::Boundary;
+use crate::host::OnDisk;
 
 /// Whether a directory is too much to open up by default: the home directory or one above it, a
 /// top-level directory, or an ancestor of the workspace.
@@ -9,7 +10,7 @@ pub fn is_too_wide(directory: &Boundary, home: &Boundary, workspace: &Boundary) 
 }
 
 pub fn is_repository(directory: &Boundary) -> bool {
-    let has = |name| directory.child(name).metadata().is_ok();
+    let has = |name| directory.child(name).lstat().is_ok();
     has(".git") || (!directory.ends_with(".git") && has("HEAD") && has("objects") && has("refs"))
 }
 

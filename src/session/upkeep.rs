@@ -8,7 +8,7 @@ use rustix::event::{PollFd, PollFlags};
 
 use super::edits::{Edited, Edits};
 use super::{Session, saved};
-use crate::access::places::WORKSPACE_POLICY;
+use crate::host::places::WORKSPACE_POLICY;
 use crate::journal::SessionInfo;
 use crate::policy::{Policy, PolicyError};
 use crate::sys::wait::wait;

@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use rustix::fs::OFlags;
 
 use super::kernel::Kernel;
-use crate::access::Task;
 use crate::backing::host::reopen;
 use crate::backing::nodes::Node;
 use crate::backing::reader::{Reader, Sighting};
 use crate::backing::stat::Version;
+use crate::host::Task;
 
 const POLL: Duration = Duration::from_micros(50);
 const RUN: Duration = Duration::from_millis(10);

@@ -2,6 +2,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use super::*;
+use crate::host::OnDisk;
 
 /// A scratch directory on the real disk, with a table of nodes for it.
 pub struct Tree {

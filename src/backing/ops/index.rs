@@ -6,10 +6,10 @@ use rustix::fs::{self, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::entry::Parent;
-use crate::access::Task;
 use crate::backing::nodes::{IsFree, Name};
 use crate::backing::sqlite::{Role, database_of_index};
 use crate::backing::{Backing, Child, Context, Stat, Step, Target};
+use crate::host::Task;
 use crate::sys::thread::with_umask;
 
 /// The name of the database, if thread `tid` is about to use it in WAL mode and can share it with other sides.

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
-use super::{Boundary, remedy};
+use super::OnDisk;
+use crate::access::{Boundary, remedy};
 
 /// The name of a workspace's own policy.
 pub const WORKSPACE_POLICY: &str = ".pathward.toml";
@@ -79,7 +80,7 @@ impl Places {
         }
         let mut narrow = self.cwd.and_above().take_while(|directory| !self.home.starts_with(directory)).peekable();
         let nearest = narrow.peek().cloned().ok_or_else(|| PlaceError::TooWide(self.cwd.to_path_buf()))?;
-        Ok(narrow.find(|directory| directory.child(".git").metadata().is_ok()).unwrap_or(nearest))
+        Ok(narrow.find(|directory| directory.child(".git").lstat().is_ok()).unwrap_or(nearest))
     }
 
     /// Each directory that holds, or in a session with other XDG variables would hold, the guard's files.

@@ -1,0 +1,12 @@
+//! The real machine: resolving paths, the user's directories, and what `/proc` says of processes.
+
+pub mod disk;
+pub mod file;
+mod path;
+pub mod places;
+mod process;
+mod task;
+
+pub use path::{AccessPath, OnDisk};
+pub use process::describe;
+pub use task::Task;

@@ -1,0 +1,112 @@
+//! Paths as the disk has them: following links, and looking at what is there.
+
+use std::ffi::OsStr;
+use std::fs::Metadata;
+use std::io;
+use std::path::{Component, Path, PathBuf};
+
+use super::disk;
+use crate::access::Boundary;
+
+/// As many links as the kernel follows in one path.
+const MOST_LINKS: usize = 40;
+
+pub trait OnDisk {
+    /// Follows `path` from this directory as the kernel would, and appends whatever is missing.
+    fn resolve(&self, path: impl AsRef<Path>) -> io::Result<Boundary> {
+        self.trace(path.as_ref(), &mut Vec::new())
+    }
+
+    /// As [`Self::resolve`], and notes each symlink that was followed.
+    fn trace(&self, path: &Path, links: &mut Vec<Boundary>) -> io::Result<Boundary>;
+
+    /// What is there now, without following a final link.
+    fn lstat(&self) -> io::Result<Metadata>;
+
+    fn is_directory(&self) -> bool {
+        self.lstat().is_ok_and(|metadata| metadata.is_dir())
+    }
+}
+
+impl OnDisk for Boundary {
+    fn trace(&self, path: &Path, links: &mut Vec<Self>) -> io::Result<Self> {
+        let mut here = self.to_path_buf();
+        for component in path.components() {
+            match component {
+                Component::RootDir => here = "/".into(),
+                Component::ParentDir => drop(here.pop()),
+                Component::CurDir | Component::Prefix(_) => {}
+                Component::Normal(name) => {
+                    here.push(name);
+                    let Ok(target) = std::fs::read_link(disk::reach(&here)) else {
+                        continue;
+                    };
+                    if links.len() == MOST_LINKS {
+                        return Err(rustix::io::Errno::LOOP.into());
+                    }
+                    links.push(Self::from_entries(here.clone()));
+                    here.pop();
+                    here = Self::from_entries(here).trace(&target, links)?.to_path_buf();
+                }
+            }
+        }
+        Ok(Self::from_entries(here))
+    }
+
+    fn lstat(&self) -> io::Result<Metadata> {
+        std::fs::symlink_metadata(disk::reach(self))
+    }
+}
+
+/// A path as someone typed it, with the form that is judged.
+#[derive(Clone, Debug)]
+pub struct AccessPath {
+    typed: PathBuf,
+    boundary: Boundary,
+}
+
+impl AccessPath {
+    /// The path as `open` would follow it.
+    pub fn followed(typed: &Path, cwd: &Boundary) -> io::Result<Self> {
+        Ok(Self { typed: typed.into(), boundary: cwd.resolve(typed)? })
+    }
+
+    /// The path as `unlink` would take it: a final symlink stands for itself.
+    pub fn unfollowed(typed: &Path, cwd: &Boundary) -> io::Result<Self> {
+        match (typed.parent(), typed.file_name()) {
+            (Some(parent), Some(name)) => Ok(Self { typed: typed.into(), boundary: cwd.resolve(parent)?.child(name) }),
+            _ => Self::followed(typed, cwd),
+        }
+    }
+
+    pub fn typed(&self) -> &OsStr {
+        self.typed.as_os_str()
+    }
+
+    pub fn boundary(&self) -> &Boundary {
+        &self.boundary
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn links_resolve_as_in_the_kernel_even_when_dangling() {
+        let scratch = tempfile::tempdir().unwrap();
+        let top = Boundary::root().resolve(scratch.path()).unwrap();
+        std::fs::create_dir_all(top.join("a/b")).unwrap();
+        symlink("a/b", top.join("link")).unwrap();
+        symlink("a/missing", top.join("dangling")).unwrap();
+        symlink("loop", top.join("loop")).unwrap();
+
+        assert_eq!(top.resolve("link/../x").unwrap(), top.child("a/x"));
+        assert_eq!(top.resolve("./dangling//y").unwrap(), top.child("a/missing/y"));
+        assert_eq!(top.resolve("loop").unwrap_err().raw_os_error(), Some(libc::ELOOP));
+        let link = AccessPath::unfollowed(Path::new("link"), &top).unwrap();
+        assert_eq!(link.boundary(), &top.child("link"));
+    }
+}

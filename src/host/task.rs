@@ -1,0 +1,97 @@
+//! One thread, as `/proc` tells it.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+/// A snapshot of one thread's status.
+pub struct Task(String);
+
+impl Task {
+    pub fn read(tid: u32) -> Option<Self> {
+        let status = std::fs::read(format!("/proc/{tid}/status")).ok()?;
+        Some(Self(String::from_utf8_lossy(&status).into()))
+    }
+
+    fn field(&self, name: &str) -> &str {
+        let mut lines = self.0.split('\n');
+        lines.find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).unwrap_or("").trim()
+    }
+
+    fn numbers<T: FromStr>(&self, name: &str) -> impl Iterator<Item = T> {
+        self.field(name).split_whitespace().filter_map(|number| number.parse().ok())
+    }
+
+    pub fn name(&self) -> String {
+        self.field("Name").into()
+    }
+
+    pub fn parent(&self) -> Option<Self> {
+        Self::read(self.numbers("PPid").next()?)
+    }
+
+    /// Whether this is the first process of the system, or of a sandbox that this process started.
+    pub fn is_init(&self) -> bool {
+        let started_here = |keeper: Self| keeper.numbers("PPid").next() == Some(std::process::id());
+        self.pid() == 1 || (self.numbers("NSpid").last() == Some(1u32) && self.parent().is_some_and(started_here))
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.numbers("Tgid").next().unwrap_or(0)
+    }
+
+    pub fn groups(&self) -> Vec<u32> {
+        self.numbers("Groups").collect()
+    }
+
+    /// Whether the thread is running, or could be.
+    pub fn is_runnable(&self) -> bool {
+        self.field("State").starts_with('R')
+    }
+
+    /// Whether the thread is in a wait that no signal ends, such as for the lock of a page.
+    pub fn is_blocked(&self) -> bool {
+        self.field("State").starts_with('D')
+    }
+
+    /// Whether what a blocked thread waits for may be the lock of a page. The kernel says "0" if it cannot tell.
+    pub fn may_wait_for_page(tid: u32) -> bool {
+        let place = std::fs::read_to_string(format!("/proc/{tid}/wchan")).unwrap_or_else(|_| "0".into());
+        let names = |words: [&str; 2]| words.iter().any(|word| place.contains(word));
+        place == "0" || (names(["folio", "page"]) && !names(["writeback", "dirty"]))
+    }
+
+    /// For how long a thread has run so far.
+    pub fn time_run(tid: u32) -> Duration {
+        let figures = std::fs::read_to_string(format!("/proc/{tid}/schedstat")).unwrap_or_default();
+        Duration::from_nanos(figures.split(' ').next().and_then(|nanos| nanos.parse().ok()).unwrap_or(0))
+    }
+
+    /// Whether the thread is running, or in a wait that no signal ends.
+    pub fn is_busy(&self) -> bool {
+        self.field("State").starts_with(['R', 'D'])
+    }
+
+    /// Whether the thread has given up its memory, which it does before it closes its files.
+    pub fn is_exiting(&self) -> bool {
+        self.field("VmSize").is_empty()
+    }
+
+    /// Whether a pending signal kills the thread or asks it to end.
+    pub fn is_told_to_end(&self) -> bool {
+        self.has_fatal_signal(&[libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT])
+    }
+
+    pub fn is_being_killed(&self) -> bool {
+        self.has_fatal_signal(&[])
+    }
+
+    /// The signals in `even_if_caught` count although the thread has a handler for them.
+    fn has_fatal_signal(&self, even_if_caught: &[i32]) -> bool {
+        let set = |name| u64::from_str_radix(self.field(name), 16).unwrap_or(0);
+        let bits = |signals: &[i32]| signals.iter().fold(0u64, |bits, signal| bits | 1 << (signal - 1));
+        let pending = (set("SigPnd") | set("ShdPnd")) & !set("SigBlk") & !set("SigIgn");
+        let ignored = bits(&[libc::SIGCHLD, libc::SIGWINCH, libc::SIGURG, libc::SIGCONT]);
+        let stopping = bits(&[libc::SIGSTOP, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU]);
+        pending & (bits(even_if_caught) | !(set("SigCgt") | ignored | stopping)) != 0
+    }
+}
