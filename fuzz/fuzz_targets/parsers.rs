@@ -19,7 +19,7 @@ fn load(name: &str, bytes: &[u8]) {
     std::fs::write(home.join(name), bytes).unwrap();
     let places = Places { cwd: home.clone(), config: home.join("c"), state: home.join("s"), home: home.clone() };
     let options = Options { files: vec![home.join(name)], bare: true, ..Options::default() };
-    if let Ok(policy) = Sources::gather(places, home.clone(), options).and_then(|sources| sources.load()) {
+    if let Ok(policy) = Sources::gather(places, home.clone(), options).and_then(|sources| policy::load(&sources)) {
         let _ = (policy.judge(Kind::Write, &home.child("a/.env"), false), policy::lint::shadowed(&policy));
     }
 }

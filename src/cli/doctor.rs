@@ -44,7 +44,7 @@ pub fn run(args: Args) -> Exit {
     live::require_outside("doctor")?;
     let mut findings = machine();
     findings.push(state(&Places::from_environment()?));
-    match args.policy.sources().and_then(|sources| Ok(sources.load()?)) {
+    match args.policy.sources().and_then(|sources| Ok(policy::load(&sources)?)) {
         Ok(policy) => findings.extend(workspace(&policy)),
         Err(error) if matches!(error.downcast_ref(), Some(PlaceError::TooWide(_))) => {
             findings.push(Finding::Warning("the policy was not checked; run this in a project's directory".into()));

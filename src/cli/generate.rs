@@ -7,8 +7,8 @@ use anyhow::Context;
 use clap::CommandFactory;
 
 use super::{Cli, Exit};
-use crate::policy::document;
-use crate::policy::presets::Preset;
+use crate::policy::load::document;
+use crate::policy::load::presets::Preset;
 
 pub fn completions(shell: clap_complete::Shell) -> Exit {
     let mut script = Vec::new();

@@ -12,7 +12,7 @@ use crate::control::{Client, Command, Status};
 use crate::host::OnDisk;
 use crate::host::places::Places;
 use crate::journal::to_json;
-use crate::policy::{Action, lint};
+use crate::policy::{self, Action, lint};
 use crate::present;
 use crate::session::{Grant, Lifetime, Standing, saved};
 
@@ -99,7 +99,7 @@ pub fn allow(args: AllowArgs) -> Exit {
         workspace.display()
     );
     let own = WorkspaceArg { workspace: Some(workspace.to_path_buf()) };
-    let policy = PolicyArgs { workspace: own, ..PolicyArgs::default() }.sources()?.load();
+    let policy = policy::load(&PolicyArgs { workspace: own, ..PolicyArgs::default() }.sources()?);
     let kind = if args.write { Kind::Write } else { Kind::Read };
     if let Ok(verdict) = policy.as_ref().map(|policy| policy.judge(kind, &scope, scope.is_directory()))
         && let (Action::Deny, Some(rule)) = (verdict.action, verdict.rule)

@@ -8,7 +8,8 @@ use clap::builder::PossibleValuesParser;
 
 use crate::access::Boundary;
 use crate::host::places::Places;
-use crate::policy::{Options, Policy, Sources, presets};
+use crate::policy::load::presets;
+use crate::policy::{self, Options, Policy, Sources};
 
 #[derive(clap::Args, Clone, Default, PartialEq)]
 pub struct WorkspaceArg {
@@ -137,7 +138,7 @@ impl PolicyArgs {
 
 /// Loads a policy, and passes its warnings on.
 pub fn load(sources: &Sources) -> Result<Policy> {
-    let policy = sources.load().context("cannot load the policy")?;
+    let policy = policy::load(sources).context("cannot load the policy")?;
     policy.warnings.iter().for_each(super::say);
     Ok(policy)
 }

@@ -13,11 +13,11 @@ use super::selection::{Filters, Scope, Selection};
 use super::{Exit, live, print, say};
 use crate::access::text::inert;
 use crate::journal::{Outcome, inert_json, to_json};
-use crate::present;
 use crate::review::suggest::Learner;
 use crate::review::table::{self, Style};
 use crate::review::{html, interactive};
 use crate::sys::wait::wait;
+use crate::{policy, present};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("view").args(["html", "suggest", "interactive", "sessions"]))]
@@ -77,7 +77,7 @@ pub fn run(args: Args) -> Exit {
             selection.open_sessions()?;
         }
     } else if args.suggest {
-        let policy = selection.sources(None)?.load()?;
+        let policy = policy::load(&selection.sources(None)?)?;
         let mut learner = Learner::new(&policy);
         selection.each(|record, _| {
             learner.add(&record);
@@ -91,8 +91,11 @@ pub fn run(args: Args) -> Exit {
     } else if args.interactive {
         let named = args.save_to.as_ref().map(|file| selection.places.absolute(file));
         let (report, file) = (selection.report()?, named.clone().unwrap_or_else(|| selection.places.user_policy()));
-        let load =
-            || selection.sources(named.as_deref().filter(|file| file.exists())).and_then(|sources| Ok(sources.load()?));
+        let load = || {
+            selection
+                .sources(named.as_deref().filter(|file| file.exists()))
+                .and_then(|sources| Ok(policy::load(&sources)?))
+        };
         interactive::walk(&report, &file, || load().map_err(io::Error::other))?;
     } else {
         table::print(&mut out, &selection.report()?, style)?;

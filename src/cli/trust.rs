@@ -9,7 +9,7 @@ use super::{Exit, live, print};
 use crate::access::text::inert;
 use crate::host::places::WORKSPACE_POLICY;
 use crate::host::{disk, file};
-use crate::policy::{Policy, lint, read_policy};
+use crate::policy::{self, Policy, lint, read_policy};
 use crate::present;
 
 #[derive(clap::Args)]
@@ -44,12 +44,15 @@ pub fn run(args: Args) -> Exit {
     let text =
         read_policy(&file)?.with_context(|| format!("there is no {}; `pathward init` writes one", file.display()))?;
     let sources = PolicyArgs { workspace: args.workspace, ..PolicyArgs::default() }.sources()?;
-    let after = sources.load_trusting(Some(&text)).context("the policy is broken, and was not trusted")?;
-    let before = sources.load().or_else(|_| sources.load_trusting(None))?;
+    let after = policy::load_trusting(&sources, Some(&text)).context("the policy is broken, and was not trusted")?;
+    let before = policy::load(&sources).or_else(|_| policy::load_trusting(&sources, None))?;
     let mut changes = differences(&before, &after);
     for agent in lint::agents_in(&text) {
         let own = sources.for_agent(&agent);
-        let theirs = differences(&own.load().or_else(|_| own.load_trusting(None))?, &own.load_trusting(Some(&text))?);
+        let theirs = differences(
+            &policy::load(&own).or_else(|_| policy::load_trusting(&own, None))?,
+            &policy::load_trusting(&own, Some(&text))?,
+        );
         let extra: Vec<String> = theirs.into_iter().filter(|line| !changes.contains(line)).collect();
         changes.extend(extra.iter().map(|line| format!("{line}, for the agent {}", inert(&agent))));
     }

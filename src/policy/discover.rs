@@ -4,12 +4,10 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use super::rule::ANCESTORS;
 use crate::access::Boundary;
 use crate::host::places::Places;
 use crate::host::{OnDisk, file};
-
-/// The variable that stands for each directory above the workspace.
-pub const ANCESTORS: &str = "PATHWARD_ANCESTORS";
 
 /// Found once, at the start: the guarded program may change the files that these came from.
 #[derive(Clone, Debug)]
@@ -43,7 +41,7 @@ impl Facts {
                 .collect(),
             command: installed.collect(),
             own_binary,
-            ignores_case: [workspace, &places.home].into_iter().any(super::case::is_ignored_in),
+            ignores_case: [workspace, &places.home].into_iter().any(super::pattern::case::is_ignored_in),
         }
     }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use toml_edit::{Array, ArrayOfTables, DocumentMut, Item, Table, Value, value};
 
 use super::error::PolicyError;
-use super::rule::Origin;
+use super::origin::Origin;
 use super::{pattern, read_policy};
 use crate::access::text::is_active;
 use crate::access::{Boundary, Level, remedy};

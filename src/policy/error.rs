@@ -1,6 +1,6 @@
 //! Why a policy cannot be used.
 
-use super::rule::Origin;
+use super::origin::Origin;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{origin}: {message}")]

@@ -11,7 +11,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 
 use super::Session;
-use crate::policy::{Policy, PolicyError};
+use crate::policy::{self, Policy, PolicyError};
 use crate::sys::process::hard_limit_of;
 
 const RESOURCES: [Resource; 2] = [Resource::Locks, Resource::Rttime];
@@ -94,8 +94,8 @@ impl Session {
             .map_or(top, |index| rules.subagents[index].mark)
             .child(siblings().count() as u64, above.len() as u32 + 1);
         let mark = mark.filter(|_| rules.subagents.len() < MOST_SUBAGENTS).ok_or(SubagentError::TooMany)?;
-        let policy = rules.base.sources().for_agent(name).load()?;
-        policy.check_lanes(&self.lanes)?;
+        let policy = policy::load(&rules.base.sources().for_agent(name))?;
+        policy::check_lanes(&policy, &self.lanes)?;
         rules.subagents.push(Subagent { name: name.into(), policy: Arc::new(policy), mark, parent });
         self.rules.store(Arc::new(rules));
         Ok(mark)

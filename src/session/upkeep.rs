@@ -10,7 +10,7 @@ use super::edits::{Edited, Edits};
 use super::{Session, saved};
 use crate::host::places::WORKSPACE_POLICY;
 use crate::journal::SessionInfo;
-use crate::policy::{Policy, PolicyError};
+use crate::policy::{self, Policy, PolicyError};
 use crate::sys::wait::wait;
 
 const BUSY_TICK: Duration = Duration::from_millis(100);
@@ -92,8 +92,8 @@ impl Session {
         let mut rules = self.rules.load().next_edition();
         let before = rules.base.clone();
         for policy in rules.subagents.iter_mut().map(|agent| &mut agent.policy).chain([&mut rules.base]) {
-            let fresh: Policy = policy.sources().load()?;
-            fresh.check_lanes(&self.lanes)?;
+            let fresh: Policy = policy::load(policy.sources())?;
+            policy::check_lanes(&fresh, &self.lanes)?;
             *policy = Arc::new(fresh);
         }
         let after = rules.base.clone();

@@ -3,34 +3,15 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use super::discover::candidates;
-use super::layers::Sources;
-use super::rule::{Action, Domain, Gate, Origin, Place, Reach, Rule, actions};
 use crate::access::{Boundary, Kind, Kinds};
 use crate::host::OnDisk;
 use crate::host::places::WORKSPACE_POLICY;
-
-pub fn gate() -> Gate {
-    Gate::new("self-protection", Domain::Protection)
-}
-
-fn rule(path: Boundary, reach: Reach, kinds: Kinds, reason: &str) -> Rule {
-    Rule {
-        gate: gate(),
-        pattern: path.to_string_lossy().into(),
-        places: vec![Place { anchor: Some(path), rest: Vec::new() }],
-        actions: actions(kinds, Action::Deny),
-        reach,
-        reason: Some(reason.into()),
-        origin: Origin::built_in("self-protection"),
-        ..Rule::default()
-    }
-}
-
-pub fn link_rule(path: &Boundary) -> Rule {
-    let reason = "A symlink here would redirect a lane or a rule that allows.";
-    rule(path.clone(), Reach::Itself, Kind::Write.into(), reason)
-}
+use crate::policy::discover::candidates;
+use crate::policy::gate::{Domain, Gate};
+use crate::policy::origin::Origin;
+use crate::policy::pattern::Place;
+use crate::policy::rule::{Action, Reach, Rule, actions};
+use crate::policy::sources::Sources;
 
 /// Denies changes to each of the guard's files, and to each link on the way to one.
 pub fn rules(sources: &Sources) -> Vec<Rule> {
@@ -41,8 +22,8 @@ pub fn rules(sources: &Sources) -> Vec<Rule> {
         let mut links = Vec::new();
         // A path that cannot be resolved is a loop of links, and those are protected.
         let real = places.cwd.trace(path, &mut links).ok();
-        rules.extend(real.map(|real| rule(real, Reach::Tree, kinds, reason)));
-        rules.extend(links.into_iter().map(|link| rule(link, Reach::Itself, change, reason)));
+        rules.extend(real.map(|real| Rule::protecting(real, Reach::Tree, kinds, reason)));
+        rules.extend(links.into_iter().map(|link| Rule::protecting(link, Reach::Itself, change, reason)));
     };
     for config in places.config_dirs() {
         protect(&config, change, "This is pathward's policy.");

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use super::error::PolicyError;
-use super::rule::Origin;
 use crate::access::remedy;
 use crate::host::{disk, file};
+use crate::policy::error::PolicyError;
+use crate::policy::origin::Origin;
 
 const MOST_BYTES: usize = 1 << 20;
 

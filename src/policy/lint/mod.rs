@@ -1,37 +1,21 @@
 //! Rules that do not do what their author probably meant.
 
 use std::collections::{BTreeSet, HashSet};
-use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::Policy;
-use super::document::Parsed;
-use super::pattern::Part;
-use super::rule::{Action, Domain, Gate, Place, Reach, Rule};
+use super::gate::{Domain, Gate};
+use super::load::document::Parsed;
+use super::load::presets;
+use super::pattern::{Part, Place};
+use super::rule::{Action, Reach, Rule};
 use crate::access::{Boundary, Kind, Kinds, Level};
 use crate::host::places::WORKSPACE_POLICY;
 use crate::host::{OnDisk, disk};
 
 /// The name of the gates of a workspace's file that is not trusted.
 pub const UNTRUSTED: &str = "workspace";
-
-/// A path that `place` matches, as unremarkable as can be, with floating patterns put in `base`.
-fn example(place: &Place, base: &Boundary) -> Boundary {
-    place.rest.iter().fold(place.anchor.clone().unwrap_or_else(|| base.clone()), |path, part| match part {
-        Part::Name(name) => path.child(name),
-        Part::Glob(glob) => path.child(OsStr::from_bytes(&glob.example())),
-        Part::Deep => path.child("**"),
-    })
-}
-
-impl Policy {
-    /// One path for each place that `rule` matches.
-    pub fn examples(&self, rule: &Rule) -> Vec<Boundary> {
-        let base = if rule.gate.domain == Domain::External { &Boundary::root() } else { self.workspace() };
-        rule.places.iter().map(|place| example(place, base)).collect()
-    }
-}
 
 /// Says what a file with gates of its own tries to loosen, in vain.
 pub fn ignored_loosenings(policy: &Policy, parsed: &Parsed, name: &str) -> Option<String> {
@@ -45,7 +29,7 @@ pub fn ignored_loosenings(policy: &Policy, parsed: &Parsed, name: &str) -> Optio
     };
     let mut own_rules = policy.engine.rules().iter().filter(|rule| rule.origin.source == parsed.origin.source);
     let is_agent = |(name, _): &(String, usize)| {
-        super::presets::ALL.iter().any(|p| p.is_agent && p.name == name && !policy.presets.contains(&p.name))
+        presets::ALL.iter().any(|p| p.is_agent && p.name == name && !policy.presets.contains(&p.name))
     };
     let ignored = [
         ("rules that allow", own_rules.any(|rule| overruled(rule))),
@@ -152,7 +136,7 @@ pub fn shadowed(policy: &Policy) -> Vec<(&Rule, &Rule)> {
         let mut later = None;
         let mut examples = policy.examples(rule);
         if rule.places.iter().any(|place| place.anchor.is_none()) {
-            examples.extend(rule.places.iter().map(|place| example(place, &Boundary::root().child("*"))));
+            examples.extend(rule.places.iter().map(|place| place.example(&Boundary::root().child("*"))));
         }
         for path in examples {
             let winners: HashSet<usize> =

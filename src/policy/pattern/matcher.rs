@@ -9,9 +9,8 @@ use std::path::{Path, PathBuf};
 
 use rustc_hash::FxHashMap;
 
-use super::case;
 use super::glob::Glob;
-use super::pattern::Part;
+use super::{Part, case};
 
 pub type StateId = u32;
 

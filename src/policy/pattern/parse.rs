@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use unicode_normalization::UnicodeNormalization;
 
+use super::form::{Form, Part};
 use super::glob::{Glob, Token};
 
 /// The most alternatives that braces, variables and wildcards may make of one pattern.
@@ -39,29 +40,6 @@ pub enum PatternError {
     Unset(String),
     #[error("it is too long or has too many alternatives; split it")]
     TooLarge,
-}
-
-/// One component of a pattern.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Part {
-    Name(OsString),
-    Glob(Glob),
-    /// Any number of components, none included.
-    Deep,
-}
-
-/// One alternative of a pattern.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Form {
-    /// The literal prefix, absolute or relative to the workspace. A floating pattern has none.
-    pub anchor: Option<PathBuf>,
-    pub rest: Vec<Part>,
-}
-
-impl Form {
-    pub fn exactly(path: impl Into<PathBuf>) -> Self {
-        Self { anchor: Some(path.into()), rest: Vec::new() }
-    }
 }
 
 /// Gives the values of a variable: `None` if it is unset. The home directory is `~`.

@@ -8,8 +8,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use rustix::fs::ioctl_getflags;
 
 use super::glob::{Glob, Token};
-use super::pattern::Part;
-use super::rule::Place;
+use super::{Part, Place};
 use crate::access::Boundary;
 use crate::host::{OnDisk, disk};
 use crate::sys::filesystem::Filesystem;

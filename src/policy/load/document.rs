@@ -9,8 +9,9 @@ use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 use toml::Spanned;
 
-use super::error::{PolicyError, nearest};
-use super::rule::{Action, Actions, Origin};
+use crate::policy::error::{PolicyError, nearest};
+use crate::policy::origin::Origin;
+use crate::policy::rule::{Action, Actions};
 
 /// A pathward policy.
 #[derive(Default, Deserialize, JsonSchema)]

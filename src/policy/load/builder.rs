@@ -1,20 +1,21 @@
 //! Turns documents into rules and settings, one layer after another.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::Duration;
 
-use rustc_hash::{FxHashMap, FxHashSet};
-
+use super::anchors::Anchors;
 use super::document::{Only, Parsed, RuleEntry, Texts, Tmp};
-use super::engine::{Engine, Region};
-use super::error::PolicyError;
-use super::layers::Sources;
-use super::pattern::{self, Form, PatternError};
-use super::rule::{Action, Domain, Gate, Origin, Place, Reach, Rule, actions};
-use super::{Lane, Policy, SandboxSettings, Settings, lint, protection};
-use crate::access::{Boundary, Kind, Kinds, remedy};
+use crate::access::{Kind, Kinds, remedy};
 use crate::host::OnDisk;
+use crate::policy::engine::{Engine, Region};
+use crate::policy::error::PolicyError;
+use crate::policy::gate::{Domain, Gate};
+use crate::policy::origin::Origin;
+use crate::policy::pattern::{self, Form, PatternError, Place};
+use crate::policy::rule::{Action, Reach, Rule, actions};
+use crate::policy::sources::Sources;
+use crate::policy::{Lane, Policy, SandboxSettings, Settings, lint};
 
 /// The most states that the compiled patterns may have.
 const MOST_STATES: usize = 200_000;
@@ -30,16 +31,13 @@ pub enum Standing<'a> {
 
 pub struct Builder {
     pub policy: Policy,
-    /// Directories that are already resolved; most anchors share a few.
-    pub(super) resolved: FxHashMap<OsString, Boundary>,
-    /// The names of anchors that lead through a symlink.
-    pub(super) linked: FxHashSet<Boundary>,
+    pub anchors: Anchors,
 }
 
 impl Builder {
     pub fn new(sources: &Sources) -> Self {
         let mut engine = Engine::new(sources.facts.ignores_case);
-        for gate in [protection::gate(), Gate::path(), Gate::external()] {
+        for gate in [Gate::protection(), Gate::path(), Gate::external()] {
             engine.gate(&gate);
         }
         engine.add_region(Region::Workspace, &Place { anchor: Some(sources.workspace.clone()), rest: Vec::new() });
@@ -52,11 +50,11 @@ impl Builder {
             presets: Vec::new(),
             infrastructure: Vec::new(),
             sources: sources.clone(),
-            openings: Default::default(),
-            typed_openings: Vec::new(),
+            preset_openings: LazyLock::new(Box::new(Vec::new)),
+            openings: Vec::new(),
             in_vain: Vec::new(),
         };
-        Self { policy, resolved: FxHashMap::default(), linked: FxHashSet::default() }
+        Self { policy, anchors: Anchors::new(sources.workspace.clone()) }
     }
 
     pub fn warn(&mut self, origin: &Origin, message: impl std::fmt::Display) {
@@ -88,9 +86,9 @@ impl Builder {
     }
 
     pub fn add_rule(&mut self, mut rule: Rule, forms: Vec<Form>) -> Result<(), PolicyError> {
-        self.locate(&mut rule, forms)?;
+        self.anchors.locate(&mut rule, forms)?;
         if rule.allows(Kinds::ALL) {
-            self.opens(&rule);
+            self.anchors.opens(&rule);
         }
         let origin = rule.origin.clone();
         // The rules of other agents are still checked, and their anchors still kept.
@@ -123,8 +121,8 @@ impl Builder {
         system: bool,
     ) -> Result<(), PolicyError> {
         let mut rule = Rule { pattern: text.into(), origin: origin.clone(), ..Rule::default() };
-        self.locate(&mut rule, forms)?;
-        self.opens(&rule);
+        self.anchors.locate(&mut rule, forms)?;
+        self.anchors.opens(&rule);
         for place in &rule.places {
             self.policy.engine.add_region(Region::Infrastructure, place);
             if system {
@@ -276,7 +274,7 @@ impl Builder {
     }
 
     pub fn add_lane(&mut self, path: &Path, writable: bool, origin: Origin) -> Result<(), PolicyError> {
-        let path = self.keep_path(path, &origin)?;
+        let path = self.anchors.keep_path(path, &origin)?;
         match path.lstat() {
             Ok(found) if !found.is_dir() => {
                 return Err(PolicyError::pattern(
@@ -300,7 +298,7 @@ impl Builder {
 
     pub fn add_socket(&mut self, path: &Path, origin: &Origin) -> Result<(), PolicyError> {
         use std::os::unix::fs::FileTypeExt;
-        let path = self.keep_path(path, origin)?;
+        let path = self.anchors.keep_path(path, origin)?;
         let refuse = |cause| Err(PolicyError::pattern(origin, &path.to_string_lossy(), cause));
         if self.policy.judge(Kind::Read, &path, false).rule.is_some_and(|rule| rule.is_protection()) {
             return refuse("the guard's own sockets cannot be let in; take it off the list");

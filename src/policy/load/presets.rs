@@ -1,8 +1,8 @@
 //! The policies that are built into the binary.
 
 use super::document::Parsed;
-use super::error::{PolicyError, nearest};
-use super::rule::Origin;
+use crate::policy::error::{PolicyError, nearest};
+use crate::policy::origin::Origin;
 
 pub struct Preset {
     pub name: &'static str,
@@ -13,7 +13,7 @@ pub struct Preset {
 
 macro_rules! preset {
     ($name:literal, $is_agent:literal) => {
-        Preset { name: $name, text: include_str!(concat!("../../policies/", $name, ".toml")), is_agent: $is_agent }
+        Preset { name: $name, text: include_str!(concat!("../../../policies/", $name, ".toml")), is_agent: $is_agent }
     };
 }
 
@@ -42,5 +42,13 @@ impl Preset {
 
     pub(super) fn parse(&self) -> Result<Parsed, PolicyError> {
         Parsed::new(self.text, Origin::built_in(&format!("policies/{}.toml", self.name)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_preset_parses() {
+        super::ALL.iter().for_each(|preset| assert!(preset.parse().is_ok(), "{}", preset.name));
     }
 }

@@ -6,10 +6,10 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
 
-use super::pattern::{self, Form, PatternError};
-use super::rule::{Place, actions};
-use super::*;
-use crate::access::Kinds;
+use crate::access::{Boundary, Kind, Kinds};
+use crate::policy::pattern::{self, Form, PatternError, Place};
+use crate::policy::rule::actions;
+use crate::policy::*;
 
 fn workspace() -> Boundary {
     Boundary::root().child("w")
@@ -153,9 +153,4 @@ fn patterns_cannot_explode() {
         assert_eq!(parse(&text), Err(PatternError::TooLarge));
     }
     assert_eq!(pattern::parse_pi(&"a?".repeat(40), OsStr::new("/h")), Err(PatternError::TooLarge));
-}
-
-#[test]
-fn every_preset_parses() {
-    presets::ALL.iter().for_each(|preset| assert!(preset.parse().is_ok(), "{}", preset.name));
 }

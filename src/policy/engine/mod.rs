@@ -1,5 +1,8 @@
 //! From a path to a verdict.
 
+#[cfg(test)]
+mod tests;
+
 use std::cell::RefCell;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -7,9 +10,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::case;
-use super::matcher::{Matcher, StateId};
-use super::rule::{Action, Domain, Gate, Place, Reach, Rule, Verdict};
+use super::gate::{Domain, Gate};
+use super::pattern::matcher::{Matcher, StateId};
+use super::pattern::{Place, case};
+use super::rule::{Action, Reach, Rule};
+use super::verdict::Verdict;
 use crate::access::{Boundary, Kind, Kinds, Level, Location};
 
 /// A part of the filesystem that changes which gates apply.

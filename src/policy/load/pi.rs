@@ -5,10 +5,12 @@ use serde_json::{Map, Value};
 
 use super::builder::Builder;
 use super::document::Word;
-use super::error::PolicyError;
-use super::pattern::{self, Form, Part};
-use super::rule::{Action, Domain, Gate, Origin, Reach, Rule, actions};
 use crate::access::{Kind, Kinds, Level};
+use crate::policy::error::PolicyError;
+use crate::policy::gate::{Domain, Gate};
+use crate::policy::origin::Origin;
+use crate::policy::pattern::{self, Form, Part};
+use crate::policy::rule::{Action, Reach, Rule, actions};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

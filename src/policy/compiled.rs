@@ -1,0 +1,94 @@
+//! A policy that is ready to judge.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use super::engine::Engine;
+use super::gate::Domain;
+use super::lane::Lane;
+use super::pattern::case;
+use super::rule::{Reach, Rule};
+use super::sources::Sources;
+use super::verdict::Verdict;
+use crate::access::{Boundary, Kind};
+
+/// What a policy says apart from its rules.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub timeout: Duration,
+    pub keep_days: u32,
+    pub yolo: bool,
+    pub sandbox: SandboxSettings,
+}
+
+/// The settings that are fixed when a sandbox starts.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SandboxSettings {
+    pub lanes: Vec<Lane>,
+    pub sockets: Vec<Boundary>,
+    pub unset_env: Vec<String>,
+    pub private_tmp: bool,
+    pub network: bool,
+}
+
+/// All layers, loaded and compiled.
+pub struct Policy {
+    pub engine: Engine,
+    pub settings: Settings,
+    /// What the user should hear about this policy, once.
+    pub warnings: Vec<String>,
+    /// The presets that are in force.
+    pub presets: Vec<&'static str>,
+    /// The patterns that can be read outside the workspace as infrastructure.
+    pub infrastructure: Vec<Rule>,
+    pub(super) sources: Sources,
+    /// The paths that a symlink must not lead, because that would widen a later session.
+    pub(super) openings: Vec<PathBuf>,
+    /// The same for all presets, in force or not. They are worked out when the first symlink is made.
+    pub(super) preset_openings: LazyLock<Vec<PathBuf>, Box<dyn FnOnce() -> Vec<PathBuf> + Send>>,
+    /// The rules that seemed, when they were added, to allow in the wrong gate.
+    pub(super) in_vain: Vec<Rule>,
+}
+
+impl Policy {
+    pub fn sources(&self) -> &Sources {
+        &self.sources
+    }
+
+    pub fn workspace(&self) -> &Boundary {
+        &self.sources.workspace
+    }
+
+    /// The verdict on one access. Enforcement and `check` both come down to this.
+    pub fn judge(&self, kind: Kind, path: &Boundary, is_dir: bool) -> Verdict {
+        self.engine.verdict(&self.engine.position(path, is_dir), kind)
+    }
+
+    /// One path for each place that `rule` matches.
+    pub fn examples(&self, rule: &Rule) -> Vec<Boundary> {
+        let base = if rule.gate.domain == Domain::External { &Boundary::root() } else { self.workspace() };
+        rule.places.iter().map(|place| place.example(base)).collect()
+    }
+
+    /// The rule that forbids a symlink at `path`, if the link would redirect an allowing rule or a lane.
+    pub fn forbids_link_at(&self, path: &Boundary) -> Option<Arc<Rule>> {
+        let reason = "A symlink here would redirect a lane or a rule that allows.";
+        let redirects = self.openings().any(|opening| self.is_beneath(opening, path));
+        redirects.then(|| Arc::new(Rule::protecting(path.clone(), Reach::Itself, Kind::Write.into(), reason)))
+    }
+
+    pub(super) fn opening_beneath(&self, directory: &Boundary) -> Option<&PathBuf> {
+        self.openings().find(|opening| self.is_beneath(opening, directory) && !self.is_beneath(directory, opening))
+    }
+
+    fn is_beneath(&self, path: &Path, top: &Path) -> bool {
+        let fold = |path: &Path| case::fold_path(&Boundary::from_entries(path.into()));
+        path.starts_with(top) || (self.engine.ignores_case() && fold(path).starts_with(fold(top)))
+    }
+
+    /// A later session may run another agent, so the presets that are not in force count too.
+    fn openings(&self) -> impl Iterator<Item = &PathBuf> {
+        self.openings.iter().chain(&*self.preset_openings)
+    }
+}

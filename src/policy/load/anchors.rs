@@ -1,0 +1,139 @@
+//! Resolves the literal starts of patterns to real paths, and minds the links on the way.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::access::{Boundary, Kind};
+use crate::host::{OnDisk, disk};
+use crate::policy::Policy;
+use crate::policy::error::PolicyError;
+use crate::policy::gate::Gate;
+use crate::policy::origin::Origin;
+use crate::policy::pattern::{Form, Place};
+use crate::policy::rule::{Action, Reach, Rule};
+
+pub struct Anchors {
+    workspace: Boundary,
+    /// Directories that are already resolved; most anchors share a few.
+    resolved: FxHashMap<OsString, Boundary>,
+    /// The names of anchors that lead through a symlink.
+    linked: FxHashSet<Boundary>,
+    /// The paths that a symlink must not lead.
+    pub openings: Vec<PathBuf>,
+}
+
+impl Anchors {
+    pub fn new(workspace: Boundary) -> Self {
+        Self { workspace, resolved: FxHashMap::default(), linked: FxHashSet::default(), openings: Vec::new() }
+    }
+
+    fn directory(&mut self, path: &Path) -> std::io::Result<Boundary> {
+        if let Some(known) = self.resolved.get(path.as_os_str()) {
+            return Ok(known.clone());
+        }
+        let real = self.names_of(path)?.swap_remove(0);
+        self.resolved.insert(path.into(), real.clone());
+        Ok(real)
+    }
+
+    /// The real path of an anchor, then the names under which a symlink leads there.
+    fn names_of(&mut self, path: &Path) -> std::io::Result<Vec<Boundary>> {
+        let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
+            return Ok(vec![Boundary::root().resolve(path)?]);
+        };
+        let parent = self.directory(parent)?;
+        let mut names = vec![parent.resolve(name)?, parent.child(name)];
+        if *names[1] != *path && !path.iter().any(|name| name == "..") {
+            names.push(Boundary::from_entries(path.into()));
+        }
+        names.dedup();
+        self.linked.extend(names[1..].iter().cloned());
+        Ok(names)
+    }
+
+    /// Gives `rule` the places of `forms`, with their anchors resolved.
+    pub fn locate(&mut self, rule: &mut Rule, forms: Vec<Form>) -> Result<(), PolicyError> {
+        // Links above the workspace may be an earlier session's work, and are not followed.
+        let settled = rule.is_of_ancestors();
+        for Form { anchor, rest } in forms {
+            let Some(anchor) = anchor else {
+                rule.places.push(Place { anchor: None, rest });
+                continue;
+            };
+            let typed = if anchor.is_absolute() { anchor } else { self.workspace.join(anchor).components().collect() };
+            let names = match settled {
+                true => vec![Boundary::from_entries(typed)],
+                false => {
+                    self.names_of(&typed).map_err(|cause| PolicyError::pattern(&rule.origin, &rule.pattern, cause))?
+                }
+            };
+            rule.places.extend(names.into_iter().map(|name| Place { anchor: Some(name), rest: rest.clone() }));
+        }
+        Ok(())
+    }
+
+    /// Notes that no symlink may be put on the way to the rule's anchors.
+    pub fn opens(&mut self, rule: &Rule) {
+        if rule.reach != Reach::Directory && !rule.is_of_ancestors() {
+            rule.anchors().for_each(|anchor| self.open_way_to(anchor));
+        }
+    }
+
+    fn open_way_to(&mut self, anchor: &Boundary) {
+        self.openings.push(anchor.to_path_buf());
+        if self.linked.contains(anchor) {
+            let mut links = Vec::new();
+            let _ = Boundary::root().trace(anchor, &mut links);
+            self.openings.extend(links.iter().map(|link| link.to_path_buf()));
+        }
+    }
+
+    pub fn keep_path(&mut self, path: &Path, origin: &Origin) -> Result<Boundary, PolicyError> {
+        let mut names =
+            self.names_of(path).map_err(|cause| PolicyError::pattern(origin, &path.to_string_lossy(), cause))?;
+        names.iter().for_each(|name| self.open_way_to(name));
+        Ok(names.swap_remove(0))
+    }
+}
+
+/// Extends each rule that restricts a link in the workspace's top directory to the link's target.
+/// The links may be a stranger's, so the copies only restrict, and stand in a gate of their own.
+pub fn follow_top_links(policy: &mut Policy) -> Result<(), PolicyError> {
+    let workspace = policy.workspace().clone();
+    let engine = &mut policy.engine;
+    let top = engine.winners(&engine.position(&workspace, true));
+    let entries = std::fs::read_dir(disk::reach(&workspace)).map_err(|cause| {
+        PolicyError::new(
+            Origin::built_in(&workspace.to_string_lossy()),
+            format!("cannot list the workspace: {cause}; make it readable"),
+        )
+    })?;
+    let mut copies = Vec::new();
+    for entry in entries.flatten().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink())) {
+        let link = workspace.child(entry.file_name());
+        let Ok(target) = workspace.resolve(&link) else { continue };
+        // A rule for the whole workspace does not match the link by its name.
+        for index in engine.winners(&engine.position(&link, false)).into_iter().filter(|index| !top.contains(index)) {
+            let rule = &engine.rules()[index];
+            let decides = |kind| {
+                engine.verdict(&engine.position(&link, false), kind).action
+                    >= rule.action(kind).unwrap_or(Action::Allow)
+            };
+            let actions =
+                Kind::ALL.map(|kind| rule.action(kind).filter(|&action| action != Action::Allow && decides(kind)));
+            if actions != [None; 5] && rule.reach != Reach::File && !rule.is_protection() {
+                let gate = Gate::new(&format!("{}:link:{}", rule.gate.name, rule.pattern), rule.gate.domain);
+                copies.push(Rule {
+                    gate,
+                    actions,
+                    places: vec![Place { anchor: Some(target.clone()), rest: Vec::new() }],
+                    ..Rule::clone(rule)
+                });
+            }
+        }
+    }
+    copies.into_iter().for_each(|rule| engine.add(rule));
+    Ok(())
+}

@@ -1,0 +1,72 @@
+//! The last layer: the command line's options.
+
+use super::builder::Builder;
+use crate::access::{Kind, Kinds, Level};
+use crate::host::OnDisk;
+use crate::policy::error::PolicyError;
+use crate::policy::gate::Gate;
+use crate::policy::lint;
+use crate::policy::origin::Origin;
+use crate::policy::pattern::Form;
+use crate::policy::rule::{Action, Rule, actions};
+use crate::policy::sources::Sources;
+
+pub(super) fn add_flags(sources: &Sources, builder: &mut Builder) -> Result<(), PolicyError> {
+    let options = &sources.options;
+    for (name, paths, level) in [("--read", &options.read, Level::Read), ("--write", &options.write, Level::Change)] {
+        for path in paths {
+            let actions = actions(level.kinds(), Action::Allow);
+            let rule = Rule {
+                gate: Gate::external(),
+                pattern: path.to_string_lossy().into(),
+                actions,
+                origin: Origin::of(name),
+                ..Rule::default()
+            };
+            builder.add_rule(rule, vec![Form::exactly(path)])?;
+            if let Some(doubt) = lint::doubt_about(path, level) {
+                builder.warn(&Origin::of(name), doubt);
+            }
+            let kind = if level == Level::Read { Kind::Read } else { Kind::Write };
+            let real = sources.places.cwd.resolve(path).ok();
+            let verdict = real.map(|real| builder.policy.judge(kind, &real, real.is_directory()));
+            if let Some(rule) =
+                verdict.filter(|verdict| verdict.action != Action::Allow).and_then(|verdict| verdict.rule)
+            {
+                builder.warn(
+                    &Origin::of(name),
+                    format_args!(
+                        "{} stays under the rule {rule}; the flag opens only the external gate",
+                        path.display()
+                    ),
+                );
+            }
+        }
+    }
+    for pattern in &options.deny {
+        let origin = Origin::of("--deny");
+        let mut forms =
+            builder.parse_pattern(pattern).map_err(|cause| PolicyError::pattern(&origin, pattern, cause))?;
+        // A pattern starts at the workspace, and a path in a shell at the current directory.
+        let from_here = |form: &Form| {
+            let anchor = form
+                .anchor
+                .as_ref()
+                .filter(|anchor| anchor.is_relative() && sources.places.cwd != sources.workspace)?;
+            Some(Form { anchor: Some(sources.places.cwd.join(anchor).components().collect()), ..form.clone() })
+        };
+        forms.extend(forms.iter().filter_map(from_here).collect::<Vec<_>>());
+        let actions = actions(Kinds::ALL, Action::Deny);
+        builder.add_rule(
+            Rule { gate: Gate::path(), pattern: pattern.clone(), actions, origin, ..Rule::default() },
+            forms,
+        )?;
+    }
+    options.unguarded.iter().try_for_each(|path| builder.add_lane(path, true, Origin::of("--unguarded")))?;
+    options.sockets.iter().try_for_each(|path| builder.add_socket(path, &Origin::of("--socket")))?;
+    let settings = &mut builder.policy.settings;
+    settings.sandbox.network &= !options.no_network;
+    settings.yolo |= options.yolo;
+    settings.timeout = options.timeout.unwrap_or(settings.timeout);
+    Ok(())
+}

@@ -1,0 +1,89 @@
+//! Which lanes a policy gets, and how they give way to rules.
+
+use crate::access::{Boundary, Kind, Kinds, Level};
+use crate::host::disk;
+use crate::policy::Policy;
+use crate::policy::error::PolicyError;
+use crate::policy::gate::Domain;
+use crate::policy::lane::Lane;
+use crate::policy::pattern::case;
+use crate::policy::rule::Rule;
+
+/// Fails if a lane of a running sandbox would overrule this policy.
+pub fn check_lanes(policy: &Policy, lanes: &[Lane]) -> Result<(), PolicyError> {
+    lanes.iter().try_for_each(|lane| overruled_by(policy, lane).map_or(Ok(()), |rule| Err(conflict(lane, rule))))
+}
+
+fn overruled_by<'a>(policy: &'a Policy, lane: &Lane) -> Option<&'a Rule> {
+    // A read-only lane refuses every change anyway.
+    let exposed = if lane.writable { Kinds::ALL } else { Level::Read.kinds() };
+    let applies = |rule: &Rule| rule.gate.domain != Domain::External || !lane.path.starts_with(policy.workspace());
+    let folded = policy.engine.ignores_case().then(|| Lane { path: case::fold_path(&lane.path), ..lane.clone() });
+    let touches_folded = |rule: &Rule| {
+        folded
+            .as_ref()
+            .is_some_and(|lane| lane.touches(rule, &Vec::from_iter(rule.places.iter().map(case::fold_place))))
+    };
+    let rules = policy.engine.rules().iter().map(|rule| &**rule);
+    rules
+        .filter(|rule| rule.restricts(exposed) && applies(rule))
+        .find(|rule| lane.touches(rule, &rule.places) || touches_folded(rule))
+}
+
+/// Whether a default lane would keep the guarded program from a change that the user expects.
+fn is_hindered_by(policy: &Policy, lane: &Lane) -> bool {
+    let opens = |rule: &Rule| rule.gate.domain == Domain::External && rule.allows(Kind::Write.into());
+    lane.path.overlaps(policy.workspace())
+        || policy.sources.places.home.starts_with(&lane.path)
+        || policy.engine.rules().iter().any(|rule| opens(rule) && lane.touches(rule, &rule.places))
+}
+
+/// Decides the lanes, outer ones first: a default lane shrinks around a conflict, and a user's is refused.
+pub(super) fn settle(policy: &mut Policy) -> Result<(), PolicyError> {
+    let mut wanted = std::mem::take(&mut policy.settings.sandbox.lanes);
+    let mut lanes = Vec::new();
+    while let Some(lane) = wanted.pop() {
+        if !lane.origin.built_in {
+            check_lanes(policy, std::slice::from_ref(&lane))?;
+            if ["/proc", "/sys", "/dev"].iter().any(|special| lane.path.overlaps(&Boundary::root().child(special))) {
+                let message =
+                    format!("{} cannot be a lane: the sandbox has its own /proc, /sys and /dev", lane.path.display());
+                return Err(PolicyError::new(lane.origin, message));
+            }
+            if let Some(opening) = lane.writable.then(|| policy.opening_beneath(&lane.path)).flatten() {
+                let message = format!(
+                    "the lane {} holds {}, which a rule allows, and a symlink put there would widen later sessions; make lanes of the directories in it",
+                    lane.path.display(),
+                    opening.display()
+                );
+                return Err(PolicyError::new(lane.origin, message));
+            }
+            lanes.push(lane);
+        } else if overruled_by(policy, &lane).is_none() && !is_hindered_by(policy, &lane) {
+            lanes.push(lane);
+        } else if lane.path.components().count() == 2 {
+            let entries = std::fs::read_dir(disk::reach(&lane.path)).into_iter().flatten().flatten();
+            let directories = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+            wanted.extend(directories.map(|entry| Lane { path: lane.path.child(entry.file_name()), ..lane.clone() }));
+        }
+    }
+    lanes.sort_by(|a, b| (&a.path, a.writable).cmp(&(&b.path, b.writable)));
+    policy.settings.sandbox.lanes.clear();
+    for lane in lanes {
+        let settled = &mut policy.settings.sandbox.lanes;
+        if Lane::holding(settled, &lane.path).is_none_or(|outer| outer.writable != lane.writable) {
+            settled.push(lane);
+        }
+    }
+    Ok(())
+}
+
+fn conflict(lane: &Lane, rule: &Rule) -> PolicyError {
+    let path = lane.path.display();
+    let message = match rule.is_protection() {
+        true => format!("the lane {path} would expose {}, one of the guard's own files; narrow the lane", rule.pattern),
+        false if rule.origin.built_in => format!("the lane {path} would overrule the rule {rule}; narrow the lane"),
+        false => format!("the lane {path} would overrule the rule {rule}; narrow the lane or drop the rule"),
+    };
+    PolicyError::new(lane.origin.clone(), message)
+}

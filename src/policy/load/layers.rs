@@ -1,0 +1,155 @@
+//! Which files make up a policy, and in which order.
+
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use super::anchors::follow_top_links;
+use super::builder::{Builder, Standing};
+use super::document::Parsed;
+use super::flags::add_flags;
+use super::presets::{self, Preset};
+use super::{lanes, pi, protection};
+use crate::host::places::WORKSPACE_POLICY;
+use crate::policy::error::PolicyError;
+use crate::policy::origin::Origin;
+use crate::policy::sources::Sources;
+use crate::policy::{Policy, lint, read_policy};
+
+enum Layer {
+    Toml { parsed: Box<Parsed>, apart: Option<String> },
+    Pi(pi::Config),
+}
+
+pub fn load(sources: &Sources) -> Result<Policy, PolicyError> {
+    load_trusting(sources, read_policy(&sources.places.trusted_copy(&sources.workspace))?.as_deref())
+}
+
+/// Loads the policy as it would be if `trusted` were the stored copy of the workspace's file.
+pub fn load_trusting(sources: &Sources, trusted: Option<&str>) -> Result<Policy, PolicyError> {
+    let mut builder = Builder::new(sources);
+    protection::rules(sources).into_iter().for_each(|rule| builder.policy.engine.add(rule));
+    let layers = read_layers(sources, trusted)?;
+    for preset in shared_presets(sources, &layers)? {
+        add_preset(&mut builder, preset, Standing::Shared)?;
+    }
+    for layer in &layers {
+        match layer {
+            Layer::Pi(config) => config.add_to(&mut builder)?,
+            Layer::Toml { parsed, apart: None } => builder.add_document(parsed, Standing::Shared)?,
+            Layer::Toml { parsed, apart: Some(name) } => {
+                for preset in named_in(parsed)? {
+                    add_preset(&mut builder, preset, Standing::Apart(&format!("{name}:{}", preset.name)))?;
+                }
+                builder.add_document(parsed, Standing::Apart(name))?;
+            }
+        }
+    }
+    add_flags(sources, &mut builder)?;
+    builder.policy.engine.add(protection::workspace_policy_rule(&sources.workspace));
+    let mut policy = Policy { openings: builder.anchors.openings, ..builder.policy };
+    follow_top_links(&mut policy)?;
+    let for_later = sources.clone();
+    policy.preset_openings = LazyLock::new(Box::new(move || openings_of_presets(&for_later)));
+    lanes::settle(&mut policy)?;
+    for layer in &layers {
+        if let Layer::Toml { parsed, apart: Some(name) } = layer {
+            policy.warnings.extend(lint::ignored_loosenings(&policy, parsed, name));
+        }
+    }
+    if trusted.is_some() && sources.own_text(trusted) != trusted {
+        policy.warnings.push(format!(
+                "{WORKSPACE_POLICY} is no longer as it was trusted, and the trusted copy still applies; run `pathward trust`, or `pathward trust --revoke`"
+            ));
+    }
+    policy.warnings.extend(lint::surprises(&policy));
+    Ok(policy)
+}
+
+fn read_layers(sources: &Sources, trusted: Option<&str>) -> Result<Vec<Layer>, PolicyError> {
+    let toml = |text: &str, path: &Path, apart: Option<&str>| {
+        let parsed = Box::new(Parsed::new(text, Origin::of(path))?);
+        let own = parsed.document.tighten_only.then(|| path.to_string_lossy().into());
+        Ok::<_, PolicyError>(Layer::Toml { parsed, apart: apart.map(Into::into).or(own) })
+    };
+    let mut layers = Vec::new();
+    let user = sources.places.user_policy();
+    if let Some(text) = read_policy(&user)? {
+        layers.push(toml(&text, &user, None)?);
+    }
+    let own = sources.workspace.child(WORKSPACE_POLICY);
+    let current = sources.own_text(trusted);
+    if let Some(text) = trusted {
+        let copy = sources.places.trusted_copy(&sources.workspace);
+        layers.push(toml(text, if current == trusted { &own } else { &copy }, None)?);
+    }
+    if let Some(text) = current.filter(|_| current != trusted) {
+        layers.push(toml(text, &own, Some(lint::UNTRUSTED))?);
+    }
+    for file in &sources.options.files {
+        let text = read_policy(file)?.ok_or_else(|| {
+            PolicyError::new(Origin::of(file), "there is no such file; check the path given to --policy")
+        })?;
+        layers.push(
+            match file
+                .extension()
+                .is_some_and(|end| end.eq_ignore_ascii_case("json") || end.eq_ignore_ascii_case("jsonc"))
+            {
+                true => Layer::Pi(pi::Config::parse(&text, Origin::of(file))?),
+                false => toml(&text, file, None)?,
+            },
+        );
+    }
+    Ok(layers)
+}
+
+/// Presets come before all files, wherever they are asked for, so that the user's rules win.
+fn shared_presets(sources: &Sources, layers: &[Layer]) -> Result<Vec<&'static Preset>, PolicyError> {
+    let command = sources.options.command.as_deref().and_then(|command| Path::new(command).file_name());
+    let automatic = |preset: &&Preset| match preset.name {
+        "system" => true,
+        name => {
+            !sources.options.bare
+                && (name == "default" || (preset.is_agent && command.is_some_and(|command| command == name)))
+        }
+    };
+    let mut all: Vec<&Preset> = presets::ALL.iter().filter(automatic).collect();
+    for layer in layers {
+        if let Layer::Toml { parsed, apart: None } = layer {
+            all.extend(named_in(parsed)?);
+        }
+    }
+    for name in &sources.options.presets {
+        all.push(Preset::named(name, &Origin::of("--preset"))?);
+    }
+    Ok(all)
+}
+
+/// The anchors that any preset allows, in force or not.
+fn openings_of_presets(sources: &Sources) -> Vec<PathBuf> {
+    let mut builder = Builder::new(sources);
+    for preset in &presets::ALL {
+        // A preset that cannot load here cannot widen a session either.
+        let _ = add_preset(&mut builder, preset, Standing::Shared);
+    }
+    builder
+        .anchors
+        .openings
+        .into_iter()
+        .filter(|path| !path.starts_with(&sources.workspace) || sources.places.home.starts_with(&sources.workspace))
+        .collect()
+}
+
+fn named_in(parsed: &Parsed) -> Result<Vec<&'static Preset>, PolicyError> {
+    parsed.document.presets.0.iter().map(|(name, offset)| Preset::named(name, &parsed.at(*offset))).collect()
+}
+
+fn add_preset(builder: &mut Builder, preset: &'static Preset, standing: Standing) -> Result<(), PolicyError> {
+    if builder.policy.presets.contains(&preset.name) {
+        return Ok(());
+    }
+    let parsed = preset.parse()?;
+    if matches!(standing, Standing::Shared) || parsed.document.tighten_only {
+        builder.policy.presets.push(preset.name);
+    }
+    builder.add_document(&parsed, if parsed.document.tighten_only { Standing::Apart(preset.name) } else { standing })
+}

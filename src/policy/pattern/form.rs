@@ -1,0 +1,49 @@
+//! What a pattern comes down to: sequences of components.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use super::glob::Glob;
+use crate::access::Boundary;
+
+/// One component of a pattern.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Part {
+    Name(OsString),
+    Glob(Glob),
+    /// Any number of components, none included.
+    Deep,
+}
+
+/// One alternative of a pattern.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Form {
+    /// The literal prefix, absolute or relative to the workspace. A floating pattern has none.
+    pub anchor: Option<PathBuf>,
+    pub rest: Vec<Part>,
+}
+
+impl Form {
+    pub fn exactly(path: impl Into<PathBuf>) -> Self {
+        Self { anchor: Some(path.into()), rest: Vec::new() }
+    }
+}
+
+/// A place that a pattern matches: a real directory, or none if it floats, and what must follow.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Place {
+    pub anchor: Option<Boundary>,
+    pub rest: Vec<Part>,
+}
+
+impl Place {
+    /// A path that it matches, as unremarkable as can be. A floating pattern is put in `base`.
+    pub fn example(&self, base: &Boundary) -> Boundary {
+        self.rest.iter().fold(self.anchor.clone().unwrap_or_else(|| base.clone()), |path, part| match part {
+            Part::Name(name) => path.child(name),
+            Part::Glob(glob) => path.child(OsStr::from_bytes(&glob.example())),
+            Part::Deep => path.child("**"),
+        })
+    }
+}

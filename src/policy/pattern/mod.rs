@@ -1,0 +1,10 @@
+//! Patterns: reading them, and matching paths against many at once.
+
+pub(super) mod case;
+mod form;
+pub(super) mod glob;
+pub(super) mod matcher;
+mod parse;
+
+pub use form::{Form, Part, Place};
+pub use parse::{PatternError, escape, matches_name, parse, parse_pi};

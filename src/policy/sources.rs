@@ -1,0 +1,87 @@
+//! All that a policy is made from.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::discover::Facts;
+use super::error::PolicyError;
+use super::load::read_policy;
+use crate::access::Boundary;
+use crate::host::places::{Places, WORKSPACE_POLICY};
+
+/// What the command line says about the policy. Paths are absolute.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub files: Vec<PathBuf>,
+    pub presets: Vec<String>,
+    pub agent: Option<String>,
+    pub bare: bool,
+    pub read: Vec<PathBuf>,
+    pub write: Vec<PathBuf>,
+    pub deny: Vec<String>,
+    pub unguarded: Vec<PathBuf>,
+    pub sockets: Vec<PathBuf>,
+    pub no_network: bool,
+    pub yolo: bool,
+    pub timeout: Option<Duration>,
+    /// The guarded program, as typed.
+    pub command: Option<OsString>,
+    pub ask_command: Option<String>,
+    pub log: Option<PathBuf>,
+}
+
+/// All that a policy is loaded from, at the start and on each reload.
+#[derive(Clone, Debug)]
+pub struct Sources {
+    pub places: Places,
+    pub workspace: Boundary,
+    pub options: Options,
+    pub(super) facts: Facts,
+    /// The workspace's own file as it was at the start, so that edits from inside change nothing.
+    workspace_text: Option<String>,
+    /// The trusted copy when that was read. A new copy means that `trust` has read the file again.
+    trusted_then: Option<String>,
+}
+
+impl Sources {
+    pub fn gather(places: Places, workspace: Boundary, options: Options) -> Result<Self, PolicyError> {
+        Ok(Self {
+            facts: Facts::gather(&places, &workspace, options.command.as_deref()),
+            workspace_text: read_policy(&workspace.child(WORKSPACE_POLICY))?,
+            trusted_then: read_policy(&places.trusted_copy(&workspace))?,
+            places,
+            workspace,
+            options,
+        })
+    }
+
+    /// The same sources, under another agent's name.
+    pub fn for_agent(&self, name: &str) -> Self {
+        let mut sources = self.clone();
+        sources.options.agent = Some(name.into());
+        sources
+    }
+
+    pub fn own_binary(&self) -> Option<&Boundary> {
+        self.facts.own_binary.as_ref()
+    }
+
+    /// The files whose edits a live session follows.
+    pub fn watched_files(&self) -> Vec<PathBuf> {
+        let always = [self.places.user_policy(), self.places.trusted_copy(&self.workspace)];
+        always.into_iter().chain(self.options.files.iter().cloned()).collect()
+    }
+
+    /// The workspace's own file, as it was when it was last read.
+    pub(super) fn own_text<'a>(&'a self, trusted: Option<&'a str>) -> Option<&'a str> {
+        trusted.filter(|_| trusted != self.trusted_then.as_deref()).or(self.workspace_text.as_deref())
+    }
+
+    /// Whether the workspace's own file has been edited since it was last read.
+    pub fn lag_behind(&self) -> bool {
+        let read = |path: &Path| read_policy(path).ok().flatten();
+        let trusted = read(&self.places.trusted_copy(&self.workspace));
+        read(&self.workspace.child(WORKSPACE_POLICY)).as_deref() != self.own_text(trusted.as_deref())
+    }
+}

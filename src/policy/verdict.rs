@@ -1,0 +1,48 @@
+//! What all gates together say of one access.
+
+use std::sync::Arc;
+
+use super::rule::{Action, Rule};
+use crate::access::Location;
+
+/// What the policy says of one kind of access to one path.
+#[must_use]
+#[derive(Clone, Debug)]
+pub struct Verdict {
+    pub action: Action,
+    pub location: Location,
+    /// The deciding rule, unless no rule spoke.
+    pub rule: Option<Arc<Rule>>,
+    /// The rule of each gate that asks. A grant has to answer them all.
+    pub asking: Vec<Arc<Rule>>,
+}
+
+impl Verdict {
+    pub fn allow(location: Location) -> Self {
+        Self { action: Action::Allow, location, rule: None, asking: Vec::new() }
+    }
+
+    /// Takes in what one more gate says. The strictest wins, and among equals the first, unless
+    /// the later one hides.
+    pub fn add(&mut self, action: Action, rule: &Arc<Rule>) {
+        if action == Action::Ask && !self.asking.iter().any(|known| known.grant_key() == rule.grant_key()) {
+            self.asking.push(rule.clone());
+        }
+        if action > self.action || self.rule.is_none() || rule.hide {
+            (self.action, self.rule) = (action, Some(rule.clone()));
+        }
+    }
+
+    pub fn is_hidden(&self) -> bool {
+        self.rule.as_ref().is_some_and(|rule| rule.hide)
+    }
+
+    /// Whether a file would be less guarded under `other` than it is under this verdict.
+    pub fn is_loosened_by(&self, other: &Self) -> bool {
+        let still_asks = |rule: &Arc<Rule>| other.asking.iter().any(|theirs| theirs.gate == rule.gate);
+        let is_protected = |verdict: &Self| verdict.rule.as_ref().is_some_and(|rule| rule.is_protection());
+        other.action < self.action
+            || (is_protected(self) && !is_protected(other))
+            || (other.action == Action::Ask && !self.asking.iter().all(still_asks))
+    }
+}
