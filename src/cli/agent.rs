@@ -6,8 +6,9 @@ use std::io::Write;
 use anyhow::Context;
 use serde_json::{Value, json};
 
+use super::live;
 use super::options::{PolicyArgs, WorkspaceArg};
-use super::{Exit, live, print};
+use super::output::{Exit, print};
 use crate::control::Query;
 use crate::journal::reader::Reader;
 use crate::journal::{Outcome, SessionInfo, keep_latest};

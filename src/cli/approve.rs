@@ -4,7 +4,8 @@ use std::os::fd::AsFd;
 
 use rustix::process::Signal;
 
-use super::{Exit, live};
+use super::live;
+use super::output::Exit;
 use crate::host::places::Places;
 use crate::sys::signal::Signals;
 

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, bail};
 
+use super::live;
 use super::options::PolicyArgs;
-use super::{Exit, live, print};
+use super::output::{Exit, print};
 use crate::access::{Boundary, Kind};
 use crate::control::Query;
 use crate::host::places::Places;

@@ -6,7 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use anyhow::Context;
 
 use super::options::PolicyArgs;
-use super::{Exit, describe, live, print};
+use super::output::{Exit, describe, print};
+use super::{live, setup};
 use crate::access::text::inert;
 use crate::access::{Boundary, Kind};
 use crate::backing::{Watch, probe};
@@ -67,7 +68,7 @@ fn machine() -> Vec<Finding> {
         result.map_or_else(|error| Finding::Fault(error.to_string()), |()| Finding::Fine(good.into()))
     };
     let device = diagnosis::check_device();
-    let sandbox = diagnosis::rehearse().or_else(|error| {
+    let sandbox = crate::sandbox::rehearse().or_else(|error| {
         if device.as_ref().is_err_and(|same| same.to_string() == error.to_string()) { Ok(()) } else { Err(error) }
     });
     let can_mount = rustix::process::geteuid().is_root()
@@ -93,7 +94,7 @@ fn machine() -> Vec<Finding> {
 }
 
 fn state(places: &Places) -> Finding {
-    let made = live::make_state_dir(&places.logs()).and_then(|()| {
+    let made = setup::make_state_dir(&places.logs()).and_then(|()| {
         tempfile::tempfile_in(places.logs()).with_context(|| format!("cannot write in {}", places.logs().display()))
     });
     made.map_or_else(|error| Finding::Fault(describe(&error)), |_| Finding::Fine("the log can be written".into()))

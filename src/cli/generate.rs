@@ -4,15 +4,14 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::Context;
-use clap::CommandFactory;
 
-use super::{Cli, Exit};
+use super::output::Exit;
 use crate::policy::load::document;
 use crate::policy::load::presets::Preset;
 
-pub fn completions(shell: clap_complete::Shell) -> Exit {
+pub fn completions(shell: clap_complete::Shell, mut command: clap::Command) -> Exit {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "pathward", &mut script);
+    clap_complete::generate(shell, &mut command, "pathward", &mut script);
     std::io::stdout().write_all(&script)?;
     Ok(0)
 }
@@ -27,8 +26,8 @@ pub fn schema() -> Exit {
     Ok(0)
 }
 
-pub fn manpages(directory: &Path) -> Exit {
-    let written = std::fs::create_dir_all(directory).and_then(|()| clap_mangen::generate_to(Cli::command(), directory));
+pub fn manpages(directory: &Path, command: clap::Command) -> Exit {
+    let written = std::fs::create_dir_all(directory).and_then(|()| clap_mangen::generate_to(command, directory));
     written.with_context(|| format!("cannot write the man pages into {}", directory.display()))?;
     Ok(0)
 }

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 
+use super::live;
 use super::options::{PolicyArgs, WorkspaceArg};
-use super::{Exit, live, print, say};
+use super::output::{Exit, print, say};
 use crate::access::text::inert;
 use crate::access::{Boundary, Kind, Level};
 use crate::control::{Client, Command, Status};

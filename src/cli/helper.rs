@@ -1,6 +1,6 @@
 //! `pathward helper`, which the guard starts for itself.
 
-use super::Exit;
+use super::output::Exit;
 use crate::helper::{bind, replay};
 
 #[derive(clap::Args)]

@@ -4,8 +4,9 @@ use std::io::Write;
 
 use anyhow::Context;
 
+use super::live;
 use super::options::WorkspaceArg;
-use super::{Exit, live, print};
+use super::output::{Exit, print};
 use crate::access::text::inert;
 use crate::host::OnDisk;
 use crate::host::places::WORKSPACE_POLICY;

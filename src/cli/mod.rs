@@ -13,9 +13,11 @@ mod init;
 mod live;
 mod mount;
 mod options;
+mod output;
 mod review;
 mod run;
 mod selection;
+mod setup;
 mod status;
 mod supervision;
 mod trace;
@@ -28,9 +30,8 @@ use std::io::Write;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::access::remedy;
-use crate::access::text::inert;
 use crate::sandbox::GUARD_FAILED;
+use output::{Exit, describe, say};
 
 /// A file access guard for coding agents
 #[derive(Parser)]
@@ -119,9 +120,6 @@ enum Command {
     Helper(helper::Args),
 }
 
-/// The exit status of a command, unless it failed.
-type Exit = anyhow::Result<i32>;
-
 pub fn main() -> i32 {
     // `run` keeps the lower statuses for its command, and `check` keeps 1 for a refusal.
     let subcommand = std::env::args_os().nth(1).unwrap_or_default();
@@ -178,34 +176,10 @@ fn dispatch(command: Command) -> Exit {
         Command::Trust(args) => trust::run(args),
         Command::Status(args) => status::run(args),
         Command::Doctor(args) => doctor::run(args),
-        Command::Completions { shell } => generate::completions(shell),
+        Command::Completions { shell } => generate::completions(shell, Cli::command()),
         Command::Preset { name } => generate::preset(&name),
         Command::Helper(args) => helper::run(args),
         Command::Schema => generate::schema(),
-        Command::Manpages { directory } => generate::manpages(&directory),
+        Command::Manpages { directory } => generate::manpages(&directory, Cli::command()),
     }
-}
-
-/// What failed, why, and last what to do. In each message, a semicolon sets off the advice.
-fn describe(error: &anyhow::Error) -> String {
-    let (mut facts, mut advice) = (Vec::new(), None);
-    for link in error.chain() {
-        let system = link.downcast_ref::<std::io::Error>().map(remedy::with_cause);
-        let errno = link.downcast_ref::<rustix::io::Errno>().map(|&errno| remedy::with_cause(&errno.into()));
-        let text = system.or(errno).unwrap_or_else(|| link.to_string());
-        let (fact, fix) = text.split_once("; ").map_or((&*text, None), |(fact, fix)| (fact, Some(fix)));
-        facts.push(fact.to_owned());
-        advice = advice.or(fix.map(String::from));
-    }
-    [facts.join(": ")].into_iter().chain(advice).collect::<Vec<_>>().join("; ")
-}
-
-/// Tells the user something on stderr, as one line of inert text.
-fn say(message: impl std::fmt::Display) {
-    let _ = std::io::stderr().write_all(format!("pathward: {}\n", inert(message.to_string())).as_bytes());
-}
-
-/// Prints a line on stdout. Unlike `println!`, it takes a closed pipe for an ordinary error.
-fn print(line: impl std::fmt::Display) -> std::io::Result<()> {
-    writeln!(std::io::stdout(), "{line}")
 }

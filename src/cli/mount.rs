@@ -11,15 +11,16 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::Signal;
 use rustix::stdio;
 
-use super::live::{self, Setup};
 use super::options::{self, RuleArgs, SessionArgs};
-use super::{Exit, approve, describe, say, unmount};
+use super::output::{Exit, describe, say};
+use super::setup::{self, Setup};
+use super::{approve, live, unmount};
 use crate::access::{Boundary, Process};
 use crate::control;
 use crate::fuse::Server;
 use crate::guard::{Door, Entrance, Guard};
 use crate::host::places::Places;
-use crate::host::{OnDisk, disk};
+use crate::host::{OnDisk, disk, is_mounted};
 use crate::journal::SessionInfo;
 use crate::policy::Sources;
 use crate::prompt::AskCommand;
@@ -54,7 +55,7 @@ pub fn run(args: Args) -> Exit {
     let places = Places::from_environment()?;
     let mountpoint = places.resolve(args.mountpoint.as_ref().unwrap_or(&args.workspace))?;
     ensure!(
-        !unmount::is_mounted(&mountpoint)?,
+        !is_mounted(&mountpoint)?,
         "{0} is mounted already; end that with `pathward unmount {0}`",
         mountpoint.display()
     );
@@ -109,7 +110,7 @@ fn start(args: &Args, sources: &Sources, mountpoint: &Boundary) -> Result<(Arc<G
         impersonate: args.allow_other && rustix::process::geteuid().is_root(),
     };
     let info = SessionInfo::begin(sources.workspace.clone(), command);
-    let served = live::open_directory(&sources.workspace)?;
+    let served = setup::open_directory(&sources.workspace)?;
     let guard = Setup { policy, info, entrance, lanes: Vec::new(), mountpoints: Vec::new() }.build(&args.session)?;
     std::env::set_current_dir("/")?;
     disk::avoid(mountpoint.clone(), served);
@@ -124,12 +125,12 @@ fn start(args: &Args, sources: &Sources, mountpoint: &Boundary) -> Result<(Arc<G
         bail!("cannot mount on {}: {}; {fix}", mountpoint.display(), error.to_string().trim())
     })?;
     let door = Door::at(mountpoint).context("cannot look at the new mount")?;
-    let asking = live::attend(&guard, &args.session, edits, None)?;
+    let asking = setup::attend(&guard, &args.session, edits, None)?;
     server.serve(|_| {
         UNMOUNTED.store(true, Ordering::SeqCst);
         let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::TERM);
     })?;
-    live::repeat_changes(&guard, door)?;
+    setup::repeat_changes(&guard, door)?;
     Ok((guard, signals, asking))
 }
 

@@ -139,6 +139,6 @@ impl PolicyArgs {
 /// Loads a policy, and passes its warnings on.
 pub fn load(sources: &Sources) -> Result<Policy> {
     let policy = policy::load(sources).context("cannot load the policy")?;
-    policy.warnings.iter().for_each(super::say);
+    policy.warnings.iter().for_each(super::output::say);
     Ok(policy)
 }

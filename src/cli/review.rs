@@ -8,9 +8,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags};
 
+use super::live;
 use super::options::WorkspaceArg;
+use super::output::{Exit, print, say};
 use super::selection::{Filters, Scope, Selection};
-use super::{Exit, live, print, say};
 use crate::access::text::inert;
 use crate::journal::{Outcome, inert_json, to_json};
 use crate::review::suggest::Learner;

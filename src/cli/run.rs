@@ -11,10 +11,11 @@ use rustix::process::Signal;
 use rustix::thread::CapabilitySet;
 
 use super::front::Front;
-use super::live::{self, Setup};
 use super::options::{self, PolicyArgs, SessionArgs};
+use super::output::{Exit, say};
+use super::setup::{self, Setup};
 use super::supervision::{CAUGHT, serve};
-use super::{Exit, hooks, say};
+use super::{hooks, live};
 use crate::access::Process;
 use crate::control::{self, Client, Query};
 use crate::guard::Entrance;
@@ -95,7 +96,7 @@ pub fn run(args: Args) -> Exit {
         Setup { policy, info, entrance: Entrance::Sandbox, lanes: plan.lanes.clone(), mountpoints: plan.mountpoints() };
     let guard = setup.build(&args.session)?;
     let status = serve(&guard, sandbox, (&signals, &mut front), terminal, || {
-        live::attend(&guard, &args.session, edits, plan.private_tmp.as_deref())
+        setup::attend(&guard, &args.session, edits, plan.private_tmp.as_deref())
     });
     guard.session.finish(Some(*status.as_ref().unwrap_or(&GUARD_FAILED)));
     let Totals { blocked, allowed } = guard.session.journal().totals();
@@ -148,7 +149,7 @@ fn plan(args: &Args, policy: &Policy) -> Result<(Vec<OsString>, Plan)> {
     }
     let plan = Plan::new(policy, &policy::program_paths(&command[0], &sources.places.cwd), files);
     for directory in plan.private_tmp.iter().chain([&sources.places.sockets()]) {
-        live::make_state_dir(directory)?;
+        setup::make_state_dir(directory)?;
     }
     if plan.network && !sandbox::diagnosis::has_socket_scope() {
         say("this kernel cannot keep the command from the host's abstract sockets; Linux 6.12 or --no-network can");

@@ -2,8 +2,9 @@
 
 use serde_json::json;
 
+use super::live;
 use super::options::WorkspaceArg;
-use super::{Exit, live, print};
+use super::output::{Exit, print};
 use crate::access::Boundary;
 use crate::access::text::inert;
 use crate::control::Status;

@@ -8,7 +8,8 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::process::Signal;
 
 use super::front::Front;
-use super::{Exit, live, say};
+use super::output::{Exit, say};
+use super::setup;
 use crate::access::remedy;
 use crate::control;
 use crate::fuse::Server;
@@ -52,7 +53,7 @@ pub fn serve(
     let _asking = attend()?;
     let doors = sandbox.doors()?;
     control::serve_queries(guard.session.clone(), doors.query_socket.into())?;
-    live::repeat_changes(guard, Door::View(doors.view))?;
+    setup::repeat_changes(guard, Door::View(doors.view))?;
     // Root could make a file that it was handed set-id, which it must not do through the guard.
     if guard.ids.0 != 0 && Feature::Handover.is_wanted() {
         guard.backing.handover.enable(sandbox.keeper().as_raw_pid());

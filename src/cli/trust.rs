@@ -4,8 +4,9 @@ use std::io::{IsTerminal, Write};
 
 use anyhow::{Context, ensure};
 
+use super::live;
 use super::options::{PolicyArgs, WorkspaceArg};
-use super::{Exit, live, print};
+use super::output::{Exit, print};
 use crate::access::text::inert;
 use crate::host::places::WORKSPACE_POLICY;
 use crate::host::{disk, file};

@@ -6,9 +6,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, ensure};
 use rustix::mount::{UnmountFlags, unmount};
 
-use super::{Exit, live};
+use super::live;
+use super::output::Exit;
 use crate::access::Boundary;
 use crate::control::Command;
+use crate::host::is_mounted;
 use crate::host::places::Places;
 
 #[derive(clap::Args)]
@@ -42,18 +44,6 @@ pub fn run(args: Args) -> Exit {
         std::thread::sleep(Duration::from_millis(5));
     }
     Ok(0)
-}
-
-pub fn is_mounted(mountpoint: &Boundary) -> Result<bool> {
-    let escape =
-        |&byte: &u8| if b" \t\n\\".contains(&byte) { format!("\\{byte:03o}").into_bytes() } else { vec![byte] };
-    let wanted: Vec<u8> = mountpoint.bytes().iter().flat_map(escape).collect();
-    let table = std::fs::read("/proc/self/mounts").context("cannot read the mount table; /proc must be mounted")?;
-    let mut mounts =
-        table.split(|&byte| byte == b'\n').map(|line| line.split(|&byte| byte == b' ').collect::<Vec<_>>());
-    let topmost = mounts.rfind(|fields| fields.get(1) == Some(&&wanted[..]));
-    Ok(topmost
-        .is_some_and(|fields| fields[0] == b"pathward" && fields.get(2).is_some_and(|kind| kind.starts_with(b"fuse"))))
 }
 
 pub fn detach(mountpoint: &Boundary, lazy: bool) -> Result<()> {

@@ -2,11 +2,13 @@
 
 pub mod disk;
 pub mod file;
+mod mounts;
 mod path;
 pub mod places;
 mod process;
 mod task;
 
+pub use mounts::is_mounted;
 pub use path::{AccessPath, OnDisk};
 pub use process::describe;
 pub use task::Task;

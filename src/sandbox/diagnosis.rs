@@ -1,19 +1,15 @@
 //! Why a sandbox cannot start, and the fix. `run` and `doctor` give the same words.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use landlock::{CompatLevel, Compatible, Ruleset, RulesetAttr, Scope};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
-use rustix::process::{WaitOptions, waitpid};
 
-use super::messages::Report;
-use super::{SandboxError, Step, keeper, mounts};
+use super::error::SandboxError;
 use crate::sys::features::Feature;
-use crate::sys::link::Link;
-use crate::sys::process::{exit_now, finish_with_only, fork};
 
 const DOCKER: &str = "in Docker, add `--device /dev/fuse --security-opt seccomp=unconfined \
                       --security-opt apparmor=unconfined --security-opt systempaths=unconfined`";
@@ -85,29 +81,4 @@ pub(super) fn explain_proc(cause: Errno) -> SandboxError {
 pub fn has_socket_scope() -> bool {
     let strict = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
     Feature::Landlock.is_wanted() && strict.scope(Scope::AbstractUnixSocket).is_ok()
-}
-
-/// Tries, in a throwaway process, the steps of `run` that a system can forbid.
-pub fn rehearse() -> Result<(), SandboxError> {
-    let (near, far) = Link::pair().step("make a socket pair")?;
-    let Some(child) = fork().step("start a process")? else {
-        finish_with_only(&[far.as_fd().as_raw_fd()], || {
-            let tried = keeper::enter_namespaces(true).and_then(|_view| match fork().step("start a process")? {
-                None => mounts::new_proc().map(drop),
-                Some(inner) => exit_now(i32::from(waitpid(Some(inner), WaitOptions::empty()).is_err())),
-            });
-            far.send(&tried.map_or_else(|error| Report::Failed(error.0), |()| Report::Ready), &[]);
-            0
-        })
-    };
-    drop(far);
-    let report = near.receive();
-    let _ = waitpid(Some(child), WaitOptions::empty());
-    match report {
-        Some((Report::Ready, _)) => Ok(()),
-        Some((Report::Failed(cause), _)) => Err(SandboxError(cause)),
-        _ => Err(SandboxError(
-            "the trial of a sandbox was killed; look for a seccomp filter or a security module in `dmesg`".into(),
-        )),
-    }
 }

@@ -14,9 +14,10 @@ use rustix::stdio;
 use rustix::termios::{self, OptionalActions};
 use rustix::thread::{self, CapabilitiesSecureBits, CapabilitySet};
 
+use super::error::{GUARD_FAILED, SandboxError, Step};
+use super::launch::{Launch, TerminalSpec};
 use super::messages::{Order, Report};
 use super::mounts::Root;
-use super::{GUARD_FAILED, Launch, SandboxError, Step, TerminalSpec};
 use crate::access::remedy;
 use crate::access::text::inert;
 use crate::host::OnDisk;

@@ -1,19 +1,19 @@
 //! The keeper: makes the namespaces and the mounts, waits for init, and cleans up after the guard.
 
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd};
 
 use rustix::fs::{self, AtFlags, Mode, OFlags};
-use rustix::mount::{MountPropagationFlags, UnmountFlags, mount_change, unmount};
+use rustix::mount::{UnmountFlags, unmount};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use rustix::termios::{OptionalActions, tcsetattr};
-use rustix::thread::UnshareFlags;
 
+use super::error::{GUARD_FAILED, SandboxError, Step};
+use super::launch::Launch;
 use super::messages::Report;
-use super::mounts::{self, Root};
+use super::mounts::Root;
 use super::stdin::Input;
-use super::{GUARD_FAILED, Launch, SandboxError, Step, diagnosis, init};
+use super::{init, namespaces};
 use crate::sys::link::Link;
-use crate::sys::namespace;
 use crate::sys::process::{finish_with_only, fork};
 use crate::sys::signal::{self, Signals};
 
@@ -43,30 +43,6 @@ pub fn run(launch: &Launch, link: Link, guard: Pid) -> ! {
     })
 }
 
-/// Enters new namespaces, in which this user's ids are the only ones, and makes the view in them.
-pub fn enter_namespaces(network: bool) -> Result<(OwnedFd, OwnedFd), SandboxError> {
-    let (uid, gid) = (process::geteuid().as_raw(), process::getegid().as_raw());
-    let mut namespaces = UnshareFlags::NEWUSER | UnshareFlags::NEWNS | UnshareFlags::NEWPID | UnshareFlags::NEWIPC;
-    namespaces.set(UnshareFlags::NEWNET, !network);
-    let enter = || {
-        namespace::unshare(namespaces)?;
-        std::fs::write("/proc/self/setgroups", "deny")?;
-        std::fs::write("/proc/self/uid_map", format!("{uid} {uid} 1"))?;
-        std::fs::write("/proc/self/gid_map", format!("{gid} {gid} 1"))?;
-        Ok(mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?)
-    };
-    // A namespace shows its own limits, so the host's are read before it is entered.
-    let limits = diagnosis::NamespaceLimits::read();
-    enter().map_err(|cause| limits.explain(&cause))?;
-    if !network {
-        namespace::raise_loopback().step("bring up the loopback interface")?;
-    }
-    // The device has to be opened in the namespace that mounts it.
-    let device = diagnosis::open_device()?;
-    let view = mounts::new_view(&device).map_err(|cause| limits.explain(&cause.into()))?;
-    Ok((device, view))
-}
-
 /// Says whether the guard died first.
 fn keep(launch: &Launch, link: &Link, guard: Pid) -> Result<bool, SandboxError> {
     // Out of the guard's process group, so that what kills the whole job leaves someone to clean up.
@@ -74,7 +50,7 @@ fn keep(launch: &Launch, link: &Link, guard: Pid) -> Result<bool, SandboxError> 
     signal::block(&[Signal::TTOU]);
     signal::restore_default(Signal::CHILD);
     let signals = Signals::catch(&[Signal::CHILD, Signal::TERM]).step("catch signals")?;
-    let (device, view) = enter_namespaces(launch.plan.network)?;
+    let (device, view) = namespaces::enter(launch.plan.network)?;
     link.send(&Report::Ready, &[device.as_fd()]);
     drop(device);
     process::set_parent_process_death_signal(Some(Signal::TERM)).step("watch the guard")?;

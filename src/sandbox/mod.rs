@@ -5,64 +5,31 @@
 //! ends the kernel kills all that is left, and init ends when the command or the guard does.
 
 pub mod diagnosis;
+mod error;
 mod init;
 mod keeper;
+mod launch;
 mod messages;
 mod mounts;
+mod namespaces;
 mod plan;
+mod rehearsal;
 mod stdin;
 
-use std::ffi::OsString;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::PathBuf;
 
 use rustix::process::{Pid, Signal, WaitOptions, waitpid};
-use rustix::termios::{Termios, Winsize};
 
+pub use error::{GUARD_FAILED, SandboxError};
 pub use init::{confine, exec_as_a_shell_would};
+pub use launch::{Launch, TerminalSpec};
 pub use messages::Report;
 pub use plan::{Plan, QUERY_SOCKET, SHARED_FILES};
+pub use rehearsal::rehearse;
 
-use crate::access::remedy;
 use crate::sys::link::Link;
+use error::Step;
 use messages::Order;
-
-/// The exit status when the guard itself has failed.
-pub const GUARD_FAILED: i32 = 125;
-
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct SandboxError(String);
-
-/// Adds what was being done to a failure.
-trait Step<T> {
-    fn step(self, doing: impl std::fmt::Display) -> Result<T, SandboxError>;
-}
-
-impl<T, E: Into<std::io::Error>> Step<T> for Result<T, E> {
-    fn step(self, doing: impl std::fmt::Display) -> Result<T, SandboxError> {
-        self.map_err(|cause| SandboxError(format!("cannot {doing}: {}", remedy::with_cause(&cause.into()))))
-    }
-}
-
-/// The user's terminal, which the sandbox gets a stand-in for.
-pub struct TerminalSpec<'a> {
-    pub real: BorrowedFd<'a>,
-    pub modes: Termios,
-    pub size: Winsize,
-}
-
-/// All that starts a sandbox.
-pub struct Launch<'a> {
-    pub plan: &'a Plan,
-    pub command: &'a [OsString],
-    /// Patterns for the names of environment variables to remove.
-    pub unset_env: &'a [String],
-    pub session: &'a str,
-    pub terminal: Option<TerminalSpec<'a>>,
-    /// The control socket, which must go even if the guard is killed.
-    pub control_socket: PathBuf,
-}
 
 /// The guard's end of a sandbox.
 pub struct Sandbox {

@@ -10,7 +10,8 @@ use rustix::fs::{self, AtFlags, CWD, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags, OpenTreeFlags, UnmountFlags};
 
-use super::{Plan, QUERY_SOCKET, SHARED_FILES, SandboxError, Step};
+use super::error::{SandboxError, Step};
+use super::{Plan, QUERY_SOCKET, SHARED_FILES};
 use crate::sys::fd_path;
 use crate::sys::namespace::{attach, copy_of, place, restrict_mount};
 

@@ -9,7 +9,7 @@ use rustix::io::{self, Errno, ioctl_fionread};
 use rustix::mount::MountAttrFlags;
 use rustix::pipe::{self, PipeFlags, SpliceFlags};
 
-use super::{SandboxError, Step};
+use super::error::{SandboxError, Step};
 use crate::sys::fd_path;
 use crate::sys::namespace::copy_of;
 
