@@ -1,7 +1,7 @@
 //! `pathward mount`
 
 use std::io::{IsTerminal, Read, Write};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -26,7 +26,7 @@ use crate::policy::Sources;
 use crate::prompt::AskCommand;
 use crate::sandbox::diagnosis;
 use crate::session::Edits;
-use crate::sys::process::{close_extra_on_exec, finish_with_only, fork};
+use crate::sys::process::{close_extra_on_exec, exit_now, fork, keep_only};
 use crate::sys::signal::Signals;
 use crate::terminal::Terminal;
 
@@ -78,15 +78,15 @@ pub fn run(args: Args) -> Exit {
 
     let (mut outcome, mut report) = std::io::pipe()?;
     if fork()?.is_none() {
-        finish_with_only(&[report.as_raw_fd()], || {
-            let _ = rustix::process::setsid();
-            let started = start(&args, &sources, &mountpoint).inspect_err(|error| say(describe(error)));
-            if let Ok(null) = std::fs::File::options().read(true).write(true).open("/dev/null") {
-                let _ = stdio::dup2_stdin(&null).and(stdio::dup2_stdout(&null)).and(stdio::dup2_stderr(&null));
-            }
-            let _ = report.write_all(&[u8::from(started.is_err())]);
-            started.and_then(|(guard, signals, _asking)| serve(&guard, &signals, &mountpoint, false)).unwrap_or(1)
-        });
+        keep_only(&[report.as_fd()]).context("cannot let go of inherited files")?;
+        let _ = rustix::process::setsid();
+        let started = start(&args, &sources, &mountpoint).inspect_err(|error| say(describe(error)));
+        if let Ok(null) = std::fs::File::options().read(true).write(true).open("/dev/null") {
+            let _ = stdio::dup2_stdin(&null).and(stdio::dup2_stdout(&null)).and(stdio::dup2_stderr(&null));
+        }
+        let _ = report.write_all(&[u8::from(started.is_err())]);
+        let served = started.and_then(|(guard, signals, _asking)| serve(&guard, &signals, &mountpoint, false));
+        exit_now(served.unwrap_or(1));
     }
     drop(report);
     let mut status = [1];

@@ -1,6 +1,6 @@
 //! The first process inside: gives up all powers, starts the command, and reaps.
 
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 use std::os::unix::process::CommandExt;
@@ -24,7 +24,7 @@ use crate::host::OnDisk;
 use crate::policy::pattern::matches_name;
 use crate::sys::features::Feature;
 use crate::sys::link::Link;
-use crate::sys::process::{close_extra_on_exec, exit_now, finish_with_only, fork};
+use crate::sys::process::{close_extra_on_exec, exit_now, fork, keep_only};
 use crate::sys::signal::{self, Signals};
 use crate::sys::wait::wait;
 
@@ -34,17 +34,16 @@ pub fn run(launch: &Launch, link: &Link, root: Root, query: UnixListener) -> ! {
         exit_now(0)
     };
     let terminal = prepare(launch, link, root, query).unwrap_or_else(|error| fail(error));
-    let keep: Vec<_> =
-        [link.as_fd()].into_iter().chain(terminal.as_ref().map(AsFd::as_fd)).map(|fd| fd.as_raw_fd()).collect();
-    finish_with_only(&keep, || {
-        let signals = Signals::catch(&[Signal::CHILD]).step("catch signals").unwrap_or_else(|error| fail(error));
-        if !matches!(link.receive(), Some((Order::Start, _))) {
-            return 0;
-        }
-        match fork().step("start the command").unwrap_or_else(|error| fail(error)) {
-            Some(command) => supervise(command, link, &signals, terminal.as_ref()),
-            None => exec(launch, terminal.as_ref()),
-        }
+    let mut needed = vec![link.as_fd()];
+    needed.extend(terminal.as_ref().map(AsFd::as_fd));
+    keep_only(&needed).step("let go of the keeper's files").unwrap_or_else(|error| fail(error));
+    let signals = Signals::catch(&[Signal::CHILD]).step("catch signals").unwrap_or_else(|error| fail(error));
+    if !matches!(link.receive(), Some((Order::Start, _))) {
+        exit_now(0);
+    }
+    exit_now(match fork().step("start the command").unwrap_or_else(|error| fail(error)) {
+        Some(command) => supervise(command, link, &signals, terminal.as_ref()),
+        None => exec(launch, terminal.as_ref()),
     })
 }
 

@@ -1,6 +1,6 @@
 //! The keeper: makes the namespaces and the mounts, waits for init, and cleans up after the guard.
 
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 
 use rustix::fs::{self, AtFlags, Mode, OFlags};
 use rustix::mount::{UnmountFlags, unmount};
@@ -14,7 +14,7 @@ use super::mounts::Root;
 use super::stdin::Input;
 use super::{init, namespaces};
 use crate::sys::link::Link;
-use crate::sys::process::{finish_with_only, fork};
+use crate::sys::process::{exit_now, fork, keep_only};
 use crate::sys::signal::{self, Signals};
 
 /// Leaves the alternate screen, shows the cursor, and ends mouse reports and bracketed paste.
@@ -22,25 +22,25 @@ const TERMINAL_RESET: &[u8] =
     b"\x1b7\x1b[r\x1b[?1049l\x1b[?25h\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[?2004l\x1b[0m";
 
 pub fn run(launch: &Launch, link: Link, guard: Pid) -> ! {
-    let terminal = launch.terminal.as_ref().map(|terminal| terminal.real.as_raw_fd());
-    finish_with_only(&[link.as_fd().as_raw_fd()].into_iter().chain(terminal).collect::<Vec<_>>(), || {
-        let sockets = launch
-            .control_socket
-            .parent()
-            .and_then(|directory| fs::open(directory, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok());
-        let orphaned = keep(launch, &link, guard).unwrap_or_else(|error| {
-            link.send(&Report::Failed(error.0), &[]);
-            false
-        });
-        if let Some((directory, name)) = sockets.zip(launch.control_socket.file_name()) {
-            let _ = fs::unlinkat(directory, name, AtFlags::empty());
-        }
-        if let Some(terminal) = launch.terminal.as_ref().filter(|_| orphaned) {
-            let _ = tcsetattr(terminal.real, OptionalActions::Now, &terminal.modes);
-            let _ = rustix::io::write(terminal.real, TERMINAL_RESET);
-        }
-        0
-    })
+    let mut needed = vec![link.as_fd()];
+    needed.extend(launch.terminal.as_ref().map(|terminal| terminal.real));
+    let alone = keep_only(&needed).step("let go of the guard's files");
+    let sockets = launch
+        .control_socket
+        .parent()
+        .and_then(|directory| fs::open(directory, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok());
+    let orphaned = alone.and_then(|()| keep(launch, &link, guard)).unwrap_or_else(|error| {
+        link.send(&Report::Failed(error.0), &[]);
+        false
+    });
+    if let Some((directory, name)) = sockets.zip(launch.control_socket.file_name()) {
+        let _ = fs::unlinkat(directory, name, AtFlags::empty());
+    }
+    if let Some(terminal) = launch.terminal.as_ref().filter(|_| orphaned) {
+        let _ = tcsetattr(terminal.real, OptionalActions::Now, &terminal.modes);
+        let _ = rustix::io::write(terminal.real, TERMINAL_RESET);
+    }
+    exit_now(0)
 }
 
 /// Says whether the guard died first.

@@ -1,27 +1,24 @@
 //! A trial of the sandbox, for `doctor`.
 
-use std::os::fd::{AsFd, AsRawFd};
-
 use rustix::process::{WaitOptions, waitpid};
 
 use super::error::{SandboxError, Step};
 use super::messages::Report;
 use super::{mounts, namespaces};
 use crate::sys::link::Link;
-use crate::sys::process::{exit_now, finish_with_only, fork};
+use crate::sys::process::{exit_now, fork};
 
 /// Tries, in a throwaway process, the steps of `run` that a system can forbid.
 pub fn rehearse() -> Result<(), SandboxError> {
     let (near, far) = Link::pair().step("make a socket pair")?;
     let Some(child) = fork().step("start a process")? else {
-        finish_with_only(&[far.as_fd().as_raw_fd()], || {
-            let tried = namespaces::enter(true).and_then(|_view| match fork().step("start a process")? {
-                None => mounts::new_proc().map(drop),
-                Some(inner) => exit_now(i32::from(waitpid(Some(inner), WaitOptions::empty()).is_err())),
-            });
-            far.send(&tried.map_or_else(|error| Report::Failed(error.0), |()| Report::Ready), &[]);
-            0
-        })
+        drop(near);
+        let tried = namespaces::enter(true).and_then(|_view| match fork().step("start a process")? {
+            None => mounts::new_proc().map(drop),
+            Some(inner) => exit_now(i32::from(waitpid(Some(inner), WaitOptions::empty()).is_err())),
+        });
+        far.send(&tried.map_or_else(|error| Report::Failed(error.0), |()| Report::Ready), &[]);
+        exit_now(0)
     };
     drop(far);
     let report = near.receive();

@@ -1,16 +1,18 @@
 //! Processes: forking, exiting, limits, descriptors and peers.
 
-use std::os::fd::{AsFd, AsRawFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 
+use rustix::fs::{self, Dir, Mode, OFlags};
 use rustix::io::{Errno, Result};
+use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
 
 use super::check;
 
-/// Forks, and gives the parent the child's id. Fails with `EBUSY` once the process has threads.
+/// Forks, and gives the parent the child's id. Fails unless `/proc` shows that the process has one thread.
 pub fn fork() -> Result<Option<Pid>> {
     // A task directory has two links of its own and one for each thread.
-    if rustix::fs::stat("/proc/self/task").is_ok_and(|tasks| tasks.st_nlink > 3) {
+    if fs::stat("/proc/self/task")?.st_nlink != 3 {
         return Err(Errno::BUSY);
     }
     // SAFETY: the process has one thread, so the child inherits no lock that another holds.
@@ -23,21 +25,25 @@ pub fn exit_now(status: i32) -> ! {
     unsafe { libc::_exit(status) }
 }
 
-/// Closes each descriptor above 2 that is not in `keep`, and runs `rest`, which must use no other.
+/// Lets go of every open file above descriptor 2, except those in `keep`. It is meant for the child of a fork.
 ///
-/// It never returns, so the owners of the closed descriptors are never dropped.
-pub fn finish_with_only(keep: &[RawFd], rest: impl FnOnce() -> i32) -> ! {
-    let mut keep: Vec<u32> = keep.iter().map(|&fd| fd as u32).collect();
-    keep.sort_unstable();
-    let mut first = 3;
-    for kept in keep.into_iter().chain([u32::MAX]) {
-        // SAFETY: the values that own these descriptors are never used or dropped again.
-        if first < kept && unsafe { libc::syscall(libc::SYS_close_range, first, kept - 1, 0) } < 0 {
-            exit_now(125);
+/// No number is freed: each then stands for an empty pipe. A value that owns one can therefore still use and
+/// close it, and never reaches a file that is opened later.
+pub fn keep_only(keep: &[BorrowedFd]) -> Result<()> {
+    // An inherited descriptor may lie above the soft limit, where none can be replaced.
+    let limit = getrlimit(Resource::Nofile);
+    raise_descriptor_limit();
+    let (empty, _) = pipe_with(PipeFlags::CLOEXEC)?;
+    let mut listing = Dir::new(fs::open("/proc/self/fd", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?)?;
+    let own = [empty.as_raw_fd(), listing.fd()?.as_raw_fd()];
+    while let Some(entry) = listing.read() {
+        let Ok(fd) = entry?.file_name().to_string_lossy().parse::<RawFd>() else { continue };
+        if fd > 2 && !own.contains(&fd) && keep.iter().all(|kept| kept.as_raw_fd() != fd) {
+            // SAFETY: this takes no pointer, and `fd` stays open, so whatever owns it still does.
+            check(unsafe { libc::dup3(empty.as_raw_fd(), fd, libc::O_CLOEXEC) })?;
         }
-        first = first.max(kept.saturating_add(1));
     }
-    exit_now(rest())
+    setrlimit(Resource::Nofile, limit)
 }
 
 /// Marks every descriptor above 2 to be closed by the next exec.
