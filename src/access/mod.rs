@@ -2,14 +2,15 @@
 
 mod kind;
 mod path;
+mod problem;
 mod process;
-pub mod remedy;
 mod secrets;
 mod temporary;
 pub mod text;
 
 pub use kind::{Kind, Kinds, Level};
 pub use path::{Boundary, Location};
+pub use problem::Problem;
 pub use process::Process;
 pub use temporary::is_temporary;
 

@@ -26,6 +26,15 @@ pub fn inert(text: impl AsRef<OsStr>) -> String {
     shown
 }
 
+/// Cuts the middle out of text that has more than `most` characters.
+pub fn excerpt(text: &str, most: usize) -> String {
+    let mut starts = text.char_indices().map(|(at, _)| at);
+    match (starts.nth(most / 2), starts.nth_back((most / 2).saturating_sub(1))) {
+        (Some(head), Some(tail)) => format!("{}…{}", &text[..head], &text[tail..]),
+        _ => text.into(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

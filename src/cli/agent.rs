@@ -3,12 +3,12 @@
 use std::collections::VecDeque;
 use std::io::Write;
 
-use anyhow::Context;
 use serde_json::{Value, json};
 
 use super::live;
 use super::options::{PolicyArgs, WorkspaceArg};
 use super::output::{Exit, print};
+use crate::access::Problem;
 use crate::control::Query;
 use crate::journal::reader::Reader;
 use crate::journal::{Outcome, SessionInfo, keep_latest};
@@ -44,8 +44,9 @@ pub fn why(args: WorkspaceArg) -> Exit {
 fn why_from_log(args: &WorkspaceArg) -> anyhow::Result<Vec<String>> {
     let (places, workspace) = args.of_sessions()?;
     let latest = SessionInfo::list(&places.logs())?.into_iter().rfind(|info| info.workspace == workspace);
-    let latest = latest
-        .with_context(|| format!("no session has run in {}; start one with `pathward run`", workspace.display()))?;
+    let latest = latest.ok_or_else(|| {
+        Problem::new(format!("no session has run in {}", workspace.display()), "start one with `pathward run`")
+    })?;
     let mut refusals = VecDeque::new();
     Reader::open(&latest.log_in(&places.logs()))?.drain(|record, _| {
         if record.result == Outcome::Blocked {

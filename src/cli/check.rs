@@ -8,7 +8,7 @@ use anyhow::{Context, bail};
 use super::live;
 use super::options::PolicyArgs;
 use super::output::{Exit, print};
-use crate::access::{Boundary, Kind};
+use crate::access::{Boundary, Kind, Problem};
 use crate::control::Query;
 use crate::host::places::Places;
 use crate::host::{AccessPath, OnDisk};
@@ -40,7 +40,10 @@ pub fn run(args: Args) -> Exit {
     let is_dir = args.kind == Kind::List || args.path.as_os_str().as_bytes().ends_with(b"/") || path.is_directory();
     let mut explanation = match live::enclosing()? {
         Some(_) if args.policy != PolicyArgs::default() => {
-            bail!("inside a guarded session, `check` asks that session's policy; leave out the policy options")
+            bail!(Problem::new(
+                "inside a guarded session, `check` asks that session's policy",
+                "leave out the policy options"
+            ))
         }
         Some(mut session) => session.call(&Query::Check { kind: args.kind, path: path.clone(), directory: is_dir })?,
         None => explain(&args.policy.load()?, args.kind, path, is_dir)?,

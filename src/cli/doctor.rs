@@ -6,12 +6,12 @@ use std::os::unix::ffi::OsStrExt;
 use anyhow::Context;
 
 use super::options::PolicyArgs;
-use super::output::{Exit, describe, print};
+use super::output::{Exit, print};
 use super::{live, setup};
 use crate::access::text::inert;
-use crate::access::{Boundary, Kind};
+use crate::access::{Boundary, Kind, Problem};
 use crate::backing::{Watch, probe};
-use crate::host::places::{PlaceError, Places};
+use crate::host::places::Places;
 use crate::policy::{self, Action, Policy, lint};
 use crate::sandbox::diagnosis;
 
@@ -44,13 +44,15 @@ pub fn run(args: Args) -> Exit {
     }
     live::require_outside("doctor")?;
     let mut findings = machine();
-    findings.push(state(&Places::from_environment()?));
+    let places = Places::from_environment()?;
+    findings.push(state(&places));
+    let has_workspace = args.policy.workspace.workspace.is_some() || places.workspace(None).is_ok();
     match args.policy.sources().and_then(|sources| Ok(policy::load(&sources)?)) {
         Ok(policy) => findings.extend(workspace(&policy)),
-        Err(error) if matches!(error.downcast_ref(), Some(PlaceError::TooWide(_))) => {
+        Err(_) if !has_workspace => {
             findings.push(Finding::Warning("the policy was not checked; run this in a project's directory".into()));
         }
-        Err(error) => findings.push(Finding::Fault(describe(&error))),
+        Err(error) => findings.push(Finding::Fault(Problem::from(error).to_string())),
     }
     for finding in &findings {
         let (label, text) = match finding {
@@ -64,13 +66,12 @@ pub fn run(args: Args) -> Exit {
 }
 
 fn machine() -> Vec<Finding> {
-    let required = |result: Result<(), crate::sandbox::SandboxError>, good: &str| {
+    let required = |result: Result<(), Problem>, good: &str| {
         result.map_or_else(|error| Finding::Fault(error.to_string()), |()| Finding::Fine(good.into()))
     };
     let device = diagnosis::check_device();
-    let sandbox = crate::sandbox::rehearse().or_else(|error| {
-        if device.as_ref().is_err_and(|same| same.to_string() == error.to_string()) { Ok(()) } else { Err(error) }
-    });
+    let sandbox = crate::sandbox::rehearse()
+        .or_else(|error| if device.as_ref().is_err_and(|same| *same == error) { Ok(()) } else { Err(error) });
     let can_mount = rustix::process::geteuid().is_root()
         || !policy::program_paths("fusermount3".as_ref(), &Boundary::root()).is_empty();
     let watches = diagnosis::sysctl("fs/fanotify/max_user_marks").unwrap_or(0);
@@ -94,10 +95,13 @@ fn machine() -> Vec<Finding> {
 }
 
 fn state(places: &Places) -> Finding {
-    let made = setup::make_state_dir(&places.logs()).and_then(|()| {
+    let made = setup::make_state_dir(&places.logs()).map_err(Into::into).and_then(|()| {
         tempfile::tempfile_in(places.logs()).with_context(|| format!("cannot write in {}", places.logs().display()))
     });
-    made.map_or_else(|error| Finding::Fault(describe(&error)), |_| Finding::Fine("the log can be written".into()))
+    made.map_or_else(
+        |error| Finding::Fault(Problem::from(error).to_string()),
+        |_| Finding::Fine("the log can be written".into()),
+    )
 }
 
 fn workspace(policy: &Policy) -> Vec<Finding> {

@@ -8,7 +8,7 @@ use super::live;
 use super::options::{PolicyArgs, WorkspaceArg};
 use super::output::{Exit, print, say};
 use crate::access::text::inert;
-use crate::access::{Boundary, Kind, Level};
+use crate::access::{Boundary, Kind, Level, Problem};
 use crate::control::{Client, Command, Status};
 use crate::host::OnDisk;
 use crate::host::places::Places;
@@ -80,7 +80,7 @@ impl Sessions {
             Some(id) => {
                 live.retain(|(_, status)| status.info.id == *id);
                 let Some((_, status)) = live.first() else {
-                    bail!("no live session has the id {id}; `pathward status` lists them")
+                    bail!(Problem::new(format!("no live session has the id {id}"), "`pathward status` lists them"))
                 };
                 status.info.workspace.clone()
             }
@@ -96,8 +96,10 @@ pub fn allow(args: AllowArgs) -> Exit {
     let level = if args.write { Level::Change } else { Level::Read };
     ensure!(
         args.always || !live.is_empty(),
-        "no session is running in {}; add --always to save the grant for later ones",
-        workspace.display()
+        Problem::new(
+            format!("no session is running in {}", workspace.display()),
+            "add --always to save the grant for later ones"
+        )
     );
     let own = WorkspaceArg { workspace: Some(workspace.to_path_buf()) };
     let policy = policy::load(&PolicyArgs { workspace: own, ..PolicyArgs::default() }.sources()?);
@@ -105,8 +107,10 @@ pub fn allow(args: AllowArgs) -> Exit {
     if let Ok(verdict) = policy.as_ref().map(|policy| policy.judge(kind, &scope, scope.is_directory()))
         && let (Action::Deny, Some(rule)) = (verdict.action, verdict.rule)
     {
-        let objection =
-            format!("the rule {rule} denies this, and a grant never lifts a denial; a later rule in your policy can");
+        let objection = Problem::new(
+            format!("the rule {rule} denies this, and a grant never lifts a denial"),
+            "a later rule in your policy can",
+        );
         // A live session may have another policy.
         ensure!(!live.is_empty(), objection);
         say(objection);
@@ -178,8 +182,10 @@ pub fn revoke(args: RevokeArgs) -> Exit {
     }
     ensure!(
         revoked > 0 || args.all,
-        "nothing is granted or refused at or beneath {}; `pathward grants` lists what is",
-        scope.display()
+        Problem::new(
+            format!("nothing is granted or refused at or beneath {}", scope.display()),
+            "`pathward grants` lists what is"
+        )
     );
     print(format_args!("Took back {}.", present::count(revoked as u64, "grant or refusal", "grants and refusals")))?;
     Ok(0)

@@ -2,11 +2,12 @@
 
 use std::io::Write;
 
-use anyhow::Context;
+use anyhow::bail;
 
 use super::live;
 use super::options::WorkspaceArg;
 use super::output::{Exit, print};
+use crate::access::Problem;
 use crate::access::text::inert;
 use crate::host::OnDisk;
 use crate::host::places::WORKSPACE_POLICY;
@@ -69,8 +70,10 @@ pub fn run(args: Args) -> Exit {
     let news = if text == HEAD { " The presets cover all that was found here, so it has no rules yet." } else { "" };
     let path = workspace.child(WORKSPACE_POLICY);
     let written = std::fs::File::create_new(&path).and_then(|mut file| file.write_all((text + TAIL).as_bytes()));
-    let advice = if path.lstat().is_ok() { "; edit that one, or remove it first" } else { "" };
-    written.with_context(|| format!("cannot create {}{advice}", path.display()))?;
+    if let Err(cause) = written {
+        let problem = Problem::plain(format_args!("cannot create {}", path.display())).because(cause);
+        bail!(if path.lstat().is_ok() { problem.with_advice("edit that one, or remove it first") } else { problem });
+    }
     print(format_args!("Wrote {}.{news}", inert(&*path)))?;
     Ok(0)
 }

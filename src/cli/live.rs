@@ -2,29 +2,30 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 
 use super::output::say;
-use crate::access::{Boundary, remedy};
+use crate::access::{Boundary, Problem};
 use crate::control::{Client, Command, Status};
 use crate::host::is_mounted;
 use crate::host::places::Places;
 use crate::sandbox::QUERY_SOCKET;
 
 /// The connection to the enclosing session, if this process is in a sandbox.
-pub fn enclosing() -> Result<Option<Client>> {
+pub fn enclosing() -> Result<Option<Client>, Problem> {
     let socket = Path::new(QUERY_SOCKET);
-    socket
-        .exists()
-        .then(|| Client::connect(socket))
-        .transpose()
-        .context("cannot reach the enclosing session; try again, with fewer at once")
+    socket.exists().then(|| Client::connect(socket)).transpose().map_err(|cause| {
+        Problem::new("cannot reach the enclosing session", "try again, with fewer at once").because(cause)
+    })
 }
 
 /// Fails inside a sandbox, where the guard's files are out of reach by design.
 pub fn require_outside(command: &str) -> Result<()> {
     if Path::new(QUERY_SOCKET).exists() {
-        bail!("`{command}` is the user's, and does not work inside a guarded session; run it in another terminal");
+        bail!(Problem::new(
+            format!("`{command}` is the user's, and does not work inside a guarded session"),
+            "run it in another terminal"
+        ));
     }
     Ok(())
 }
@@ -49,7 +50,7 @@ pub fn sessions(places: &Places) -> Vec<(Client, Status)> {
             match error.kind() {
                 std::io::ErrorKind::ConnectionRefused => drop(std::fs::remove_file(socket)),
                 std::io::ErrorKind::NotFound => {}
-                _ => say(format_args!("{}: {}", socket.display(), remedy::with_cause(&error))),
+                _ => say(format_args!("{}: {}", socket.display(), Problem::from(error))),
             }
             None
         }

@@ -30,8 +30,10 @@ use std::io::Write;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 
+use crate::access::Problem;
+use crate::access::text::excerpt;
 use crate::sandbox::GUARD_FAILED;
-use output::{Exit, describe, say};
+use output::{Exit, MOST_CHARS, say};
 
 /// A file access guard for coding agents
 #[derive(Parser)]
@@ -131,7 +133,12 @@ pub fn main() -> i32 {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => {
-            let _ = error.print();
+            let text = error.to_string();
+            let _ = match error.kind() {
+                ErrorKind::DisplayHelp | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => error.print(),
+                _ if text.len() > MOST_CHARS => write!(std::io::stderr(), "{}", excerpt(&text, MOST_CHARS)),
+                _ => error.print(),
+            };
             if error.use_stderr() && error.kind() != ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
                 show_example(&subcommand);
             }
@@ -144,7 +151,7 @@ pub fn main() -> i32 {
         if is_closed_pipe && failure == 1 {
             return 0;
         }
-        say(describe(&error));
+        say(Problem::from(error));
         failure
     })
 }

@@ -12,10 +12,10 @@ use rustix::process::Signal;
 use rustix::stdio;
 
 use super::options::{self, RuleArgs, SessionArgs};
-use super::output::{Exit, describe, say};
+use super::output::{Exit, say};
 use super::setup::{self, Setup};
 use super::{approve, live, unmount};
-use crate::access::{Boundary, Process};
+use crate::access::{Boundary, Problem, Process};
 use crate::control;
 use crate::fuse::Server;
 use crate::guard::{Door, Entrance, Guard};
@@ -56,14 +56,22 @@ pub fn run(args: Args) -> Exit {
     let mountpoint = places.resolve(args.mountpoint.as_ref().unwrap_or(&args.workspace))?;
     ensure!(
         !is_mounted(&mountpoint)?,
-        "{0} is mounted already; end that with `pathward unmount {0}`",
-        mountpoint.display()
+        Problem::new(
+            format!("{} is mounted already", mountpoint.display()),
+            format!("end that with `pathward unmount {}`", mountpoint.display())
+        )
     );
     let workspace = places.workspace(Some(&args.workspace))?;
-    ensure!(mountpoint.is_directory(), "the mount point {} is not a directory; make it first", mountpoint.display());
+    ensure!(
+        mountpoint.is_directory(),
+        Problem::new(format!("the mount point {} is not a directory", mountpoint.display()), "make it first")
+    );
     ensure!(
         mountpoint == workspace || !mountpoint.overlaps(&workspace),
-        "the mount point and the workspace lie one inside the other; choose another, or none to mount in place"
+        Problem::new(
+            "the mount point and the workspace lie one inside the other",
+            "choose another, or none to mount in place"
+        )
     );
     if mountpoint == workspace && places.cwd.starts_with(&workspace) {
         say("a process that is in the workspace already stays unguarded; in this shell, run `cd \"$PWD\"`");
@@ -80,19 +88,20 @@ pub fn run(args: Args) -> Exit {
     if fork()?.is_none() {
         keep_only(&[report.as_fd()]).context("cannot let go of inherited files")?;
         let _ = rustix::process::setsid();
-        let started = start(&args, &sources, &mountpoint).inspect_err(|error| say(describe(error)));
+        let started = start(&args, &sources, &mountpoint).map_err(|error| say(Problem::from(error)));
         if let Ok(null) = std::fs::File::options().read(true).write(true).open("/dev/null") {
             let _ = stdio::dup2_stdin(&null).and(stdio::dup2_stdout(&null)).and(stdio::dup2_stderr(&null));
         }
         let _ = report.write_all(&[u8::from(started.is_err())]);
-        let served = started.and_then(|(guard, signals, _asking)| serve(&guard, &signals, &mountpoint, false));
+        let served =
+            started.ok().and_then(|(guard, signals, _asking)| serve(&guard, &signals, &mountpoint, false).ok());
         exit_now(served.unwrap_or(1));
     }
     drop(report);
     let mut status = [1];
-    outcome
-        .read_exact(&mut status)
-        .context("the guard ended before the mount was ready; try --foreground, to see why")?;
+    outcome.read_exact(&mut status).map_err(|cause| {
+        Problem::new("the guard ended before the mount was ready", "try --foreground, to see why").because(cause)
+    })?;
     if status == [0] && args.session.relies_on_approve() && std::io::stderr().is_terminal() {
         say("mounted; what would ask is refused, unless `pathward approve` runs in another terminal");
     }
@@ -122,7 +131,7 @@ fn start(args: &Args, sources: &Sources, mountpoint: &Boundary) -> Result<(Arc<G
         } else {
             "the package `fuse3` must be installed, and the mount point yours"
         };
-        bail!("cannot mount on {}: {}; {fix}", mountpoint.display(), error.to_string().trim())
+        bail!(Problem::new(format!("cannot mount on {}: {}", mountpoint.display(), error.to_string().trim()), fix))
     })?;
     let door = Door::at(mountpoint).context("cannot look at the new mount")?;
     let asking = setup::attend(&guard, &args.session, edits, None)?;

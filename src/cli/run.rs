@@ -16,7 +16,7 @@ use super::output::{Exit, say};
 use super::setup::{self, Setup};
 use super::supervision::{CAUGHT, serve};
 use super::{hooks, live};
-use crate::access::Process;
+use crate::access::{Problem, Process};
 use crate::control::{self, Client, Query};
 use crate::guard::Entrance;
 use crate::journal::{SessionInfo, Totals};
@@ -164,9 +164,10 @@ fn run_nested(mut args: Args, mut session: Client) -> Exit {
         || args.session != SessionArgs::default()
         || args.sandbox != SandboxArgs::default()
     {
-        bail!(
-            "inside a guarded session, `run` takes only --agent; put the other rules in the policy, under `agent = \"NAME\"`"
-        );
+        bail!(Problem::new(
+            "inside a guarded session, `run` takes only --agent",
+            "put the other rules in the policy, under `agent = \"NAME\"`"
+        ));
     }
     if let Some(name) = agent {
         let mark: Mark = session.call(&Query::Agent { name }).context("cannot start the subagent")?;

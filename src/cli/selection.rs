@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::options::{PolicyArgs, WorkspaceArg};
-use crate::access::Kind;
+use crate::access::{Kind, Problem};
 use crate::host::places::Places;
 use crate::journal::reader::Reader;
 use crate::journal::{Outcome, Record, SessionInfo};
@@ -112,16 +112,20 @@ impl<'a> Selection<'a> {
             found.retain(|info| info.id.starts_with(id) || info.id.ends_with(id));
             ensure!(
                 found.len() == 1,
-                "{} sessions have an id like {id}; give more of one from `pathward review --sessions`",
-                found.len()
+                Problem::new(
+                    format!("{} sessions have an id like {id}", found.len()),
+                    "give more of one from `pathward review --sessions`"
+                )
             );
         } else {
             let (_, workspace) = self.workspace.of_sessions()?;
             found.retain(|info| info.workspace == workspace);
             ensure!(
                 !found.is_empty() || self.scope != Scope::Latest,
-                "no session has run in {}; start one with `pathward run`, or name another --workspace",
-                workspace.display()
+                Problem::new(
+                    format!("no session has run in {}", workspace.display()),
+                    "start one with `pathward run`, or name another --workspace"
+                )
             );
             let all = filters.all || self.scope == Scope::All || filters.since.is_some();
             let first = self.sessions.first().or(found.last()).map(|info| info.started);

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use rustix::fs::{Mode, OFlags};
 
 use super::options::SessionArgs;
-use crate::access::Boundary;
+use crate::access::{Boundary, Problem};
 use crate::backing::{Backing, Served};
 use crate::control;
 use crate::guard::{Door, Entrance, Guard, Inside};
@@ -32,9 +32,11 @@ pub fn open_directory(path: &Boundary) -> Result<std::os::fd::OwnedFd> {
         .with_context(|| format!("cannot open {}", path.display()))
 }
 
-pub fn make_state_dir(directory: &Path) -> Result<()> {
-    disk::make_private_dir(directory)
-        .with_context(|| format!("cannot make {}; set XDG_STATE_HOME to a writable directory", directory.display()))
+pub fn make_state_dir(directory: &Path) -> Result<(), Problem> {
+    disk::make_private_dir(directory).map_err(|cause| {
+        Problem::new(format!("cannot make {}", directory.display()), "set XDG_STATE_HOME to a writable directory")
+            .because(cause)
+    })
 }
 
 impl Setup {

@@ -10,7 +10,7 @@ use rustix::process::Signal;
 use super::front::Front;
 use super::output::{Exit, say};
 use super::setup;
-use crate::access::remedy;
+use crate::access::Problem;
 use crate::control;
 use crate::fuse::Server;
 use crate::guard::{Door, Guard};
@@ -46,7 +46,7 @@ pub fn serve(
     let server = Server::on_device(guard, sandbox.device()?).context("cannot start the filesystem")?;
     server.serve(|ended| {
         if let Err(error) = ended {
-            say(format_args!("the filesystem has failed: {}", remedy::with_cause(&error)));
+            say(format_args!("the filesystem has failed: {}", Problem::from(error)));
             exit_now(GUARD_FAILED);
         }
     })?;
@@ -98,7 +98,10 @@ fn supervise(sandbox: &Sandbox, signals: &Signals, front: &mut Front, relay: &mu
             // With no terminal, whoever stopped the command from inside will continue it from there.
             Some(Report::Stopped(_) | Report::Ready) => {}
             Some(Report::Failed(cause)) => return Err(anyhow!(cause)),
-            None => bail!("the sandbox was killed; if not by you, look for the out-of-memory killer in `dmesg`"),
+            None => bail!(Problem::new(
+                "the sandbox was killed",
+                "if not by you, look for the out-of-memory killer in `dmesg`"
+            )),
         }
     }
 }

@@ -7,6 +7,7 @@ use anyhow::{Context, ensure};
 use super::live;
 use super::options::{PolicyArgs, WorkspaceArg};
 use super::output::{Exit, print};
+use crate::access::Problem;
 use crate::access::text::inert;
 use crate::host::places::WORKSPACE_POLICY;
 use crate::host::{disk, file};
@@ -42,8 +43,8 @@ pub fn run(args: Args) -> Exit {
         })?;
         return Ok(0);
     }
-    let text =
-        read_policy(&file)?.with_context(|| format!("there is no {}; `pathward init` writes one", file.display()))?;
+    let text = read_policy(&file)?
+        .ok_or_else(|| Problem::new(format!("there is no {}", file.display()), "`pathward init` writes one"))?;
     let sources = PolicyArgs { workspace: args.workspace, ..PolicyArgs::default() }.sources()?;
     let after = policy::load_trusting(&sources, Some(&text)).context("the policy is broken, and was not trusted")?;
     let before = policy::load(&sources).or_else(|_| policy::load_trusting(&sources, None))?;

@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use rustix::mount::{UnmountFlags, unmount};
 
 use super::live;
 use super::output::Exit;
-use crate::access::Boundary;
+use crate::access::{Boundary, Problem};
 use crate::control::Command;
 use crate::host::is_mounted;
 use crate::host::places::Places;
@@ -25,7 +25,10 @@ pub struct Args {
 pub fn run(args: Args) -> Exit {
     let places = Places::from_environment()?;
     let mountpoint = places.resolve(&args.mountpoint)?;
-    ensure!(is_mounted(&mountpoint)?, "{} is not a pathward mount; `pathward status` lists them", mountpoint.display());
+    ensure!(
+        is_mounted(&mountpoint)?,
+        Problem::new(format!("{} is not a pathward mount", mountpoint.display()), "`pathward status` lists them")
+    );
     std::env::set_current_dir("/")?;
     let is_dead = rustix::fs::statfs(&*mountpoint).is_err_and(|errno| errno == rustix::io::Errno::NOTCONN);
     let mut session =
@@ -47,15 +50,15 @@ pub fn run(args: Args) -> Exit {
 }
 
 pub fn detach(mountpoint: &Boundary, lazy: bool) -> Result<()> {
-    let advice = || {
-        format!(
-            "cannot unmount {}; if it is busy, leave it in all shells and editors, or use --lazy",
-            mountpoint.display()
+    let failure = || {
+        Problem::new(
+            format!("cannot unmount {}", mountpoint.display()),
+            "if it is busy, leave it in all shells and editors, or use --lazy",
         )
     };
     if rustix::process::geteuid().is_root() {
-        return unmount(&**mountpoint, if lazy { UnmountFlags::DETACH } else { UnmountFlags::empty() })
-            .with_context(advice);
+        let flags = if lazy { UnmountFlags::DETACH } else { UnmountFlags::empty() };
+        return Ok(unmount(&**mountpoint, flags).map_err(|cause| failure().because(cause))?);
     }
     let mut helper = std::process::Command::new("fusermount3");
     let output = helper
@@ -63,7 +66,7 @@ pub fn detach(mountpoint: &Boundary, lazy: bool) -> Result<()> {
         .arg("--")
         .arg(&**mountpoint)
         .output()
-        .context("cannot run fusermount3; install the package `fuse3`")?;
-    let complaint = || anyhow!("{}", String::from_utf8_lossy(&output.stderr).trim());
-    output.status.success().then_some(()).ok_or_else(complaint).with_context(advice)
+        .map_err(|cause| Problem::new("cannot run fusermount3", "install the package `fuse3`").because(cause))?;
+    ensure!(output.status.success(), failure().because(Problem::plain(String::from_utf8_lossy(&output.stderr).trim())));
+    Ok(())
 }

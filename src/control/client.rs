@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Notice, wire};
+use crate::access::Problem;
 use crate::host::places::Places;
 
 pub struct Client {
@@ -62,13 +63,17 @@ impl Client {
     pub fn receive(&mut self) -> io::Result<()> {
         let mut buffer = [0; 1 << 16];
         let length = self.stream.read(&mut buffer).map_err(|error| match error.kind() {
-            io::ErrorKind::WouldBlock => {
-                io::Error::other("the session does not answer; if it was stopped, continue it with `fg`")
-            }
+            io::ErrorKind::WouldBlock => io::Error::other(Problem::new(
+                "the session does not answer",
+                "if it was stopped, continue it with `fg`",
+            )),
             _ => error,
         })?;
         if length == 0 {
-            return Err(io::Error::other("the session has ended; `pathward status` lists those that run"));
+            return Err(io::Error::other(Problem::new(
+                "the session has ended",
+                "`pathward status` lists those that run",
+            )));
         }
         self.unread.extend(&buffer[..length]);
         let whole = self.unread.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);

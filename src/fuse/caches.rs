@@ -5,6 +5,7 @@ use std::io;
 
 use fuser::{INodeNo, InitFlags, KernelConfig, Notifier};
 
+use crate::access::Problem;
 use crate::backing::NodeId;
 use crate::backing::coherence::Kernel;
 use crate::guard::Entrance;
@@ -30,7 +31,7 @@ pub fn negotiate(config: &mut KernelConfig, entrance: &Entrance) -> io::Result<b
             Entrance::Mount { .. } => InitFlags::empty(),
         };
     config.add_capabilities(required).map_err(|missing| {
-        io::Error::other(format!("this kernel's FUSE lacks {missing:?}; Linux 5.15 or later is needed"))
+        io::Error::other(Problem::new(format!("this kernel's FUSE lacks {missing:?}"), "Linux 5.15 or later is needed"))
     })?;
     let _ = config.set_max_write(1 << 20);
     // Closes are background requests, and must not queue behind one another.

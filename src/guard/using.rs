@@ -7,7 +7,7 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use super::{Attempt, Stop};
-use crate::access::remedy;
+use crate::access::Problem;
 use crate::backing::ops::io::{self, Written};
 use crate::backing::ops::{files, locking};
 use crate::backing::{Handle, HandleId, Lock, LockOwner, NodeId};
@@ -94,7 +94,8 @@ impl Attempt<'_> {
 /// The warning for pages that were written through a mapping and could not be saved. A program that unmaps
 /// them without `msync` or `fsync` never learns of that.
 pub(super) fn lost_pages(path: &std::path::Path, errno: Errno) -> String {
-    let cause = remedy::cause(&errno.into());
+    let problem = Problem::from(errno);
+    let cause = problem.fact();
     format!(
         "what was written to {} through a mapping could not be saved: {cause}; that file is incomplete",
         path.display()

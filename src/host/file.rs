@@ -7,18 +7,24 @@ use std::path::{Path, PathBuf};
 
 use super::disk::{if_present, make_private_dir, reach};
 use super::path::OnDisk;
-use crate::access::Boundary;
+use crate::access::{Boundary, Problem};
 
 /// Reads a regular file of at most `limit` bytes. A FIFO in its place does not block.
 pub fn read_small(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
     let path = Boundary::root().resolve(path)?;
     let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(reach(&path))?;
     if !file.metadata()?.is_file() {
-        return Err(io::Error::other("it is not a regular file; name one, and not a directory or a pipe"));
+        return Err(io::Error::other(Problem::new(
+            "it is not a regular file",
+            "name one, and not a directory or a pipe",
+        )));
     }
     let mut bytes = Vec::new();
     if file.take(limit as u64 + 1).read_to_end(&mut bytes)? > limit {
-        return Err(io::Error::other(format!("it is larger than the limit of {} KiB; make it smaller", limit / 1024)));
+        return Err(io::Error::other(Problem::new(
+            format!("it is larger than the limit of {} KiB", limit / 1024),
+            "make it smaller",
+        )));
     }
     Ok(bytes)
 }

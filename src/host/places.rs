@@ -5,24 +5,13 @@ use std::path::{Path, PathBuf};
 use sha2::{Digest, Sha256};
 
 use super::OnDisk;
-use crate::access::{Boundary, remedy};
+use crate::access::{Boundary, Problem};
 
 /// The name of a workspace's own policy.
 pub const WORKSPACE_POLICY: &str = ".pathward.toml";
 
-#[derive(Debug, thiserror::Error)]
-pub enum PlaceError {
-    #[error("the home directory is unknown; set HOME to an absolute path")]
-    NoHome,
-    #[error("cannot use {}: {}", .0.display(), remedy::with_cause(.1))]
-    Unusable(PathBuf, std::io::Error),
-    #[error("the workspace {} is not a directory; name one with --workspace", .0.display())]
-    NotADirectory(PathBuf),
-    #[error(
-        "{} would be the workspace, which leaves little outside it; change to a project's directory, or name one with --workspace",
-        .0.display()
-    )]
-    TooWide(PathBuf),
+fn unusable(path: &Path, cause: std::io::Error) -> Problem {
+    Problem::plain(format_args!("cannot use {}", path.display())).because(cause)
 }
 
 /// The directories of the user who runs pathward.
@@ -37,16 +26,18 @@ pub struct Places {
 }
 
 impl Places {
-    pub fn from_environment() -> Result<Self, PlaceError> {
-        let typed_home = std::env::home_dir().filter(|home| home.is_absolute()).ok_or(PlaceError::NoHome)?;
+    pub fn from_environment() -> Result<Self, Problem> {
+        let typed_home = std::env::home_dir()
+            .filter(|home| home.is_absolute())
+            .ok_or_else(|| Problem::new("the home directory is unknown", "set HOME to an absolute path"))?;
         // The XDG specification has relative values ignored.
         let base = |variable, default| {
             let set = std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
             set.unwrap_or_else(|| typed_home.join(default)).join("pathward")
         };
-        let cwd = std::env::current_dir().map_err(|e| PlaceError::Unusable("the current directory".into(), e))?;
+        let cwd = std::env::current_dir().map_err(|e| unusable("the current directory".as_ref(), e))?;
         Ok(Self {
-            home: Boundary::root().resolve(&typed_home).map_err(|e| PlaceError::Unusable(typed_home.clone(), e))?,
+            home: Boundary::root().resolve(&typed_home).map_err(|e| unusable(&typed_home, e))?,
             cwd: Boundary::from_entries(cwd),
             config: base("XDG_CONFIG_HOME", ".config"),
             state: base("XDG_STATE_HOME", ".local/state"),
@@ -65,21 +56,29 @@ impl Places {
     }
 
     /// The real path of what was typed.
-    pub fn resolve(&self, typed: &Path) -> Result<Boundary, PlaceError> {
-        self.cwd.resolve(self.absolute(typed)).map_err(|error| PlaceError::Unusable(typed.into(), error))
+    pub fn resolve(&self, typed: &Path) -> Result<Boundary, Problem> {
+        self.cwd.resolve(self.absolute(typed)).map_err(|error| unusable(typed, error))
     }
 
     /// The named directory, else the enclosing git work tree, else the current directory.
-    pub fn workspace(&self, named: Option<&Path>) -> Result<Boundary, PlaceError> {
+    pub fn workspace(&self, named: Option<&Path>) -> Result<Boundary, Problem> {
         if let Some(named) = named {
             let workspace = self.resolve(named)?;
             return match workspace.is_directory() {
                 true => Ok(workspace),
-                false => Err(PlaceError::NotADirectory(named.into())),
+                false => Err(Problem::new(
+                    format!("the workspace {} is not a directory", named.display()),
+                    "name one with --workspace",
+                )),
             };
         }
         let mut narrow = self.cwd.and_above().take_while(|directory| !self.home.starts_with(directory)).peekable();
-        let nearest = narrow.peek().cloned().ok_or_else(|| PlaceError::TooWide(self.cwd.to_path_buf()))?;
+        let nearest = narrow.peek().cloned().ok_or_else(|| {
+            Problem::new(
+                format!("{} would be the workspace, which leaves little outside it", self.cwd.display()),
+                "change to a project's directory, or name one with --workspace",
+            )
+        })?;
         Ok(narrow.find(|directory| directory.child(".git").lstat().is_ok()).unwrap_or(nearest))
     }
 

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{Outcome, Record, Resolution, SessionInfo, to_json};
-use crate::access::{Boundary, Kind, remedy};
+use crate::access::{Boundary, Kind, Problem};
 use crate::host::disk;
 
 /// The most that one session logs. Past it, refusals are only counted and nothing is approved.
@@ -57,14 +57,9 @@ struct State {
 
 impl Journal {
     /// Starts a session's log in the directory `logs`, and a copy at the end of `copy`.
-    pub fn create(logs: &Path, info: SessionInfo, copy: Option<&Path>) -> io::Result<Self> {
+    pub fn create(logs: &Path, info: SessionInfo, copy: Option<&Path>) -> Result<Self, Problem> {
         let open = |path: &Path, options: &mut std::fs::OpenOptions| {
-            let named = |error: io::Error| {
-                io::Error::new(
-                    error.kind(),
-                    format!("cannot open the log {}: {}", path.display(), remedy::with_cause(&error)),
-                )
-            };
+            let named = |error| Problem::plain(format_args!("cannot open the log {}", path.display())).because(error);
             options.write(true).mode(0o600).open(disk::reach(path)).map_err(named)
         };
         let mut sinks: Vec<File> = copy

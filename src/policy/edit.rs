@@ -4,11 +4,10 @@ use std::path::Path;
 
 use toml_edit::{Array, ArrayOfTables, DocumentMut, Item, Table, Value, value};
 
-use super::error::PolicyError;
 use super::origin::Origin;
 use super::{pattern, read_policy};
 use crate::access::text::is_active;
-use crate::access::{Boundary, Level, remedy};
+use crate::access::{Boundary, Level, Problem};
 use crate::host::file;
 
 /// A rule to be written.
@@ -92,9 +91,9 @@ fn one_a_line(patterns: &[String]) -> Array {
 }
 
 /// Adds rules to a policy file, which is made if it is missing.
-pub fn save(file: &Path, drafts: &[Draft]) -> Result<(), PolicyError> {
-    let failed =
-        |cause: &dyn std::fmt::Display| PolicyError::new(Origin::of(file), format!("cannot add the rule: {cause}"));
-    let text = append(&read_policy(file)?.unwrap_or_default(), drafts).map_err(|cause| failed(&cause))?;
-    file::replace(file, text.as_bytes()).map_err(|cause| failed(&remedy::with_cause(&cause)))
+pub fn save(file: &Path, drafts: &[Draft]) -> Result<(), Problem> {
+    let failed = |cause: Problem| Origin::of(file).fault(Problem::plain("cannot add the rule").because(cause));
+    let text =
+        append(&read_policy(file)?.unwrap_or_default(), drafts).map_err(|cause| failed(Problem::plain(cause)))?;
+    file::replace(file, text.as_bytes()).map_err(|cause| failed(cause.into()))
 }

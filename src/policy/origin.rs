@@ -4,6 +4,9 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::access::Problem;
+use crate::access::text::excerpt;
+
 /// Where something was written.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Origin {
@@ -26,6 +29,15 @@ impl Origin {
 
     pub fn at(&self, line: usize) -> Self {
         Self { line: Some(line), ..self.clone() }
+    }
+
+    /// Says that `problem` is with what is written here.
+    pub fn fault(&self, problem: impl Into<Problem>) -> Problem {
+        Problem::plain(self).because(problem)
+    }
+
+    pub fn bad_pattern(&self, pattern: &str, cause: impl Into<Problem>) -> Problem {
+        self.fault(Problem::plain(format_args!("cannot use `{}`", excerpt(pattern, 200))).because(cause))
     }
 }
 

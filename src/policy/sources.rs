@@ -5,9 +5,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::discover::Facts;
-use super::error::PolicyError;
 use super::load::read_policy;
-use crate::access::Boundary;
+use crate::access::{Boundary, Problem};
 use crate::host::places::{Places, WORKSPACE_POLICY};
 
 /// What the command line says about the policy. Paths are absolute.
@@ -45,7 +44,7 @@ pub struct Sources {
 }
 
 impl Sources {
-    pub fn gather(places: Places, workspace: Boundary, options: Options) -> Result<Self, PolicyError> {
+    pub fn gather(places: Places, workspace: Boundary, options: Options) -> Result<Self, Problem> {
         Ok(Self {
             facts: Facts::gather(&places, &workspace, options.command.as_deref()),
             workspace_text: read_policy(&workspace.child(WORKSPACE_POLICY))?,

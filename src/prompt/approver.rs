@@ -10,6 +10,7 @@ use rustix::event::{PollFd, PollFlags};
 
 use super::dialog::Dialog;
 use super::{panel, presence};
+use crate::access::Problem;
 use crate::access::text::inert;
 use crate::control::{Client, Command, Notice};
 use crate::host::places::Places;
@@ -200,7 +201,10 @@ fn by_lines(mut desk: Desk, stop: BorrowedFd) -> io::Result<()> {
         if let Some((question, end)) = asked.as_ref().zip(line_end) {
             let line: Vec<u8> = input.drain(..=end).collect();
             let answer = Answer::parse(&String::from_utf8_lossy(&line), desk.places).ok_or_else(|| {
-                io::Error::other("that is not an answer; give one of the four words, and a scope as an absolute path")
+                io::Error::other(Problem::new(
+                    "that is not an answer",
+                    "give one of the four words, and a scope as an absolute path",
+                ))
             });
             if let Err(error) = answer.and_then(|answer| desk.answer(question, answer)) {
                 writeln!(out, "{}", inert(error.to_string()))?;

@@ -12,6 +12,7 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
 
+use crate::access::Problem;
 use crate::journal::to_json;
 use crate::session::{Answer, Channel, Event, Question, Session};
 use crate::sys::signal;
@@ -105,8 +106,8 @@ fn ask(session: &Session, command: &str, question: &Question) -> io::Result<Opti
             Ok(Some(String::from_utf8_lossy(&output).lines().next().unwrap_or_default().into()))
         }
         status if status.code() == Some(127) => {
-            Err(io::Error::other("it was not found; it runs from /, so give an absolute path"))
+            Err(io::Error::other(Problem::new("it was not found", "it runs from /, so give an absolute path")))
         }
-        status => Err(io::Error::other(format!("{status}; try it with a question on its stdin"))),
+        status => Err(io::Error::other(Problem::new(format!("{status}"), "try it with a question on its stdin"))),
     }
 }

@@ -8,7 +8,7 @@ use landlock::{CompatLevel, Compatible, Ruleset, RulesetAttr, Scope};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
-use super::error::SandboxError;
+use crate::access::Problem;
 use crate::sys::features::Feature;
 
 const DOCKER: &str = "in Docker, add `--device /dev/fuse --security-opt seccomp=unconfined \
@@ -39,7 +39,7 @@ impl NamespaceLimits {
         }
     }
 
-    pub fn explain(&self, cause: &io::Error) -> SandboxError {
+    pub fn explain(&self, cause: &io::Error) -> Problem {
         let fix = match Errno::from_io_error(cause) {
             Some(Errno::NOSYS | Errno::NODEV) => "Linux 5.15 or later is needed, with FUSE: `sudo modprobe fuse`".into(),
             _ if self.apparmor => "AppArmor restricts them; allow them for pathward with `pathward doctor --apparmor-profile \
@@ -50,31 +50,31 @@ impl NamespaceLimits {
             }
             _ => format!("a container, chroot or seccomp filter forbids them; {DOCKER}"),
         };
-        SandboxError(format!("cannot use user namespaces: {cause}; {fix}"))
+        Problem::new(format!("cannot use user namespaces: {cause}"), fix)
     }
 }
 
-pub(super) fn open_device() -> Result<OwnedFd, SandboxError> {
+pub(super) fn open_device() -> Result<OwnedFd, Problem> {
     rustix::fs::open("/dev/fuse", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty()).map_err(explain_device)
 }
 
-pub fn check_device() -> Result<(), SandboxError> {
+pub fn check_device() -> Result<(), Problem> {
     open_device().map(drop)
 }
 
-fn explain_device(cause: Errno) -> SandboxError {
+fn explain_device(cause: Errno) -> Problem {
     let fix = match cause {
         Errno::ACCESS => "let all users open it, as distributions do, with `sudo chmod 666 /dev/fuse`",
         _ => "install the package `fuse3` and run `sudo modprobe fuse`",
     };
-    SandboxError(format!("cannot open /dev/fuse: {}; {fix}; {DOCKER}", io::Error::from(cause)))
+    Problem::new(format!("cannot open /dev/fuse: {}", io::Error::from(cause)), format!("{fix}; {DOCKER}"))
 }
 
-pub(super) fn explain_proc(cause: Errno) -> SandboxError {
-    SandboxError(format!(
-        "cannot mount a fresh /proc: {}; parts of the host's are covered; {DOCKER}",
-        io::Error::from(cause)
-    ))
+pub(super) fn explain_proc(cause: Errno) -> Problem {
+    Problem::new(
+        format!("cannot mount a fresh /proc: {}", io::Error::from(cause)),
+        format!("parts of the host's are covered; {DOCKER}"),
+    )
 }
 
 /// Whether Landlock can keep a sandbox from the host's abstract sockets.

@@ -14,11 +14,11 @@ use rustix::stdio;
 use rustix::termios::{self, OptionalActions};
 use rustix::thread::{self, CapabilitiesSecureBits, CapabilitySet};
 
-use super::error::{GUARD_FAILED, SandboxError, Step};
+use super::error::{GUARD_FAILED, Step};
 use super::launch::{Launch, TerminalSpec};
 use super::messages::{Order, Report};
 use super::mounts::Root;
-use crate::access::remedy;
+use crate::access::Problem;
 use crate::access::text::inert;
 use crate::host::OnDisk;
 use crate::policy::pattern::matches_name;
@@ -29,8 +29,8 @@ use crate::sys::signal::{self, Signals};
 use crate::sys::wait::wait;
 
 pub fn run(launch: &Launch, link: &Link, root: Root, query: UnixListener) -> ! {
-    let fail = |error: SandboxError| -> ! {
-        link.send(&Report::Failed(error.0), &[]);
+    let fail = |error: Problem| -> ! {
+        link.send(&Report::Failed(error), &[]);
         exit_now(0)
     };
     let terminal = prepare(launch, link, root, query).unwrap_or_else(|error| fail(error));
@@ -48,7 +48,7 @@ pub fn run(launch: &Launch, link: &Link, root: Root, query: UnixListener) -> ! {
 }
 
 /// Enters the sandbox for good, and gives its terminal.
-fn prepare(launch: &Launch, link: &Link, root: Root, query: UnixListener) -> Result<Option<OwnedFd>, SandboxError> {
+fn prepare(launch: &Launch, link: &Link, root: Root, query: UnixListener) -> Result<Option<OwnedFd>, Problem> {
     process::set_parent_process_death_signal(Some(Signal::KILL)).step("watch the keeper")?;
     let view = root.bare_view()?;
     root.enter()?;
@@ -149,7 +149,7 @@ pub fn exec_as_a_shell_would(command: &mut Command) -> i32 {
         Ok(false) => "it is not an executable file, which `chmod +x` may mend",
         _ => "`pathward check exec` says whether the policy allows it",
     };
-    eprintln!("pathward: cannot run {name}: {}; {advice}", remedy::cause(&error));
+    eprintln!("pathward: cannot run {name}: {}; {advice}", Problem::from(error).fact());
     if missing { 127 } else { 126 }
 }
 

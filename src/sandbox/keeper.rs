@@ -7,12 +7,13 @@ use rustix::mount::{UnmountFlags, unmount};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use rustix::termios::{OptionalActions, tcsetattr};
 
-use super::error::{GUARD_FAILED, SandboxError, Step};
+use super::error::{GUARD_FAILED, Step};
 use super::launch::Launch;
 use super::messages::Report;
 use super::mounts::Root;
 use super::stdin::Input;
 use super::{init, namespaces};
+use crate::access::Problem;
 use crate::sys::link::Link;
 use crate::sys::process::{exit_now, fork, keep_only};
 use crate::sys::signal::{self, Signals};
@@ -30,7 +31,7 @@ pub fn run(launch: &Launch, link: Link, guard: Pid) -> ! {
         .parent()
         .and_then(|directory| fs::open(directory, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok());
     let orphaned = alone.and_then(|()| keep(launch, &link, guard)).unwrap_or_else(|error| {
-        link.send(&Report::Failed(error.0), &[]);
+        link.send(&Report::Failed(error), &[]);
         false
     });
     if let Some((directory, name)) = sockets.zip(launch.control_socket.file_name()) {
@@ -44,7 +45,7 @@ pub fn run(launch: &Launch, link: Link, guard: Pid) -> ! {
 }
 
 /// Says whether the guard died first.
-fn keep(launch: &Launch, link: &Link, guard: Pid) -> Result<bool, SandboxError> {
+fn keep(launch: &Launch, link: &Link, guard: Pid) -> Result<bool, Problem> {
     // Out of the guard's process group, so that what kills the whole job leaves someone to clean up.
     process::setpgid(None, None).step("leave the process group")?;
     signal::block(&[Signal::TTOU]);

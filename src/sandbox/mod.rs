@@ -20,13 +20,14 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::process::{Pid, Signal, WaitOptions, waitpid};
 
-pub use error::{GUARD_FAILED, SandboxError};
+pub use error::GUARD_FAILED;
 pub use init::{confine, exec_as_a_shell_would};
 pub use launch::{Launch, TerminalSpec};
 pub use messages::Report;
 pub use plan::{Plan, QUERY_SOCKET, SHARED_FILES};
 pub use rehearsal::rehearse;
 
+use crate::access::Problem;
 use crate::sys::link::Link;
 use error::Step;
 use messages::Order;
@@ -47,7 +48,7 @@ pub struct Doors {
 
 impl Sandbox {
     /// Forks the keeper. The caller must have no threads yet.
-    pub fn start(launch: &Launch) -> Result<Self, SandboxError> {
+    pub fn start(launch: &Launch) -> Result<Self, Problem> {
         let (link, far) = Link::pair().step("make a socket pair")?;
         let guard = rustix::process::getpid();
         match crate::sys::process::fork().step("start a process")? {
@@ -56,25 +57,26 @@ impl Sandbox {
         }
     }
 
-    fn expect(&self) -> Result<Vec<OwnedFd>, SandboxError> {
+    fn expect(&self) -> Result<Vec<OwnedFd>, Problem> {
         match self.link.receive() {
             Some((Report::Ready, descriptors)) => Ok(descriptors),
-            Some((Report::Failed(cause), _)) => Err(SandboxError(cause)),
-            _ => Err(SandboxError(
-                "the sandbox ended while it was being set up; `pathward doctor` checks this machine".into(),
+            Some((Report::Failed(cause), _)) => Err(cause),
+            _ => Err(Problem::new(
+                "the sandbox ended while it was being set up",
+                "`pathward doctor` checks this machine",
             )),
         }
     }
 
     /// Waits for the FUSE device. Nothing more happens in the sandbox until that is served.
-    pub fn device(&self) -> Result<OwnedFd, SandboxError> {
-        self.expect()?.pop().ok_or_else(|| SandboxError("the FUSE device did not arrive; raise `ulimit -n`".into()))
+    pub fn device(&self) -> Result<OwnedFd, Problem> {
+        self.expect()?.pop().ok_or_else(|| Problem::new("the FUSE device did not arrive", "raise `ulimit -n`"))
     }
 
-    pub fn doors(&self) -> Result<Doors, SandboxError> {
+    pub fn doors(&self) -> Result<Doors, Problem> {
         let mut descriptors = self.expect()?.into_iter();
         let (Some(query_socket), Some(view)) = (descriptors.next(), descriptors.next()) else {
-            return Err(SandboxError("the query socket did not arrive; raise `ulimit -n`".into()));
+            return Err(Problem::new("the query socket did not arrive", "raise `ulimit -n`"));
         };
         Ok(Doors { query_socket, view, terminal: descriptors.next() })
     }

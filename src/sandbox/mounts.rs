@@ -10,8 +10,9 @@ use rustix::fs::{self, AtFlags, CWD, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags, OpenTreeFlags, UnmountFlags};
 
-use super::error::{SandboxError, Step};
+use super::error::Step;
 use super::{Plan, QUERY_SOCKET, SHARED_FILES};
+use crate::access::Problem;
 use crate::sys::fd_path;
 use crate::sys::namespace::{attach, copy_of, place, restrict_mount};
 
@@ -42,7 +43,7 @@ pub fn new_view(device: &OwnedFd) -> Result<OwnedFd> {
     new_filesystem("fuse", &options, INERT)
 }
 
-pub fn new_proc() -> std::result::Result<OwnedFd, SandboxError> {
+pub fn new_proc() -> std::result::Result<OwnedFd, Problem> {
     // The kernel wants access times kept as on the /proc that is there.
     let host = fs::statvfs("/proc").map_or(libc::ST_RELATIME as _, |found| found.f_flag.bits());
     let has = |flag: libc::c_ulong| host as libc::c_ulong & flag != 0;
@@ -85,7 +86,7 @@ pub struct Root {
 
 impl Root {
     /// Attaches the view and all that goes on top, except `/proc`. Gives the query socket too.
-    pub fn build(plan: &Plan, view: OwnedFd) -> std::result::Result<(Self, UnixListener), SandboxError> {
+    pub fn build(plan: &Plan, view: OwnedFd) -> std::result::Result<(Self, UnixListener), Problem> {
         let host = fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).step("open /")?;
         let root = Self { host, view };
         let from_host = |path: &Path, restrictions| {
@@ -136,7 +137,7 @@ impl Root {
     }
 
     /// A copy of the view with nothing mounted on it.
-    pub fn bare_view(&self) -> std::result::Result<OwnedFd, SandboxError> {
+    pub fn bare_view(&self) -> std::result::Result<OwnedFd, Problem> {
         let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_EMPTY_PATH;
         mount::open_tree(&self.view, "", flags).step("copy the guarded view")
     }
@@ -183,7 +184,7 @@ impl Root {
     }
 
     /// Mounts `/proc` and makes the view the root. Must be called in the new PID namespace.
-    pub fn enter(self) -> std::result::Result<(), SandboxError> {
+    pub fn enter(self) -> std::result::Result<(), Problem> {
         let proc = new_proc()?;
         place(&self.view, "/proc".as_ref()).and_then(|target| attach(&proc, target)).step("mount /proc")?;
         if rustix::process::geteuid().is_root() {

@@ -6,12 +6,13 @@ use rustix::mount::{MountPropagationFlags, mount_change};
 use rustix::process;
 use rustix::thread::UnshareFlags;
 
-use super::error::{SandboxError, Step};
+use super::error::Step;
 use super::{diagnosis, mounts};
+use crate::access::Problem;
 use crate::sys::namespace;
 
 /// Enters new namespaces, in which this user's ids are the only ones, and makes the view in them.
-pub fn enter(network: bool) -> Result<(OwnedFd, OwnedFd), SandboxError> {
+pub fn enter(network: bool) -> Result<(OwnedFd, OwnedFd), Problem> {
     let (uid, gid) = (process::geteuid().as_raw(), process::getegid().as_raw());
     let mut namespaces = UnshareFlags::NEWUSER | UnshareFlags::NEWNS | UnshareFlags::NEWPID | UnshareFlags::NEWIPC;
     namespaces.set(UnshareFlags::NEWNET, !network);

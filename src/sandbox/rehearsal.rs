@@ -2,14 +2,15 @@
 
 use rustix::process::{WaitOptions, waitpid};
 
-use super::error::{SandboxError, Step};
+use super::error::Step;
 use super::messages::Report;
 use super::{mounts, namespaces};
+use crate::access::Problem;
 use crate::sys::link::Link;
 use crate::sys::process::{exit_now, fork};
 
 /// Tries, in a throwaway process, the steps of `run` that a system can forbid.
-pub fn rehearse() -> Result<(), SandboxError> {
+pub fn rehearse() -> Result<(), Problem> {
     let (near, far) = Link::pair().step("make a socket pair")?;
     let Some(child) = fork().step("start a process")? else {
         drop(near);
@@ -17,7 +18,7 @@ pub fn rehearse() -> Result<(), SandboxError> {
             None => mounts::new_proc().map(drop),
             Some(inner) => exit_now(i32::from(waitpid(Some(inner), WaitOptions::empty()).is_err())),
         });
-        far.send(&tried.map_or_else(|error| Report::Failed(error.0), |()| Report::Ready), &[]);
+        far.send(&tried.map_or_else(|error| Report::Failed(error), |()| Report::Ready), &[]);
         exit_now(0)
     };
     drop(far);
@@ -25,9 +26,10 @@ pub fn rehearse() -> Result<(), SandboxError> {
     let _ = waitpid(Some(child), WaitOptions::empty());
     match report {
         Some((Report::Ready, _)) => Ok(()),
-        Some((Report::Failed(cause), _)) => Err(SandboxError(cause)),
-        _ => Err(SandboxError(
-            "the trial of a sandbox was killed; look for a seccomp filter or a security module in `dmesg`".into(),
+        Some((Report::Failed(cause), _)) => Err(cause),
+        _ => Err(Problem::new(
+            "the trial of a sandbox was killed",
+            "look for a seccomp filter or a security module in `dmesg`",
         )),
     }
 }

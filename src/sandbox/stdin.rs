@@ -9,7 +9,8 @@ use rustix::io::{self, Errno, ioctl_fionread};
 use rustix::mount::MountAttrFlags;
 use rustix::pipe::{self, PipeFlags, SpliceFlags};
 
-use super::error::{SandboxError, Step};
+use super::error::Step;
+use crate::access::Problem;
 use crate::sys::fd_path;
 use crate::sys::namespace::copy_of;
 
@@ -34,15 +35,15 @@ pub enum Input {
 
 impl Input {
     /// Must be called in the new mount namespace, while the host's files are still in view.
-    pub fn protect() -> Result<Self, SandboxError> {
+    pub fn protect() -> Result<Self, Problem> {
         let sort = |fd: BorrowedFd| fs::fstat(fd).map(|stat| FileType::from_raw_mode(stat.st_mode));
         let streams = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
         if streams.into_iter().any(|fd| {
             sort(fd) == Ok(FileType::Directory) || fs::fcntl_getfl(fd).is_ok_and(|flags| flags.contains(OFlags::PATH))
         }) {
-            return Err(SandboxError(
-                "a standard stream is a directory or a bare path, which would lead out of the sandbox; redirect it"
-                    .into(),
+            return Err(Problem::new(
+                "a standard stream is a directory or a bare path, which would lead out of the sandbox",
+                "redirect it",
             ));
         }
         let sort = sort(stdin().as_fd()).step("look at standard input")?;

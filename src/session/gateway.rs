@@ -11,7 +11,7 @@ use super::grants::{Grant, Lease, Lifetime};
 use super::judge::{Need, Request};
 use super::question::{Also, Answer, Question};
 use super::{Session, scope};
-use crate::access::{Boundary, is_temporary};
+use crate::access::{Boundary, Problem, is_temporary};
 use crate::host::Task;
 use crate::journal::{Outcome, Resolution, exact_bytes};
 use crate::policy::{Action, Domain};
@@ -34,14 +34,6 @@ pub enum Event {
     Changed,
     /// A question ran out of time, so the person is probably away.
     TimedOut,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum AnswerError {
-    #[error("that question is no longer open")]
-    Gone,
-    #[error("the scope {} does not hold the path in question; name that, or a directory above it", .0.display())]
-    Scope(Boundary),
 }
 
 /// Continues a parked operation, which then judges again, or fails it.
@@ -215,9 +207,9 @@ impl Session {
     }
 
     /// Applies an answer, unless another came first.
-    pub fn answer(&self, id: u64, answer: Answer) -> Result<(), AnswerError> {
+    pub fn answer(&self, id: u64, answer: Answer) -> Result<(), Problem> {
         let mut gateway = self.gateway.lock();
-        let open = gateway.open.get(&id).ok_or(AnswerError::Gone)?;
+        let open = gateway.open.get(&id).ok_or_else(|| Problem::plain("that question is no longer open"))?;
         let need = open.needs()[0].clone();
         let grant = match &answer {
             Answer::Session { scope } | Answer::Always { scope } => Some(self.grant_for(open, scope.as_ref())?),
@@ -251,10 +243,13 @@ impl Session {
         was_open
     }
 
-    fn grant_for(&self, open: &Open, chosen: Option<&Boundary>) -> Result<Grant, AnswerError> {
+    fn grant_for(&self, open: &Open, chosen: Option<&Boundary>) -> Result<Grant, Problem> {
         let (need, scope) = (&open.needs()[0], chosen.unwrap_or(&open.question.scope));
         if !need.path.starts_with(scope) {
-            return Err(AnswerError::Scope(scope.clone()));
+            return Err(Problem::new(
+                format!("the scope {} does not hold the path in question", scope.display()),
+                "name that, or a directory above it",
+            ));
         }
         let alone =
             *scope == need.path && (!need.is_dir || scope::is_too_wide(scope, &self.places.home, &self.workspace));
@@ -265,7 +260,7 @@ impl Session {
         Ok(Grant { scope: scope.clone(), recursive: !alone, level: open.question.level, gates })
     }
 
-    fn put_in_force(&self, grant: Grant, always: bool) -> Result<(), super::saved::StoreError> {
+    fn put_in_force(&self, grant: Grant, always: bool) -> Result<(), Problem> {
         let saving = always && !grant.scope.file_name().is_some_and(is_temporary);
         let saved = if saving { super::saved::add(&self.places, &self.workspace, grant.clone()) } else { Ok(()) };
         self.grants.lock().add(grant, if saving && saved.is_ok() { Lifetime::Always } else { Lifetime::Session });

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::judge::Need;
 use super::{Session, saved};
-use crate::access::{Boundary, Kind, Level};
+use crate::access::{Boundary, Kind, Level, Problem};
 use crate::host::OnDisk;
 use crate::policy::{Gate, Policy, Verdict};
 
@@ -182,7 +182,7 @@ impl Session {
     }
 
     /// Adds a grant, and lets the questions that it covers go on.
-    pub fn grant(&self, grant: Grant, lifetime: Lifetime) -> Result<(), saved::StoreError> {
+    pub fn grant(&self, grant: Grant, lifetime: Lifetime) -> Result<(), Problem> {
         if lifetime == Lifetime::Always {
             saved::add(&self.places, &self.workspace, grant.clone())?;
         }
@@ -192,7 +192,7 @@ impl Session {
     }
 
     /// Takes back each grant and refusal at or beneath `scope`, and says how many there were.
-    pub fn revoke(&self, scope: &Boundary) -> Result<usize, saved::StoreError> {
+    pub fn revoke(&self, scope: &Boundary) -> Result<usize, Problem> {
         let saved = saved::remove(&self.places, &self.workspace, scope)?;
         let grants = &mut *self.grants.lock();
         let before = grants.session.len() + grants.refusals.len();

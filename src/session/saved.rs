@@ -2,29 +2,26 @@
 
 use std::fs::File;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 use super::Grant;
-use crate::access::Boundary;
+use crate::access::{Boundary, Problem};
 use crate::host::places::Places;
 use crate::host::{disk, file};
 
 const MOST_BYTES: usize = 16 << 20;
-
-#[derive(Debug, thiserror::Error)]
-#[error("cannot use the saved grants in {}: {cause}; mend or remove the file", path.display())]
-pub struct StoreError {
-    path: PathBuf,
-    cause: io::Error,
-}
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
     v: u32,
     workspace: Boundary,
     grants: Vec<Grant>,
+}
+
+fn unusable(path: &Path, cause: io::Error) -> Problem {
+    Problem::new(format!("cannot use the saved grants in {}", path.display()), "mend or remove the file").because(cause)
 }
 
 fn read(path: &Path) -> io::Result<Vec<Grant>> {
@@ -37,13 +34,13 @@ fn read(path: &Path) -> io::Result<Vec<Grant>> {
     }
 }
 
-pub fn load(places: &Places, workspace: &Boundary) -> Result<Vec<Grant>, StoreError> {
+pub fn load(places: &Places, workspace: &Boundary) -> Result<Vec<Grant>, Problem> {
     let path = places.grants(workspace);
-    read(&path).map_err(|cause| StoreError { path, cause })
+    read(&path).map_err(|cause| unusable(&path, cause))
 }
 
 /// Changes the file under a lock, so that sessions at once lose none of each other's grants.
-fn update(places: &Places, workspace: &Boundary, change: impl FnOnce(&mut Vec<Grant>)) -> Result<usize, StoreError> {
+fn update(places: &Places, workspace: &Boundary, change: impl FnOnce(&mut Vec<Grant>)) -> Result<usize, Problem> {
     let path = places.grants(workspace);
     let attempt = || {
         let directory = path.parent().unwrap_or(&path);
@@ -59,14 +56,14 @@ fn update(places: &Places, workspace: &Boundary, change: impl FnOnce(&mut Vec<Gr
         }
         Ok(changed)
     };
-    attempt().map_err(|cause| StoreError { path: path.clone(), cause })
+    attempt().map_err(|cause| unusable(&path, cause))
 }
 
-pub fn add(places: &Places, workspace: &Boundary, grant: Grant) -> Result<(), StoreError> {
+pub fn add(places: &Places, workspace: &Boundary, grant: Grant) -> Result<(), Problem> {
     update(places, workspace, |grants| grants.extend((!grants.contains(&grant)).then_some(grant))).map(drop)
 }
 
 /// Removes the grants at or beneath `scope`, and says how many there were.
-pub fn remove(places: &Places, workspace: &Boundary, scope: &Boundary) -> Result<usize, StoreError> {
+pub fn remove(places: &Places, workspace: &Boundary, scope: &Boundary) -> Result<usize, Problem> {
     update(places, workspace, |grants| grants.retain(|grant| !grant.scope.starts_with(scope)))
 }

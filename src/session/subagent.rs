@@ -11,7 +11,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 
 use super::Session;
-use crate::policy::{self, Policy, PolicyError};
+use crate::access::Problem;
+use crate::policy::{self, Policy};
 use crate::sys::process::hard_limit_of;
 
 const RESOURCES: [Resource; 2] = [Resource::Locks, Resource::Rttime];
@@ -70,17 +71,9 @@ pub(super) fn memberships(subagents: &[Subagent], tid: u32) -> Vec<usize> {
     (0..subagents.len()).filter(|&index| mark.is_within(subagents[index].mark)).collect()
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum SubagentError {
-    #[error(transparent)]
-    Policy(#[from] PolicyError),
-    #[error("a session takes {MOST_SUBAGENTS} agent names, {FAN_OUT} under one parent and {DEPTH} deep; reuse a name")]
-    TooMany,
-}
-
 impl Session {
     /// Gives the mark that puts process `pid` under the rules of `name` as well as its present ones.
-    pub fn start_subagent(&self, pid: u32, name: &str) -> Result<Mark, SubagentError> {
+    pub fn start_subagent(&self, pid: u32, name: &str) -> Result<Mark, Problem> {
         let _reloading = self.reloading.lock();
         let mut rules = self.rules.load().next_edition();
         let above = memberships(&rules.subagents, pid);
@@ -93,7 +86,12 @@ impl Session {
         let mark = parent
             .map_or(top, |index| rules.subagents[index].mark)
             .child(siblings().count() as u64, above.len() as u32 + 1);
-        let mark = mark.filter(|_| rules.subagents.len() < MOST_SUBAGENTS).ok_or(SubagentError::TooMany)?;
+        let mark = mark.filter(|_| rules.subagents.len() < MOST_SUBAGENTS).ok_or_else(|| {
+            Problem::new(
+                format!("a session takes {MOST_SUBAGENTS} agent names, {FAN_OUT} under one parent and {DEPTH} deep"),
+                "reuse a name",
+            )
+        })?;
         let policy = policy::load(&rules.base.sources().for_agent(name))?;
         policy::check_lanes(&policy, &self.lanes)?;
         rules.subagents.push(Subagent { name: name.into(), policy: Arc::new(policy), mark, parent });

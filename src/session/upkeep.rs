@@ -8,9 +8,10 @@ use rustix::event::{PollFd, PollFlags};
 
 use super::edits::{Edited, Edits};
 use super::{Session, saved};
+use crate::access::Problem;
 use crate::host::places::WORKSPACE_POLICY;
 use crate::journal::SessionInfo;
-use crate::policy::{self, Policy, PolicyError};
+use crate::policy::{self, Policy};
 use crate::sys::wait::wait;
 
 const BUSY_TICK: Duration = Duration::from_millis(100);
@@ -87,7 +88,7 @@ impl Session {
         self.release_settled();
     }
 
-    fn reload(&self) -> Result<(), PolicyError> {
+    fn reload(&self) -> Result<(), Problem> {
         let _reloading = self.reloading.lock();
         let mut rules = self.rules.load().next_edition();
         let before = rules.base.clone();

@@ -5,10 +5,9 @@ use std::path::{Path, PathBuf};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::access::{Boundary, Kind};
+use crate::access::{Boundary, Kind, Problem};
 use crate::host::{OnDisk, disk};
 use crate::policy::Policy;
-use crate::policy::error::PolicyError;
 use crate::policy::gate::Gate;
 use crate::policy::origin::Origin;
 use crate::policy::pattern::{Form, Place};
@@ -54,7 +53,7 @@ impl Anchors {
     }
 
     /// Gives `rule` the places of `forms`, with their anchors resolved.
-    pub fn locate(&mut self, rule: &mut Rule, forms: Vec<Form>) -> Result<(), PolicyError> {
+    pub fn locate(&mut self, rule: &mut Rule, forms: Vec<Form>) -> Result<(), Problem> {
         // Links above the workspace may be an earlier session's work, and are not followed.
         let settled = rule.is_of_ancestors();
         for Form { anchor, rest } in forms {
@@ -65,9 +64,7 @@ impl Anchors {
             let typed = if anchor.is_absolute() { anchor } else { self.workspace.join(anchor).components().collect() };
             let names = match settled {
                 true => vec![Boundary::from_entries(typed)],
-                false => {
-                    self.names_of(&typed).map_err(|cause| PolicyError::pattern(&rule.origin, &rule.pattern, cause))?
-                }
+                false => self.names_of(&typed).map_err(|cause| rule.origin.bad_pattern(&rule.pattern, cause))?,
             };
             rule.places.extend(names.into_iter().map(|name| Place { anchor: Some(name), rest: rest.clone() }));
         }
@@ -90,9 +87,8 @@ impl Anchors {
         }
     }
 
-    pub fn keep_path(&mut self, path: &Path, origin: &Origin) -> Result<Boundary, PolicyError> {
-        let mut names =
-            self.names_of(path).map_err(|cause| PolicyError::pattern(origin, &path.to_string_lossy(), cause))?;
+    pub fn keep_path(&mut self, path: &Path, origin: &Origin) -> Result<Boundary, Problem> {
+        let mut names = self.names_of(path).map_err(|cause| origin.bad_pattern(&path.to_string_lossy(), cause))?;
         names.iter().for_each(|name| self.open_way_to(name));
         Ok(names.swap_remove(0))
     }
@@ -100,15 +96,13 @@ impl Anchors {
 
 /// Extends each rule that restricts a link in the workspace's top directory to the link's target.
 /// The links may be a stranger's, so the copies only restrict, and stand in a gate of their own.
-pub fn follow_top_links(policy: &mut Policy) -> Result<(), PolicyError> {
+pub fn follow_top_links(policy: &mut Policy) -> Result<(), Problem> {
     let workspace = policy.workspace().clone();
     let engine = &mut policy.engine;
     let top = engine.winners(&engine.position(&workspace, true));
     let entries = std::fs::read_dir(disk::reach(&workspace)).map_err(|cause| {
-        PolicyError::new(
-            Origin::built_in(&workspace.to_string_lossy()),
-            format!("cannot list the workspace: {cause}; make it readable"),
-        )
+        Origin::built_in(&workspace.to_string_lossy())
+            .fault(Problem::new(format!("cannot list the workspace: {cause}"), "make it readable"))
     })?;
     let mut copies = Vec::new();
     for entry in entries.flatten().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink())) {

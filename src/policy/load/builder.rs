@@ -6,10 +6,9 @@ use std::time::Duration;
 
 use super::anchors::Anchors;
 use super::document::{Only, Parsed, RuleEntry, Texts, Tmp};
-use crate::access::{Kind, Kinds, remedy};
+use crate::access::{Kind, Kinds, Problem};
 use crate::host::OnDisk;
 use crate::policy::engine::{Engine, Region};
-use crate::policy::error::PolicyError;
 use crate::policy::gate::{Domain, Gate};
 use crate::policy::origin::Origin;
 use crate::policy::pattern::{self, Form, PatternError, Place};
@@ -75,17 +74,17 @@ impl Builder {
     }
 
     /// Reads a pattern. One that only loosens is dropped, with a warning, if a variable is unset.
-    fn forms(&mut self, text: &str, origin: &Origin, only_loosens: bool) -> Result<Vec<Form>, PolicyError> {
+    fn forms(&mut self, text: &str, origin: &Origin, only_loosens: bool) -> Result<Vec<Form>, Problem> {
         match self.parse_pattern(text) {
             Err(PatternError::Unset(name)) if only_loosens => {
                 self.warn(origin, format_args!("`{text}` is left out, because ${name} is unset or empty"));
                 Ok(Vec::new())
             }
-            other => other.map_err(|cause| PolicyError::pattern(origin, text, cause)),
+            other => other.map_err(|cause| origin.bad_pattern(text, cause)),
         }
     }
 
-    pub fn add_rule(&mut self, mut rule: Rule, forms: Vec<Form>) -> Result<(), PolicyError> {
+    pub fn add_rule(&mut self, mut rule: Rule, forms: Vec<Form>) -> Result<(), Problem> {
         self.anchors.locate(&mut rule, forms)?;
         if rule.allows(Kinds::ALL) {
             self.anchors.opens(&rule);
@@ -101,14 +100,12 @@ impl Builder {
         self.check_size(origin)
     }
 
-    fn check_size(&self, origin: Origin) -> Result<(), PolicyError> {
+    fn check_size(&self, origin: Origin) -> Result<(), Problem> {
         match self.policy.engine.size() > MOST_STATES {
-            true => Err(PolicyError::new(
-                origin,
-                format!(
-                    "the policy has more than {MOST_STATES} pattern components; fold rules together with wildcards"
-                ),
-            )),
+            true => Err(origin.fault(Problem::new(
+                format!("the policy has more than {MOST_STATES} pattern components"),
+                "fold rules together with wildcards",
+            ))),
             false => Ok(()),
         }
     }
@@ -119,7 +116,7 @@ impl Builder {
         origin: Origin,
         forms: Vec<Form>,
         system: bool,
-    ) -> Result<(), PolicyError> {
+    ) -> Result<(), Problem> {
         let mut rule = Rule { pattern: text.into(), origin: origin.clone(), ..Rule::default() };
         self.anchors.locate(&mut rule, forms)?;
         self.anchors.opens(&rule);
@@ -133,7 +130,7 @@ impl Builder {
         self.check_size(origin)
     }
 
-    pub fn add_document(&mut self, parsed: &Parsed, standing: Standing) -> Result<(), PolicyError> {
+    pub fn add_document(&mut self, parsed: &Parsed, standing: Standing) -> Result<(), Problem> {
         let document = &parsed.document;
         let (path, external) = match standing {
             Standing::Shared => (Gate::path(), Gate::external()),
@@ -164,15 +161,18 @@ impl Builder {
         }
     }
 
-    fn add_entry(&mut self, parsed: &Parsed, entry: &RuleEntry, offset: usize, gate: &Gate) -> Result<(), PolicyError> {
-        let fault = |message| Err(PolicyError::new(parsed.at(offset), message));
+    fn add_entry(&mut self, parsed: &Parsed, entry: &RuleEntry, offset: usize, gate: &Gate) -> Result<(), Problem> {
+        let fault = |message: Problem| Err(parsed.at(offset).fault(message));
         let silent = entry.actions() == [None; 5];
         if entry.patterns.0.is_empty() || entry.agent.as_ref().is_some_and(|names| names.0.is_empty()) {
-            return fault("an empty list matches nothing; fill it, or remove the rule");
+            return fault(Problem::new("an empty list matches nothing", "fill it, or remove the rule"));
         } else if silent && !entry.hide {
-            return fault(r#"the rule says nothing; add a verdict, such as `all = "deny"`"#);
+            return fault(Problem::new("the rule says nothing", r#"add a verdict, such as `all = "deny"`"#));
         } else if entry.hide && entry.actions().iter().flatten().any(|&action| action != Action::Deny) {
-            return fault("`hide` denies everything, so the rule cannot also allow or ask; make it two rules");
+            return fault(Problem::new(
+                "`hide` denies everything, so the rule cannot also allow or ask",
+                "make it two rules",
+            ));
         }
         let template = Rule {
             gate: gate.clone(),
@@ -198,9 +198,11 @@ impl Builder {
                 };
                 let forms = self.forms(text, &rule.origin, !rule.restricts(Kinds::ALL))?;
                 if gate.domain == Domain::External && self.only_names_the_inside(&forms) {
-                    let cause =
-                        "it lies in the workspace, where an [[external]] rule never applies; make it a [[path]] rule";
-                    return Err(PolicyError::pattern(&rule.origin, text, cause));
+                    let cause = Problem::new(
+                        "it lies in the workspace, where an [[external]] rule never applies",
+                        "make it a [[path]] rule",
+                    );
+                    return Err(rule.origin.bad_pattern(text, cause));
                 }
                 self.add_rule(rule, forms)?;
             }
@@ -217,7 +219,7 @@ impl Builder {
     }
 
     /// Takes in all of a document that could loosen, apart from its rules.
-    fn add_settings(&mut self, parsed: &Parsed) -> Result<(), PolicyError> {
+    fn add_settings(&mut self, parsed: &Parsed) -> Result<(), Problem> {
         let document = &parsed.document;
         for (text, offset) in &document.infrastructure.0 {
             let origin = parsed.at(*offset);
@@ -237,10 +239,9 @@ impl Builder {
         let settings = &mut self.policy.settings;
         if let Some(timeout) = &document.prompt.timeout {
             if *timeout.get_ref() == 0 {
-                return Err(PolicyError::new(
-                    parsed.at(timeout.span().start),
-                    "the timeout must be at least 1 second; --no-ask refuses at once",
-                ));
+                return Err(parsed
+                    .at(timeout.span().start)
+                    .fault(Problem::new("the timeout must be at least 1 second", "--no-ask refuses at once")));
             }
             settings.timeout = Duration::from_secs((*timeout.get_ref()).into());
         }
@@ -251,7 +252,7 @@ impl Builder {
         Ok(())
     }
 
-    fn plain_paths(&mut self, parsed: &Parsed, texts: &Texts) -> Result<Vec<(PathBuf, Origin)>, PolicyError> {
+    fn plain_paths(&mut self, parsed: &Parsed, texts: &Texts) -> Result<Vec<(PathBuf, Origin)>, Problem> {
         let mut paths = Vec::new();
         for (text, offset) in &texts.0 {
             let origin = parsed.at(*offset);
@@ -260,10 +261,9 @@ impl Builder {
                     (Some(anchor), []) => anchor,
                     (None, [pattern::Part::Deep, pattern::Part::Name(name)]) if !text.starts_with('*') => name.into(),
                     _ => {
-                        return Err(PolicyError::pattern(
-                            &origin,
+                        return Err(origin.bad_pattern(
                             text,
-                            "a lane or socket is one path; leave out the wildcards",
+                            Problem::new("a lane or socket is one path", "leave out the wildcards"),
                         ));
                     }
                 };
@@ -273,14 +273,13 @@ impl Builder {
         Ok(paths)
     }
 
-    pub fn add_lane(&mut self, path: &Path, writable: bool, origin: Origin) -> Result<(), PolicyError> {
+    pub fn add_lane(&mut self, path: &Path, writable: bool, origin: Origin) -> Result<(), Problem> {
         let path = self.anchors.keep_path(path, &origin)?;
         match path.lstat() {
             Ok(found) if !found.is_dir() => {
-                return Err(PolicyError::pattern(
-                    &origin,
+                return Err(origin.bad_pattern(
                     &path.to_string_lossy(),
-                    "a lane must be a directory; name the one that holds it",
+                    Problem::new("a lane must be a directory", "name the one that holds it"),
                 ));
             }
             Ok(_) => self.policy.settings.sandbox.lanes.push(Lane { path, writable, origin }),
@@ -289,23 +288,23 @@ impl Builder {
                 format_args!(
                     "the lane {} is left out: {}; make it before the session starts",
                     path.display(),
-                    remedy::cause(&cause)
+                    Problem::from(cause).fact()
                 ),
             ),
         }
         Ok(())
     }
 
-    pub fn add_socket(&mut self, path: &Path, origin: &Origin) -> Result<(), PolicyError> {
+    pub fn add_socket(&mut self, path: &Path, origin: &Origin) -> Result<(), Problem> {
         use std::os::unix::fs::FileTypeExt;
         let path = self.anchors.keep_path(path, origin)?;
-        let refuse = |cause| Err(PolicyError::pattern(origin, &path.to_string_lossy(), cause));
+        let refuse = |cause: Problem| Err(origin.bad_pattern(&path.to_string_lossy(), cause));
         if self.policy.judge(Kind::Read, &path, false).rule.is_some_and(|rule| rule.is_protection()) {
-            return refuse("the guard's own sockets cannot be let in; take it off the list");
+            return refuse(Problem::new("the guard's own sockets cannot be let in", "take it off the list"));
         }
         match path.lstat() {
             Ok(found) if !found.file_type().is_socket() => {
-                return refuse("it is not a socket; for a file, write a rule that allows it");
+                return refuse(Problem::new("it is not a socket", "for a file, write a rule that allows it"));
             }
             Ok(_) => self.policy.settings.sandbox.sockets.push(path),
             Err(cause) => self.warn(
@@ -313,7 +312,7 @@ impl Builder {
                 format_args!(
                     "the socket {} is left out: {}; start its server first",
                     path.display(),
-                    remedy::cause(&cause)
+                    Problem::from(cause).fact()
                 ),
             ),
         }

@@ -9,7 +9,8 @@ use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 use toml::Spanned;
 
-use crate::policy::error::{PolicyError, nearest};
+use crate::access::Problem;
+use crate::access::text::excerpt;
 use crate::policy::origin::Origin;
 use crate::policy::rule::{Action, Actions};
 
@@ -156,15 +157,15 @@ pub enum Tmp {
 pub struct Word(pub Action);
 
 impl Word {
-    pub fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, Problem> {
         match text.trim().to_lowercase().as_str() {
             "allow" => Ok(Self(Action::Allow)),
             "ask" => Ok(Self(Action::Ask)),
             "deny" => Ok(Self(Action::Deny)),
-            other => Err(format!(
-                "`{text}` is not a verdict; use `allow`, `ask` or `deny`{}",
-                nearest(other, ["allow", "ask", "deny"])
-            )),
+            other => {
+                let fact = format!("`{}` is not a verdict; use `allow`, `ask` or `deny`", excerpt(text, 40));
+                Err(Problem::plain(fact).suggesting(other, ["allow", "ask", "deny"]))
+            }
         }
     }
 }
@@ -277,20 +278,20 @@ pub struct Parsed {
 }
 
 impl Parsed {
-    pub fn new(text: &str, origin: Origin) -> Result<Self, PolicyError> {
+    pub fn new(text: &str, origin: Origin) -> Result<Self, Problem> {
         let line_ends = text.match_indices('\n').map(|(at, _)| at).collect();
         let mut parsed = Self { document: Document::default(), origin, line_ends };
-        let too_new = |version: i64, at| {
-            PolicyError::new(
-                at,
-                format!("this pathward reads policies of version 1, not {version}; upgrade it, or write `version = 1`"),
-            )
+        let too_new = |version: i64, at: Origin| {
+            at.fault(Problem::new(
+                format!("this pathward reads policies of version 1, not {version}"),
+                "upgrade it, or write `version = 1`",
+            ))
         };
         parsed.document = toml::from_str(text).map_err(|error| {
             let version = text.parse::<toml::Table>().ok().and_then(|table| table.get("version")?.as_integer());
             match version {
                 Some(version @ 2..) => too_new(version, parsed.origin.clone()),
-                _ => PolicyError::new(parsed.at(error.span().map_or(0, |span| span.start)), explain(error.message())),
+                _ => parsed.at(error.span().map_or(0, |span| span.start)).fault(explain(error.message())),
             }
         })?;
         match &parsed.document.version {
@@ -307,28 +308,24 @@ impl Parsed {
 }
 
 /// Rewords the parser's message, and adds the likeliest fix.
-fn explain(message: &str) -> String {
+fn explain(message: &str) -> Problem {
+    let reworded = message.trim().replace(" field ", " key ").replace(" variant ", " value ");
+    let problem = Problem::plain(reworded.replace("expected u32", "expected a whole number"));
     let mut quoted = message.split('`').skip(1).step_by(2);
     let is_top_key = |key: &str| ["version", "presets", "tighten_only", "infrastructure"].contains(&key);
-    let advice = if message.starts_with("unknown field") && quoted.clone().next().is_some_and(is_top_key) {
-        "; that key belongs above the first table".into()
+    if message.starts_with("unknown field") && quoted.clone().next().is_some_and(is_top_key) {
+        problem.with_advice("that key belongs above the first table")
     } else if message.ends_with("expected u32") {
-        "; write it without quotes or a unit".into()
+        problem.with_advice("write it without quotes or a unit")
     } else if message.starts_with("unknown ") {
-        nearest(&quoted.next().unwrap_or_default().to_lowercase(), quoted)
+        problem.suggesting(&quoted.next().unwrap_or_default().to_lowercase(), quoted)
     } else if message.contains("invalid type: map, expected a sequence") {
-        "; a rule starts with two brackets, as in `[[path]]`".into()
+        problem.with_advice("a rule starts with two brackets, as in `[[path]]`")
     } else if message.contains("escape") {
-        "; write a pattern that has a backslash in single quotes".into()
+        problem.with_advice("write a pattern that has a backslash in single quotes")
     } else {
-        String::new()
-    };
-    message
-        .trim()
-        .replace(" field ", " key ")
-        .replace(" variant ", " value ")
-        .replace("expected u32", "expected a whole number")
-        + &advice
+        problem
+    }
 }
 
 /// The JSON Schema of the format.

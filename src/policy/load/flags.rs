@@ -1,9 +1,8 @@
 //! The last layer: the command line's options.
 
 use super::builder::Builder;
-use crate::access::{Kind, Kinds, Level};
+use crate::access::{Kind, Kinds, Level, Problem};
 use crate::host::OnDisk;
-use crate::policy::error::PolicyError;
 use crate::policy::gate::Gate;
 use crate::policy::lint;
 use crate::policy::origin::Origin;
@@ -11,7 +10,7 @@ use crate::policy::pattern::Form;
 use crate::policy::rule::{Action, Rule, actions};
 use crate::policy::sources::Sources;
 
-pub(super) fn add_flags(sources: &Sources, builder: &mut Builder) -> Result<(), PolicyError> {
+pub(super) fn add_flags(sources: &Sources, builder: &mut Builder) -> Result<(), Problem> {
     let options = &sources.options;
     for (name, paths, level) in [("--read", &options.read, Level::Read), ("--write", &options.write, Level::Change)] {
         for path in paths {
@@ -45,8 +44,7 @@ pub(super) fn add_flags(sources: &Sources, builder: &mut Builder) -> Result<(), 
     }
     for pattern in &options.deny {
         let origin = Origin::of("--deny");
-        let mut forms =
-            builder.parse_pattern(pattern).map_err(|cause| PolicyError::pattern(&origin, pattern, cause))?;
+        let mut forms = builder.parse_pattern(pattern).map_err(|cause| origin.bad_pattern(pattern, cause))?;
         // A pattern starts at the workspace, and a path in a shell at the current directory.
         let from_here = |form: &Form| {
             let anchor = form

@@ -1,16 +1,15 @@
 //! Which lanes a policy gets, and how they give way to rules.
 
-use crate::access::{Boundary, Kind, Kinds, Level};
+use crate::access::{Boundary, Kind, Kinds, Level, Problem};
 use crate::host::disk;
 use crate::policy::Policy;
-use crate::policy::error::PolicyError;
 use crate::policy::gate::Domain;
 use crate::policy::lane::Lane;
 use crate::policy::pattern::case;
 use crate::policy::rule::Rule;
 
 /// Fails if a lane of a running sandbox would overrule this policy.
-pub fn check_lanes(policy: &Policy, lanes: &[Lane]) -> Result<(), PolicyError> {
+pub fn check_lanes(policy: &Policy, lanes: &[Lane]) -> Result<(), Problem> {
     lanes.iter().try_for_each(|lane| overruled_by(policy, lane).map_or(Ok(()), |rule| Err(conflict(lane, rule))))
 }
 
@@ -39,24 +38,29 @@ fn is_hindered_by(policy: &Policy, lane: &Lane) -> bool {
 }
 
 /// Decides the lanes, outer ones first: a default lane shrinks around a conflict, and a user's is refused.
-pub(super) fn settle(policy: &mut Policy) -> Result<(), PolicyError> {
+pub(super) fn settle(policy: &mut Policy) -> Result<(), Problem> {
     let mut wanted = std::mem::take(&mut policy.settings.sandbox.lanes);
     let mut lanes = Vec::new();
     while let Some(lane) = wanted.pop() {
         if !lane.origin.built_in {
             check_lanes(policy, std::slice::from_ref(&lane))?;
             if ["/proc", "/sys", "/dev"].iter().any(|special| lane.path.overlaps(&Boundary::root().child(special))) {
-                let message =
-                    format!("{} cannot be a lane: the sandbox has its own /proc, /sys and /dev", lane.path.display());
-                return Err(PolicyError::new(lane.origin, message));
+                let message = Problem::plain(format!(
+                    "{} cannot be a lane: the sandbox has its own /proc, /sys and /dev",
+                    lane.path.display()
+                ));
+                return Err(lane.origin.fault(message));
             }
             if let Some(opening) = lane.writable.then(|| policy.opening_beneath(&lane.path)).flatten() {
-                let message = format!(
-                    "the lane {} holds {}, which a rule allows, and a symlink put there would widen later sessions; make lanes of the directories in it",
-                    lane.path.display(),
-                    opening.display()
+                let message = Problem::new(
+                    format!(
+                        "the lane {} holds {}, which a rule allows, and a symlink put there would widen later sessions",
+                        lane.path.display(),
+                        opening.display()
+                    ),
+                    "make lanes of the directories in it",
                 );
-                return Err(PolicyError::new(lane.origin, message));
+                return Err(lane.origin.fault(message));
             }
             lanes.push(lane);
         } else if overruled_by(policy, &lane).is_none() && !is_hindered_by(policy, &lane) {
@@ -78,12 +82,19 @@ pub(super) fn settle(policy: &mut Policy) -> Result<(), PolicyError> {
     Ok(())
 }
 
-fn conflict(lane: &Lane, rule: &Rule) -> PolicyError {
+fn conflict(lane: &Lane, rule: &Rule) -> Problem {
     let path = lane.path.display();
     let message = match rule.is_protection() {
-        true => format!("the lane {path} would expose {}, one of the guard's own files; narrow the lane", rule.pattern),
-        false if rule.origin.built_in => format!("the lane {path} would overrule the rule {rule}; narrow the lane"),
-        false => format!("the lane {path} would overrule the rule {rule}; narrow the lane or drop the rule"),
+        true => Problem::new(
+            format!("the lane {path} would expose {}, one of the guard's own files", rule.pattern),
+            "narrow the lane",
+        ),
+        false if rule.origin.built_in => {
+            Problem::new(format!("the lane {path} would overrule the rule {rule}"), "narrow the lane")
+        }
+        false => {
+            Problem::new(format!("the lane {path} would overrule the rule {rule}"), "narrow the lane or drop the rule")
+        }
     };
-    PolicyError::new(lane.origin.clone(), message)
+    lane.origin.fault(message)
 }

@@ -9,8 +9,8 @@ use super::document::Parsed;
 use super::flags::add_flags;
 use super::presets::{self, Preset};
 use super::{lanes, pi, protection};
+use crate::access::Problem;
 use crate::host::places::WORKSPACE_POLICY;
-use crate::policy::error::PolicyError;
 use crate::policy::origin::Origin;
 use crate::policy::sources::Sources;
 use crate::policy::{Policy, lint, read_policy};
@@ -20,12 +20,12 @@ enum Layer {
     Pi(pi::Config),
 }
 
-pub fn load(sources: &Sources) -> Result<Policy, PolicyError> {
+pub fn load(sources: &Sources) -> Result<Policy, Problem> {
     load_trusting(sources, read_policy(&sources.places.trusted_copy(&sources.workspace))?.as_deref())
 }
 
 /// Loads the policy as it would be if `trusted` were the stored copy of the workspace's file.
-pub fn load_trusting(sources: &Sources, trusted: Option<&str>) -> Result<Policy, PolicyError> {
+pub fn load_trusting(sources: &Sources, trusted: Option<&str>) -> Result<Policy, Problem> {
     let mut builder = Builder::new(sources);
     protection::rules(sources).into_iter().for_each(|rule| builder.policy.engine.add(rule));
     let layers = read_layers(sources, trusted)?;
@@ -65,11 +65,11 @@ pub fn load_trusting(sources: &Sources, trusted: Option<&str>) -> Result<Policy,
     Ok(policy)
 }
 
-fn read_layers(sources: &Sources, trusted: Option<&str>) -> Result<Vec<Layer>, PolicyError> {
+fn read_layers(sources: &Sources, trusted: Option<&str>) -> Result<Vec<Layer>, Problem> {
     let toml = |text: &str, path: &Path, apart: Option<&str>| {
         let parsed = Box::new(Parsed::new(text, Origin::of(path))?);
         let own = parsed.document.tighten_only.then(|| path.to_string_lossy().into());
-        Ok::<_, PolicyError>(Layer::Toml { parsed, apart: apart.map(Into::into).or(own) })
+        Ok::<_, Problem>(Layer::Toml { parsed, apart: apart.map(Into::into).or(own) })
     };
     let mut layers = Vec::new();
     let user = sources.places.user_policy();
@@ -87,7 +87,7 @@ fn read_layers(sources: &Sources, trusted: Option<&str>) -> Result<Vec<Layer>, P
     }
     for file in &sources.options.files {
         let text = read_policy(file)?.ok_or_else(|| {
-            PolicyError::new(Origin::of(file), "there is no such file; check the path given to --policy")
+            Origin::of(file).fault(Problem::new("there is no such file", "check the path given to --policy"))
         })?;
         layers.push(
             match file
@@ -103,7 +103,7 @@ fn read_layers(sources: &Sources, trusted: Option<&str>) -> Result<Vec<Layer>, P
 }
 
 /// Presets come before all files, wherever they are asked for, so that the user's rules win.
-fn shared_presets(sources: &Sources, layers: &[Layer]) -> Result<Vec<&'static Preset>, PolicyError> {
+fn shared_presets(sources: &Sources, layers: &[Layer]) -> Result<Vec<&'static Preset>, Problem> {
     let command = sources.options.command.as_deref().and_then(|command| Path::new(command).file_name());
     let automatic = |preset: &&Preset| match preset.name {
         "system" => true,
@@ -139,11 +139,11 @@ fn openings_of_presets(sources: &Sources) -> Vec<PathBuf> {
         .collect()
 }
 
-fn named_in(parsed: &Parsed) -> Result<Vec<&'static Preset>, PolicyError> {
+fn named_in(parsed: &Parsed) -> Result<Vec<&'static Preset>, Problem> {
     parsed.document.presets.0.iter().map(|(name, offset)| Preset::named(name, &parsed.at(*offset))).collect()
 }
 
-fn add_preset(builder: &mut Builder, preset: &'static Preset, standing: Standing) -> Result<(), PolicyError> {
+fn add_preset(builder: &mut Builder, preset: &'static Preset, standing: Standing) -> Result<(), Problem> {
     if builder.policy.presets.contains(&preset.name) {
         return Ok(());
     }

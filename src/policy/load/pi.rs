@@ -5,8 +5,7 @@ use serde_json::{Map, Value};
 
 use super::builder::Builder;
 use super::document::Word;
-use crate::access::{Kind, Kinds, Level};
-use crate::policy::error::PolicyError;
+use crate::access::{Kind, Kinds, Level, Problem};
 use crate::policy::gate::{Domain, Gate};
 use crate::policy::origin::Origin;
 use crate::policy::pattern::{self, Form, Part};
@@ -27,14 +26,14 @@ pub struct Config {
 }
 
 impl Config {
-    pub fn parse(text: &str, origin: Origin) -> Result<Self, PolicyError> {
+    pub fn parse(text: &str, origin: Origin) -> Result<Self, Problem> {
         let file = serde_json::from_reader(json_comments::StripComments::new(text.as_bytes())).map_err(|error| {
             // A comment becomes spaces, line breaks included, so only the first line is certain.
             let origin = if text.contains("/*") { origin.clone() } else { origin.at(error.line()) };
-            PolicyError::new(
-                origin,
-                format!("this is not a pi-permission-system config: {error}; mend the JSON, or end the name in .toml"),
-            )
+            origin.fault(Problem::new(
+                format!("this is not a pi-permission-system config: {error}"),
+                "mend the JSON, or end the name in .toml",
+            ))
         })?;
         Ok(Self { file, text: text.into(), origin })
     }
@@ -46,11 +45,10 @@ impl Config {
         offset.map_or(self.origin.clone(), |offset| self.origin.at(self.text[..offset].split('\n').count()))
     }
 
-    fn rule(&self, keys: &[&str], value: &Value, gate: &Gate, kinds: Kinds) -> Result<Rule, PolicyError> {
+    fn rule(&self, keys: &[&str], value: &Value, gate: &Gate, kinds: Kinds) -> Result<Rule, Problem> {
         let origin = self.at(keys);
         let word = value.get("action").unwrap_or(value);
-        let word = Word::parse(word.as_str().unwrap_or(&word.to_string()))
-            .map_err(|cause| PolicyError::new(origin.clone(), cause))?;
+        let word = Word::parse(word.as_str().unwrap_or(&word.to_string())).map_err(|cause| origin.fault(cause))?;
         Ok(Rule {
             gate: gate.clone(),
             pattern: keys.get(1).unwrap_or(&"*").to_string(),
@@ -62,7 +60,7 @@ impl Config {
         })
     }
 
-    pub fn add_to(&self, builder: &mut Builder) -> Result<(), PolicyError> {
+    pub fn add_to(&self, builder: &mut Builder) -> Result<(), Problem> {
         let empty = Map::new();
         let permission = self.file.permission.as_ref().unwrap_or(&empty);
         if self.file.permission.is_none() {
@@ -70,7 +68,7 @@ impl Config {
         }
         let home = builder.policy.sources.places.home.clone();
         let forms = |text: &str, origin: &Origin| {
-            pattern::parse_pi(text, home.as_os_str()).map_err(|cause| PolicyError::pattern(origin, text, cause))
+            pattern::parse_pi(text, home.as_os_str()).map_err(|cause| origin.bad_pattern(text, cause))
         };
         let own = |name: &str| Gate::new(&format!("pi:{name}"), Domain::BeyondSystem);
         let surfaces = [

@@ -1,7 +1,7 @@
 //! The policies that are built into the binary.
 
 use super::document::Parsed;
-use crate::policy::error::{PolicyError, nearest};
+use crate::access::Problem;
 use crate::policy::origin::Origin;
 
 pub struct Preset {
@@ -32,15 +32,16 @@ pub static ALL: [Preset; 10] = [
 
 impl Preset {
     /// Finds the preset that was asked for at `origin`.
-    pub fn named(name: &str, origin: &Origin) -> Result<&'static Self, PolicyError> {
+    pub fn named(name: &str, origin: &Origin) -> Result<&'static Self, Problem> {
         ALL.iter().find(|preset| preset.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
             let names = ALL.each_ref().map(|preset| preset.name);
-            let message = format!("there is no preset `{name}`, only {}{}", names.join(", "), nearest(name, names));
-            PolicyError::new(origin.clone(), message)
+            let message = Problem::plain(format_args!("there is no preset `{name}`, only {}", names.join(", ")))
+                .suggesting(name, names);
+            origin.fault(message)
         })
     }
 
-    pub(super) fn parse(&self) -> Result<Parsed, PolicyError> {
+    pub(super) fn parse(&self) -> Result<Parsed, Problem> {
         Parsed::new(self.text, Origin::built_in(&format!("policies/{}.toml", self.name)))
     }
 }

@@ -2,23 +2,21 @@
 
 use std::path::Path;
 
-use crate::access::remedy;
+use crate::access::Problem;
 use crate::host::{disk, file};
-use crate::policy::error::PolicyError;
 use crate::policy::origin::Origin;
 
 const MOST_BYTES: usize = 1 << 20;
 
 /// Reads a policy file as text, whatever byte order mark an editor gave it. `None` if it is absent.
-pub fn read_policy(path: &Path) -> Result<Option<String>, PolicyError> {
-    let bytes = disk::if_present(file::read_small(path, MOST_BYTES)).map_err(|cause| {
-        PolicyError::new(Origin::of(path), format!("cannot be read: {}", remedy::with_cause(&cause)))
-    })?;
+pub fn read_policy(path: &Path) -> Result<Option<String>, Problem> {
+    let bytes = disk::if_present(file::read_small(path, MOST_BYTES))
+        .map_err(|cause| Origin::of(path).fault(Problem::plain("cannot be read").because(cause)))?;
     bytes.map(|bytes| decode(bytes, path)).transpose()
 }
 
-fn decode(bytes: Vec<u8>, path: &Path) -> Result<String, PolicyError> {
-    let not_text = |origin| PolicyError::new(origin, "this is not UTF-8 text; save the file as UTF-8");
+fn decode(bytes: Vec<u8>, path: &Path) -> Result<String, Problem> {
+    let not_text = |origin: Origin| origin.fault(Problem::new("this is not UTF-8 text", "save the file as UTF-8"));
     let utf16 = |unit: fn([u8; 2]) -> u16| {
         let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
         String::from_utf16(&units).map_err(|_| not_text(Origin::of(path)))

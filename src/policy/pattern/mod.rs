@@ -1,10 +1,12 @@
 //! Patterns: reading them, and matching paths against many at once.
 
 pub(super) mod case;
+mod error;
 mod form;
 pub(super) mod glob;
 pub(super) mod matcher;
 mod parse;
 
+pub use error::PatternError;
 pub use form::{Form, Part, Place};
-pub use parse::{PatternError, escape, matches_name, parse, parse_pi};
+pub use parse::{escape, matches_name, parse, parse_pi};

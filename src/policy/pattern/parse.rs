@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use unicode_normalization::UnicodeNormalization;
 
+use super::error::PatternError;
 use super::form::{Form, Part};
 use super::glob::{Glob, Token};
 
@@ -13,34 +14,6 @@ use super::glob::{Glob, Token};
 const MOST_FORMS: usize = 4096;
 const MOST_BYTES: usize = 4096;
 const MOST_NESTING: usize = 8;
-
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum PatternError {
-    #[error("it is empty; `.` is the workspace and `**` is everything")]
-    Empty,
-    #[error("it starts or ends with a space; remove it, or write `[ ]` if the name has one")]
-    Space,
-    #[error("`!` does not negate; put a later rule with the other verdict, or write `\\!` for the character")]
-    Negation,
-    #[error("`\\` escapes only punctuation; separate directories with `/`")]
-    Backslash,
-    #[error("`{0}` is never closed; close it, or write `\\{0}` for the character")]
-    Unclosed(char),
-    #[error("the brackets can match nothing; write ranges from low to high, and no `/` inside")]
-    EmptyClass,
-    #[error("`..` after a wildcard can never match, since real paths are judged; name the directory itself")]
-    ParentAfterWildcard,
-    #[error("no path holds a NUL character; remove it")]
-    Nul,
-    #[error("only `~` and `~/...` expand; write the other home's full path, or `\\~` for the character")]
-    OtherHome,
-    #[error(
-        "`${0}` is unset or empty; set it, give a default as in `${{{0}:-~/dir}}`, or write `\\$` for the character"
-    )]
-    Unset(String),
-    #[error("it is too long or has too many alternatives; split it")]
-    TooLarge,
-}
 
 /// Gives the values of a variable: `None` if it is unset. The home directory is `~`.
 pub type Variables<'a> = &'a dyn Fn(&str) -> Option<Vec<OsString>>;
