@@ -1,5 +1,7 @@
 //! The vocabulary: what is done, to which path, by whom. Nothing here does I/O.
 
+mod citation;
+mod gate;
 mod kind;
 mod path;
 mod problem;
@@ -8,6 +10,8 @@ mod secrets;
 mod temporary;
 pub mod text;
 
+pub use citation::Citation;
+pub use gate::GateKey;
 pub use kind::{Kind, Kinds, Level};
 pub use path::{Boundary, Location};
 pub use problem::Problem;

@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::Context;
 
 use super::output::Exit;
+use crate::policy::Origin;
 use crate::policy::load::document;
 use crate::policy::load::presets::Preset;
 
@@ -17,7 +18,7 @@ pub fn completions(shell: clap_complete::Shell, mut command: clap::Command) -> E
 }
 
 pub fn preset(name: &str) -> Exit {
-    std::io::stdout().write_all(Preset::named(name, &Default::default())?.text.as_bytes())?;
+    std::io::stdout().write_all(Preset::named(name, &Origin::flag("preset"))?.text.as_bytes())?;
     Ok(0)
 }
 

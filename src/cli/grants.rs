@@ -156,9 +156,11 @@ pub fn list(args: ListArgs) -> Exit {
             continue;
         }
         let (what, scope, detail) = match &standing {
-            Standing::Grant { grant, .. } => {
-                (present::level(grant.level), &grant.scope, format!("gates: {}", grant.gates.join(", ")))
-            }
+            Standing::Grant { grant, .. } => (
+                present::level(grant.level),
+                &grant.scope,
+                format!("gates: {}", grant.gates.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")),
+            ),
             Standing::Refusal { scope, reason, .. } => {
                 ("refused", scope, reason.clone().unwrap_or_else(|| "no reason given".into()))
             }

@@ -59,7 +59,8 @@ pub fn serve_queries(session: Arc<Session>, listener: UnixListener) -> io::Resul
                         session.lanes(),
                     );
                     if std::mem::take(&mut explanation.hidden) {
-                        (explanation.rule, explanation.reason, explanation.line) = (None, None, None);
+                        (explanation.rule, explanation.matched, explanation.reason, explanation.line) =
+                            Default::default();
                     }
                     value(explanation)
                 }

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::access::text::is_active;
-use crate::access::{Boundary, Kind, Location, Process};
+use crate::access::{Boundary, Citation, GateKey, Kind, Location, Process};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -45,7 +45,7 @@ pub struct Record {
     pub location: Location,
     pub result: Outcome,
     pub resolution: Resolution,
-    pub rule: Option<String>,
+    pub rule: Option<Citation>,
     pub reason: Option<String>,
     pub agent: Option<String>,
     #[serde(default)]
@@ -55,7 +55,7 @@ pub struct Record {
     pub count: u64,
     /// The gates that asked, if it was a question.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub gates: Vec<String>,
+    pub gates: Vec<GateKey>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub directory: bool,
     /// The agent was told that the path does not exist.

@@ -31,7 +31,7 @@ struct Sameness(Kind, Boundary, Outcome, Resolution, [Option<String>; 3], String
 
 impl Sameness {
     fn of(record: &Record) -> Self {
-        let texts = [record.rule.clone(), record.reason.clone(), record.agent.clone()];
+        let texts = [record.rule.clone().map(String::from), record.reason.clone(), record.agent.clone()];
         Self(record.kind, record.exact_path(), record.result, record.resolution, texts, record.process.command.clone())
     }
 }

@@ -92,7 +92,7 @@ fn one_a_line(patterns: &[String]) -> Array {
 
 /// Adds rules to a policy file, which is made if it is missing.
 pub fn save(file: &Path, drafts: &[Draft]) -> Result<(), Problem> {
-    let failed = |cause: Problem| Origin::of(file).fault(Problem::plain("cannot add the rule").because(cause));
+    let failed = |cause: Problem| Origin::file(file).fault(Problem::plain("cannot add the rule").because(cause));
     let text =
         append(&read_policy(file)?.unwrap_or_default(), drafts).map_err(|cause| failed(Problem::plain(cause)))?;
     file::replace(file, text.as_bytes()).map_err(|cause| failed(cause.into()))

@@ -1,11 +1,13 @@
 //! Gates: the lists of rules that each have their own say.
 
+use std::fmt;
 use std::sync::Arc;
 
+use crate::access::GateKey;
+
 /// Where a gate applies.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Domain {
-    #[default]
     Everywhere,
     /// Outside the workspace, except for reading infrastructure.
     External,
@@ -16,46 +18,82 @@ pub enum Domain {
 }
 
 /// The identity of a gate. Saved grants hold its name, which therefore never changes.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Gate {
-    pub name: Arc<str>,
+    name: Arc<str>,
     pub domain: Domain,
+    /// Every layer that may loosen adds its rules to this gate.
+    pub is_shared: bool,
 }
 
 impl Gate {
-    pub const PATH: &str = "path";
-    pub const EXTERNAL: &str = "external";
-
-    pub fn new(name: &str, domain: Domain) -> Self {
-        Self { name: name.into(), domain }
-    }
-
-    pub fn protection() -> Self {
-        Self::new("self-protection", Domain::Protection)
+    fn own(name: &str, domain: Domain) -> Self {
+        Self { name: name.into(), domain, is_shared: false }
     }
 
     pub fn path() -> Self {
-        Self::new(Self::PATH, Domain::Everywhere)
+        Self { name: GateKey::PATH.into(), domain: Domain::Everywhere, is_shared: true }
     }
 
     pub fn external() -> Self {
-        Self::new(Self::EXTERNAL, Domain::External)
+        Self { name: GateKey::EXTERNAL.into(), domain: Domain::External, is_shared: true }
+    }
+
+    pub fn protection() -> Self {
+        Self::own("self-protection", Domain::Protection)
+    }
+
+    /// The gate that asks before the workspace's own policy is changed.
+    pub fn workspace_policy() -> Self {
+        Self::own("workspace-policy", Domain::Everywhere)
+    }
+
+    /// The gate for one surface of a pi-permission-system config.
+    pub fn pi(surface: &str) -> Self {
+        Self::own(&format!("pi:{surface}"), Domain::BeyondSystem)
     }
 
     /// This gate's twin for a layer that can only tighten.
     pub fn apart(&self, layer: &str) -> Self {
-        Self::new(&format!("{layer}:{}", self.name), self.domain)
+        Self::own(&format!("{layer}:{self}"), self.domain)
     }
 
-    /// The shared gate that a [`Rule::grant_key`] stands for, if it is one of the two.
-    pub fn shared(key: &str) -> Option<Self> {
-        let name = key.split_once('@').map_or(key, |(name, _agent)| name);
-        [Self::path(), Self::external()].into_iter().find(|gate| *gate.name == *name)
+    /// This gate's twin for the target of a link that `pattern` matches.
+    pub fn behind_link(&self, pattern: &str) -> Self {
+        Self::own(&format!("{self}:link:{pattern}"), self.domain)
     }
 
-    /// Whether a [`Rule::grant_key`] stands for an external gate, shared or apart.
-    pub fn is_external(key: &str) -> bool {
-        let is_it = |name: &str| name.rsplit(':').next() == Some(Self::EXTERNAL);
-        is_it(key) || key.rsplit_once('@').is_some_and(|(name, _agent)| is_it(name))
+    /// What a grant must name to answer this gate. An agent's rules are granted apart.
+    pub fn key(&self, agent: Option<&str>) -> GateKey {
+        let text = agent.map_or_else(|| self.name.clone(), |agent| format!("{self}@{agent}").into());
+        GateKey::new(text, self.domain == Domain::External, self.is_shared)
+    }
+}
+
+impl Default for Gate {
+    fn default() -> Self {
+        Self::path()
+    }
+}
+
+impl fmt::Display for Gate {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stored_key_says_what_its_gate_did() {
+        let gates = [Gate::path(), Gate::external(), Gate::pi("read"), Gate::workspace_policy()];
+        for gate in gates.iter().flat_map(|gate| [gate.clone(), gate.apart("/a@b/p.toml"), gate.apart("careful")]) {
+            for key in [gate.key(None), gate.key(Some("reviewer"))] {
+                let stored = GateKey::from(key.to_string());
+                assert_eq!((stored.is_external, stored.is_shared), (key.is_external, key.is_shared), "{key}");
+            }
+        }
     }
 }

@@ -39,15 +39,15 @@ impl Lane {
                     Part::Name(literal) if literal == name => {}
                     Part::Glob(glob) if glob.matches(name.as_bytes()) => {}
                     // The presets use `./**/name` for a name that floats within the workspace.
-                    Part::Deep => return !rule.origin.built_in,
+                    Part::Deep => return !rule.origin.is_built_in(),
                     _ => return false,
                 }
             }
-            let floats_on = rule.origin.built_in && rest.get(between.iter().count()) == Some(&Part::Deep);
+            let floats_on = rule.origin.is_built_in() && rest.get(between.iter().count()) == Some(&Part::Deep);
             !floats_on && (rule.reach == Reach::Tree || rest.len() >= between.iter().count())
         };
         let mut anchored = places.iter().filter_map(|place| Some((place.anchor.as_ref()?, &place.rest)));
-        (rule.reach != Reach::Directory || !rule.origin.built_in)
+        (rule.reach != Reach::Directory || !rule.origin.is_built_in())
             && anchored.any(|(anchor, rest)| reaches(anchor, rest))
     }
 }

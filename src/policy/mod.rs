@@ -20,6 +20,7 @@ pub use engine::{Engine, Region};
 pub use gate::{Domain, Gate};
 pub use lane::Lane;
 pub use load::{check_lanes, load, load_trusting, read_policy};
-pub use rule::{Action, Reach, Rule};
+pub use origin::Origin;
+pub use rule::{Action, Reach, Role, Rule, RuleId};
 pub use sources::{Options, Sources};
 pub use verdict::Verdict;

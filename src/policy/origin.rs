@@ -7,24 +7,49 @@ use std::sync::Arc;
 use crate::access::Problem;
 use crate::access::text::excerpt;
 
-/// Where something was written.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Source {
+    File(Arc<Path>),
+    Flag(&'static str),
+    Preset(&'static str),
+    /// The guard's protection of itself.
+    #[default]
+    Protection,
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::File(path) => write!(f, "{}", path.display()),
+            Self::Flag(flag) => f.write_str(flag),
+            Self::Preset(name) => write!(f, "policies/{name}.toml"),
+            Self::Protection => f.write_str("self-protection"),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Origin {
-    /// A file's path, a preset or a flag.
-    pub source: Arc<str>,
+    pub source: Source,
     pub line: Option<usize>,
-    /// It is part of pathward, and not the user's to edit.
-    pub built_in: bool,
 }
 
 impl Origin {
-    pub fn built_in(source: &str) -> Self {
-        Self { source: source.into(), line: None, built_in: true }
+    pub fn file(path: &Path) -> Self {
+        Self { source: Source::File(path.into()), line: None }
     }
 
-    /// A file of the user's, or a flag.
-    pub fn of(source: impl AsRef<Path>) -> Self {
-        Self { source: source.as_ref().to_string_lossy().into(), line: None, built_in: false }
+    pub fn flag(flag: &'static str) -> Self {
+        Self { source: Source::Flag(flag), line: None }
+    }
+
+    pub fn preset(name: &'static str) -> Self {
+        Self { source: Source::Preset(name), line: None }
+    }
+
+    /// Whether it is part of pathward, and not the user's to edit.
+    pub fn is_built_in(&self) -> bool {
+        matches!(self.source, Source::Preset(_) | Source::Protection)
     }
 
     pub fn at(&self, line: usize) -> Self {
@@ -43,7 +68,7 @@ impl Origin {
 
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.source)?;
+        write!(f, "{}", self.source)?;
         self.line.map_or(Ok(()), |line| write!(f, ":{line}"))
     }
 }

@@ -1,13 +1,15 @@
 //! One rule: a pattern, and what is said of it.
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::gate::{Domain, Gate};
-use super::origin::Origin;
-use super::pattern::Place;
-use crate::access::{Boundary, Kind, Kinds};
+use super::origin::{Origin, Source};
+use super::pattern::matcher::Matcher;
+use super::pattern::{Place, case};
+use crate::access::{Boundary, Citation, GateKey, Kind, Kinds};
 
 /// The variable that stands for each directory above the workspace.
 pub const ANCESTORS: &str = "PATHWARD_ANCESTORS";
@@ -43,11 +45,29 @@ pub enum Reach {
     Directory,
 }
 
+/// How a rule came about.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Role {
+    #[default]
+    Pattern,
+    /// A pattern that is written for each directory above the workspace.
+    Ancestors,
+    /// The external gate's default, which has no pattern.
+    Default,
+}
+
+/// Tells one entry of a policy, with all of its patterns, from the others. It outlasts edits to those.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RuleId(GateKey, Source, Arc<[String]>);
+
 /// One pattern with what is said of it.
 #[derive(Clone, Debug, Default)]
 pub struct Rule {
     pub gate: Gate,
     pub pattern: String,
+    /// All patterns of the entry that it comes from.
+    pub entry: Arc<[String]>,
+    pub role: Role,
     pub places: Vec<Place>,
     pub actions: Actions,
     pub reach: Reach,
@@ -58,26 +78,17 @@ pub struct Rule {
 }
 
 impl Rule {
-    /// What stands for the pattern of the external gate's fallback.
-    pub const DEFAULT: &str = "default.external";
-
     /// A rule of the guard's own, which denies `kinds` at `path`.
     pub fn protecting(path: Boundary, reach: Reach, kinds: Kinds, reason: &str) -> Self {
         Self {
             gate: Gate::protection(),
             pattern: path.to_string_lossy().into(),
-            places: vec![Place { anchor: Some(path), rest: Vec::new() }],
+            places: vec![Place::exactly(path)],
             actions: actions(kinds, Action::Deny),
             reach,
             reason: Some(reason.into()),
-            origin: Origin::built_in("self-protection"),
             ..Self::default()
         }
-    }
-
-    /// Whether it is written for each directory above the workspace.
-    pub fn is_of_ancestors(&self) -> bool {
-        self.pattern.strip_prefix('$').is_some_and(|rest| rest.trim_start_matches('{').starts_with(ANCESTORS))
     }
 
     pub fn action(&self, kind: Kind) -> Option<Action> {
@@ -101,12 +112,43 @@ impl Rule {
         self.places.iter().filter_map(|place| place.anchor.as_ref())
     }
 
-    /// The gate that a grant must name to answer this rule. An agent's rules are granted apart.
-    pub fn grant_key(&self) -> String {
-        match &self.agent {
-            Some(agent) => format!("{}@{agent}", self.gate.name),
-            None => self.gate.name.to_string(),
+    /// The gate that a grant must name to answer this rule.
+    pub fn gate_key(&self) -> GateKey {
+        self.gate.key(self.agent.as_deref())
+    }
+
+    pub fn id(&self) -> RuleId {
+        let patterns = if self.entry.is_empty() { [self.pattern.clone()].into() } else { self.entry.clone() };
+        RuleId(self.gate_key(), self.origin.source.clone(), patterns)
+    }
+
+    /// The place that matches `path` or, if the rule covers trees, the nearest directory above it.
+    pub fn place_of(&self, path: &Boundary, ignoring_case: bool) -> Option<&Place> {
+        let mut matcher = Matcher::new();
+        for place in &self.places {
+            let spelled = if ignoring_case { &case::fold_place(place) } else { place };
+            matcher.insert(spelled.start(), &spelled.rest, ignoring_case, place);
         }
+        let mut live = matcher.start();
+        let mut found = matcher.marks(&live).next().copied();
+        for name in path.iter().skip(1) {
+            live = matcher.step(&live, name.as_encoded_bytes()).unwrap_or(live);
+            found = matcher.marks(&live).next().copied().or(found.filter(|_| self.reach == Reach::Tree));
+        }
+        found
+    }
+
+    /// The pattern or, if it has braces, the one alternative that matches `path`.
+    pub fn pattern_for(&self, path: &Boundary) -> &str {
+        if self.places.iter().all(|place| place.text.is_none()) {
+            return &self.pattern;
+        }
+        let place = self.place_of(path, false).or_else(|| self.place_of(path, true));
+        place.and_then(|place| place.text.as_deref()).unwrap_or(&self.pattern)
+    }
+
+    pub fn cite(&self, path: &Boundary) -> Citation {
+        Citation::new(self.pattern_for(path), &self.origin, self.role == Role::Default)
     }
 }
 

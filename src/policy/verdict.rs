@@ -25,12 +25,16 @@ impl Verdict {
     /// Takes in what one more gate says. The strictest wins, and among equals the first, unless
     /// the later one hides.
     pub fn add(&mut self, action: Action, rule: &Arc<Rule>) {
-        if action == Action::Ask && !self.asking.iter().any(|known| known.grant_key() == rule.grant_key()) {
+        if action == Action::Ask && !self.asking.iter().any(|known| known.id() == rule.id()) {
             self.asking.push(rule.clone());
         }
         if action > self.action || self.rule.is_none() || rule.hide {
             (self.action, self.rule) = (action, Some(rule.clone()));
         }
+    }
+
+    pub fn is_protection(&self) -> bool {
+        self.rule.as_ref().is_some_and(|rule| rule.is_protection())
     }
 
     pub fn is_hidden(&self) -> bool {
@@ -40,9 +44,8 @@ impl Verdict {
     /// Whether a file would be less guarded under `other` than it is under this verdict.
     pub fn is_loosened_by(&self, other: &Self) -> bool {
         let still_asks = |rule: &Arc<Rule>| other.asking.iter().any(|theirs| theirs.gate == rule.gate);
-        let is_protected = |verdict: &Self| verdict.rule.as_ref().is_some_and(|rule| rule.is_protection());
         other.action < self.action
-            || (is_protected(self) && !is_protected(other))
+            || (self.is_protection() && !other.is_protection())
             || (other.action == Action::Ask && !self.asking.iter().all(still_asks))
     }
 }

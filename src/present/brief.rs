@@ -33,17 +33,17 @@ pub fn brief(policy: &Policy) -> String {
     let worth_saying = |rule: &&Rule| {
         !rule.is_protection()
             && !reveals(rule)
-            && (!rule.origin.built_in || rule.restricts(Kinds::ALL) || rule.pattern.starts_with(".env"))
+            && (!rule.origin.is_built_in() || rule.restricts(Kinds::ALL) || rule.pattern.starts_with(".env"))
     };
     let rules: Vec<&Rule> = policy.engine.rules().iter().map(|rule| &**rule).filter(worth_saying).collect();
     for alike in rules.chunk_by(|a, b| (&a.gate, a.actions, &a.reason) == (&b.gate, b.actions, &b.reason)) {
-        let most = if alike[0].origin.built_in { 3 } else { MOST_PATTERNS };
+        let most = if alike[0].origin.is_built_in() { 3 } else { MOST_PATTERNS };
         let patterns: Vec<String> = alike.iter().take(most).map(|rule| plain(&rule.pattern)).collect();
         let more = if alike.len() > most { ", and more" } else { "" };
         let reason = alike[0].reason.as_ref().map(|reason| format!(" {}", inert(reason))).unwrap_or_default();
         let _ = writeln!(text, "- {}{more}: {}.{reason}", patterns.join(", "), verdicts(|kind| alike[0].action(kind)));
     }
-    let readable = policy.infrastructure.iter().filter(|rule| !rule.origin.built_in && !reveals(rule));
+    let readable = policy.infrastructure.iter().filter(|rule| !rule.origin.is_built_in() && !reveals(rule));
     readable.for_each(|rule| writeln!(text, "- {}: read is allowed.", inert(&rule.pattern)).unwrap_or_default());
     text + "A refusal shows as \"Permission denied\". `pathward why` gives the reason, and `pathward check read PATH` tests a path beforehand.\n"
 }

@@ -17,6 +17,9 @@ pub struct Explanation {
     pub gate: Option<String>,
     /// The deciding rule's pattern.
     pub rule: Option<String>,
+    /// The one alternative of that pattern that matches, if it has braces, and else the pattern again.
+    #[serde(default)]
+    pub matched: Option<String>,
     pub file: Option<String>,
     pub line: Option<usize>,
     pub reason: Option<String>,
@@ -33,8 +36,9 @@ impl Explanation {
             kind,
             path: path.clone(),
             location: verdict.location,
-            gate: rule.map(|rule| rule.gate.name.to_string()),
+            gate: rule.map(|rule| rule.gate.to_string()),
             rule: rule.map(|rule| rule.pattern.clone()),
+            matched: rule.map(|rule| rule.pattern_for(path).into()),
             file: rule.map(|rule| rule.origin.source.to_string()),
             line: rule.and_then(|rule| rule.origin.line),
             reason: rule.and_then(|rule| rule.reason.clone()),
@@ -69,7 +73,7 @@ impl Explanation {
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{} {} {}", super::action(self.verdict), super::location(self.location), inert(&*self.path))?;
-        match (&self.rule, &self.gate, &self.file) {
+        match (self.matched.as_ref().or(self.rule.as_ref()), &self.gate, &self.file) {
             (Some(rule), Some(gate), Some(file)) => {
                 let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
                 write!(f, "\n  rule:   {} ({}{line}), in the {} gate", inert(rule), inert(file), inert(gate))?;

@@ -1,6 +1,7 @@
 //! Refusals, in sentences that a model can act on.
 
 use super::words;
+use crate::access::Citation;
 use crate::access::text::inert;
 use crate::journal::{Record, Resolution};
 
@@ -16,7 +17,7 @@ pub fn why(refusals: &[Record]) -> Vec<String> {
 }
 
 fn sentence(record: &Record) -> String {
-    let rule = inert(record.rule.as_deref().unwrap_or("unknown"));
+    let rule = inert(record.rule.as_ref().map_or("unknown", Citation::as_str));
     let cause = match record.resolution {
         Resolution::Policy | Resolution::SelfProtection if record.destination.is_some() => {
             "The call failed with EXDEV (\"Invalid cross-device link\").".into()

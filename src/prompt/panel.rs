@@ -36,7 +36,7 @@ pub fn facts(question: &Question, home: &Boundary) -> Vec<(&'static str, String,
     facts.extend(
         (question.also.len() > 2).then(|| ("also", format!("{} more of the same sort", question.also.len() - 2), 1)),
     );
-    facts.extend(question.rule.as_ref().map(|rule| ("rule", inert(rule), 1)));
+    facts.extend(question.rule.as_ref().map(|rule| ("rule", inert(rule.as_str()), 1)));
     facts.extend(question.reason.as_ref().map(|reason| ("why", inert(reason), 2)));
     facts
 }

@@ -10,7 +10,6 @@ use rustc_hash::{FxHashMap, FxHasher};
 
 use crate::access::{Boundary, Level};
 use crate::journal::{Outcome, Record, Resolution, Totals};
-use crate::policy::{Gate, Rule};
 
 /// Past this many groups, they are formed from directories one level higher.
 const MOST_GROUPS: usize = 5000;
@@ -30,8 +29,8 @@ impl Concern {
     pub fn of(record: &Record) -> Self {
         // The external gate speaks of places. Any other gate that stops a read guards a secret.
         let by_name = match record.was_question() {
-            true => !record.gates.iter().all(|key| Gate::is_external(key)),
-            false => record.rule.as_ref().is_some_and(|rule| !rule.starts_with(Rule::DEFAULT)),
+            true => !record.gates.iter().all(|key| key.is_external),
+            false => record.rule.as_ref().is_some_and(|rule| !rule.is_default),
         };
         match (record.result, record.resolution) {
             (Outcome::Allowed, _) => Self::Approved,

@@ -6,6 +6,7 @@ use std::fmt::Write;
 
 use super::groups::Group;
 use super::{Report, actor, heading, local_time};
+use crate::access::Citation;
 use crate::access::text::inert;
 use crate::present;
 
@@ -36,7 +37,7 @@ pub fn page(report: &Report) -> String {
 
 fn row(report: &Report, group: &Group) -> String {
     let record = &group.first;
-    let optional = |text: &Option<String>| text.as_ref().map(escape).unwrap_or_default();
+    let optional = |text: Option<&str>| text.map(escape).unwrap_or_default();
     format!(
         "<tr class=\"{:?}\"><td><span class=\"tag\">{}</span></td><td class=\"count\">{}</td><td>{}</td><td class=\"path\">{}</td>\
          <td>{}<small>{}</small></td><td>{}<small>{}</small><small>{}</small></td></tr>\n",
@@ -48,8 +49,8 @@ fn row(report: &Report, group: &Group) -> String {
         escape(actor(record)),
         escape(present::layout::shorten(&record.process.command, 160)),
         present::fate(record),
-        optional(&record.rule),
-        optional(&record.reason),
+        optional(record.rule.as_ref().map(Citation::as_str)),
+        optional(record.reason.as_deref()),
     )
 }
 

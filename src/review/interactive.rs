@@ -11,7 +11,7 @@ use crate::access::{Boundary, is_temporary};
 use crate::host::OnDisk;
 use crate::journal::{Outcome, Resolution};
 use crate::policy::edit::{self, Draft};
-use crate::policy::{Action, Gate, Policy, Rule};
+use crate::policy::{Action, Gate, Policy, Role};
 use crate::present;
 use crate::session::scope;
 
@@ -30,22 +30,18 @@ pub fn walk(report: &Report, file: &Path, load: impl Fn() -> io::Result<Policy>)
             continue;
         }
         writeln!(out, "\n{}\n         {}", row(report, group, Style::for_stdout()), grounds(record))?;
-        let by_default = verdict.rule.as_ref().is_some_and(|rule| rule.pattern == Rule::DEFAULT);
-        let gates: Vec<&str> = verdict
-            .asking
-            .iter()
-            .chain(verdict.rule.iter().filter(|_| by_default))
-            .map(|rule| &*rule.gate.name)
-            .collect();
+        let by_default = verdict.rule.as_ref().is_some_and(|rule| rule.role == Role::Default);
+        let gates: Vec<&Gate> =
+            verdict.asking.iter().chain(verdict.rule.iter().filter(|_| by_default)).map(|rule| &rule.gate).collect();
         if record.resolution == Resolution::SelfProtection
             || (verdict.action != Action::Ask && !by_default)
             || gates.is_empty()
-            || gates.iter().any(|gate| Gate::shared(gate).is_none())
+            || gates.iter().any(|gate| !gate.is_shared)
         {
             writeln!(out, "         Only a change to that rule can allow this.")?;
             continue;
         }
-        let by_name = gates.contains(&Gate::PATH);
+        let by_name = gates.contains(&&Gate::path());
         let mut scopes = scopes_of(group, &policy, by_name);
         let allow = loop {
             let shown: Vec<String> = scopes.iter().map(|scope| present::path(scope, &report.home)).collect();
@@ -84,7 +80,7 @@ pub fn walk(report: &Report, file: &Path, load: impl Fn() -> io::Result<Policy>)
             directory_only: record.directory
                 && scopes.iter().all(|scope| group.paths.contains(scope) && is_wide(scope)),
         };
-        let drafts: Vec<Draft> = [(by_name, false), (gates.contains(&Gate::EXTERNAL), true)]
+        let drafts: Vec<Draft> = [(by_name, false), (gates.contains(&&Gate::external()), true)]
             .into_iter()
             .filter(|(asks, _)| *asks)
             .map(|(_, external)| draft(external))

@@ -9,8 +9,8 @@ pub mod table;
 
 use jiff::tz::TimeZone;
 
-use crate::access::Boundary;
 use crate::access::text::inert;
+use crate::access::{Boundary, Citation};
 use crate::journal::{Record, SessionInfo};
 use crate::present;
 use groups::{Concern, Group, Groups};
@@ -94,6 +94,6 @@ fn actor(record: &Record) -> String {
 
 /// What came of an access, by which rule, and why.
 fn grounds(record: &Record) -> String {
-    let texts = [record.rule.as_ref(), record.reason.as_ref()].into_iter().flatten().map(inert);
+    let texts = [record.rule.as_ref().map(Citation::as_str), record.reason.as_deref()].into_iter().flatten().map(inert);
     [present::fate(record).to_owned()].into_iter().chain(texts).collect::<Vec<_>>().join(" · ")
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::access::{Boundary, Kinds, Level, is_temporary};
 use crate::journal::{Outcome, Record, Resolution};
 use crate::policy::edit::{self, Draft};
-use crate::policy::{Action, Domain, Gate, Policy, Rule};
+use crate::policy::{Action, Domain, Policy, Rule};
 use crate::present;
 use crate::session::scope;
 
@@ -46,12 +46,12 @@ impl<'a> Learner<'a> {
             self.left_out.extend(record.destination.is_none().then_some((path, why)));
         } else if self.policy.judge(record.kind, &path, record.directory).action == Action::Deny {
             self.left_out.insert(path, "a rule denies it");
-        } else if record.gates.iter().any(|key| Gate::shared(key).is_none()) {
+        } else if record.gates.iter().any(|key| !key.is_shared) {
             self.left_out.insert(path, "a layer that can only tighten asks about it");
         } else {
             for gate in &record.gates {
                 self.wanted
-                    .entry((Gate::is_external(gate), record.kind.level()))
+                    .entry((gate.is_external, record.kind.level()))
                     .or_default()
                     .insert(path.clone(), record.directory);
             }

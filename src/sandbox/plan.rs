@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::access::Boundary;
 use crate::host::OnDisk;
-use crate::policy::{Lane, Policy, Reach};
+use crate::policy::{Lane, Policy, Reach, Role};
 
 /// A read-only directory inside the sandbox, with the query socket and the agents' hooks.
 pub const SHARED_FILES: &str = "/dev/pathward";
@@ -34,8 +34,8 @@ impl Plan {
         // A preset names files in each ancestor, /tmp among them, and those are no reason to show it.
         let named = rules.filter(|rule| !rule.is_protection()).flat_map(|rule| {
             let counts = move |anchor: &&Boundary| {
-                !rule.origin.built_in
-                    || (rule.reach == Reach::Tree && !rule.is_of_ancestors() && anchor.parent().is_some())
+                !rule.origin.is_built_in()
+                    || (rule.reach == Reach::Tree && rule.role != Role::Ancestors && anchor.parent().is_some())
             };
             rule.anchors().filter(counts)
         });

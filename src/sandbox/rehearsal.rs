@@ -18,7 +18,7 @@ pub fn rehearse() -> Result<(), Problem> {
             None => mounts::new_proc().map(drop),
             Some(inner) => exit_now(i32::from(waitpid(Some(inner), WaitOptions::empty()).is_err())),
         });
-        far.send(&tried.map_or_else(|error| Report::Failed(error), |()| Report::Ready), &[]);
+        far.send(&tried.map_or_else(Report::Failed, |()| Report::Ready), &[]);
         exit_now(0)
     };
     drop(far);

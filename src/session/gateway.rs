@@ -11,7 +11,7 @@ use super::grants::{Grant, Lease, Lifetime};
 use super::judge::{Need, Request};
 use super::question::{Also, Answer, Question};
 use super::{Session, scope};
-use crate::access::{Boundary, Problem, is_temporary};
+use crate::access::{Boundary, GateKey, Problem, is_temporary};
 use crate::host::Task;
 use crate::journal::{Outcome, Resolution, exact_bytes};
 use crate::policy::{Action, Domain};
@@ -176,7 +176,7 @@ impl Session {
             level: need.kind.level(),
             process: asker.process.clone(),
             agent: asker.agent.clone(),
-            rule: rule.map(ToString::to_string),
+            rule: rule.map(|rule| rule.cite(&need.path)),
             reason: rule.and_then(|rule| rule.reason.clone()),
             also: others.map(|other| Also { kind: other.kind, path: other.path.clone() }).collect(),
             expires: Timestamp::now().saturating_add(self.policy().settings.timeout).unwrap_or(Timestamp::MAX),
@@ -253,9 +253,9 @@ impl Session {
         }
         let alone =
             *scope == need.path && (!need.is_dir || scope::is_too_wide(scope, &self.places.home, &self.workspace));
-        let mut gates: Vec<String> =
+        let mut gates: Vec<GateKey> =
             open.needs().iter().filter(|other| other.path == need.path).flat_map(Need::gates).collect();
-        gates.sort();
+        gates.sort_by_key(ToString::to_string);
         gates.dedup();
         Ok(Grant { scope: scope.clone(), recursive: !alone, level: open.question.level, gates })
     }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::judge::Need;
 use super::{Session, saved};
-use crate::access::{Boundary, Kind, Level, Problem};
+use crate::access::{Boundary, GateKey, Kind, Level, Problem};
 use crate::host::OnDisk;
 use crate::policy::{Gate, Policy, Verdict};
 
@@ -32,15 +32,15 @@ pub struct Grant {
     /// It covers all beneath the scope too.
     pub recursive: bool,
     pub level: Level,
-    pub gates: Vec<String>,
+    pub gates: Vec<GateKey>,
 }
 
 impl Grant {
     /// A grant for all beneath `scope`, in the gates that ask about `scope` itself.
     pub fn for_tree(policy: &Policy, scope: Boundary, level: Level) -> Self {
         let asking = level.kinds().iter().flat_map(|kind| policy.judge(kind, &scope, scope.is_directory()).asking);
-        let mut gates: Vec<String> = asking.map(|rule| rule.grant_key()).chain([Gate::EXTERNAL.into()]).collect();
-        gates.sort();
+        let mut gates: Vec<GateKey> = asking.map(|rule| rule.gate_key()).chain([Gate::external().key(None)]).collect();
+        gates.sort_by_key(ToString::to_string);
         gates.dedup();
         Self { scope, recursive: true, level, gates }
     }
@@ -56,7 +56,7 @@ impl Grant {
         verdict
             .asking
             .iter()
-            .map(|rule| rule.grant_key())
+            .map(|rule| rule.gate_key())
             .all(|gate| reaching.clone().any(|grant| grant.gates.contains(&gate)))
     }
 

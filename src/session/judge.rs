@@ -8,7 +8,7 @@ use rustix::io::Errno;
 
 use super::grants::Lease;
 use super::{Rules, Session};
-use crate::access::{Access, Boundary, Kind, Kinds, Process};
+use crate::access::{Access, Boundary, GateKey, Kind, Kinds, Process};
 use crate::host::OnDisk;
 use crate::journal::{Outcome, Record, Resolution, exact_bytes};
 use crate::policy::{Action, Policy, Rule, Verdict};
@@ -23,8 +23,8 @@ pub(super) struct Need {
 }
 
 impl Need {
-    pub fn gates(&self) -> Vec<String> {
-        self.verdict.asking.iter().map(|rule| rule.grant_key()).collect()
+    pub fn gates(&self) -> Vec<GateKey> {
+        self.verdict.asking.iter().map(|rule| rule.gate_key()).collect()
     }
 }
 
@@ -81,7 +81,7 @@ impl Session {
             location: need.verdict.location,
             result,
             resolution,
-            rule: rule.map(ToString::to_string),
+            rule: rule.map(|rule| rule.cite(&need.path)),
             reason: rule.and_then(|rule| rule.reason.clone()),
             agent: asker.agent.clone(),
             process: asker.process.clone(),

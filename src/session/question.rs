@@ -5,7 +5,7 @@ use std::path::Path;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::access::{Boundary, Kind, Level, Location, Process};
+use crate::access::{Boundary, Citation, Kind, Level, Location, Process};
 use crate::host::places::Places;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -25,7 +25,7 @@ pub struct Question {
     pub level: Level,
     pub process: Process,
     pub agent: Option<String>,
-    pub rule: Option<String>,
+    pub rule: Option<Citation>,
     pub reason: Option<String>,
     /// What else the same operation needs, such as the source of a rename.
     pub also: Vec<Also>,

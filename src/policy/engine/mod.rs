@@ -6,7 +6,6 @@ mod tests;
 use std::cell::RefCell;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -137,7 +136,7 @@ impl Engine {
     }
 
     fn mark(&mut self, place: &Place, folded: bool, mark: Mark) {
-        self.matcher.insert(place.anchor.as_deref().unwrap_or(Path::new("/")), &place.rest, folded, mark);
+        self.matcher.insert(place.start(), &place.rest, folded, mark);
     }
 
     pub fn ignores_case(&self) -> bool {

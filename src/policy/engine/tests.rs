@@ -24,6 +24,7 @@ fn engine(rules: &[(Vec<Form>, Action)], reach: Reach) -> Engine {
                 .as_ref()
                 .map(|anchor| Boundary::from_entries(workspace().join(anchor).components().collect())),
             rest: form.rest.clone(),
+            text: None,
         };
         engine.add(Rule {
             places: forms.iter().map(place).collect(),

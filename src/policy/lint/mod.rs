@@ -10,7 +10,7 @@ use super::load::document::Parsed;
 use super::load::presets;
 use super::pattern::{Part, Place};
 use super::rule::{Action, Reach, Rule};
-use crate::access::{Boundary, Kind, Kinds, Level};
+use crate::access::{Boundary, Citation, Kind, Kinds, Level};
 use crate::host::places::WORKSPACE_POLICY;
 use crate::host::{OnDisk, disk};
 
@@ -34,7 +34,7 @@ pub fn ignored_loosenings(policy: &Policy, parsed: &Parsed, name: &str) -> Optio
     let ignored = [
         ("rules that allow", own_rules.any(|rule| overruled(rule))),
         (
-            Rule::DEFAULT,
+            Citation::DEFAULT,
             document.default.external.as_ref().is_some_and(|f| f.get_ref().0.actions().contains(&Some(Action::Allow))),
         ),
         ("presets", document.presets.0.iter().any(is_agent)),
@@ -71,7 +71,7 @@ pub fn lifts_nothing(policy: &Policy, rule: &Rule) -> bool {
         verdict.action != Action::Allow && speakers.all(|rule| rule.gate.domain == Domain::External)
     };
     let mut allowed = Kind::ALL.into_iter().filter(|&kind| rule.action(kind) == Some(Action::Allow)).peekable();
-    let is_candidate = !rule.origin.built_in && rule.gate == Gate::path() && allowed.peek().is_some();
+    let is_candidate = !rule.origin.is_built_in() && rule.gate == Gate::path() && allowed.peek().is_some();
     is_candidate && allowed.all(|kind| policy.examples(rule).iter().all(|path| stopped_outside(path, kind)))
 }
 
@@ -90,7 +90,7 @@ fn slip(policy: &Policy, Rule { pattern, origin, .. }: &Rule) -> Option<String> 
 
 /// Finds rules that miss or overshoot their aim, a misnamed file, and an unknown agent.
 pub fn surprises(policy: &Policy) -> Vec<String> {
-    let own = || policy.engine.rules().iter().filter(|rule| !rule.origin.built_in);
+    let own = || policy.engine.rules().iter().filter(|rule| !rule.origin.is_built_in());
     let mut found = overshooting(policy);
     found.extend(own().filter(|rule| rule.restricts(Kinds::ALL)).filter_map(|rule| slip(policy, rule)));
     for rule in policy.in_vain.iter().filter(|rule| lifts_nothing(policy, rule)) {
@@ -119,7 +119,7 @@ fn overshooting(policy: &Policy) -> Vec<String> {
     let engine = &policy.engine;
     let by_name = |rule: &&Rule| {
         let named = |place: &Place| place.anchor.is_none() && matches!(place.rest.last(), Some(Part::Name(_)));
-        !rule.origin.built_in && rule.gate.domain == Domain::Everywhere && rule.places.iter().all(named)
+        !rule.origin.is_built_in() && rule.gate.domain == Domain::Everywhere && rule.places.iter().all(named)
     };
     let covering = engine.winners(&engine.position(policy.workspace(), true));
     (covering.into_iter().map(|index| &*engine.rules()[index]).filter(by_name))
@@ -147,7 +147,7 @@ pub fn shadowed(policy: &Policy) -> Vec<(&Rule, &Rule)> {
         }
         later.filter(|later| later.origin != rule.origin && (later.reach == Reach::Tree || rule.reach != Reach::Tree))
     };
-    let own = rules.iter().enumerate().filter(|(_, rule)| !rule.origin.built_in);
+    let own = rules.iter().enumerate().filter(|(_, rule)| !rule.origin.is_built_in());
     own.filter_map(|(index, rule)| Some((&**rule, shadow(index, rule)?))).collect()
 }
 

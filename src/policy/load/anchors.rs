@@ -8,10 +8,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::access::{Boundary, Kind, Problem};
 use crate::host::{OnDisk, disk};
 use crate::policy::Policy;
-use crate::policy::gate::Gate;
 use crate::policy::origin::Origin;
-use crate::policy::pattern::{Form, Place};
-use crate::policy::rule::{Action, Reach, Rule};
+use crate::policy::pattern::{Form, Part, Place};
+use crate::policy::rule::{Action, Reach, Role, Rule};
 
 pub struct Anchors {
     workspace: Boundary,
@@ -55,10 +54,14 @@ impl Anchors {
     /// Gives `rule` the places of `forms`, with their anchors resolved.
     pub fn locate(&mut self, rule: &mut Rule, forms: Vec<Form>) -> Result<(), Problem> {
         // Links above the workspace may be an earlier session's work, and are not followed.
-        let settled = rule.is_of_ancestors();
-        for Form { anchor, rest } in forms {
+        let settled = rule.role == Role::Ancestors;
+        for Form { anchor, mut rest, text } in forms {
+            // Where a match covers all beneath it anyway, a final `**` would only keep the matcher busy.
+            if rule.reach == Reach::Tree && rest.len() > 1 && rest.last() == Some(&Part::Deep) {
+                rest.pop();
+            }
             let Some(anchor) = anchor else {
-                rule.places.push(Place { anchor: None, rest });
+                rule.places.push(Place { anchor: None, rest, text });
                 continue;
             };
             let typed = if anchor.is_absolute() { anchor } else { self.workspace.join(anchor).components().collect() };
@@ -66,14 +69,18 @@ impl Anchors {
                 true => vec![Boundary::from_entries(typed)],
                 false => self.names_of(&typed).map_err(|cause| rule.origin.bad_pattern(&rule.pattern, cause))?,
             };
-            rule.places.extend(names.into_iter().map(|name| Place { anchor: Some(name), rest: rest.clone() }));
+            rule.places.extend(names.into_iter().map(|name| Place {
+                anchor: Some(name),
+                rest: rest.clone(),
+                text: text.clone(),
+            }));
         }
         Ok(())
     }
 
     /// Notes that no symlink may be put on the way to the rule's anchors.
     pub fn opens(&mut self, rule: &Rule) {
-        if rule.reach != Reach::Directory && !rule.is_of_ancestors() {
+        if rule.reach != Reach::Directory && rule.role != Role::Ancestors {
             rule.anchors().for_each(|anchor| self.open_way_to(anchor));
         }
     }
@@ -101,8 +108,7 @@ pub fn follow_top_links(policy: &mut Policy) -> Result<(), Problem> {
     let engine = &mut policy.engine;
     let top = engine.winners(&engine.position(&workspace, true));
     let entries = std::fs::read_dir(disk::reach(&workspace)).map_err(|cause| {
-        Origin::built_in(&workspace.to_string_lossy())
-            .fault(Problem::new(format!("cannot list the workspace: {cause}"), "make it readable"))
+        Origin::file(&workspace).fault(Problem::new(format!("cannot list the workspace: {cause}"), "make it readable"))
     })?;
     let mut copies = Vec::new();
     for entry in entries.flatten().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink())) {
@@ -118,13 +124,8 @@ pub fn follow_top_links(policy: &mut Policy) -> Result<(), Problem> {
             let actions =
                 Kind::ALL.map(|kind| rule.action(kind).filter(|&action| action != Action::Allow && decides(kind)));
             if actions != [None; 5] && rule.reach != Reach::File && !rule.is_protection() {
-                let gate = Gate::new(&format!("{}:link:{}", rule.gate.name, rule.pattern), rule.gate.domain);
-                copies.push(Rule {
-                    gate,
-                    actions,
-                    places: vec![Place { anchor: Some(target.clone()), rest: Vec::new() }],
-                    ..Rule::clone(rule)
-                });
+                let gate = rule.gate.behind_link(&rule.pattern);
+                copies.push(Rule { gate, actions, places: vec![Place::exactly(target.clone())], ..Rule::clone(rule) });
             }
         }
     }

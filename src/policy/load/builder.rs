@@ -1,18 +1,19 @@
 //! Turns documents into rules and settings, one layer after another.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use super::anchors::Anchors;
 use super::document::{Only, Parsed, RuleEntry, Texts, Tmp};
-use crate::access::{Kind, Kinds, Problem};
+use crate::access::{Citation, Kind, Kinds, Problem};
 use crate::host::OnDisk;
 use crate::policy::engine::{Engine, Region};
 use crate::policy::gate::{Domain, Gate};
-use crate::policy::origin::Origin;
+use crate::policy::origin::{Origin, Source};
 use crate::policy::pattern::{self, Form, PatternError, Place};
-use crate::policy::rule::{Action, Reach, Rule, actions};
+use crate::policy::rule::{ANCESTORS, Action, Reach, Role, Rule, actions};
 use crate::policy::sources::Sources;
 use crate::policy::{Lane, Policy, SandboxSettings, Settings, lint};
 
@@ -28,6 +29,12 @@ pub enum Standing<'a> {
     Apart(&'a str),
 }
 
+fn role_of(pattern: &str) -> Role {
+    let is_of_ancestors =
+        pattern.strip_prefix('$').is_some_and(|rest| rest.trim_start_matches('{').starts_with(ANCESTORS));
+    if is_of_ancestors { Role::Ancestors } else { Role::Pattern }
+}
+
 pub struct Builder {
     pub policy: Policy,
     pub anchors: Anchors,
@@ -39,7 +46,7 @@ impl Builder {
         for gate in [Gate::protection(), Gate::path(), Gate::external()] {
             engine.gate(&gate);
         }
-        engine.add_region(Region::Workspace, &Place { anchor: Some(sources.workspace.clone()), rest: Vec::new() });
+        engine.add_region(Region::Workspace, &Place::exactly(sources.workspace.clone()));
         let sandbox =
             SandboxSettings { lanes: vec![], sockets: vec![], unset_env: vec![], private_tmp: true, network: true };
         let policy = Policy {
@@ -57,25 +64,37 @@ impl Builder {
     }
 
     pub fn warn(&mut self, origin: &Origin, message: impl std::fmt::Display) {
-        if !origin.built_in {
+        if !origin.is_built_in() {
             self.policy.warnings.push(format!("{origin}: {message}"));
         }
     }
 
-    pub fn parse_pattern(&self, text: &str) -> Result<Vec<Form>, PatternError> {
+    pub fn parse_pattern(&self, text: &str, origin: &Origin) -> Result<Vec<Form>, PatternError> {
         let sources = &self.policy.sources;
         pattern::parse(text, &|name| match name {
             "~" => Some(vec![sources.places.home.as_os_str().into()]),
-            _ => sources
-                .facts
-                .variable(name)
-                .or_else(|| Some(vec![std::env::var_os(name).filter(|value| !value.is_empty())?])),
+            _ => sources.facts.variable(name).or_else(|| Some(vec![self.environment(name, origin)?])),
         })
+    }
+
+    fn environment(&self, name: &str, origin: &Origin) -> Option<OsString> {
+        let value = std::env::var_os(name).filter(|value| !value.is_empty())?;
+        if Path::new(&value).is_absolute() {
+            Some(value)
+        } else if name.starts_with("XDG_") {
+            // The XDG specification has relative values ignored.
+            None
+        } else if origin.is_built_in() {
+            // A preset's variables name directories. Left relative, a bare name would match at any depth.
+            Some(self.policy.sources.places.cwd.join(value).into())
+        } else {
+            Some(value)
+        }
     }
 
     /// Reads a pattern. One that only loosens is dropped, with a warning, if a variable is unset.
     fn forms(&mut self, text: &str, origin: &Origin, only_loosens: bool) -> Result<Vec<Form>, Problem> {
-        match self.parse_pattern(text) {
+        match self.parse_pattern(text, origin) {
             Err(PatternError::Unset(name)) if only_loosens => {
                 self.warn(origin, format_args!("`{text}` is left out, because ${name} is unset or empty"));
                 Ok(Vec::new())
@@ -117,7 +136,7 @@ impl Builder {
         forms: Vec<Form>,
         system: bool,
     ) -> Result<(), Problem> {
-        let mut rule = Rule { pattern: text.into(), origin: origin.clone(), ..Rule::default() };
+        let mut rule = Rule { pattern: text.into(), role: role_of(text), origin: origin.clone(), ..Rule::default() };
         self.anchors.locate(&mut rule, forms)?;
         self.anchors.opens(&rule);
         for place in &rule.places {
@@ -139,7 +158,8 @@ impl Builder {
         if let Some(fallback) = &document.default.external {
             self.policy.engine.set_fallback(Rule {
                 gate: external.clone(),
-                pattern: Rule::DEFAULT.into(),
+                pattern: Citation::DEFAULT.into(),
+                role: Role::Default,
                 actions: fallback.get_ref().0.actions(),
                 origin: parsed.at(fallback.span().start),
                 ..Rule::default()
@@ -183,6 +203,7 @@ impl Builder {
                 Some(Only::Directory) => Reach::Directory,
             },
             hide: entry.hide,
+            entry: entry.patterns.0.iter().map(|(text, _)| text.clone()).collect(),
             reason: entry.reason.clone(),
             ..Rule::default()
         };
@@ -193,6 +214,7 @@ impl Builder {
                 let rule = Rule {
                     pattern: text.clone(),
                     origin: parsed.at(*offset),
+                    role: role_of(text),
                     agent: agent.clone(),
                     ..template.clone()
                 };
@@ -224,7 +246,7 @@ impl Builder {
         for (text, offset) in &document.infrastructure.0 {
             let origin = parsed.at(*offset);
             let forms = self.forms(text, &origin, true)?;
-            let system = origin.built_in && self.policy.presets == ["system"];
+            let system = origin.source == Source::Preset("system");
             self.add_infrastructure(text, origin, forms, system)?;
         }
         for (texts, writable) in [(&document.sandbox.unguarded_read, false), (&document.sandbox.unguarded_write, true)]

@@ -19,12 +19,12 @@ pub(super) fn add_flags(sources: &Sources, builder: &mut Builder) -> Result<(), 
                 gate: Gate::external(),
                 pattern: path.to_string_lossy().into(),
                 actions,
-                origin: Origin::of(name),
+                origin: Origin::flag(name),
                 ..Rule::default()
             };
             builder.add_rule(rule, vec![Form::exactly(path)])?;
             if let Some(doubt) = lint::doubt_about(path, level) {
-                builder.warn(&Origin::of(name), doubt);
+                builder.warn(&Origin::flag(name), doubt);
             }
             let kind = if level == Level::Read { Kind::Read } else { Kind::Write };
             let real = sources.places.cwd.resolve(path).ok();
@@ -33,7 +33,7 @@ pub(super) fn add_flags(sources: &Sources, builder: &mut Builder) -> Result<(), 
                 verdict.filter(|verdict| verdict.action != Action::Allow).and_then(|verdict| verdict.rule)
             {
                 builder.warn(
-                    &Origin::of(name),
+                    &Origin::flag(name),
                     format_args!(
                         "{} stays under the rule {rule}; the flag opens only the external gate",
                         path.display()
@@ -43,8 +43,8 @@ pub(super) fn add_flags(sources: &Sources, builder: &mut Builder) -> Result<(), 
         }
     }
     for pattern in &options.deny {
-        let origin = Origin::of("--deny");
-        let mut forms = builder.parse_pattern(pattern).map_err(|cause| origin.bad_pattern(pattern, cause))?;
+        let origin = Origin::flag("--deny");
+        let mut forms = builder.parse_pattern(pattern, &origin).map_err(|cause| origin.bad_pattern(pattern, cause))?;
         // A pattern starts at the workspace, and a path in a shell at the current directory.
         let from_here = |form: &Form| {
             let anchor = form
@@ -60,8 +60,8 @@ pub(super) fn add_flags(sources: &Sources, builder: &mut Builder) -> Result<(), 
             forms,
         )?;
     }
-    options.unguarded.iter().try_for_each(|path| builder.add_lane(path, true, Origin::of("--unguarded")))?;
-    options.sockets.iter().try_for_each(|path| builder.add_socket(path, &Origin::of("--socket")))?;
+    options.unguarded.iter().try_for_each(|path| builder.add_lane(path, true, Origin::flag("--unguarded")))?;
+    options.sockets.iter().try_for_each(|path| builder.add_socket(path, &Origin::flag("--socket")))?;
     let settings = &mut builder.policy.settings;
     settings.sandbox.network &= !options.no_network;
     settings.yolo |= options.yolo;

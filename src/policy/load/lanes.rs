@@ -42,7 +42,7 @@ pub(super) fn settle(policy: &mut Policy) -> Result<(), Problem> {
     let mut wanted = std::mem::take(&mut policy.settings.sandbox.lanes);
     let mut lanes = Vec::new();
     while let Some(lane) = wanted.pop() {
-        if !lane.origin.built_in {
+        if !lane.origin.is_built_in() {
             check_lanes(policy, std::slice::from_ref(&lane))?;
             if ["/proc", "/sys", "/dev"].iter().any(|special| lane.path.overlaps(&Boundary::root().child(special))) {
                 let message = Problem::plain(format!(
@@ -89,7 +89,7 @@ fn conflict(lane: &Lane, rule: &Rule) -> Problem {
             format!("the lane {path} would expose {}, one of the guard's own files", rule.pattern),
             "narrow the lane",
         ),
-        false if rule.origin.built_in => {
+        false if rule.origin.is_built_in() => {
             Problem::new(format!("the lane {path} would overrule the rule {rule}"), "narrow the lane")
         }
         false => {

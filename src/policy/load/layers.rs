@@ -67,7 +67,7 @@ pub fn load_trusting(sources: &Sources, trusted: Option<&str>) -> Result<Policy,
 
 fn read_layers(sources: &Sources, trusted: Option<&str>) -> Result<Vec<Layer>, Problem> {
     let toml = |text: &str, path: &Path, apart: Option<&str>| {
-        let parsed = Box::new(Parsed::new(text, Origin::of(path))?);
+        let parsed = Box::new(Parsed::new(text, Origin::file(path))?);
         let own = parsed.document.tighten_only.then(|| path.to_string_lossy().into());
         Ok::<_, Problem>(Layer::Toml { parsed, apart: apart.map(Into::into).or(own) })
     };
@@ -87,14 +87,14 @@ fn read_layers(sources: &Sources, trusted: Option<&str>) -> Result<Vec<Layer>, P
     }
     for file in &sources.options.files {
         let text = read_policy(file)?.ok_or_else(|| {
-            Origin::of(file).fault(Problem::new("there is no such file", "check the path given to --policy"))
+            Origin::file(file).fault(Problem::new("there is no such file", "check the path given to --policy"))
         })?;
         layers.push(
             match file
                 .extension()
                 .is_some_and(|end| end.eq_ignore_ascii_case("json") || end.eq_ignore_ascii_case("jsonc"))
             {
-                true => Layer::Pi(pi::Config::parse(&text, Origin::of(file))?),
+                true => Layer::Pi(pi::Config::parse(&text, Origin::file(file))?),
                 false => toml(&text, file, None)?,
             },
         );
@@ -119,7 +119,7 @@ fn shared_presets(sources: &Sources, layers: &[Layer]) -> Result<Vec<&'static Pr
         }
     }
     for name in &sources.options.presets {
-        all.push(Preset::named(name, &Origin::of("--preset"))?);
+        all.push(Preset::named(name, &Origin::flag("--preset"))?);
     }
     Ok(all)
 }

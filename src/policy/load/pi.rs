@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use super::builder::Builder;
 use super::document::Word;
 use crate::access::{Kind, Kinds, Level, Problem};
-use crate::policy::gate::{Domain, Gate};
+use crate::policy::gate::Gate;
 use crate::policy::origin::Origin;
 use crate::policy::pattern::{self, Form, Part};
 use crate::policy::rule::{Action, Reach, Rule, actions};
@@ -70,26 +70,32 @@ impl Config {
         let forms = |text: &str, origin: &Origin| {
             pattern::parse_pi(text, home.as_os_str()).map_err(|cause| origin.bad_pattern(text, cause))
         };
-        let own = |name: &str| Gate::new(&format!("pi:{name}"), Domain::BeyondSystem);
+        let (reading, changing) = (Level::Read.kinds(), Kind::Write | Kind::Delete);
+        // A key for one direction follows the bare key, wherever the two stand in the file.
         let surfaces = [
-            ("path", own("path"), Kinds::ALL),
+            ("path", Gate::pi("path"), Kinds::ALL),
+            ("path_read", Gate::pi("path"), reading),
+            ("path_write", Gate::pi("path"), changing),
             ("external_directory", Gate::external(), Kinds::ALL),
-            ("read", own("read"), Level::Read.kinds()),
-            ("write", own("write"), Kind::Write | Kind::Delete),
-            ("edit", own("edit"), Kind::Write | Kind::Delete),
+            ("external_directory_read", Gate::external(), reading),
+            ("external_directory_write", Gate::external(), changing),
+            ("read", Gate::pi("read"), reading),
+            ("write", Gate::pi("write"), changing),
+            ("edit", Gate::pi("edit"), changing),
         ];
         for (name, gate, kinds) in &surfaces {
-            if *name != "path" {
-                let unstated = Rule {
-                    gate: gate.clone(),
-                    pattern: "*".into(),
-                    actions: actions(*kinds, Action::Ask),
-                    origin: self.origin.clone(),
-                    ..Rule::default()
+            if ["external_directory", "read", "write", "edit"].contains(name) {
+                let fallback = match permission.get("*") {
+                    Some(value) => self.rule(&["*"], value.get("*").unwrap_or(value), gate, *kinds)?,
+                    None => Rule {
+                        gate: gate.clone(),
+                        pattern: "*".into(),
+                        actions: actions(*kinds, Action::Ask),
+                        origin: self.origin.clone(),
+                        ..Rule::default()
+                    },
                 };
-                let stated =
-                    permission.get("*").map(|value| self.rule(&["*"], value.get("*").unwrap_or(value), gate, *kinds));
-                builder.policy.engine.set_fallback(stated.unwrap_or(Ok(unstated))?);
+                builder.policy.engine.set_fallback(fallback);
             }
             let entries: Vec<(Vec<&str>, &Value)> = match permission.get(*name) {
                 None => continue,
@@ -99,7 +105,7 @@ impl Config {
             for (keys, value) in entries {
                 let mut rule = self.rule(&keys, value, gate, *kinds)?;
                 let forms = forms(&rule.pattern, &rule.origin)?;
-                if forms == [Form { anchor: None, rest: vec![Part::Deep] }] {
+                if matches!(&forms[..], [Form { anchor: None, rest, .. }] if *rest == [Part::Deep]) {
                     rule.reach = Reach::Tree;
                 }
                 builder.add_rule(rule, forms)?;

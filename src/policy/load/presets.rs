@@ -42,7 +42,7 @@ impl Preset {
     }
 
     pub(super) fn parse(&self) -> Result<Parsed, Problem> {
-        Parsed::new(self.text, Origin::built_in(&format!("policies/{}.toml", self.name)))
+        Parsed::new(self.text, Origin::preset(self.name))
     }
 }
 

@@ -7,8 +7,7 @@ use crate::access::{Boundary, Kind, Kinds};
 use crate::host::OnDisk;
 use crate::host::places::WORKSPACE_POLICY;
 use crate::policy::discover::candidates;
-use crate::policy::gate::{Domain, Gate};
-use crate::policy::origin::Origin;
+use crate::policy::gate::Gate;
 use crate::policy::pattern::Place;
 use crate::policy::rule::{Action, Reach, Rule, actions};
 use crate::policy::sources::Sources;
@@ -96,15 +95,13 @@ fn expand(word: &str, home: &Path) -> PathBuf {
 /// Asks before the workspace's own policy is changed, in a gate that no other rule can overrule.
 pub fn workspace_policy_rule(workspace: &Boundary) -> Rule {
     let path = workspace.child(WORKSPACE_POLICY);
-    let places = [workspace.resolve(&path).ok(), Some(path)]
-        .map(|anchor| anchor.map(|anchor| Place { anchor: Some(anchor), rest: Vec::new() }));
+    let places = [workspace.resolve(&path).ok(), Some(path)].map(|anchor| anchor.map(Place::exactly));
     Rule {
-        gate: Gate::new("workspace-policy", Domain::Everywhere),
+        gate: Gate::workspace_policy(),
         pattern: WORKSPACE_POLICY.into(),
         places: places.into_iter().flatten().collect(),
         actions: actions(Kind::Write | Kind::Delete, Action::Ask),
         reason: Some("This is the workspace's pathward policy.".into()),
-        origin: Origin::built_in("self-protection"),
         ..Rule::default()
     }
 }

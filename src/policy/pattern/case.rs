@@ -37,7 +37,11 @@ pub fn fold_place(place: &Place) -> Place {
         Part::Glob(glob) => Part::Glob(fold_glob(glob)),
         Part::Deep => Part::Deep,
     };
-    Place { anchor: place.anchor.as_ref().map(fold_path), rest: place.rest.iter().map(part).collect() }
+    Place {
+        anchor: place.anchor.as_ref().map(fold_path),
+        rest: place.rest.iter().map(part).collect(),
+        text: place.text.clone(),
+    }
 }
 
 fn fold_glob(glob: &Glob) -> Glob {

@@ -2,7 +2,8 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::glob::Glob;
 use crate::access::Boundary;
@@ -22,11 +23,13 @@ pub struct Form {
     /// The literal prefix, absolute or relative to the workspace. A floating pattern has none.
     pub anchor: Option<PathBuf>,
     pub rest: Vec<Part>,
+    /// This alternative alone as it would be written, if the pattern has braces.
+    pub text: Option<Arc<str>>,
 }
 
 impl Form {
     pub fn exactly(path: impl Into<PathBuf>) -> Self {
-        Self { anchor: Some(path.into()), rest: Vec::new() }
+        Self { anchor: Some(path.into()), rest: Vec::new(), text: None }
     }
 }
 
@@ -35,9 +38,20 @@ impl Form {
 pub struct Place {
     pub anchor: Option<Boundary>,
     pub rest: Vec<Part>,
+    /// As in [`Form`].
+    pub text: Option<Arc<str>>,
 }
 
 impl Place {
+    pub fn exactly(path: Boundary) -> Self {
+        Self { anchor: Some(path), rest: Vec::new(), text: None }
+    }
+
+    /// Where matching starts.
+    pub fn start(&self) -> &Path {
+        self.anchor.as_deref().unwrap_or(Path::new("/"))
+    }
+
     /// A path that it matches, as unremarkable as can be. A floating pattern is put in `base`.
     pub fn example(&self, base: &Boundary) -> Boundary {
         self.rest.iter().fold(self.anchor.clone().unwrap_or_else(|| base.clone()), |path, part| match part {

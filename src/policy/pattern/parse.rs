@@ -28,6 +28,13 @@ enum Piece {
 
 type Spelling = Vec<Piece>;
 
+/// What a stretch of a pattern stands for. Each spelling has the text that would give it with no braces.
+#[derive(Default)]
+struct Alternatives {
+    spellings: Vec<Spelling>,
+    texts: Vec<Vec<u8>>,
+}
+
 fn literal(bytes: &[u8]) -> Spelling {
     bytes.iter().map(|&byte| if byte == b'/' { Piece::Slash } else { Piece::Token(Token::Byte(byte)) }).collect()
 }
@@ -74,8 +81,10 @@ pub fn parse(text: &str, variables: Variables) -> Result<Vec<Form>, PatternError
     }
     let mut forms = Vec::new();
     for text in &texts {
-        for spelling in (Reader { rest: text, variables }).sequence("", true, 0)? {
-            forms.extend(lower(spelling)?);
+        let read = (Reader { rest: text, variables }).sequence("", true, 0)?;
+        for (spelling, written) in read.spellings.into_iter().zip(read.texts) {
+            let own = (written != text.as_bytes()).then(|| String::from_utf8_lossy(&written).into());
+            forms.extend(lower(spelling)?.into_iter().map(|form| Form { text: own.clone(), ..form }));
         }
         if forms.len() > MOST_FORMS {
             return Err(PatternError::TooLarge);
@@ -119,27 +128,35 @@ impl Reader<'_> {
     }
 
     /// Reads up to one of the characters of `stop`. `~` expands only at the `start` of a pattern.
-    fn sequence(&mut self, stop: &str, mut start: bool, depth: usize) -> Result<Vec<Spelling>, PatternError> {
+    fn sequence(&mut self, stop: &str, mut start: bool, depth: usize) -> Result<Alternatives, PatternError> {
         if depth > MOST_NESTING {
             return Err(PatternError::TooLarge);
         }
-        let mut spellings = vec![Vec::new()];
+        let mut all = Alternatives { spellings: vec![Vec::new()], texts: vec![Vec::new()] };
         while !self.rest.is_empty() && !self.rest.starts_with(|c| stop.contains(c)) {
-            let plain = self.rest.find(|c| "\\*?[{$~".contains(c) || stop.contains(c)).unwrap_or(self.rest.len());
-            let tails = if plain > 0 {
-                let (text, rest) = self.rest.split_at(plain);
-                self.rest = rest;
-                vec![literal(text.as_bytes())]
+            let tails = if self.eat("{") {
+                self.alternatives(start, depth)?
             } else {
-                self.special(stop, start, depth)?
+                let before = self.rest;
+                let spellings = self.item(stop, start, depth)?;
+                let text = &before[..before.len() - self.rest.len()];
+                Alternatives { texts: vec![text.into(); spellings.len()], spellings }
             };
-            extend(&mut spellings, &tails)?;
+            extend(&mut all.spellings, &tails.spellings)?;
+            extend(&mut all.texts, &tails.texts)?;
             start = false;
         }
-        Ok(spellings)
+        Ok(all)
     }
 
-    fn special(&mut self, stop: &str, start: bool, depth: usize) -> Result<Vec<Spelling>, PatternError> {
+    /// Reads plain text, a wildcard or a variable.
+    fn item(&mut self, stop: &str, start: bool, depth: usize) -> Result<Vec<Spelling>, PatternError> {
+        let plain = self.rest.find(|c| "\\*?[{$~".contains(c) || stop.contains(c)).unwrap_or(self.rest.len());
+        if plain > 0 {
+            let (text, rest) = self.rest.split_at(plain);
+            self.rest = rest;
+            return Ok(vec![literal(text.as_bytes())]);
+        }
         let one = |piece| vec![vec![piece]];
         Ok(match self.next().unwrap_or_default() {
             '\\' => {
@@ -153,7 +170,6 @@ impl Reader<'_> {
             '*' => one(Piece::Token(Token::Any)),
             '?' => one(Piece::Token(Token::One)),
             '[' => one(Piece::Token(self.class()?)),
-            '{' => self.alternatives(start, depth)?,
             '$' => self.variable(start, depth)?,
             '~' if start && self.rest.chars().next().is_none_or(|c| c == '/' || stop.contains(c)) => {
                 self.values("~").ok_or(PatternError::Unset("HOME".into()))?
@@ -163,10 +179,12 @@ impl Reader<'_> {
         })
     }
 
-    fn alternatives(&mut self, start: bool, depth: usize) -> Result<Vec<Spelling>, PatternError> {
-        let mut all = Vec::new();
-        while all.len() <= MOST_FORMS {
-            all.extend(self.sequence(",}", start, depth + 1)?);
+    fn alternatives(&mut self, start: bool, depth: usize) -> Result<Alternatives, PatternError> {
+        let mut all = Alternatives::default();
+        while all.spellings.len() <= MOST_FORMS {
+            let next = self.sequence(",}", start, depth + 1)?;
+            all.spellings.extend(next.spellings);
+            all.texts.extend(next.texts);
             if self.next().ok_or(PatternError::Unclosed('{'))? == '}' {
                 return Ok(all);
             }
@@ -201,7 +219,8 @@ impl Reader<'_> {
             return Ok(vec![literal(b"$")]);
         }
         self.rest = rest;
-        let default = if braced && self.eat(":-") { Some(self.sequence("}", start, depth + 1)?) } else { None };
+        let default =
+            if braced && self.eat(":-") { Some(self.sequence("}", start, depth + 1)?.spellings) } else { None };
         if braced && !self.eat("}") {
             return Err(PatternError::Unclosed('{'));
         }
@@ -283,16 +302,16 @@ fn form(mut anchor: Option<PathBuf>, parts: Vec<Part>) -> Result<Form, PatternEr
     // `dir/**` is what lies in the directory, and not the directory itself.
     if rest.last() == Some(&Part::Deep) && (anchor.is_some() || rest.len() > 1) {
         rest.pop();
-        rest.push(Part::Glob(Glob(vec![Token::Any])));
+        rest.extend([Part::Glob(Glob(vec![Token::Any])), Part::Deep]);
     }
-    Ok(Form { anchor, rest })
+    Ok(Form { anchor, rest, text: None })
 }
 
 /// Reads a pattern of pi-permission-system, where `*` and `?` also match `/` and all else is literal.
 pub fn parse_pi(text: &str, home: &OsStr) -> Result<Vec<Form>, PatternError> {
     check_text(text)?;
     if text.bytes().all(|byte| byte == b'*') {
-        return Ok(vec![Form { anchor: None, rest: vec![Part::Deep] }]);
+        return Ok(vec![Form { anchor: None, rest: vec![Part::Deep], text: None }]);
     }
     let after_home = ["~", "$HOME", "${HOME}"]
         .iter()
