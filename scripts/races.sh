@@ -23,7 +23,7 @@ for load in ${LOADS:-idle busy}; do
     done
   fi
   jobs=()
-  for race in ${RACES:-locked_appends opens git_add own_appends cached_appends host_appends wal moves}; do
+  for race in ${RACES:-locked_appends opens git_add own_appends cached_appends host_appends wal handovers moves}; do
     count=$rounds
     [[ $race != git_add ]] || count=$((rounds / 50))
     as_user_in_new_home "cp \$CHECKOUT/tests/support/races.py .; /usr/bin/python3 races.py $race $count $seed $wrapper" 2>&1 |

@@ -2,6 +2,8 @@
 
 use rustix::io::Errno;
 
+use super::ids::RequestId;
+
 pub type Result<T> = rustix::io::Result<T>;
 
 /// Why an operation that may have to wait has not finished.
@@ -23,6 +25,7 @@ pub type Step<T> = std::result::Result<T, Halt>;
 /// For whom an operation runs, and on what sort of thread.
 #[derive(Clone, Copy)]
 pub struct Context {
+    pub request: RequestId,
     /// The thread that made the request.
     pub tid: u32,
     /// False on the workers that read the kernel's requests. Whatever they waited for could need one of them.

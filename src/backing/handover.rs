@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 
 use super::halt::{Context, Step};
-use super::ids::NodeId;
+use super::ids::{NodeId, RequestId};
 use super::nodes::Name;
 use super::stat::Stat;
 use crate::access::Boundary;
@@ -29,12 +29,12 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const LOOKUP_PATIENCE: Duration = Duration::from_secs(2);
 
 /// How far the thread that opens the index has come.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
     Attaching,
     SentBack,
-    /// Its second attempt has looked the name up, and the reply is on its way.
-    LookedUp,
+    /// Its second attempt has looked the name up with this request, whose reply is on its way.
+    LookedUp(RequestId),
     /// It has the reply, and crosses the mount when it next runs.
     Crossing,
     Crossed,
@@ -141,11 +141,12 @@ impl Handover {
         let key = key_of(name);
         let mut open = self.open.lock();
         let Some((tid, phase)) = open.get_mut(&key) else { return Ok(()) };
-        if *tid == context.tid {
-            *phase = if *phase == Phase::SentBack { Phase::LookedUp } else { Phase::Crossed };
+        let looked_up = Phase::LookedUp(context.request);
+        if *tid == context.tid && *phase != looked_up {
+            *phase = if *phase == Phase::SentBack { looked_up } else { Phase::Crossed };
         }
         // Until the second attempt has its reply, it may need the directory's lock, which this caller may hold.
-        if *phase <= Phase::SentBack || (*phase == Phase::LookedUp && *tid == context.tid) {
+        if [Phase::Attaching, Phase::SentBack, looked_up].contains(phase) {
             return Ok(());
         }
         let owner = *tid;
@@ -157,12 +158,12 @@ impl Handover {
         Ok(())
     }
 
-    /// Must come after the reply to each lookup.
-    pub fn after_lookup(&self, tid: u32) {
+    /// Must come after the reply to each lookup. By then its thread may have sent the next one.
+    pub fn after_lookup(&self, request: RequestId) {
         if !self.any.load(Ordering::SeqCst) {
             return;
         }
-        for entry in self.open.lock().values_mut().filter(|entry| **entry == (tid, Phase::LookedUp)) {
+        for entry in self.open.lock().values_mut().filter(|entry| entry.1 == Phase::LookedUp(request)) {
             entry.1 = Phase::Crossing;
         }
     }

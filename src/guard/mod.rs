@@ -225,7 +225,7 @@ impl Guard {
         may_wait: bool,
         operation: impl FnOnce(&mut Attempt) -> Result<T, Stop>,
     ) -> Result<T, Stop> {
-        let context = Context { tid: request.tid, may_wait };
+        let context = Context { request: request.id, tid: request.tid, may_wait };
         let is_pretence = self.backing.coherence.replayer.is_helper(request.tid);
         if !is_pretence {
             self.follow_host(request, context)?;
@@ -274,7 +274,7 @@ impl Guard {
         retries.conclude(request.tid, request.stage(), failure);
         done(result);
         if request.class == Class::Lookup {
-            handover.after_lookup(request.tid);
+            handover.after_lookup(request.id);
         }
     }
 

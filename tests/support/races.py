@@ -298,6 +298,24 @@ def wal(rounds, choices):
     return faults + [row for (row,) in database.execute("pragma integrity_check") if row != "ok"]
 
 
+def make_databases(side, rounds):
+    for number in range(int(rounds)):
+        database = sqlite3.connect(f"{side}-{number}", isolation_level=None)
+        database.executescript("pragma synchronous = off; pragma journal_mode = wal; create table t (x)")
+        with open("/proc/self/maps") as maps:
+            device = os.stat(".").st_dev
+            if any(f" {os.major(device):02x}:{os.minor(device):02x} " in line and "-shm" in line for line in maps):
+                print("the index was not handed over")
+        database.close()
+        os.unlink(f"{side}-{number}")
+
+
+def handovers(rounds, _):
+    """Several sessions keep opening new WAL databases, each of which must get the host's own index."""
+    sides = [start(make_databases, side, rounds // 6) for side in range(6)]
+    return [fault for side in sides for fault in finish(side)]
+
+
 def work_in_directory():
     top = os.getcwd()
     os.chdir("a")
@@ -325,7 +343,7 @@ def moves(rounds, _):
     return faults + finish(inside)
 
 
-RACES = [locked_appends, opens, git_add, own_appends, cached_appends, host_appends, wal, moves]
+RACES = [locked_appends, opens, git_add, own_appends, cached_appends, host_appends, wal, handovers, moves]
 
 
 def main(name, *arguments):

@@ -52,6 +52,11 @@ fn a_wal_database_serves_several_sessions_and_the_host_while_one_keeps_being_kil
 }
 
 #[test]
+fn each_new_wal_database_gets_the_hosts_index_while_other_sessions_keep_the_cores_busy() {
+    race("handovers", 600, "");
+}
+
+#[test]
 fn work_goes_on_in_a_directory_that_the_host_keeps_renaming() {
     race("moves", 100, "");
 }

@@ -3,10 +3,11 @@ use std::fs;
 
 use super::*;
 use crate::backing::halt::Halt;
+use crate::backing::ids::RequestId;
 use crate::backing::nodes::tests::Tree;
 
-const WORKER: Context = Context { tid: 1, may_wait: false };
-const PATIENT: Context = Context { tid: 1, may_wait: true };
+const WORKER: Context = Context { request: RequestId(0), tid: 1, may_wait: false };
+const PATIENT: Context = Context { request: RequestId(0), tid: 1, may_wait: true };
 
 /// Notes what the kernel is told, and can keep one directory locked.
 #[derive(Default)]
