@@ -12,8 +12,14 @@ use serde::{Deserialize, Serialize};
 pub struct Process {
     pub pid: u32,
     pub exe: String,
+    /// What people call the program. Older records have none.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub name: String,
     /// The arguments, quoted as for a shell, with obvious secrets masked.
     pub command: String,
+    /// The same with that name in place of where the program is installed, if that is shorter.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub short_command: Option<String>,
     /// The names of its ancestors, nearest first, up to the guard.
     pub parents: Vec<String>,
 }
@@ -25,9 +31,14 @@ impl Process {
         super::secrets::mask(&quoted.join(" "))
     }
 
-    /// The program's file name.
     pub fn name(&self) -> &str {
-        self.exe.rsplit('/').next().filter(|name| !name.is_empty()).unwrap_or("a process")
+        let file = self.exe.rsplit('/').next().unwrap_or_default();
+        [&self.name, file].into_iter().find(|name| !name.is_empty()).unwrap_or("a process")
+    }
+
+    /// The command as people would type it.
+    pub fn line(&self) -> &str {
+        self.short_command.as_deref().unwrap_or(&self.command)
     }
 }
 

@@ -9,7 +9,7 @@ use super::live;
 use super::options::{PolicyArgs, WorkspaceArg};
 use super::output::{Exit, print};
 use crate::access::Problem;
-use crate::control::Query;
+use crate::control::{Client, Command, Query, socket_of};
 use crate::journal::reader::Reader;
 use crate::journal::{Outcome, SessionInfo, keep_latest};
 use crate::present;
@@ -30,7 +30,7 @@ enum Agent {
 pub fn why(args: WorkspaceArg) -> Exit {
     let sentences: Vec<String> = match live::enclosing()? {
         Some(mut session) => session.call(&Query::Why { new: false })?,
-        None => why_from_log(&args)?,
+        None => why_from_outside(&args)?,
     };
     print(if sentences.is_empty() {
         "pathward has refused nothing in this session.".into()
@@ -40,13 +40,18 @@ pub fn why(args: WorkspaceArg) -> Exit {
     Ok(0)
 }
 
-/// Outside a sandbox, as under `mount`, the workspace's latest log tells the same.
-fn why_from_log(args: &WorkspaceArg) -> anyhow::Result<Vec<String>> {
+/// Outside a sandbox, as under `mount`, the workspace's latest session tells the same, or else its log.
+fn why_from_outside(args: &WorkspaceArg) -> anyhow::Result<Vec<String>> {
     let (places, workspace) = args.of_sessions()?;
     let latest = SessionInfo::list(&places.logs())?.into_iter().rfind(|info| info.workspace == workspace);
     let latest = latest.ok_or_else(|| {
         Problem::new(format!("no session has run in {}", workspace.display()), "start one with `pathward run`")
     })?;
+    if let Ok(mut session) = Client::connect(&socket_of(&places, &latest.id))
+        && let Ok(sentences) = session.call(&Command::Why)
+    {
+        return Ok(sentences);
+    }
     let mut refusals = VecDeque::new();
     Reader::open(&latest.log_in(&places.logs()))?.drain(|record, _| {
         if record.result == Outcome::Blocked {

@@ -8,7 +8,7 @@ use anyhow::{Context, bail};
 use super::live;
 use super::options::PolicyArgs;
 use super::output::{Exit, print};
-use crate::access::{Boundary, Kind, Problem};
+use crate::access::{Actor, Boundary, Kind, Problem, Subject};
 use crate::control::Query;
 use crate::host::places::Places;
 use crate::host::{AccessPath, OnDisk};
@@ -16,7 +16,7 @@ use crate::journal::to_json;
 use crate::policy::{Action, Policy};
 use crate::present::Explanation;
 use crate::sandbox::Plan;
-use crate::session::{Grant, saved};
+use crate::session::{self, Answers, Need};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -56,11 +56,11 @@ pub fn run(args: Args) -> Exit {
 }
 
 fn explain(policy: &Policy, kind: Kind, path: &Boundary, is_dir: bool) -> anyhow::Result<Explanation> {
-    let (verdict, grants) =
-        (policy.judge(kind, path, is_dir), saved::load(&policy.sources().places, policy.workspace())?);
-    let grant = Grant::answer(grants.iter(), kind, path, &verdict).then_some("a saved grant");
-    let mut explanation =
-        Explanation::new(kind, path, &verdict).in_practice(grant, policy.settings.yolo, &policy.settings.sandbox.lanes);
+    let subject = Subject::file(kind, path, is_dir);
+    let need = Need { verdict: policy.verdict(&subject), subject };
+    let answers = Answers::load(&policy.sources().places, policy.workspace())?;
+    let settlement = answers.settle(&need, &Actor::default(), policy.settings.yolo);
+    let mut explanation = session::explain(&need, settlement, "a saved grant", &policy.settings.sandbox.lanes);
     if Plan::new(policy, &[], Vec::new()).replaces(path) {
         explanation.notes.push(
             "under `run` the host's file is out of sight, since the sandbox has its own /tmp, /dev and /proc".into(),

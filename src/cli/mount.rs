@@ -146,9 +146,9 @@ fn start(args: &Args, sources: &Sources, mountpoint: &Boundary) -> Result<(Arc<G
 /// Waits for a signal, which the end of the mount sends too, and cleans up.
 fn serve(guard: &Guard, signals: &Signals, mountpoint: &Boundary, asks_here: bool) -> Exit {
     let session = &guard.session;
-    let socket = control::socket_of(session.places(), &session.journal().info().id);
+    let socket = control::socket_of(&session.places, &session.recorder.journal.info().id);
     match asks_here {
-        true => crate::prompt::approve(session.places(), Some(socket.clone()), signals.as_fd())?,
+        true => crate::prompt::approve(&session.places, Some(socket.clone()), signals.as_fd())?,
         false => drop(rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(signals, PollFlags::IN)], None))),
     }
     session.finish(None);

@@ -99,7 +99,7 @@ pub fn run(args: Args) -> Exit {
         setup::attend(&guard, &args.session, edits, plan.private_tmp.as_deref())
     });
     guard.session.finish(Some(*status.as_ref().unwrap_or(&GUARD_FAILED)));
-    let Totals { blocked, allowed } = guard.session.journal().totals();
+    let Totals { blocked, allowed } = guard.session.recorder.journal.totals();
     if blocked == 0 && allowed > 0 && sources.options.yolo && std::io::stderr().is_terminal() {
         say(format_args!(
             "--yolo allowed {}; see `pathward review --suggest`",

@@ -11,11 +11,11 @@ use crate::access::{Boundary, Problem};
 use crate::backing::{Backing, Served};
 use crate::control;
 use crate::guard::{Door, Entrance, Guard, Inside};
-use crate::host::{OnDisk, disk};
+use crate::host::{Agent, OnDisk, disk};
 use crate::journal::{Journal, SessionInfo};
 use crate::policy::{Lane, Policy};
 use crate::prompt::{AskCommand, attach_command, expect_approvers};
-use crate::session::{Edits, Session};
+use crate::session::{Edits, Session, Upkeep};
 
 /// What `run` and `mount` each decide about their guard.
 pub struct Setup {
@@ -61,14 +61,16 @@ impl Setup {
         let info = SessionInfo { policies, bare: sources.options.bare, ..self.info };
         make_state_dir(&sources.places.logs())?;
         let journal = Journal::create(&sources.places.logs(), info, log.as_deref())?;
-        Ok(Guard::new(Session::new(self.policy, journal, self.lanes, !args.no_ask)?, backing, self.entrance))
+        let installation = sources.agent_installation().cloned();
+        let agent = if is_sandbox { Agent::Guarded { installation } } else { Agent::Unknown };
+        Ok(Guard::new(Session::new(self.policy, journal, self.lanes, agent, !args.no_ask)?, backing, self.entrance))
     }
 }
 
 /// Starts the threads that ask, listen and follow edits.
 pub fn attend(guard: &Guard, args: &SessionArgs, edits: Edits, tmp: Option<&Path>) -> Result<Option<AskCommand>> {
     let session = &guard.session;
-    let socket = control::socket_of(session.places(), &session.journal().info().id);
+    let socket = control::socket_of(&session.places, &session.recorder.journal.info().id);
     let listener =
         control::bind(&socket).with_context(|| format!("cannot make the control socket {}", socket.display()))?;
     let mountpoint =
@@ -76,7 +78,7 @@ pub fn attend(guard: &Guard, args: &SessionArgs, edits: Edits, tmp: Option<&Path
     let (tmp, coherence) = (tmp.map(|tmp| Boundary::from_entries(tmp.into())), guard.backing.coherence.clone());
     control::serve_owner(session.clone(), listener, mountpoint, tmp, move || coherence.replayer.pause())?;
     expect_approvers(session);
-    session.start_upkeep(edits)?;
+    Upkeep { session: session.clone(), edits }.start()?;
     Ok(args.ask_command.clone().map(|command| attach_command(session, command)).transpose()?)
 }
 

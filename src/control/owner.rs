@@ -15,6 +15,7 @@ use serde_json::Value;
 use super::wire::{self, value};
 use crate::access::{Boundary, Level};
 use crate::journal::{Record, SessionInfo, Totals};
+use crate::present;
 use crate::session::{Answer, Channel, Event, Grant, Lifetime, Question, Session};
 
 #[derive(Serialize, Deserialize)]
@@ -31,6 +32,8 @@ pub enum Command {
         answer: Answer,
     },
     Grants,
+    /// The latest refusals, which the log may lack.
+    Why,
     Allow {
         scope: Boundary,
         level: Level,
@@ -117,29 +120,32 @@ pub fn serve_owner(
                             stream.shutdown(std::net::Shutdown::Both)
                         };
                         std::thread::Builder::new().spawn_scoped(threads, tell).map_err(|error| error.to_string())?;
-                        session.attach(channel.clone());
+                        session.questions.channels.attach(channel.clone());
                     }
                     Ok(Value::Null)
                 }
                 Command::Status => value(status(&session, mountpoint.clone(), tmp.clone())),
-                Command::Questions => {
-                    value(session.question_ids().into_iter().filter_map(|id| session.question(id)).collect::<Vec<_>>())
-                }
+                Command::Questions => value(
+                    session.questions.ids().into_iter().filter_map(|id| session.questions.get(id)).collect::<Vec<_>>(),
+                ),
                 Command::Answer { id, answer } => {
-                    session.answer(id, answer).map_err(|error| error.to_string()).and_then(value)
+                    session.questions.answer(id, answer).map_err(|error| error.to_string()).and_then(value)
                 }
                 Command::Unmounting => {
                     prepare_unmount();
                     Ok(Value::Null)
                 }
-                Command::Grants => value(session.standings()),
+                Command::Why => value(present::why(&session.recorder.journal.refusals_after(0).0)),
+                Command::Grants => value(session.answers.standings()),
                 Command::Allow { scope, level, lifetime } => {
-                    let grant = Grant::for_tree(&session.policy(), scope, level);
+                    let grant = Grant::for_tree(&session.rulebook.policy(), scope, level);
                     session.grant(grant, lifetime).map_err(|error| error.to_string()).and_then(value)
                 }
-                Command::Revoke { scope } => session.revoke(&scope).map_err(|error| error.to_string()).and_then(value),
+                Command::Revoke { scope } => {
+                    session.answers.revoke(&scope).map_err(|error| error.to_string()).and_then(value)
+                }
             });
-            session.detach(&channel);
+            session.questions.channels.detach(&channel);
             ended.store(true, Ordering::Relaxed);
             watcher.notify(Event::Changed);
         });
@@ -147,18 +153,18 @@ pub fn serve_owner(
 }
 
 fn status(session: &Session, mountpoint: Option<Boundary>, tmp: Option<Boundary>) -> Status {
-    let info = session.journal().info().clone();
+    let info = session.recorder.journal.info().clone();
     Status {
-        log: Boundary::from_entries(info.log_in(&session.places().logs())),
+        log: Boundary::from_entries(info.log_in(&session.places.logs())),
         info,
         mountpoint,
         tmp,
-        presets: session.policy().presets.iter().map(|&name| name.into()).collect(),
-        lanes: session.lanes().iter().map(|lane| lane.path.clone()).collect(),
-        waiting: session.question_ids().len(),
-        requests: session.request_counter().load(Ordering::Relaxed),
-        totals: session.journal().totals(),
-        warnings: session.warnings(),
+        presets: session.rulebook.policy().presets.iter().map(|&name| name.into()).collect(),
+        lanes: session.rulebook.lanes.iter().map(|lane| lane.path.clone()).collect(),
+        waiting: session.questions.ids().len(),
+        requests: session.requests.load(Ordering::Relaxed),
+        totals: session.recorder.journal.totals(),
+        warnings: session.recorder.warnings(),
     }
 }
 
@@ -172,14 +178,14 @@ fn send_notices(
     let send = |notice: Notice| send(&serde_json::to_value(notice)?);
     let (mut known, mut refusals_seen, mut was_away) = (BTreeSet::new(), 0, false);
     while !ended.load(Ordering::Relaxed) {
-        let open = BTreeSet::from_iter(session.question_ids());
+        let open = BTreeSet::from_iter(session.questions.ids());
         known.difference(&open).try_for_each(|&id| send(Notice::Closed { id }))?;
         open.difference(&known)
-            .filter_map(|&id| session.question(id))
+            .filter_map(|&id| session.questions.get(id))
             .try_for_each(|question| send(Notice::Question(question.into())))?;
         known = open;
         let refusals;
-        (refusals, refusals_seen) = session.journal().refusals_after(refusals_seen);
+        (refusals, refusals_seen) = session.recorder.journal.refusals_after(refusals_seen);
         refusals.into_iter().try_for_each(|record| send(Notice::Refusal(record.into())))?;
         if !std::mem::replace(&mut was_away, !watcher.is_attended()) && was_away {
             send(Notice::Away)?;

@@ -9,9 +9,9 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::wire::{self, value};
-use crate::access::{Boundary, Kind};
-use crate::present::{self, Explanation};
-use crate::session::Session;
+use crate::access::{Boundary, Kind, Subject};
+use crate::present;
+use crate::session::{Session, explain};
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "op", rename_all = "lowercase")]
@@ -42,22 +42,18 @@ pub fn serve_queries(session: Arc<Session>, listener: UnixListener) -> io::Resul
             stream,
             |reply| wire::send(stream, reply),
             |query| match query {
-                Query::Why { new: false } => value(present::why(&session.journal().refusals_after(0).0)),
+                Query::Why { new: false } => value(present::why(&session.recorder.journal.refusals_after(0).0)),
                 Query::Why { new: true } => {
                     let mut told = told.lock();
-                    let (refusals, total) = session.journal().refusals_after(*told);
+                    let (refusals, total) = session.recorder.journal.refusals_after(*told);
                     *told = total;
                     value(present::why(&refusals))
                 }
                 Query::Brief => value(session.judge_for(pid).policies().last().map(present::brief)),
                 Query::Check { kind, path, directory } => {
-                    let verdict = session.judge_for(pid).verdict(kind, &path, directory);
-                    let grant = session.is_granted(kind, &path, &verdict).then_some("a grant");
-                    let mut explanation = Explanation::new(kind, &path, &verdict).in_practice(
-                        grant,
-                        session.policy().settings.yolo,
-                        session.lanes(),
-                    );
+                    let judge = session.judge_for(pid);
+                    let need = judge.need(Subject::file(kind, &path, directory));
+                    let mut explanation = explain(&need, judge.settle(&need), "a grant", &session.rulebook.lanes);
                     if std::mem::take(&mut explanation.hidden) {
                         (explanation.rule, explanation.matched, explanation.reason, explanation.line) =
                             Default::default();
@@ -68,7 +64,7 @@ pub fn serve_queries(session: Arc<Session>, listener: UnixListener) -> io::Resul
                     Err("an agent's name has 1 to 64 bytes".into())
                 }
                 Query::Agent { name } => {
-                    session.start_subagent(pid, &name).map_err(|error| error.to_string()).and_then(value)
+                    session.rulebook.start_subagent(pid, &name).map_err(|error| error.to_string()).and_then(value)
                 }
             },
         );

@@ -84,7 +84,7 @@ impl Adapter {
         let owner = matches!(guard.entrance, Entrance::Sandbox).then_some(guard.ids);
         let view = View { owner, may_skip_flush: Feature::NoFlush.is_wanted(), passthrough: Default::default() };
         Self {
-            pace: Arc::new(Pace::new(guard.session.request_counter(), Closes::new(guard.backing.clone()))),
+            pace: Arc::new(Pace::new(guard.session.requests.clone(), Closes::new(guard.backing.clone()))),
             guard,
             view: Arc::new(view),
             can_expire: Arc::default(),
@@ -95,7 +95,7 @@ impl Adapter {
     fn submit<T: Outcome>(
         &self,
         call: Call,
-        operation: impl Fn(&mut Attempt, NodeId) -> Result<T, Stop> + Send + 'static,
+        operation: impl Fn(&Attempt, NodeId) -> Result<T, Stop> + Send + 'static,
         done: impl FnOnce(&View, rustix::io::Result<T>) + Send + 'static,
     ) {
         let (view, node) = (self.view.clone(), call.request.node);
@@ -105,7 +105,7 @@ impl Adapter {
     fn submit_empty(
         &self,
         call: Call,
-        operation: impl Fn(&mut Attempt, NodeId) -> Result<(), Stop> + Send + 'static,
+        operation: impl Fn(&Attempt, NodeId) -> Result<(), Stop> + Send + 'static,
         reply: ReplyEmpty,
     ) {
         self.submit(call, operation, |_, result| replies::empty(reply, result));
@@ -144,7 +144,7 @@ impl Adapter {
 
     fn write_xattr(&self, call: Call, name: &OsStr, value: Option<(Vec<u8>, i32)>, reply: ReplyEmpty) {
         let name = name.to_owned();
-        let write = move |op: &mut Attempt, node| {
+        let write = move |op: &Attempt, node| {
             let value =
                 value.as_ref().map(|(bytes, flags)| (&bytes[..], fs::XattrFlags::from_bits_retain(*flags as u32)));
             op.write_xattr(node, &name, value)
@@ -308,7 +308,7 @@ impl Filesystem for Adapter {
     ) {
         let _turn = self.pace.turn();
         let (call, name, flags) = (Call::new("create", Class::Create, request, parent).named(name), name.to_owned(), open_flags(flags));
-        let create = move |op: &mut Attempt, parent| op.create(parent, &name, flags, (mode, umask));
+        let create = move |op: &Attempt, parent| op.create(parent, &name, flags, (mode, umask));
         self.submit(call, create, move |view, created| view.created(reply, flags, created));
     }
 
@@ -318,7 +318,7 @@ impl Filesystem for Adapter {
     ) {
         let _turn = self.pace.turn();
         let (call, flags) = (Call::new("tmpfile", Class::Open, request, parent), open_flags(flags));
-        let create = move |op: &mut Attempt, parent| op.create_unnamed(parent, flags, (mode, umask));
+        let create = move |op: &Attempt, parent| op.create_unnamed(parent, flags, (mode, umask));
         self.submit(call, create, move |view, created| view.created(reply, flags, created));
     }
 
@@ -330,7 +330,7 @@ impl Filesystem for Adapter {
         let (call, handle, size) = (Call::new("read", Class::Handle, request, node), HandleId(handle.0), size as usize);
         let reading = io::begin_read(&self.guard.backing, handle, call.request.tid, Wants::Data);
         if self.guard.remote_device(&call.request).is_some() {
-            let read = move |op: &mut Attempt, _| {
+            let read = move |op: &Attempt, _| {
                 let mut buffer = vec![0; size];
                 let length = op.read(handle, offset, &mut buffer)?;
                 buffer.truncate(length);
@@ -397,7 +397,7 @@ impl Filesystem for Adapter {
     fn readdirplus(&self, request: &Request, node: INodeNo, handle: FileHandle, offset: u64, reply: ReplyDirectoryPlus) {
         let _turn = self.pace.early_turn();
         let (call, room) = (Call::new("readdirplus", Class::Handle, request, node), reply.remaining_capacity());
-        let list = move |op: &mut Attempt, node| op.list(node, HandleId(handle.0), offset, room);
+        let list = move |op: &Attempt, node| op.list(node, HandleId(handle.0), offset, room);
         self.submit(call, list, |view, listed| view.listed(reply, listed));
     }
 
@@ -443,7 +443,7 @@ impl Filesystem for Adapter {
     ) {
         let _turn = self.pace.turn();
         let (owner, range) = (backing::LockOwner(owner.0), RangeLock { kind, start, end });
-        let test = move |op: &mut Attempt, _| op.test_lock(HandleId(handle.0), owner, range);
+        let test = move |op: &Attempt, _| op.test_lock(HandleId(handle.0), owner, range);
         self.submit(Call::new("getlk", Class::Handle, request, node), test, move |_, found| match found {
             Ok(Some((found, pid))) => reply.locked(found.start, found.end, found.kind, pid),
             Ok(None) => reply.locked(start, end, libc::F_UNLCK, 0),
@@ -483,7 +483,7 @@ impl Filesystem for Adapter {
 
     fn lseek(&self, request: &Request, node: INodeNo, handle: FileHandle, offset: i64, whence: i32, reply: ReplyLseek) {
         let _turn = self.pace.turn();
-        let seek = move |op: &mut Attempt, _| Ok(op.handle(HandleId(handle.0))?.seek(offset, whence)?);
+        let seek = move |op: &Attempt, _| Ok(op.handle(HandleId(handle.0))?.seek(offset, whence)?);
         self.submit(Call::new("lseek", Class::Handle, request, node), seek, |_, found| match found {
             Ok(found) => reply.offset(found as i64),
             Err(error) => reply.error(errno(error)),
@@ -497,7 +497,7 @@ impl Filesystem for Adapter {
         let _turn = self.pace.slow_turn();
         let mut call = Call::new("copy_file_range", Class::Write, request, node);
         call.request.second = Some(NodeId(from_node.0));
-        let copy = move |op: &mut Attempt, _| op.copy((HandleId(source.0), from), (HandleId(handle.0), to), length);
+        let copy = move |op: &Attempt, _| op.copy((HandleId(source.0), from), (HandleId(handle.0), to), length);
         self.submit(call, copy, |_, copied| replies::written(reply, copied));
     }
 }

@@ -14,6 +14,7 @@ use rustix::fs::OFlags;
 
 use crate::backing::ops::files::Opened;
 use crate::backing::{HandleId, NodeId};
+use crate::guard::must_see_writes;
 use crate::sys::features::Feature;
 use crate::sys::thread::with_reserve;
 
@@ -50,7 +51,9 @@ impl Passthrough {
     }
 
     pub fn begin(&self, reply: &ReplyCreate, node: NodeId, opened: &Opened, flags: OFlags) -> Option<Arc<BackingId>> {
-        if !opened.is_new || flags & OFlags::ACCMODE != OFlags::WRONLY || !self.is_available() || self.is_in_a_rush() {
+        let is_suitable =
+            opened.is_new && flags & OFlags::ACCMODE == OFlags::WRONLY && !must_see_writes(&opened.handle);
+        if !is_suitable || !self.is_available() || self.is_in_a_rush() {
             return self.join(node, opened.handle.id);
         }
         let file = opened.handle.file().ok()?;

@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use rustix::fs::{self, Mode, OFlags};
 
-use crate::access::{Boundary, Kind};
+use crate::access::{Boundary, Kind, Subject};
 use crate::backing::Stat;
 use crate::backing::coherence::replay::Audience;
-use crate::policy::Action;
 use crate::session::Session;
 
 /// A way to the root of the guard's own mount.
@@ -50,11 +49,7 @@ impl Audience for Inside {
     fn may_see(&self, path: &Boundary, is_dir: bool) -> bool {
         // The thread 0 belongs to every subagent.
         let judge = self.session.judge_for(0);
-        let is_allowed = |kind, path: &Boundary, is_dir| {
-            let verdict = judge.verdict(kind, path, is_dir);
-            let is_settled = || judge.base().settings.yolo || self.session.is_granted(kind, path, &verdict);
-            verdict.action == Action::Allow || (verdict.action == Action::Ask && is_settled())
-        };
+        let is_allowed = |kind, path: &Boundary, is_dir| judge.would_pass(Subject::file(kind, path, is_dir));
         let is_listed = || path.and_above().nth(1).is_some_and(|parent| is_allowed(Kind::List, &parent, true));
         !judge.policies().any(|policy| policy.engine.is_hidden(path, is_dir))
             && (is_listed() || is_allowed(if is_dir { Kind::List } else { Kind::Read }, path, is_dir))

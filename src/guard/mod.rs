@@ -1,74 +1,39 @@
-//! One file operation: which accesses it makes, and judging, parking and performing it.
+//! One file operation: planning, authorizing and performing it, and parking it while it has to wait.
 
+mod additions;
+mod attempt;
 mod audience;
-mod changing;
-mod moving;
+mod effects;
+mod entrance;
+mod moves;
 mod offload;
-mod reading;
+mod performer;
+mod plan;
+mod planner;
 mod request;
-mod using;
+mod stop;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use crossbeam_utils::sync::ShardedLock;
 use parking_lot::Mutex;
 use rustix::io::Errno;
 use tracing::Span;
 
+pub use attempt::Attempt;
 pub use audience::{Door, Inside};
+pub use entrance::Entrance;
+pub use performer::must_see_writes;
 pub use request::{Attributes, Class, Outcome, Request};
+pub use stop::Stop;
 
-use crate::access::{Access, Boundary, Kinds};
-use crate::backing::{Backing, Child, Context, Halt, Node, NodeId, RequestId, Target};
+use crate::backing::{Backing, Context, RequestId};
 use crate::host::Task;
-use crate::session::{self, Judge, Lease, Session};
+use crate::session::{self, Lease, Session};
 use crate::sys::thread::Impersonation;
+use additions::Additions;
 use offload::{Caller, Offload};
 
-/// How the filesystem is reached, which decides what it has to mind.
-pub enum Entrance {
-    /// It is the root of a sandbox, in which only the user's own ids exist.
-    Sandbox,
-    /// It shows the workspace at this mount point, and links can lead out of it.
-    Mount { mountpoint: Boundary, impersonate: bool },
-}
-
-/// Why an attempt has not finished. After all but a failure there is another attempt.
-pub enum Stop {
-    Fail(Errno),
-    Ask(Box<session::Request>),
-    /// It must run on a thread that may wait.
-    Wait,
-    /// A lock is in the way.
-    Locked,
-}
-
-impl From<Errno> for Stop {
-    fn from(errno: Errno) -> Self {
-        Self::Fail(errno)
-    }
-}
-
-impl From<Halt> for Stop {
-    fn from(halt: Halt) -> Self {
-        match halt {
-            Halt::Fail(errno) => Self::Fail(errno),
-            Halt::MustWait => Self::Wait,
-        }
-    }
-}
-
-impl From<session::Stop> for Stop {
-    fn from(stop: session::Stop) -> Self {
-        match stop {
-            session::Stop::Fail(errno) => Self::Fail(errno),
-            session::Stop::Ask(request) => Self::Ask(request),
-        }
-    }
-}
-
-type Operation<T> = Box<dyn Fn(&mut Attempt) -> Result<T, Stop> + Send>;
+type Operation<T> = Box<dyn Fn(&Attempt) -> Result<T, Stop> + Send>;
 type Done<T> = Box<dyn FnOnce(Result<T, Errno>) + Send>;
 
 /// A request on its way to its reply.
@@ -86,52 +51,25 @@ pub struct Guard {
     /// The guard's own user and group.
     pub ids: (u32, u32),
     offload: Arc<Offload>,
-    /// Shared by whatever adds a name, and exclusive while a directory is inspected and then moved.
-    /// Otherwise a file could be slipped in between the two. It is taken before any lock of `backing`.
-    additions: Arc<ShardedLock<()>>,
-    /// The same for each filesystem with a server, which may be stuck with its lock held.
-    remote_additions: Mutex<HashMap<u64, Arc<ShardedLock<()>>>>,
-}
-
-/// One attempt at an operation. After a question there is another, which judges everything anew.
-pub struct Attempt<'a> {
-    guard: &'a Guard,
-    backing: &'a Backing,
-    judge: Judge<'a>,
-    context: Context,
-    /// The caller is the helper that repeats the host's changes, for which nothing is really done.
-    is_pretence: bool,
-    leases: Vec<Lease>,
+    additions: Additions,
 }
 
 impl Guard {
     pub fn new(session: Arc<Session>, backing: Backing, entrance: Entrance) -> Arc<Self> {
         let coherence = backing.coherence.clone();
-        session.on_reload(move || coherence.sweep());
+        session.rulebook.on_reload(move || coherence.sweep());
         let ids = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
-        let (offload, additions, remote_additions) = Default::default();
-        Arc::new(Self { session, backing: Arc::new(backing), entrance, ids, offload, additions, remote_additions })
-    }
-
-    /// Whether the mount serves other users, each with their own permissions.
-    pub fn impersonates(&self) -> bool {
-        matches!(self.entrance, Entrance::Mount { impersonate: true, .. })
+        let (offload, additions) = Default::default();
+        Arc::new(Self { session, backing: Arc::new(backing), entrance, ids, offload, additions })
     }
 
     /// Takes on the caller's ids, where the mount serves other users.
     fn act_as(&self, request: &Request) -> Result<Option<Impersonation>, Errno> {
-        if !self.impersonates() || !request.acts_as_caller() || (request.uid, request.gid) == self.ids {
+        if !self.entrance.impersonates() || !request.acts_as_caller() || (request.uid, request.gid) == self.ids {
             return Ok(None);
         }
         let groups = Task::read(request.tid).map(|task| task.groups()).unwrap_or_default();
         Impersonation::begin(request.uid, request.gid, &groups).map(Some)
-    }
-
-    fn additions_in(&self, directory: &Node) -> Arc<ShardedLock<()>> {
-        match directory.is_remote {
-            true => self.remote_additions.lock().entry(directory.device).or_default().clone(),
-            false => self.additions.clone(),
-        }
     }
 
     /// The device of a filesystem with a server that the request touches.
@@ -148,7 +86,7 @@ impl Guard {
     pub fn submit<T: Outcome>(
         self: &Arc<Self>,
         request: Request,
-        operation: impl Fn(&mut Attempt) -> Result<T, Stop> + Send + 'static,
+        operation: impl Fn(&Attempt) -> Result<T, Stop> + Send + 'static,
         done: impl FnOnce(Result<T, Errno>) + Send + 'static,
     ) {
         self.start(Job { request, span: Span::current(), operation: Box::new(operation), done: Box::new(done) });
@@ -159,7 +97,7 @@ impl Guard {
     pub fn submit_aside<T: Outcome>(
         self: &Arc<Self>,
         request: Request,
-        operation: impl Fn(&mut Attempt) -> Result<T, Stop> + Send + 'static,
+        operation: impl Fn(&Attempt) -> Result<T, Stop> + Send + 'static,
         done: impl FnOnce(Result<T, Errno>) + Send + 'static,
     ) {
         let job = Job { request, span: Span::current(), operation: Box::new(operation), done: Box::new(done) };
@@ -198,9 +136,13 @@ impl Guard {
                         drop(leases);
                         parked.note_parked(&request, false);
                     });
-                    guard.resume(job, result);
+                    // Whoever has answered must not be held up by the operation.
+                    match result {
+                        Ok(()) => guard.offload(guard.remote_device(&request), job),
+                        Err(errno) => guard.finish(job, Err(errno)),
+                    }
                 };
-                self.session.park(request.id.0, question, Box::new(resume));
+                self.session.questions.park(request.id.0, question, Box::new(resume));
             }
         }
     }
@@ -223,7 +165,7 @@ impl Guard {
         &self,
         request: &Request,
         may_wait: bool,
-        operation: impl FnOnce(&mut Attempt) -> Result<T, Stop>,
+        operation: impl FnOnce(&Attempt) -> Result<T, Stop>,
     ) -> Result<T, Stop> {
         let context = Context { request: request.id, tid: request.tid, may_wait };
         let is_pretence = self.backing.coherence.replayer.is_helper(request.tid);
@@ -232,7 +174,8 @@ impl Guard {
         }
         let _ids = self.act_as(request)?;
         let judge = self.session.judge_for(request.tid);
-        operation(&mut Attempt { guard: self, backing: &self.backing, judge, context, is_pretence, leases: Vec::new() })
+        let Self { session, backing, additions, entrance, ids, .. } = self;
+        operation(&Attempt { session, backing, additions, entrance, ids: *ids, judge, context, is_pretence })
     }
 
     /// Applies the host's changes before an open. A call that may have come through the old name of a moved
@@ -301,20 +244,14 @@ impl Guard {
         self.offload.run(device, caller, Box::new(move || guard.run(job, true)), Box::new(abandon));
     }
 
-    fn warn_of_lost_pages(&self, node: NodeId, errno: Errno) {
-        if let Ok(target) = self.backing.target(node) {
-            self.session.warn(using::lost_pages(&target.path, errno));
-        }
-    }
-
     /// Handles a signal to a waiting caller. False if its request is not waiting, or not yet.
     pub fn interrupt(&self, request: RequestId) -> bool {
-        self.backing.locks.interrupt(request) || self.session.interrupt(request.0)
+        self.backing.locks.interrupt(request) || self.session.questions.interrupt(request.0)
     }
 
     /// Ends all waits, since the session is about to end.
     pub fn wind_down(&self) {
-        self.session.stop_asking();
+        self.session.questions.stop();
         self.offload.wind_down();
     }
 
@@ -322,36 +259,5 @@ impl Guard {
     pub fn dismiss_helpers(&self) {
         self.backing.coherence.replayer.dismiss_helper();
         self.backing.handover.dismiss_helper();
-    }
-}
-
-impl Attempt<'_> {
-    /// Goes on only if all of the accesses may be made. They share at most one question.
-    fn require(&mut self, accesses: &[Access]) -> Result<(), Stop> {
-        self.leases.extend(self.judge.decide(accesses)?);
-        Ok(())
-    }
-
-    fn require_of(&mut self, target: &Target, kinds: impl Into<Kinds>) -> Result<(), Stop> {
-        let access = Access { kinds: kinds.into(), path: &target.path, is_dir: target.node.is_dir() };
-        let allowed = target.allowed(self.judge.edition(), || self.judge.allowed_to_all(access.path, access.is_dir));
-        if allowed.contains(access.kinds) || target.node.is_unnamed() {
-            return Ok(());
-        }
-        self.require(&[access])
-    }
-
-    fn child<'n>(&self, parent: NodeId, name: &'n std::ffi::OsStr) -> Result<Child<'n>, Errno> {
-        Ok(self.backing.target(parent)?.child(name))
-    }
-
-    fn additions_in(&self, directory: NodeId) -> Result<Arc<ShardedLock<()>>, Errno> {
-        Ok(self.guard.additions_in(&*self.backing.nodes.get(directory)?))
-    }
-
-    /// Names of one file share a node only where nothing is restricted, so that an open, which
-    /// carries no name, is judged alike whichever of them was used.
-    fn is_free(&self) -> impl Fn(&Boundary) -> bool {
-        |path| self.judge.is_free(path, false)
     }
 }

@@ -10,5 +10,5 @@ mod task;
 
 pub use mounts::is_mounted;
 pub use path::{AccessPath, OnDisk};
-pub use process::describe;
+pub use process::{Agent, identify};
 pub use task::Task;

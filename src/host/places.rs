@@ -10,6 +10,11 @@ use crate::access::{Boundary, Problem};
 /// The name of a workspace's own policy.
 pub const WORKSPACE_POLICY: &str = ".pathward.toml";
 
+/// The XDG specification has relative values ignored.
+fn xdg_variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute())
+}
+
 fn unusable(path: &Path, cause: std::io::Error) -> Problem {
     Problem::plain(format_args!("cannot use {}", path.display())).because(cause)
 }
@@ -30,11 +35,8 @@ impl Places {
         let typed_home = std::env::home_dir()
             .filter(|home| home.is_absolute())
             .ok_or_else(|| Problem::new("the home directory is unknown", "set HOME to an absolute path"))?;
-        // The XDG specification has relative values ignored.
-        let base = |variable, default| {
-            let set = std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
-            set.unwrap_or_else(|| typed_home.join(default)).join("pathward")
-        };
+        let base =
+            |variable, default| xdg_variable(variable).unwrap_or_else(|| typed_home.join(default)).join("pathward");
         let cwd = std::env::current_dir().map_err(|e| unusable("the current directory".as_ref(), e))?;
         Ok(Self {
             home: Boundary::root().resolve(&typed_home).map_err(|e| unusable(&typed_home, e))?,
@@ -90,6 +92,13 @@ impl Places {
     /// As [`Self::config_dirs`], for logs, sockets, grants and trust.
     pub fn state_dirs(&self) -> [PathBuf; 2] {
         [self.state.clone(), self.home.join(".local/state/pathward")]
+    }
+
+    /// The directories in which each program has one of its own, at their usual places and wherever they are moved to.
+    pub fn xdg_bases(&self) -> Vec<PathBuf> {
+        let usual = [".config", ".cache", ".local/share", ".local/state"].map(|name| self.home.join(name));
+        let variables = ["XDG_CONFIG_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"];
+        usual.into_iter().chain(variables.into_iter().filter_map(xdg_variable)).collect()
     }
 
     pub fn user_policy(&self) -> PathBuf {

@@ -1,33 +1,120 @@
-//! Describes the process behind a request.
+//! Describes the process behind a request, and finds the top-level command that it belongs to.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
+use super::path::OnDisk;
 use super::task::Task;
-use crate::access::Process;
+use crate::access::program::{Program, is_interpreter};
+use crate::access::{Boundary, Process, ProcessId, TopCommand};
 
 /// The most of a command line that is kept.
 const COMMAND_BYTES: u64 = 2048;
 const MOST_PARENTS: usize = 8;
+/// How far up a top-level command is looked for.
+const MOST_ANCESTORS: usize = 128;
 
-/// Describes the process of thread `tid`, as far as it can still be read.
-pub fn describe(tid: u32) -> Process {
-    let Some(task) = Task::read(tid) else {
-        return Process { pid: tid, ..Process::default() };
+/// How a session's top-level commands are told apart.
+pub enum Agent {
+    /// It is the command of a sandbox, with the programs of this installation.
+    Guarded { installation: Option<Boundary> },
+    /// Under `mount` there is none, so each job of a shell is one command.
+    Unknown,
+}
+
+/// One process on the way up from a caller.
+struct Running {
+    task: Task,
+    exe: PathBuf,
+    words: Vec<OsString>,
+}
+
+impl Running {
+    fn of(task: Task, tid: u32) -> Self {
+        let exe = std::fs::read_link(format!("/proc/{tid}/exe")).unwrap_or_else(|_| task.name().into());
+        let mut line = Vec::new();
+        if let Ok(file) = File::open(format!("/proc/{tid}/cmdline")) {
+            let _ = file.take(COMMAND_BYTES).read_to_end(&mut line);
+        }
+        let words = line.strip_suffix(&[0]).unwrap_or(&line).split(|&byte| byte == 0);
+        Self { task, exe, words: words.map(|word| OsStr::from_bytes(word).into()).collect() }
+    }
+
+    fn parent(&self) -> Option<Self> {
+        let task = self.task.parent().filter(|task| !task.is_init())?;
+        let pid = task.pid();
+        Some(Self::of(task, pid))
+    }
+
+    fn program(&self) -> Program<'_> {
+        Program { exe: &self.exe, words: &self.words }
+    }
+
+    fn describe(&self) -> Process {
+        Process {
+            pid: self.task.pid(),
+            exe: self.exe.to_string_lossy().into(),
+            name: self.program().name(),
+            command: Process::command_line(&self.words),
+            short_command: self.program().short_words().map(Process::command_line),
+            parents: Vec::new(),
+        }
+    }
+
+    fn is_from(&self, installation: &Boundary) -> bool {
+        let is_installed =
+            |script: &Path| Boundary::root().resolve(script).is_ok_and(|real| real.starts_with(installation));
+        match is_interpreter(&self.exe) {
+            true => self.program().script().is_some_and(is_installed),
+            false => self.exe.starts_with(installation),
+        }
+    }
+}
+
+impl Agent {
+    /// Describes the process of thread `tid`, as far as it can still be read.
+    pub fn describe(&self, tid: u32) -> (Process, Option<TopCommand>) {
+        let caller = Task::read(tid).map(|task| Running::of(task, tid));
+        let lineage: Vec<Running> = std::iter::successors(caller, Running::parent).take(MOST_ANCESTORS).collect();
+        let Some((caller, ancestors)) = lineage.split_first() else {
+            return (Process { pid: tid, ..Process::default() }, None);
+        };
+        let parents = ancestors.iter().take(MOST_PARENTS).map(|parent| parent.program().name()).collect();
+        let (top, is_agent) = match self {
+            Self::Guarded { installation } => started_by_agent(&lineage, installation.as_ref()),
+            Self::Unknown => (job_of(caller, ancestors), false),
+        };
+        let command =
+            identify(top.task.pid()).map(|id| TopCommand { id, line: top.describe().line().into(), is_agent });
+        (Process { parents, ..caller.describe() }, command)
+    }
+}
+
+/// The outermost process that is not the agent's. If all are, it is the caller, and the agent itself.
+fn started_by_agent<'a>(lineage: &'a [Running], installation: Option<&Boundary>) -> (&'a Running, bool) {
+    let outermost = lineage.len() - 1;
+    let is_agent = |at: usize| {
+        (at == outermost && lineage[at].task.is_first_command())
+            || installation.is_some_and(|top| lineage[at].is_from(top))
     };
-    let exe = std::fs::read_link(format!("/proc/{tid}/exe"));
-    let mut line = Vec::new();
-    if let Ok(file) = File::open(format!("/proc/{tid}/cmdline")) {
-        let _ = file.take(COMMAND_BYTES).read_to_end(&mut line);
+    match (0..lineage.len()).rev().find(|&at| !is_agent(at)) {
+        Some(at) => (&lineage[at], false),
+        None => (&lineage[0], true),
     }
-    let words = line.strip_suffix(&[0]).unwrap_or(&line).split(|&byte| byte == 0);
-    let ancestors = std::iter::successors(task.parent(), Task::parent);
-    Process {
-        pid: task.pid(),
-        exe: exe.map_or_else(|_| task.name(), |exe| exe.to_string_lossy().into()),
-        command: Process::command_line(words.map(OsStr::from_bytes)),
-        parents: ancestors.take_while(|task| !task.is_init()).take(MOST_PARENTS).map(|task| task.name()).collect(),
-    }
+}
+
+/// The outermost process of the caller's process group, short of a session's leader.
+fn job_of<'a>(caller: &'a Running, ancestors: &'a [Running]) -> &'a Running {
+    let is_in_job = |other: &&Running| other.task.group() == caller.task.group() && !other.task.leads_session();
+    ancestors.iter().take_while(is_in_job).last().unwrap_or(caller)
+}
+
+/// The process that has the number `pid` now.
+pub fn identify(pid: u32) -> Option<ProcessId> {
+    let figures = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let after_name = str::from_utf8(figures.rsplit(|&byte| byte == b')').next()?).ok()?;
+    Some(ProcessId { pid, started: after_name.split_whitespace().nth(19)?.parse().ok()? })
 }

@@ -39,6 +39,20 @@ impl Task {
         self.numbers("Tgid").next().unwrap_or(0)
     }
 
+    /// Whether this child of a sandbox's init is the command that init has started, and no orphan.
+    pub fn is_first_command(&self) -> bool {
+        self.numbers("NStgid").last() == Some(2u32)
+    }
+
+    /// The process group.
+    pub fn group(&self) -> Option<u32> {
+        self.numbers("NSpgid").next()
+    }
+
+    pub fn leads_session(&self) -> bool {
+        self.numbers("NSsid").next() == Some(self.pid())
+    }
+
     pub fn groups(&self) -> Vec<u32> {
         self.numbers("Groups").collect()
     }

@@ -61,6 +61,9 @@ pub struct Record {
     /// The agent was told that the path does not exist.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub hidden: bool,
+    /// It would have been approved, had the log taken that record.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unlogged: bool,
     /// Where a refused rename or link was to put the file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub destination: Option<Boundary>,

@@ -192,7 +192,12 @@ impl State {
         }
         let mut repeats: Vec<Record> = self.folds.values_mut().filter_map(Option::take).collect();
         repeats.sort_by_key(|record| record.time);
-        repeats.iter().try_for_each(|record| self.append(record))
+        let written = repeats.iter().try_for_each(|record| self.append(record));
+        // Otherwise the repeats of an approval would go on passing, with no write that could fail.
+        if written.is_err() {
+            self.folds.clear();
+        }
+        written
     }
 }
 

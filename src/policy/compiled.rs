@@ -11,7 +11,7 @@ use super::pattern::case;
 use super::rule::{Reach, Rule};
 use super::sources::Sources;
 use super::verdict::Verdict;
-use crate::access::{Boundary, Kind};
+use crate::access::{Boundary, Kind, Subject};
 
 /// What a policy says apart from its rules.
 #[derive(Clone, Debug, PartialEq)]
@@ -63,6 +63,12 @@ impl Policy {
     /// The verdict on one access. Enforcement and `check` both come down to this.
     pub fn judge(&self, kind: Kind, path: &Boundary, is_dir: bool) -> Verdict {
         self.engine.verdict(&self.engine.position(path, is_dir), kind)
+    }
+
+    pub fn verdict(&self, subject: &Subject) -> Verdict {
+        match subject {
+            Subject::File { kind, path, is_dir } => self.judge(*kind, path, *is_dir),
+        }
     }
 
     /// One path for each place that `rule` matches.

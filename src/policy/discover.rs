@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::rule::ANCESTORS;
 use crate::access::Boundary;
+use crate::access::program::is_interpreter;
 use crate::host::places::Places;
 use crate::host::{OnDisk, file};
 
@@ -16,6 +17,8 @@ pub struct Facts {
     git_dirs: Vec<Boundary>,
     search_path: Vec<Boundary>,
     command: Vec<Boundary>,
+    /// Where the guarded command keeps its own programs, if it has such a place.
+    pub agent_installation: Option<Boundary>,
     /// The pathward binary.
     pub own_binary: Option<Boundary>,
     /// The workspace or the home is on a filesystem that ignores letter case.
@@ -30,6 +33,7 @@ impl Facts {
         // A script in the workspace is the agent's to edit, so its first line opens nothing up.
         let interpreter =
             interpreter.filter(|_| program.as_ref().is_some_and(|program| !program.starts_with(workspace)));
+        let agent_installation = program.as_ref().and_then(own_installation);
         let installed = program.into_iter().chain(interpreter).map(|program| installation(program, places, workspace));
         Self {
             ancestors: workspace.and_above().skip(1).collect(),
@@ -40,6 +44,7 @@ impl Facts {
                 .filter_map(|directory| workspace.resolve(directory).ok())
                 .collect(),
             command: installed.collect(),
+            agent_installation,
             own_binary,
             ignores_case: [workspace, &places.home].into_iter().any(super::pattern::case::is_ignored_in),
         }
@@ -100,6 +105,17 @@ fn installation(program: Boundary, places: &Places, workspace: &Boundary) -> Bou
         (!shared && prefix.child("lib").is_directory()).then_some(prefix)
     };
     modules.or_else(prefix).unwrap_or(program)
+}
+
+/// The package that a program belongs to, or else the program alone. A shell or the like has nothing of its own.
+fn own_installation(program: &Boundary) -> Option<Boundary> {
+    let is_package = |directory: &Boundary| {
+        let is_scope = |path: &Path| path.file_name().is_some_and(|name| name.as_bytes().starts_with(b"@"));
+        let holder = directory.ancestors().skip(1).find(|above| !is_scope(above));
+        !is_scope(directory) && holder.is_some_and(|holder| holder.ends_with("node_modules"))
+    };
+    let package = program.and_above().filter(is_package).last();
+    (!is_interpreter(program)).then(|| package.unwrap_or_else(|| program.clone()))
 }
 
 /// The repository of a linked worktree. The `.git` file is the agent's to write, so it counts only

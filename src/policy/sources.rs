@@ -62,6 +62,10 @@ impl Sources {
         sources
     }
 
+    pub fn agent_installation(&self) -> Option<&Boundary> {
+        self.facts.agent_installation.as_ref()
+    }
+
     pub fn own_binary(&self) -> Option<&Boundary> {
         self.facts.own_binary.as_ref()
     }

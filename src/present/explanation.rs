@@ -47,12 +47,17 @@ impl Explanation {
         }
     }
 
-    /// Takes into account what goes before the rule: the grant that is named, `--yolo`, and lanes.
-    pub fn in_practice(mut self, grant: Option<&str>, yolo: bool, lanes: &[Lane]) -> Self {
-        if let Some(what) = grant.or(yolo.then_some("yolo mode")).filter(|_| self.verdict == Action::Ask) {
-            self.verdict = Action::Allow;
-            self.notes.push(format!("the rule asks, and {what} answers it"));
+    /// Notes that the rule asks, and that `what` has settled that already.
+    pub fn settled(mut self, verdict: Action, what: &str) -> Self {
+        if self.verdict == Action::Ask {
+            self.verdict = verdict;
+            self.notes.push(format!("the rule asks, and {what}"));
         }
+        self
+    }
+
+    /// Takes into account that nothing in a lane is judged.
+    pub fn beside_lanes(mut self, lanes: &[Lane]) -> Self {
         if let Some(lane) = Lane::holding(lanes, &self.path) {
             let (policy_says, sort) = (self.verdict, if lane.writable { "writable" } else { "read-only" });
             self.verdict = if lane.writable || self.kind.level() == Level::Read { Action::Allow } else { Action::Deny };

@@ -78,6 +78,7 @@ pub fn fate(record: &Record) -> &'static str {
         (Resolution::User, Outcome::Allowed) => "approved by you",
         (Resolution::Grant, _) => "covered by a grant",
         (Resolution::Yolo, _) => "allowed by --yolo",
+        (Resolution::Unavailable, _) if record.unlogged => "the log could not be written",
         (Resolution::Unavailable, _) => "nobody to ask",
         (Resolution::Timeout, _) => "no answer in time",
         (Resolution::Cancelled, _) => "ended while waiting",

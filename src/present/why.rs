@@ -25,6 +25,7 @@ fn sentence(record: &Record) -> String {
         Resolution::Policy => format!("The policy denies it, by the rule {rule}; every other tool gets the same answer."),
         Resolution::SelfProtection => "The guard protects itself, and nobody can approve this.".into(),
         Resolution::User => "The user was asked and said no; a retry is refused without a new question.".into(),
+        _ if record.unlogged => "It needs approval, and nothing is approved while the log cannot be written; the user has not said no.".into(),
         Resolution::Timeout => "It needs the user's approval, and the question went unanswered; the user has not said no.".into(),
         _ => "It needs the user's approval, and nobody was there to ask; the user has not said no, and can grant it with `pathward allow`.".into(),
     };

@@ -40,31 +40,31 @@ pub struct AskCommand {
 
 impl Drop for AskCommand {
     fn drop(&mut self) {
-        self.session.stop_asking();
+        self.session.questions.stop();
         drop(self.running.lock());
     }
 }
 
 pub fn attach_command(session: &Arc<Session>, command: String) -> io::Result<AskCommand> {
     let (bell, rung) = sync_channel(1);
-    session.attach(Arc::new(Bell(bell)));
+    session.questions.channels.attach(Arc::new(Bell(bell)));
     let attached = AskCommand { session: session.clone(), running: Arc::default() };
     let (session, running) = (session.clone(), attached.running.clone());
     let serve = move || {
         while rung.recv().is_ok() {
             let _running = running.lock();
-            while let Some(question) = session.question_ids().first().and_then(|&id| session.question(id)) {
+            while let Some(question) = session.questions.ids().first().and_then(|&id| session.questions.get(id)) {
                 let answered = ask(&session, &command, &question).and_then(|line| {
                     let Some(line) = line else { return Ok(()) };
-                    let answer = Answer::parse(&line, session.places()).ok_or_else(|| {
+                    let answer = Answer::parse(&line, &session.places).ok_or_else(|| {
                         io::Error::other(format!("its answer was `{line}`, not once, session, always or deny"))
                     })?;
-                    session.answer(question.id, answer).map_err(io::Error::other)
+                    session.questions.answer(question.id, answer).map_err(io::Error::other)
                 });
                 if let Err(error) = answered
-                    && session.decline(question.id, "The ask command failed.")
+                    && session.questions.decline(question.id, "The ask command failed.")
                 {
-                    session.warn(format_args!("--ask-command failed, which denies: {error}"));
+                    session.recorder.warn(format_args!("--ask-command failed, which denies: {error}"));
                 }
             }
         }
@@ -89,7 +89,7 @@ fn ask(session: &Session, command: &str, question: &Question) -> io::Result<Opti
         sources.extend(stdout.as_ref().map(|stdout| PollFd::new(stdout, PollFlags::IN)));
         wait(&mut sources, Some(Duration::from_millis(100)));
         let ready: Vec<bool> = sources.iter().map(|source| !source.revents().is_empty()).collect();
-        if session.question(question.id).is_none() {
+        if session.questions.get(question.id).is_none() {
             let _ = kill_process_group(pid, Signal::KILL);
             return child.wait().map(|_| None);
         } else if let (Some(pipe), Some(true)) = (&mut stdout, ready.get(1)) {

@@ -30,8 +30,8 @@ impl Channel for Expected {
 }
 
 pub fn expect_approvers(session: &Session) {
-    let directory = File::open(disk::reach(&session.places().sockets()));
+    let directory = File::open(disk::reach(&session.places.sockets()));
     if directory.is_ok_and(|directory| matches!(RangeLock::whole(libc::F_WRLCK).conflict(directory), Ok(Some(_)))) {
-        session.attach(Arc::new(Expected(Instant::now())));
+        session.questions.channels.attach(Arc::new(Expected(Instant::now())));
     }
 }

@@ -64,7 +64,7 @@ impl Relay {
         io::ioctl_fionbio(&master, true)?;
         let bell = Bell::new()?;
         let presence = Arc::new(Presence { bell, away: false.into(), reachable: false.into() });
-        session.attach(presence.clone());
+        session.questions.channels.attach(presence.clone());
         let (screen, reads_terminal) = (Screen::new(terminal.extent()), isatty(stdio::stdin()));
         let owns_terminal = Terminal::is_interactive();
         let (typed, echoed) = Default::default();
@@ -132,14 +132,14 @@ impl Relay {
     fn refresh(&mut self) {
         let reachable = !self.hung_up && self.terminal.is_foreground();
         self.presence.reachable.store(reachable, Ordering::Relaxed);
-        let open = if reachable { self.session.question_ids() } else { Vec::new() };
+        let open = if reachable { self.session.questions.ids() } else { Vec::new() };
         if let Some(settled) = self.dialog.take_if(|dialog| !open.contains(&dialog.question.id)) {
             self.typed.extend(settled.withdraw());
         }
         if self.dialog.is_none() {
             self.dialog = open
                 .first()
-                .and_then(|&id| self.session.question(id))
+                .and_then(|&id| self.session.questions.get(id))
                 .map(|question| Dialog::new(question, Instant::now()));
             if self.dialog.is_some() && !self.screen.is_covered() {
                 // What the program printed just before belongs on the screen behind the question.
@@ -151,7 +151,7 @@ impl Relay {
             Some(dialog) => self.screen.cover(&panel::draw(
                 dialog,
                 open.len() - 1,
-                &self.session.places().home,
+                &self.session.places.home,
                 self.terminal.extent(),
             )),
             None => self.screen.uncover(),
@@ -194,7 +194,9 @@ impl Relay {
 
     fn answer(&mut self, answer: Answer) {
         // Another channel may have been first, and then this answer is simply late.
-        self.dialog.as_ref().inspect(|dialog| self.session.answer(dialog.question.id, answer).unwrap_or_default());
+        self.dialog
+            .as_ref()
+            .inspect(|dialog| self.session.questions.answer(dialog.question.id, answer).unwrap_or_default());
     }
 
     /// Says whether there was any.

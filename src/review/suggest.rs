@@ -10,9 +10,6 @@ use crate::policy::{Action, Domain, Policy, Rule};
 use crate::present;
 use crate::session::scope;
 
-/// Directories of the home that hold the files of many unrelated programs.
-const SHARED: [&str; 5] = [".config", ".cache", ".local", ".local/share", ".local/state"];
-
 const HEAD: &str = "\
 # Suggested by `pathward review --suggest`. Read it, and then pass it with --policy,
 # or copy its rules into your own policy, whose place `pathward status` shows.
@@ -66,7 +63,6 @@ impl<'a> Learner<'a> {
             rule.gate.domain == Domain::External && rule.restricts(Kinds::ALL) && rule.anchors().next().is_none()
         };
         !scope::is_too_wide(directory, home, self.policy.workspace())
-            && !SHARED.iter().any(|shared| *directory == home.child(shared))
             && !self.refused.range(directory..).next().is_some_and(|refused| refused.starts_with(directory))
             && self.policy.engine.rules().iter().find(floats).is_none()
     }

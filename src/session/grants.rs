@@ -1,109 +1,108 @@
-//! What earlier answers settled: grants, refusals and `once`.
+//! What earlier answers have settled. This is a state machine: it reads no disk, and is told the time.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
-use super::judge::Need;
-use super::{Session, saved};
-use crate::access::{Boundary, GateKey, Kind, Level, Problem};
-use crate::host::OnDisk;
-use crate::policy::{Gate, Policy, Verdict};
+use super::grant::{Grant, Lifetime, Standing};
+use super::need::Need;
+use crate::access::{Actor, Boundary, GateKey, Level, ProcessId};
+use crate::policy::{Rule, RuleId};
 
 /// How long a `once` lasts after its file was last used.
 const LINGER: Duration = Duration::from_secs(2);
 /// The most grants, and the most refusals, that are remembered. Past that, the guard asks again.
 const MOST_REMEMBERED: usize = 100_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Lifetime {
-    Session,
-    Always,
-}
-
-/// Turns `ask` into `allow`, in the gates that it names.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Grant {
-    pub scope: Boundary,
-    /// It covers all beneath the scope too.
-    pub recursive: bool,
-    pub level: Level,
-    pub gates: Vec<GateKey>,
-}
-
-impl Grant {
-    /// A grant for all beneath `scope`, in the gates that ask about `scope` itself.
-    pub fn for_tree(policy: &Policy, scope: Boundary, level: Level) -> Self {
-        let asking = level.kinds().iter().flat_map(|kind| policy.judge(kind, &scope, scope.is_directory()).asking);
-        let mut gates: Vec<GateKey> = asking.map(|rule| rule.gate_key()).chain([Gate::external().key(None)]).collect();
-        gates.sort_by_key(ToString::to_string);
-        gates.dedup();
-        Self { scope, recursive: true, level, gates }
-    }
-
-    /// Whether each gate that asks in `verdict` is answered by one of `grants`.
-    pub fn answer<'a>(
-        grants: impl Iterator<Item = &'a Self> + Clone,
-        kind: Kind,
-        path: &Boundary,
-        verdict: &Verdict,
-    ) -> bool {
-        let reaching = grants.filter(|grant| grant.reaches(path, kind.level()));
-        verdict
-            .asking
-            .iter()
-            .map(|rule| rule.gate_key())
-            .all(|gate| reaching.clone().any(|grant| grant.gates.contains(&gate)))
-    }
-
-    fn reaches(&self, path: &Boundary, level: Level) -> bool {
-        level <= self.level && if self.recursive { path.starts_with(&self.scope) } else { *path == self.scope }
-    }
-}
-
-/// A grant or a remembered refusal, as `grants` lists it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(tag = "type", rename_all = "lowercase")]
-pub enum Standing {
-    Grant {
-        lifetime: Lifetime,
-        #[serde(flatten)]
-        grant: Grant,
-    },
-    Refusal {
-        scope: Boundary,
-        level: Level,
-        reason: Option<String>,
-    },
-}
-
-/// When the file of a `once` was last used. Each lease holds a reference.
-type LastUse = Arc<Mutex<Instant>>;
-
 /// Keeps a `once` answer alive, and starts its last two seconds when dropped.
-#[derive(Clone)]
-pub struct Lease(LastUse);
+pub struct Lease(Arc<Mutex<Instant>>);
+
+impl Lease {
+    fn note_use(&self, now: Instant) {
+        let mut last_use = self.0.lock();
+        *last_use = now.max(*last_use);
+    }
+}
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        *self.0.lock() = Instant::now();
+        self.note_use(Instant::now());
     }
 }
 
-fn is_alive(last_use: &LastUse) -> bool {
-    Arc::strong_count(last_use) > 1 || last_use.lock().elapsed() < LINGER
+struct Once {
+    level: Level,
+    gates: Vec<GateKey>,
+    /// Each lease holds a reference.
+    last_use: Arc<Mutex<Instant>>,
+}
+
+impl Once {
+    fn is_alive(&self, now: Instant) -> bool {
+        Arc::strong_count(&self.last_use) > 1 || now < *self.last_use.lock() + LINGER
+    }
+
+    fn lease(&self, now: Instant) -> Lease {
+        let lease = Lease(self.last_use.clone());
+        lease.note_use(now);
+        lease
+    }
+}
+
+/// What the user has said of one rule, for as long as one top-level command runs.
+#[derive(Clone, PartialEq)]
+pub enum ForCommand {
+    Allow(Level),
+    Refuse(Option<String>),
+}
+
+/// What the session has to do with the making of a path.
+#[derive(Default)]
+pub enum Ownership {
+    #[default]
+    Foreign,
+    Own,
+    /// Nothing is there, and the session was allowed to make its directory although these rules asked.
+    Unmade(Arc<[RuleId]>),
+}
+
+/// All that bears on an `ask`, besides the earlier answers.
+pub struct Circumstances<'a> {
+    pub actor: &'a Actor,
+    pub ownership: Ownership,
+    pub yolo: bool,
+}
+
+/// What becomes of an `ask`.
+#[must_use]
+pub enum Settlement {
+    /// Someone has to be asked.
+    Open,
+    /// The user has said no, with this reason.
+    Refused(Option<String>),
+    Own,
+    Once(Lease),
+    Granted,
+    /// It is granted only as a new entry of a directory that the session has made.
+    GrantedIfNew,
+    Yolo,
+}
+
+impl Settlement {
+    pub fn allows(&self) -> bool {
+        !matches!(self, Self::Open | Self::Refused(_))
+    }
 }
 
 #[derive(Default)]
-pub(super) struct Grants {
+pub struct Grants {
     session: Vec<Grant>,
     saved: Vec<Grant>,
     refusals: BTreeMap<Boundary, (Level, Option<String>)>,
-    once: HashMap<(u32, Boundary), (Level, LastUse)>,
+    once: HashMap<(u32, Boundary), Vec<Once>>,
+    commands: HashMap<ProcessId, Vec<(RuleId, ForCommand)>>,
 }
 
 impl Grants {
@@ -111,95 +110,133 @@ impl Grants {
         Self { saved, ..Self::default() }
     }
 
+    /// The one place that says whether an `ask` has its answer already.
+    pub fn settle(
+        &self,
+        need: &Need,
+        Circumstances { actor, ownership, yolo }: Circumstances,
+        now: Instant,
+    ) -> Settlement {
+        let (path, level) = (need.subject.path(), need.subject.level());
+        if matches!(ownership, Ownership::Own) {
+            return Settlement::Own;
+        }
+        if let Some(once) = self.once_for(actor.process.pid, need, now) {
+            return Settlement::Once(once.lease(now));
+        }
+        // Refusing a read also refuses a change.
+        if let Some((_, reason)) = self.refusals.get(path).filter(|(refused, _)| *refused <= level) {
+            return Settlement::Refused(reason.clone());
+        }
+        let mut unanswered = Vec::new();
+        for rule in need.verdict.asking.iter().filter(|rule| !self.is_granted(rule, path, level)) {
+            match self.said_of(rule, actor) {
+                Some(ForCommand::Allow(allowed)) if level <= *allowed => {}
+                Some(ForCommand::Refuse(reason)) => return Settlement::Refused(reason.clone()),
+                _ => unanswered.push(rule.id()),
+            }
+        }
+        match ownership {
+            _ if unanswered.is_empty() => Settlement::Granted,
+            _ if yolo => Settlement::Yolo,
+            Ownership::Unmade(rules) if unanswered.iter().all(|rule| rules.contains(rule)) => Settlement::GrantedIfNew,
+            _ => Settlement::Open,
+        }
+    }
+
+    fn once_for(&self, pid: u32, need: &Need, now: Instant) -> Option<&Once> {
+        let answers = |once: &&Once| {
+            need.subject.level() <= once.level && need.gates().iter().all(|gate| once.gates.contains(gate))
+        };
+        self.once.get(&(pid, need.subject.path().clone()))?.iter().filter(answers).find(|once| once.is_alive(now))
+    }
+
+    fn is_granted(&self, rule: &Rule, path: &Boundary, level: Level) -> bool {
+        let gate = rule.gate_key();
+        self.session.iter().chain(&self.saved).any(|grant| grant.reaches(path, level) && grant.gates.contains(&gate))
+    }
+
+    fn said_of(&self, rule: &Rule, actor: &Actor) -> Option<&ForCommand> {
+        let (said, id) = (self.commands.get(&actor.command.as_ref()?.id)?, rule.id());
+        said.iter().rfind(|(other, _)| *other == id).map(|(_, what)| what)
+    }
+
+    pub fn add(&mut self, grant: Grant) {
+        self.refusals.retain(|path, (level, _)| !grant.reaches(path, *level));
+        if !self.session.contains(&grant) && self.session.len() < MOST_REMEMBERED {
+            self.session.push(grant);
+        }
+    }
+
+    /// Notes that a grant of this session has been saved for the later ones.
+    pub fn note_saved(&mut self, grant: Grant) {
+        self.session.retain(|other| *other != grant);
+        if !self.saved.contains(&grant) {
+            self.saved.push(grant);
+        }
+    }
+
     pub fn replace_saved(&mut self, saved: Vec<Grant>) {
         self.saved = saved;
     }
 
-    pub fn cover(&self, need: &Need) -> bool {
-        Grant::answer(self.session.iter().chain(&self.saved), need.kind, &need.path, &need.verdict)
-    }
-
-    pub fn add(&mut self, grant: Grant, lifetime: Lifetime) {
-        self.refusals.retain(|path, (level, _)| !grant.reaches(path, *level));
-        let list = if lifetime == Lifetime::Always { &mut self.saved } else { &mut self.session };
-        if !list.contains(&grant) && list.len() < MOST_REMEMBERED {
-            list.push(grant);
-        }
-    }
-
-    /// The reason given, if the user has refused this. Refusing a read also refuses a change.
-    pub fn refusal(&self, need: &Need) -> Option<Option<String>> {
-        self.refusals.get(&need.path).filter(|(level, _)| *level <= need.kind.level()).map(|(_, reason)| reason.clone())
-    }
-
-    pub fn remember_refusal(&mut self, need: &Need, reason: Option<String>) {
+    pub fn refuse(&mut self, need: &Need, reason: Option<String>) {
         if self.refusals.len() < MOST_REMEMBERED {
-            self.refusals.insert(need.path.clone(), (need.kind.level(), reason));
+            self.refusals.insert(need.subject.path().clone(), (need.subject.level(), reason));
         }
     }
 
-    pub fn lease(&mut self, pid: u32, need: &Need) -> Option<Lease> {
-        let (level, last_use) = self.once.get(&(pid, need.path.clone()))?;
-        (need.kind.level() <= *level && is_alive(last_use)).then(|| Lease(last_use.clone()))
+    pub fn allow_once(&mut self, pid: u32, need: &Need, now: Instant) -> Lease {
+        if let Some(once) = self.once_for(pid, need, now) {
+            return once.lease(now);
+        }
+        let once = Once { level: need.subject.level(), gates: need.gates(), last_use: Arc::new(Mutex::new(now)) };
+        let lease = once.lease(now);
+        self.once.entry((pid, need.subject.path().clone())).or_default().push(once);
+        lease
     }
 
-    pub fn allow_once(&mut self, pid: u32, need: &Need) -> Lease {
-        self.lease(pid, need).unwrap_or_else(|| {
-            let last_use = Arc::new(Mutex::new(Instant::now()));
-            self.once.insert((pid, need.path.clone()), (need.kind.level(), last_use.clone()));
-            Lease(last_use)
-        })
+    /// Remembers an answer for whatever the rules that ask about `need` would ask of one command.
+    pub fn answer_command(&mut self, command: ProcessId, need: &Need, what: &ForCommand) {
+        let rules = need.verdict.asking.iter().map(|rule| (rule.id(), what.clone()));
+        self.commands.entry(command).or_default().extend(rules);
     }
 
-    pub fn drop_expired(&mut self) {
-        self.once.retain(|_, (_, last_use)| is_alive(last_use));
+    pub fn commands(&self) -> Vec<ProcessId> {
+        self.commands.keys().copied().collect()
     }
-}
 
-impl Session {
-    pub fn is_granted(&self, kind: Kind, path: &Boundary, verdict: &Verdict) -> bool {
-        self.own_files().has(path)
-            || self.grants.lock().cover(&Need { kind, path: path.clone(), is_dir: false, verdict: verdict.clone() })
+    pub fn drop_expired(&mut self, ended_commands: &[ProcessId], now: Instant) {
+        self.commands.retain(|command, _| !ended_commands.contains(command));
+        self.once.retain(|_, answers| {
+            answers.retain(|once| once.is_alive(now));
+            !answers.is_empty()
+        });
+    }
+
+    /// Takes back each answer at or beneath `scope`, and each for a command, since those have no scope.
+    /// Says how many there were, not counting `once` and the saved grants.
+    pub fn revoke(&mut self, scope: &Boundary) -> usize {
+        let before = self.session.len() + self.refusals.len() + std::mem::take(&mut self.commands).len();
+        self.session.retain(|grant| !grant.scope.starts_with(scope));
+        self.saved.retain(|grant| !grant.scope.starts_with(scope));
+        self.refusals.retain(|path, _| !path.starts_with(scope));
+        self.once.retain(|(_, path), _| !path.starts_with(scope));
+        before - self.session.len() - self.refusals.len()
     }
 
     pub fn has_grant_beneath(&self, directory: &Boundary) -> bool {
-        let grants = self.grants.lock();
-        grants.session.iter().chain(&grants.saved).any(|grant| grant.scope.starts_with(directory))
+        self.session.iter().chain(&self.saved).any(|grant| grant.scope.starts_with(directory))
     }
 
     pub fn standings(&self) -> Vec<Standing> {
-        let grants = self.grants.lock();
-        let lists = [(Lifetime::Always, &grants.saved), (Lifetime::Session, &grants.session)];
-        let given = lists.into_iter().flat_map(|(lifetime, list)| {
-            list.iter().map(move |grant| Standing::Grant { lifetime, grant: grant.clone() })
-        });
-        let refused = grants.refusals.iter().map(|(scope, (level, reason))| Standing::Refusal {
-            scope: scope.clone(),
-            level: *level,
-            reason: reason.clone(),
-        });
-        given.chain(refused).collect()
-    }
-
-    /// Adds a grant, and lets the questions that it covers go on.
-    pub fn grant(&self, grant: Grant, lifetime: Lifetime) -> Result<(), Problem> {
-        if lifetime == Lifetime::Always {
-            saved::add(&self.places, &self.workspace, grant.clone())?;
+        let mut all = Vec::new();
+        for (lifetime, list) in [(Lifetime::Always, &self.saved), (Lifetime::Session, &self.session)] {
+            all.extend(list.iter().map(|grant| Standing::Grant { lifetime, grant: grant.clone() }));
         }
-        self.grants.lock().add(grant, lifetime);
-        self.release_settled();
-        Ok(())
-    }
-
-    /// Takes back each grant and refusal at or beneath `scope`, and says how many there were.
-    pub fn revoke(&self, scope: &Boundary) -> Result<usize, Problem> {
-        let saved = saved::remove(&self.places, &self.workspace, scope)?;
-        let grants = &mut *self.grants.lock();
-        let before = grants.session.len() + grants.refusals.len();
-        grants.session.retain(|grant| !grant.scope.starts_with(scope));
-        grants.saved.retain(|grant| !grant.scope.starts_with(scope));
-        grants.refusals.retain(|path, _| !path.starts_with(scope));
-        grants.once.retain(|(_, path), _| !path.starts_with(scope));
-        Ok(saved + before - grants.session.len() - grants.refusals.len())
+        for (scope, (level, reason)) in &self.refusals {
+            all.push(Standing::Refusal { scope: scope.clone(), level: *level, reason: reason.clone() });
+        }
+        all
     }
 }

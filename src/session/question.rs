@@ -1,12 +1,17 @@
 //! A question and its answer, as every channel sees them.
 
 use std::path::Path;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::access::{Boundary, Citation, Kind, Level, Location, Process};
+use super::grant::Grant;
+use super::need::{Need, Request, gates_of};
+use super::scope::Offer;
+use crate::access::{Boundary, Citation, Kind, Level, Location, Problem, Process, TopCommand};
 use crate::host::places::Places;
+use crate::journal::{SessionInfo, exact_bytes};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Question {
@@ -23,13 +28,85 @@ pub struct Question {
     /// Each scope that an answer may name, from the path itself up to the root.
     pub scopes: Vec<Boundary>,
     pub level: Level,
+    /// The exact grant that `session` or `always` would make for each of `scopes`.
+    #[serde(default)]
+    pub grants: Vec<Grant>,
     pub process: Process,
+    /// What `command` and `deny-command` would hold for.
+    #[serde(default)]
+    pub command: Option<TopCommand>,
     pub agent: Option<String>,
     pub rule: Option<Citation>,
     pub reason: Option<String>,
     /// What else the same operation needs, such as the source of a rename.
     pub also: Vec<Also>,
     pub expires: Timestamp,
+}
+
+impl Question {
+    /// The gateway gives it its id.
+    pub(super) fn new(
+        Request { needs, actor, .. }: &Request,
+        offer: Offer,
+        info: &SessionInfo,
+        timeout: Duration,
+    ) -> Self {
+        let Need { subject, verdict } = &needs[0];
+        let (path, rule) = (subject.path(), verdict.rule.as_ref());
+        let (same, others): (Vec<&Need>, Vec<&Need>) = needs.iter().partition(|need| need.subject.path() == path);
+        let mut gates = gates_of(same);
+        gates.sort_by_key(ToString::to_string);
+        // Only the nearest and the outermost: a list of all would grow with the square of the depth.
+        let is_listed =
+            |(at, scope): &(usize, Boundary)| *at < 8 || scope.components().count() <= 8 || *scope == offer.scope;
+        let scopes: Vec<Boundary> = path.and_above().enumerate().filter(is_listed).map(|(_, scope)| scope).collect();
+        let grant = |scope: &Boundary| Grant {
+            scope: scope.clone(),
+            recursive: scope != path || offer.covers_contents,
+            level: offer.level,
+            gates: gates.clone(),
+        };
+        Self {
+            id: 0,
+            session: info.id.clone(),
+            workspace: info.workspace.clone(),
+            kind: subject.kind(),
+            path: path.to_string_lossy().into(),
+            path_hex: exact_bytes(path),
+            location: verdict.location,
+            grants: scopes.iter().map(grant).collect(),
+            scopes,
+            level: offer.level,
+            scope: offer.scope,
+            process: actor.process.clone(),
+            command: actor.command.clone(),
+            agent: actor.subagent.clone(),
+            rule: rule.map(|rule| rule.cite(path)),
+            reason: rule.and_then(|rule| rule.reason.clone()),
+            also: others
+                .iter()
+                .map(|other| Also { kind: other.subject.kind(), path: other.subject.path().clone() })
+                .collect(),
+            expires: Timestamp::now().saturating_add(timeout).unwrap_or(Timestamp::MAX),
+        }
+    }
+
+    /// The grant for a scope, which is the path in question or any directory above it.
+    pub fn grant_for(&self, scope: &Boundary) -> Option<Grant> {
+        let narrowest = self.grants.first().filter(|narrowest| narrowest.scope.starts_with(scope))?;
+        let listed = self.grants.iter().find(|grant| grant.scope == *scope).cloned();
+        Some(listed.unwrap_or_else(|| Grant { scope: scope.clone(), recursive: true, ..narrowest.clone() }))
+    }
+
+    /// The grant that an answer makes, if it is of that sort.
+    pub(super) fn grant_of(&self, answer: &Answer) -> Result<Option<Grant>, Problem> {
+        let (Answer::Session { scope } | Answer::Always { scope }) = answer else { return Ok(None) };
+        let scope = scope.as_ref().unwrap_or(&self.scope);
+        self.grant_for(scope).map(Some).ok_or_else(|| {
+            let fact = format!("the scope {} does not hold the path in question", scope.display());
+            Problem::new(fact, "name that, or a directory above it")
+        })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,16 +116,18 @@ pub struct Also {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(tag = "answer", rename_all = "lowercase")]
+#[serde(tag = "answer", rename_all = "kebab-case")]
 pub enum Answer {
     Once,
     Session { scope: Option<Boundary> },
     Always { scope: Option<Boundary> },
+    Command,
     Deny { reason: Option<String> },
+    DenyCommand { reason: Option<String> },
 }
 
 impl Answer {
-    /// Reads `once`, `session [SCOPE]`, `always [SCOPE]` or `deny [REASON]`.
+    /// Reads `once`, `command`, `session [SCOPE]`, `always [SCOPE]`, `deny [REASON]` or `deny-command [REASON]`.
     pub fn parse(line: &str, places: &Places) -> Option<Self> {
         let (word, rest) = line.trim().split_once(char::is_whitespace).unwrap_or((line.trim(), ""));
         let rest = Some(rest.trim()).filter(|rest| !rest.is_empty());
@@ -62,6 +141,15 @@ impl Answer {
             "session" => Some(Self::Session { scope: scope()? }),
             "always" => Some(Self::Always { scope: scope()? }),
             "deny" => Some(Self::Deny { reason: rest.map(Into::into) }),
+            "command" if rest.is_none() => Some(Self::Command),
+            "deny-command" => Some(Self::DenyCommand { reason: rest.map(Into::into) }),
+            _ => None,
+        }
+    }
+
+    pub fn reason(&self) -> Option<&str> {
+        match self {
+            Self::Deny { reason } | Self::DenyCommand { reason } => reason.as_deref(),
             _ => None,
         }
     }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::Grant;
+use super::grant::Grant;
 use crate::access::{Boundary, Problem};
 use crate::host::places::Places;
 use crate::host::{disk, file};

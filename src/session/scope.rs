@@ -1,12 +1,30 @@
 //! How far an answer reaches unless the user says otherwise.
 
-use crate::access::Boundary;
+use super::need::{Request, gates_of};
+use crate::access::{Boundary, Level, Process};
 use crate::host::OnDisk;
+use crate::host::places::Places;
 
-/// Whether a directory is too much to open up by default: the home directory or one above it, a
-/// top-level directory, or an ancestor of the workspace.
+/// Directories of the home that hold the files of many unrelated programs.
+const SHARED: [&str; 5] = [".config", ".cache", ".local", ".local/share", ".local/state"];
+/// Directories of the home whose files have nothing to do with each other.
+const ASSORTED: [&str; 3] = ["Downloads", "Documents", "Desktop"];
+
+/// What `session` and `always` would grant.
+pub struct Offer {
+    pub scope: Boundary,
+    pub level: Level,
+    /// A grant for the path itself covers all beneath it too.
+    pub covers_contents: bool,
+}
+
+/// Whether a directory is too much to open up by default: the home directory or one above it, one that many
+/// programs share, a top-level directory, or an ancestor of the workspace.
 pub fn is_too_wide(directory: &Boundary, home: &Boundary, workspace: &Boundary) -> bool {
-    directory.components().count() <= 2 || home.starts_with(directory) || workspace.starts_with(directory)
+    directory.components().count() <= 2
+        || home.starts_with(directory)
+        || workspace.starts_with(directory)
+        || SHARED.iter().any(|shared| *directory == home.child(shared))
 }
 
 pub fn is_repository(directory: &Boundary) -> bool {
@@ -14,9 +32,50 @@ pub fn is_repository(directory: &Boundary) -> bool {
     has(".git") || (!directory.ends_with(".git") && has("HEAD") && has("objects") && has("refs"))
 }
 
-/// The enclosing repository, else the directory, else the path alone.
-pub fn propose(path: &Boundary, is_dir: bool, home: &Boundary, workspace: &Boundary) -> Boundary {
+/// The directory of the one program that keeps `path`, such as `~/.ccache` or `~/.cache/ccache`.
+fn tool_directory(path: &Boundary, is_dir: bool, places: &Places) -> Option<Boundary> {
+    let holders: Vec<Boundary> = places.xdg_bases().iter().filter_map(|base| places.home.resolve(base).ok()).collect();
+    let is_of_tool = |directory: &Boundary| {
+        let is_dotted =
+            directory.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".") && name != ".local");
+        let parent = directory.parent();
+        !holders.contains(directory)
+            && (holders.iter().any(|holder| parent == Some(holder)) || (is_dotted && parent == Some(&places.home)))
+    };
+    path.and_above().skip(usize::from(!is_dir)).find(is_of_tool)
+}
+
+/// Whether the caller, or a program that started it, has the directory's name.
+fn is_named_like(process: &Process, directory: &Boundary) -> bool {
+    let name = directory.file_name().unwrap_or_default().to_string_lossy();
+    process
+        .parents
+        .iter()
+        .chain([&process.name])
+        .any(|program| program.eq_ignore_ascii_case(name.trim_start_matches('.')))
+}
+
+pub(super) fn offer(Request { needs, actor, .. }: &Request, places: &Places, workspace: &Boundary) -> Offer {
+    let subject = &needs[0].subject;
+    let (path, is_dir) = (subject.path(), subject.is_dir());
+    let alone = Offer { scope: path.clone(), level: subject.level(), covers_contents: false };
+    // A grant in a gate that goes by names would answer that gate's other rules too, for all that it covers.
+    if gates_of(needs.iter().filter(|need| need.subject.path() == path)).iter().any(|gate| !gate.is_external) {
+        return alone;
+    }
+    let is_narrow = |directory: &Boundary| !is_too_wide(directory, &places.home, workspace);
+    let alone = Offer { covers_contents: is_dir && is_narrow(path), ..alone };
+    if let Some(scope) = tool_directory(path, is_dir, places).filter(is_narrow) {
+        // A tool reads its settings or its cache first, and then writes there.
+        let level = if is_named_like(&actor.process, &scope) { Level::Change } else { alone.level };
+        return Offer { scope, level, ..alone };
+    }
+    if !is_dir && ASSORTED.iter().any(|name| places.home.resolve(name).is_ok_and(|real| path.parent() == Some(&real))) {
+        return alone;
+    }
     let directories = || path.and_above().skip(usize::from(!is_dir));
-    let scope = directories().find(is_repository).or_else(|| directories().next());
-    scope.filter(|scope| !is_too_wide(scope, home, workspace)).unwrap_or_else(|| path.clone())
+    match directories().find(is_repository).or_else(|| directories().next()).filter(is_narrow) {
+        Some(scope) => Offer { scope, ..alone },
+        None => alone,
+    }
 }

@@ -209,11 +209,12 @@ fn register(backing: &Backing, node: &Node, (file, stat): (OwnedFd, &Stat), flag
     Opened { handle, keep_cache, wants_flush, is_new: false }
 }
 
-/// Creates and opens a file. The host may have been quicker, and then its file is opened.
+/// Creates and opens a file. The host may have been quicker, and then its file is opened, unless it `must_be_new`.
 pub fn create(
     backing: &Backing,
     child: &Child,
     flags: OFlags,
+    must_be_new: bool,
     (mode, umask): (u32, u32),
     is_free: IsFree,
 ) -> Result<(Entry, Opened)> {
@@ -224,7 +225,7 @@ pub fn create(
         backing.reaper.with_space(|| open_in(&parent.file, name, host_flags(flags) | extra, mode))
     };
     let (file, is_new) = match with_umask(mode, umask, |mode| open(OFlags::CREATE | OFlags::EXCL, mode)) {
-        Err(Errno::EXIST) if !flags.contains(OFlags::EXCL) => {
+        Err(Errno::EXIST) if !must_be_new => {
             let opened = open(OFlags::empty(), Mode::empty());
             (opened.map_err(|errno| if has_moved(errno) { Errno::STALE } else { errno })?, false)
         }

@@ -2,6 +2,7 @@
 
 use std::io::Read;
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RenameFlags};
@@ -128,9 +129,8 @@ pub fn rename(
     Ok(())
 }
 
-/// Carries out a rename over an identical small file by removing the source, so that the
-/// destination is never touched. False if the two differ, or the source is still being written.
-pub fn rename_by_discarding(backing: &Backing, from: &Child, to: &Child) -> Result<bool> {
+/// Whether `from` is a small file that nobody is writing, with the mode and the content of `to`.
+pub fn is_finished_copy(backing: &Backing, from: &Child, to: &Child) -> bool {
     let host = &backing.nodes.host;
     let content = |child: &Child| {
         let file = host.open(&child.path, OFlags::RDONLY | OFlags::NONBLOCK).ok()?;
@@ -139,15 +139,23 @@ pub fn rename_by_discarding(backing: &Backing, from: &Child, to: &Child) -> Resu
         std::fs::File::from(file).take(MOST_COMPARED + 1).read_to_end(&mut bytes).ok()?;
         Some((stat.raw.stx_mode, bytes))
     };
-    let node = backing.nodes.named(&host.identify(&from.path)?, &from.parent.node, from.name);
-    let is_same = || content(from).is_some_and(|new| Some(new) == content(to));
-    let Some(node) = node.filter(|node| is_no_longer_written(node) && is_same()) else { return Ok(false) };
+    node_of(backing, from).is_ok_and(|node| is_no_longer_written(&node))
+        && content(from).is_some_and(|new| Some(new) == content(to))
+}
+
+fn node_of(backing: &Backing, child: &Child) -> Result<Arc<Node>> {
+    backing.nodes.named(&backing.nodes.host.identify(&child.path)?, &child.parent.node, child.name).ok_or(Errno::STALE)
+}
+
+/// Carries out a rename over an identical file by removing the source, so that the destination is never touched.
+pub fn rename_by_discarding(backing: &Backing, from: &Child, to: &Child) -> Result<()> {
+    let node = node_of(backing, from)?;
     let _own = backing.coherence.own_change(|| Some(from.to_name()));
     fs::unlinkat(Parent::to_change(backing, from)?.file, from.name, AtFlags::empty())?;
     // The kernel moves its entry. That node is now stale, and its next use finds the real one.
     backing.nodes.rename(&node, Some(from), to.to_name());
     backing.coherence.drop_attributes(&node);
-    Ok(true)
+    Ok(())
 }
 
 /// The kernel reports a close a moment late, so this looks for up to 20 ms.

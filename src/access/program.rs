@@ -1,0 +1,91 @@
+//! What people call a program, as opposed to the file that the kernel runs.
+
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+
+const INTERPRETERS: [&str; 13] =
+    ["sh", "bash", "dash", "zsh", "ksh", "fish", "busybox", "node", "nodejs", "bun", "python", "perl", "ruby"];
+
+/// A program that is running, or is about to.
+pub struct Program<'a> {
+    pub exe: &'a Path,
+    pub words: &'a [OsString],
+}
+
+fn is_version(name: &str) -> bool {
+    name.trim_start_matches('v').starts_with(|c: char| c.is_ascii_digit()) && name.contains('.')
+}
+
+fn file_name(path: &(impl AsRef<OsStr> + ?Sized)) -> String {
+    let name = Path::new(path).file_name().unwrap_or_default().to_string_lossy();
+    name.trim_end_matches(" (deleted)").trim_end_matches(".exe").into()
+}
+
+/// Whether the file runs whatever it is given, and so says nothing of what a process is.
+pub fn is_interpreter(exe: &Path) -> bool {
+    INTERPRETERS.contains(&file_name(exe).trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
+}
+
+impl Program<'_> {
+    /// The position among the words of the script that an interpreter runs.
+    fn script_position(&self) -> Option<usize> {
+        let is_option = |word: &OsString| word.as_encoded_bytes().starts_with(b"-");
+        let at = 1 + self.words.iter().skip(1).position(|word| !is_option(word))?;
+        let is_code = |option: &OsString| {
+            let option = option.to_string_lossy();
+            ["--eval", "--print"].contains(&&*option) || (!option.starts_with("--") && option.contains(['c', 'e', 'p']))
+        };
+        let is_file = self.words[at].as_encoded_bytes().iter().any(|byte| b"/.".contains(byte));
+        (is_interpreter(self.exe) && is_file && !self.words[1..at].iter().any(is_code)).then_some(at)
+    }
+
+    pub fn script(&self) -> Option<&Path> {
+        self.script_position().map(|at| Path::new(&self.words[at]))
+    }
+
+    pub fn name(&self) -> String {
+        if let Some(script) = self.script() {
+            // An installed package's entry point is often `cli.js` or the like.
+            let package = script.iter().skip_while(|name| *name != "node_modules").skip(1);
+            let mut names = package.filter(|name| !name.as_encoded_bytes().starts_with(b"@") && *name != ".bin");
+            return file_name(names.next().unwrap_or(script.as_os_str()));
+        }
+        if is_interpreter(self.exe)
+            && let Some(first) = self.words.first().map(|first| first.to_string_lossy())
+            && let Some(title) = first.split(' ').next().filter(|title| !title.is_empty())
+        {
+            return file_name(title).trim_start_matches('-').into();
+        }
+        let mut names = self.exe.iter().rev().map(file_name);
+        names.find(|name| !is_version(name) && name != "versions").unwrap_or_default()
+    }
+
+    /// The words, with the name in place of a path from the root. A relative path says where the program is.
+    pub fn short_words(&self) -> Option<Vec<OsString>> {
+        let at = self.script_position().unwrap_or(0);
+        let is_installed = Path::new(self.words.get(at)?).is_absolute();
+        is_installed.then(|| [&[self.name().into()], &self.words[at + 1..]].concat())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn programs_have_the_names_that_people_type() {
+        for (exe, line, name) in [
+            ("/l/node_modules/@a/claude-code/bin/claude.exe", "claude", "claude"),
+            ("/h/.local/share/claude/versions/2.1.358", "claude", "claude"),
+            ("/usr/bin/node", "node --no-warnings /h/.local/bin/gemini -p x", "gemini"),
+            ("/usr/bin/node", "node /l/node_modules/@openai/codex/bin/codex.js", "codex"),
+            ("/usr/bin/python3.11", "python3 -c open('a.txt')", "python3"),
+            ("/usr/bin/dash", "sh -ec ./x", "sh"),
+            ("/usr/bin/dash", "/bin/sh ./deploy.sh", "deploy.sh"),
+            ("/usr/bin/cat (deleted)", "ls x.py", "cat"),
+        ] {
+            let words: Vec<OsString> = line.split(' ').map(Into::into).collect();
+            assert_eq!(Program { exe: exe.as_ref(), words: &words }.name(), name, "{line}");
+        }
+    }
+}

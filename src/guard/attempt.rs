@@ -1,0 +1,317 @@
+//! One attempt at an operation. One that goes by a path is planned, authorized and performed. One that goes
+//! through a handle was authorized when that was opened.
+
+use std::ffi::OsStr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustix::fs::{self, OFlags, RenameFlags, StatVfs, XattrFlags};
+use rustix::io::Errno;
+
+use super::additions::Additions;
+use super::effects::{Create, Link, Make, Open, Probe, Rename, SetAttributes, SetXattr};
+use super::entrance::Entrance;
+use super::moves::Moves;
+use super::performer::{Performer, change_through};
+use super::planner::Planner;
+use super::request::Attributes;
+use super::stop::Stop;
+use crate::access::{Access, Boundary, Kind, Problem};
+use crate::backing::ops::attributes::{self, NewAttributes};
+use crate::backing::ops::entries::{self, Found, Making};
+use crate::backing::ops::entry::Entry;
+use crate::backing::ops::files::{self, Opened};
+use crate::backing::ops::io::{self, Written};
+use crate::backing::ops::listing::{self, Listed};
+use crate::backing::ops::{locking, pretence, removal};
+use crate::backing::{Backing, Child, Context, Handle, HandleId, Lock, LockOwner, NodeId};
+use crate::session::{Judge, Session};
+use crate::sys::lock::RangeLock;
+
+/// The name under which a file made with `O_TMPFILE` is judged.
+const UNNAMED: &str = "#unnamed";
+/// The kernel reports a last `close` after it has returned, so its locks may linger this long.
+const CLOSE_LAG: Duration = Duration::from_millis(10);
+/// The most that one `copy_file_range` moves, so that it holds a thread only so long.
+const MOST_COPIED: u64 = 1 << 28;
+
+/// After a question there is another attempt, which judges everything anew.
+pub struct Attempt<'a> {
+    pub(super) session: &'a Session,
+    pub(super) backing: &'a Backing,
+    pub(super) additions: &'a Additions,
+    pub(super) entrance: &'a Entrance,
+    pub(super) ids: (u32, u32),
+    pub(super) judge: Judge<'a>,
+    pub(super) context: Context,
+    /// The caller is the helper that repeats the host's changes, for which nothing is really done.
+    pub(super) is_pretence: bool,
+}
+
+impl Attempt<'_> {
+    fn planner(&self) -> Planner<'_> {
+        let Self { judge, backing, entrance, ids, .. } = self;
+        Planner { judge, moves: Moves { judge, answers: &self.session.answers, backing }, backing, entrance, ids: *ids }
+    }
+
+    fn performer(&self) -> Performer<'_> {
+        let (own_files, impersonates) = (&self.session.answers.own_files, self.entrance.impersonates());
+        Performer { judge: &self.judge, own_files, backing: self.backing, context: self.context, impersonates }
+    }
+
+    fn child<'n>(&self, parent: NodeId, name: &'n OsStr) -> Result<Child<'n>, Errno> {
+        Ok(self.backing.target(parent)?.child(name))
+    }
+
+    /// Plans and performs the adding of a name, while no directory that holds it can be inspected or moved.
+    fn adding_to<T>(&self, directory: NodeId, add: impl FnOnce() -> Result<T, Stop>) -> Result<T, Stop> {
+        let lock = self.additions.lock_for(&*self.backing.nodes.get(directory)?);
+        let _adding = lock.read();
+        add()
+    }
+
+    // Looking, which is free
+
+    pub fn lookup(&self, parent: NodeId, name: &OsStr) -> Result<Found, Stop> {
+        let child = self.child(parent, name)?;
+        let look_up = if self.is_pretence { pretence::lookup } else { entries::lookup };
+        let found = look_up(self.backing, self.context, &child, &self.performer().is_free())?;
+        if let Found::Entry(entry) = &found
+            && self.judge.base().engine.is_hidden(&child.path, entry.stat.is_dir())
+        {
+            entries::forget(self.backing, entry.id, 1);
+            if !self.is_pretence {
+                self.judge.needs(&[Access::new(Kind::Read, &child.path, entry.stat.is_dir())])?;
+            }
+            return Err(Errno::NOENT.into());
+        }
+        Ok(found)
+    }
+
+    pub fn attributes(&self, node: NodeId, handle: Option<HandleId>) -> Result<Attributes, Stop> {
+        if self.is_pretence {
+            return Ok(Attributes(pretence::attributes(self.backing, self.context, node)?));
+        }
+        let handle = handle.and_then(|id| self.handle(id).ok());
+        Ok(Attributes(attributes::get(self.backing, self.context, node, handle.as_deref())?))
+    }
+
+    pub fn space(&self, node: NodeId) -> Result<StatVfs, Stop> {
+        Ok(attributes::space(self.backing, &self.backing.target(node)?)?)
+    }
+
+    // Operations by path
+
+    pub fn open(&self, node: NodeId, flags: OFlags) -> Result<Opened, Stop> {
+        if self.is_pretence {
+            return Ok(pretence::open(node));
+        }
+        let target = self.backing.target(node)?;
+        // The lookup of a second attempt gives the name a node of its own.
+        if self.backing.nodes.is_wrongly_shared(&target.node, &self.performer().is_free())
+            && !self.backing.retries.is_second_open(self.context.tid)
+        {
+            return Err(Errno::STALE.into());
+        }
+        let plan = self.planner().open(Open { target, flags });
+        Ok(self.performer().open(plan.authorize(&self.judge)?)?)
+    }
+
+    /// `mode` comes with the umask.
+    pub fn create(
+        &self,
+        parent: NodeId,
+        name: &OsStr,
+        flags: OFlags,
+        mode: (u32, u32),
+    ) -> Result<(Entry, Opened), Stop> {
+        self.adding_to(parent, || {
+            let plan = self.planner().create(Create { child: self.child(parent, name)?, flags, mode });
+            Ok(self.performer().create(plan.authorize(&self.judge)?)?)
+        })
+    }
+
+    pub fn create_unnamed(&self, parent: NodeId, flags: OFlags, mode: (u32, u32)) -> Result<(Entry, Opened), Stop> {
+        let plan = self.planner().create(Create { child: self.child(parent, UNNAMED.as_ref())?, flags, mode });
+        Ok(self.performer().create_unnamed(plan.authorize(&self.judge)?)?)
+    }
+
+    pub fn make(&self, parent: NodeId, name: &OsStr, what: Making) -> Result<Entry, Stop> {
+        if self.is_pretence {
+            return Ok(pretence::make(self.backing, parent, name)?);
+        }
+        self.adding_to(parent, || {
+            let plan = self.planner().make(Make { child: self.child(parent, name)?, what });
+            Ok(self.performer().make(plan.authorize(&self.judge)?)?)
+        })
+    }
+
+    pub fn remove(&self, parent: NodeId, name: &OsStr, is_dir: bool) -> Result<(), Stop> {
+        if self.is_pretence {
+            return Ok(pretence::change_name(self.backing, parent, name)?);
+        }
+        let child = self.child(parent, name)?;
+        let plan = self.planner().remove(&child, is_dir);
+        Ok(self.performer().remove(plan.authorize(&self.judge)?)?)
+    }
+
+    pub fn change(&self, node: NodeId, handle: Option<HandleId>, changes: NewAttributes) -> Result<Attributes, Stop> {
+        if self.is_pretence {
+            return Ok(Attributes(pretence::set_attributes(self.backing, self.context, node)?));
+        }
+        let (target, handle) = (self.backing.target(node)?, handle.map(|id| self.handle(id)).transpose()?);
+        let plan = self.planner().set_attributes(SetAttributes { target, handle, changes });
+        Ok(Attributes(self.performer().set_attributes(plan.authorize(&self.judge)?)?))
+    }
+
+    pub fn write_xattr(&self, node: NodeId, name: &OsStr, value: Option<(&[u8], XattrFlags)>) -> Result<(), Stop> {
+        if self.is_pretence {
+            return Ok(());
+        }
+        let plan = self.planner().set_xattr(SetXattr { target: self.backing.target(node)?, name, value });
+        Ok(self.performer().set_xattr(plan.authorize(&self.judge)?)?)
+    }
+
+    /// An attribute's value or, with no name, the list of names.
+    pub fn read_xattr(&self, node: NodeId, name: Option<&OsStr>) -> Result<Vec<u8>, Stop> {
+        let plan = self.planner().read_xattr(&self.backing.target(node)?, name)?;
+        Ok(self.performer().reveal(plan.authorize(&self.judge)?))
+    }
+
+    pub fn read_link(&self, node: NodeId) -> Result<Vec<u8>, Stop> {
+        if matches!(self.entrance, Entrance::Mount { .. }) {
+            // The link's target is looked at, and may lie on a filesystem that is stuck.
+            self.context.allow_waiting()?;
+        }
+        let plan = self.planner().read_link(&self.backing.target(node)?)?;
+        Ok(self.performer().reveal(plan.authorize(&self.judge)?))
+    }
+
+    pub fn access(&self, node: NodeId, mode: fs::Access) -> Result<(), Stop> {
+        let plan = self.planner().probe(Probe { target: self.backing.target(node)?, mode });
+        Ok(self.performer().probe(plan.authorize(&self.judge)?)?)
+    }
+
+    pub fn link(&self, node: NodeId, parent: NodeId, name: &OsStr) -> Result<Entry, Stop> {
+        self.adding_to(parent, || {
+            let plan =
+                self.planner().link(Link { source: self.backing.target(node)?, child: self.child(parent, name)? });
+            Ok(self.performer().link(plan.authorize(&self.judge)?)?)
+        })
+    }
+
+    pub fn rename(&self, from: (NodeId, &OsStr), to: (NodeId, &OsStr), flags: RenameFlags) -> Result<(), Stop> {
+        if self.is_pretence {
+            return Ok(pretence::change_name(self.backing, from.0, from.1)?);
+        }
+        let (from, to) = (self.child(from.0, from.1)?, self.child(to.0, to.1)?);
+        let sort_of = |child: &Child| removal::kind_at(self.backing, &child.path);
+        let sorts = (sort_of(&from)?.ok_or(Errno::NOENT)?, sort_of(&to)?);
+        if flags.contains(RenameFlags::EXCHANGE) && sorts.1.is_none() {
+            return Err(Errno::NOENT.into());
+        }
+        let (lock, rename) = (self.additions.lock_for(&from.parent.node), Rename { from, to, flags, sorts });
+        let inspects = self.planner().inspects(&rename);
+        let _held = (inspects.then(|| lock.write()), (!inspects).then(|| lock.read()));
+        let plan = self.planner().rename(rename);
+        Ok(self.performer().rename(plan.authorize(&self.judge)?)?)
+    }
+
+    // Operations through a handle
+
+    /// Reads on in a directory whose opening was judged, for a reply of `room` bytes.
+    pub fn list(&self, node: NodeId, handle: HandleId, offset: u64, room: usize) -> Result<Vec<Listed>, Stop> {
+        let (target, handle) = (self.backing.target(node)?, self.handle(handle)?);
+        let is_shown = |path: &Boundary, is_dir| !self.judge.base().engine.is_hidden(path, is_dir);
+        Ok(listing::list(
+            self.backing,
+            self.context,
+            (&target, &handle),
+            (offset, room),
+            (&is_shown, &self.performer().is_free()),
+        )?)
+    }
+
+    pub fn handle(&self, id: HandleId) -> Result<Arc<Handle>, Errno> {
+        files::handle(self.backing, id)
+    }
+
+    pub fn read(&self, handle: HandleId, offset: u64, buffer: &mut [u8]) -> Result<usize, Stop> {
+        Ok(self.handle(handle)?.read(offset, buffer)?)
+    }
+
+    /// `flags` are those of the descriptor. They are `None` for mapped pages, which come through any handle.
+    pub fn write(&self, handle: HandleId, offset: u64, data: &[u8], flags: Option<OFlags>) -> Result<Written, Stop> {
+        let handle = self.handle(handle)?;
+        let written =
+            change_through(&handle, || io::write(self.backing, self.context.tid, &handle, (offset, data), flags))?;
+        match written.failure {
+            // The kernel would take a short write of mapped pages for a whole one.
+            Some(errno) if flags.is_none() => {
+                self.warn_of_lost_pages(handle.node, errno);
+                Err(errno.into())
+            }
+            Some(errno) if written.length == 0 => Err(errno.into()),
+            _ => Ok(written),
+        }
+    }
+
+    /// A program that unmaps pages without `msync` or `fsync` never learns that they could not be saved.
+    fn warn_of_lost_pages(&self, node: NodeId, errno: Errno) {
+        if let Ok(target) = self.backing.target(node) {
+            let what = format!("what was written to {} through a mapping could not be saved", target.path.display());
+            self.session.recorder.warn(Problem::new(what, "that file is incomplete").because(errno));
+        }
+    }
+
+    /// Drops the pages that a write has outdated, if it `leaves_stale_pages`.
+    pub fn finish_write(&self, node: NodeId, offset: u64, written: Written) -> Result<(), Stop> {
+        self.context.allow_waiting()?;
+        Ok(io::finish_write(self.backing, node, offset, written)?)
+    }
+
+    pub fn allocate(&self, handle: HandleId, offset: u64, length: u64, mode: u32) -> Result<(), Stop> {
+        let handle = self.handle(handle)?;
+        Ok(change_through(&handle, || io::allocate(self.backing, &handle, offset, length, mode))?)
+    }
+
+    /// Each end is a handle and an offset.
+    pub fn copy(&self, source: (HandleId, u64), sink: (HandleId, u64), length: u64) -> Result<usize, Stop> {
+        let (from, to) = (self.handle(source.0)?, self.handle(sink.0)?);
+        Ok(change_through(&to, || {
+            io::copy(self.backing, (&from, source.1), (&to, sink.1), length.min(MOST_COPIED) as usize)
+        })?)
+    }
+
+    pub fn flush(&self, handle: HandleId, owner: LockOwner) -> Result<(), Stop> {
+        if self.is_pretence {
+            return Ok(());
+        }
+        Ok(files::flush(self.backing, &*self.handle(handle)?, owner)?)
+    }
+
+    pub fn release(&self, handle: HandleId) -> Result<(), Stop> {
+        files::release(self.backing, handle);
+        Ok(())
+    }
+
+    /// A lock that stands in the way of `range`, and the process that holds it if that is known.
+    pub fn test_lock(
+        &self,
+        handle: HandleId,
+        owner: LockOwner,
+        range: RangeLock,
+    ) -> Result<Option<(RangeLock, u32)>, Stop> {
+        Ok(self.backing.locks.conflict(&*self.handle(handle)?, owner, range)?)
+    }
+
+    /// `since` is when the request came.
+    pub fn lock(&self, handle: HandleId, lock: Lock, wait: bool, since: Instant) -> Result<(), Stop> {
+        let handle = self.handle(handle)?;
+        let may_come_free = || since.elapsed() < CLOSE_LAG && locking::may_be_closing(self.backing, &handle);
+        match locking::lock(self.backing, self.context, &handle, lock).map_err(Stop::from) {
+            Err(Stop::Fail(Errno::AGAIN)) if wait || may_come_free() => Err(Stop::Locked),
+            other => other,
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! What a new name would change for a file. Renames and hard links must not launder one from under its rules.
+
+use std::sync::Arc;
+
+use rustix::fs::{FileType, RenameFlags};
+
+use super::effects::Rename;
+use super::plan::Obstacle;
+use crate::access::{Boundary, Kind, Kinds, Subject};
+use crate::backing::Backing;
+use crate::backing::ops::listing;
+use crate::policy::{Action, Rule, Verdict};
+use crate::session::{Answers, Judge, Need};
+
+/// One file getting another name.
+#[derive(Clone, Copy)]
+pub struct Move<'a> {
+    pub from: &'a Boundary,
+    pub to: &'a Boundary,
+    pub sort: FileType,
+}
+
+impl<'a> Move<'a> {
+    /// An exchange is two moves.
+    pub fn all_of(Rename { from, to, flags, sorts }: &'a Rename) -> Vec<Self> {
+        let mut moves = vec![Self { from: &from.path, to: &to.path, sort: sorts.0 }];
+        if let Some(sort) = sorts.1.filter(|_| flags.contains(RenameFlags::EXCHANGE)) {
+            moves.push(Self { from: &to.path, to: &from.path, sort });
+        }
+        moves
+    }
+
+    pub fn is_dir(self) -> bool {
+        self.sort == FileType::Directory
+    }
+
+    pub fn laundering(self, kind: Kind, verdict: Verdict) -> Obstacle {
+        let subject = Subject::file(kind, self.from, self.is_dir());
+        Obstacle::Laundering { subject, to: self.to.clone(), verdict: Box::new(verdict) }
+    }
+}
+
+/// Compares the verdicts under two names.
+pub struct Moves<'a> {
+    pub judge: &'a Judge<'a>,
+    pub answers: &'a Answers,
+    pub backing: &'a Backing,
+}
+
+impl Moves<'_> {
+    /// The restricted names that a symlink at `path` is on the way to.
+    pub fn restricted_beneath(&self, path: &Boundary) -> Vec<Boundary> {
+        self.judge.policies().flat_map(|policy| policy.engine.restricted_beneath(path)).collect()
+    }
+
+    pub fn rule_against_link(&self, path: &Boundary) -> Option<Arc<Rule>> {
+        self.judge.base().forbids_link_at(path)
+    }
+
+    /// The verdict on one of `kinds` that the move would loosen.
+    pub fn loosened(&self, step: Move, kinds: Kinds) -> Option<Verdict> {
+        if self.judge.is_free(step.from, step.is_dir()) {
+            return None;
+        }
+        let verdict = |kind, path| self.judge.verdict(kind, path, step.is_dir());
+        kinds.iter().find_map(|kind| {
+            Some(verdict(kind, step.from)).filter(|before| before.is_loosened_by(&verdict(kind, step.to)))
+        })
+    }
+
+    pub fn is_alike_beneath(&self, step: Move) -> bool {
+        let alike = self
+            .judge
+            .policies()
+            .map(|policy| &policy.engine)
+            .all(|engine| engine.same_beneath(&engine.position(step.from, true), &engine.position(step.to, true)));
+        alike && self.rule_against_link(step.to).is_none() && !self.answers.has_grant_beneath(step.to)
+    }
+
+    /// The question that a grant for another file would answer after the move.
+    fn newly_granted(&self, step: Move) -> Option<Verdict> {
+        Kind::ALL.into_iter().find_map(|kind| {
+            let here = self.judge.need(Subject::file(kind, step.from, step.is_dir()));
+            let there = Need { subject: Subject::file(kind, step.to, step.is_dir()), verdict: here.verdict.clone() };
+            let is_settled = |need| self.judge.settle(need).allows();
+            (here.verdict.action == Action::Ask && is_settled(&there) && !is_settled(&here)).then_some(there.verdict)
+        })
+    }
+
+    /// The verdict that forbids a symlink at `path`, or that restricts a name behind it.
+    fn against_link(&self, path: &Boundary) -> Option<Verdict> {
+        let mut verdict = self.judge.base().judge(Kind::Write, path, false);
+        if let Some(rule) = self.rule_against_link(path) {
+            verdict.add(Action::Deny, &rule);
+        }
+        if verdict.action == Action::Deny {
+            return Some(verdict);
+        }
+        let behind = self.restricted_beneath(path).into_iter();
+        behind.map(|name| self.judge.verdict(Kind::Write, &name, false)).find(|verdict| verdict.action != Action::Allow)
+    }
+
+    /// The verdict that the move would lift from, or put on, something beneath a moved directory.
+    fn changed(&self, step: Move) -> Option<Verdict> {
+        let back = Move { from: step.to, to: step.from, ..step };
+        self.loosened(step, Kinds::ALL)
+            .or_else(|| self.loosened(back, Kinds::ALL))
+            .or_else(|| self.newly_granted(step))
+            .or_else(|| if step.sort == FileType::Symlink { self.against_link(step.to) } else { None })
+    }
+
+    /// The obstacle is reported as `EXDEV`, on which `mv` and package managers copy instead, and each file is judged.
+    pub fn forbid_laundering(&self, step: Move, device: u64) -> Result<(), Obstacle> {
+        // A file of the session's own is spared questions, and no denial.
+        let is_own = self.judge.owns(step.from);
+        let binds = |&kind: &Kind| !is_own || self.judge.verdict(kind, step.from, step.is_dir()).action == Action::Deny;
+        if let Some(verdict) = self.loosened(step, Kind::ALL.into_iter().filter(binds).collect()) {
+            return Err(step.laundering(Kind::Delete, verdict));
+        }
+        let mut directories = Vec::from_iter(step.is_dir().then(|| (step.from.clone(), step.to.clone())));
+        while let Some((from, to)) = directories.pop() {
+            let directory = Move { from: &from, to: &to, sort: FileType::Directory };
+            if self.is_alike_beneath(directory) {
+                continue;
+            }
+            let Ok(names) = listing::names_in(self.backing, &from, device) else {
+                return Err(directory.laundering(Kind::Delete, self.judge.verdict(Kind::List, &from, true)));
+            };
+            for (name, sort) in names {
+                let (from, to) = (from.child(&name), to.child(&name));
+                let entry = Move { from: &from, to: &to, sort };
+                if let Some(verdict) = self.changed(entry) {
+                    return Err(entry.laundering(Kind::Delete, verdict));
+                }
+                directories.extend((sort == FileType::Directory).then_some((from, to)));
+            }
+        }
+        Ok(())
+    }
+}

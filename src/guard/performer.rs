@@ -1,0 +1,176 @@
+//! Carries out authorized effects, and keeps track of which files are the session's own.
+
+use std::sync::Arc;
+
+use rustix::fs::{OFlags, RenameFlags};
+use rustix::io::Errno;
+
+use super::effects::{Create, Link, Make, Open, Probe, Remove, Rename, Renaming, Reveal, SetAttributes, SetXattr};
+use super::plan::Authorized;
+use crate::access::Boundary;
+use crate::backing::ops::entries::{self, Making};
+use crate::backing::ops::entry::Entry;
+use crate::backing::ops::files::{self, Opened};
+use crate::backing::ops::{attributes, removal};
+use crate::backing::{Backing, Context, Handle, Result, Step};
+use crate::host::OnDisk;
+use crate::session::{Judge, Lease, OwnFile, OwnFiles};
+use crate::sys::fd_path;
+
+/// What the guard keeps for as long as a file is open.
+struct Attachment {
+    _leases: Vec<Lease>,
+    own: Option<Arc<OwnFile>>,
+}
+
+fn own_file_of(handle: &Handle) -> Option<&OwnFile> {
+    handle.attachment.get()?.downcast_ref::<Attachment>()?.own.as_deref()
+}
+
+/// Whether the guard has to see each write through a handle, to tell it from the host's.
+pub fn must_see_writes(handle: &Handle) -> bool {
+    own_file_of(handle).is_some()
+}
+
+/// Changes a file through a handle, which was authorized when it was opened.
+pub fn change_through<T>(handle: &Handle, change: impl FnOnce() -> T) -> T {
+    match (own_file_of(handle), handle.file()) {
+        (Some(own), Ok(file)) => own.change(|| std::fs::metadata(fd_path(file)), change),
+        _ => change(),
+    }
+}
+
+pub struct Performer<'a> {
+    pub judge: &'a Judge<'a>,
+    pub own_files: &'a OwnFiles,
+    pub backing: &'a Backing,
+    pub context: Context,
+    /// The guard acts with the caller's ids.
+    pub impersonates: bool,
+}
+
+impl Performer<'_> {
+    /// Names of one file share a node only where nothing is restricted, so that an open, which
+    /// carries no name, is judged alike whichever of them was used.
+    pub fn is_free(&self) -> impl Fn(&Boundary) -> bool {
+        |path| self.judge.is_free(path, false)
+    }
+
+    /// Changes the file at `path`, which stays the session's own if it is.
+    fn change_at<T>(&self, path: &Boundary, change: impl FnOnce() -> T) -> T {
+        match self.own_files.get(path) {
+            Some(own) => own.change(|| path.lstat(), change),
+            None => change(),
+        }
+    }
+
+    fn attach(&self, opened: &Opened, path: &Boundary, leases: Vec<Lease>) {
+        let own = if opened.handle.writable { self.own_files.get(path) } else { None };
+        if own.is_some() || !leases.is_empty() {
+            opened.handle.attachment.get_or_init(|| Box::new(Attachment { _leases: leases, own }));
+        }
+    }
+
+    pub fn open(&self, open: Authorized<Open>) -> Step<Opened> {
+        let (Open { target, flags }, pass) = open.into_parts();
+        let is_shortcut_safe = target.node.is_dir() && !self.impersonates;
+        let open = || files::open(self.backing, self.context, &target, flags, &self.is_free());
+        let opened = if is_shortcut_safe && let Some(opened) = files::open_undisturbed(self.backing, &target.node) {
+            opened
+        } else if flags.contains(OFlags::TRUNC) {
+            self.change_at(&target.path, open)?
+        } else {
+            open()?
+        };
+        self.attach(&opened, &target.path, pass.leases);
+        Ok(opened)
+    }
+
+    pub fn create(&self, create: Authorized<Create>) -> Result<(Entry, Opened)> {
+        let (Create { child, flags, mode }, pass) = create.into_parts();
+        let is_exclusive = flags.contains(OFlags::EXCL);
+        let (entry, opened) =
+            match files::create(self.backing, &child, flags, is_exclusive || pass.only_if_new, mode, &self.is_free()) {
+                // The host was quicker. The kernel's second attempt opens that file, which is judged anew.
+                Err(Errno::EXIST) if !is_exclusive => return Err(Errno::STALE),
+                created => created?,
+            };
+        if opened.is_new {
+            self.judge.claim(child.path.clone(), false);
+        }
+        self.attach(&opened, &child.path, pass.leases);
+        Ok((entry, opened))
+    }
+
+    pub fn create_unnamed(&self, create: Authorized<Create>) -> Result<(Entry, Opened)> {
+        let (Create { child, flags, mode }, _pass) = create.into_parts();
+        files::create_unnamed(self.backing, &child, flags, mode)
+    }
+
+    pub fn make(&self, make: Authorized<Make>) -> Result<Entry> {
+        let (Make { child, what }, _pass) = make.into_parts();
+        let entry = entries::make(self.backing, &child, what, &self.is_free())?;
+        self.judge.claim(child.path, matches!(what, Making::Directory { .. }));
+        Ok(entry)
+    }
+
+    pub fn remove(&self, remove: Authorized<Remove>) -> Result<()> {
+        let (Remove { child, removal, is_dir }, _pass) = remove.into_parts();
+        removal.perform(is_dir)?;
+        if !self.judge.is_free(&child.path, is_dir) {
+            self.own_files.follow(&child.path, None);
+        }
+        Ok(())
+    }
+
+    pub fn set_attributes(&self, set: Authorized<SetAttributes>) -> Result<Entry> {
+        let (SetAttributes { target, handle, changes }, _pass) = set.into_parts();
+        self.change_at(&target.path, || {
+            attributes::set(self.backing, self.context.tid, &target, handle.as_deref(), changes)
+        })
+    }
+
+    pub fn set_xattr(&self, set: Authorized<SetXattr>) -> Result<()> {
+        let (SetXattr { target, name, value }, _pass) = set.into_parts();
+        self.change_at(&target.path, || attributes::write_xattr(self.backing, &target, name, value))
+    }
+
+    pub fn reveal(&self, reveal: Authorized<Reveal>) -> Vec<u8> {
+        reveal.into_parts().0.0
+    }
+
+    pub fn probe(&self, probe: Authorized<Probe>) -> Result<()> {
+        let (Probe { target, mode }, _pass) = probe.into_parts();
+        attributes::access(self.backing, &target, mode)
+    }
+
+    pub fn link(&self, link: Authorized<Link>) -> Result<Entry> {
+        let (Link { source, child }, _pass) = link.into_parts();
+        let is_new = source.node.is_unnamed();
+        let entry = self.change_at(&source.path, || entries::link(self.backing, &source, &child, &self.is_free()))?;
+        if is_new {
+            self.judge.claim(child.path, false);
+        }
+        Ok(entry)
+    }
+
+    pub fn rename(&self, renaming: Authorized<Renaming>) -> Result<()> {
+        let (Rename { from, to, flags, sorts }, pass) = match renaming.into_parts() {
+            (Renaming::Move(rename), pass) => (rename, pass),
+            (Renaming::Discard(Rename { from, to, .. }), _) => {
+                return removal::rename_by_discarding(self.backing, &from, &to);
+            }
+        };
+        let stays_own = !flags.contains(RenameFlags::EXCHANGE) && (sorts.1.is_none() || self.judge.owns(&to.path));
+        let exclusive = if pass.only_if_new { flags | RenameFlags::NOREPLACE } else { flags };
+        let rename = || removal::rename(self.backing, (&from, &to), exclusive, sorts);
+        let renamed = match self.own_files.get(&from.path) {
+            Some(own) => own.change(|| from.path.lstat().or_else(|_| to.path.lstat()), rename),
+            None => rename(),
+        };
+        renamed.map_err(|errno| if errno == Errno::EXIST && exclusive != flags { Errno::STALE } else { errno })?;
+        self.own_files.follow(&to.path, None);
+        self.own_files.follow(&from.path, stays_own.then_some(&to.path));
+        Ok(())
+    }
+}

@@ -1,0 +1,231 @@
+//! The accesses that each operation makes. Planning may look at the disk, and changes nothing there.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+
+use rustix::fs::{self, FileType, Mode, OFlags, RenameFlags};
+use rustix::io::Errno;
+
+use super::effects::{Create, Link, Make, Open, Probe, Remove, Rename, Renaming, Reveal, SetAttributes, SetXattr};
+use super::entrance::Entrance;
+use super::moves::{Move, Moves};
+use super::plan::{Obstacle, Plan};
+use crate::access::{Access, Boundary, Kind, Kinds};
+use crate::backing::ops::attributes::{self, NewAttributes};
+use crate::backing::ops::entries::{self, Making};
+use crate::backing::ops::removal::{self, Removal};
+use crate::backing::{Backing, Child, EXEC, Target};
+use crate::host::OnDisk;
+use crate::policy::{Action, Reach, Region, Rule};
+use crate::session::Judge;
+
+const SET_ID: u32 = Mode::SUID.bits() | Mode::SGID.bits();
+
+/// The accesses of opening a file. Access mode 3 and a truncating read both write.
+fn kinds_of_open(flags: OFlags) -> Kinds {
+    let mode = flags & OFlags::ACCMODE;
+    let reads = if flags.contains(EXEC) { Kind::Exec } else { Kind::Read };
+    let made =
+        [(reads, mode != OFlags::WRONLY), (Kind::Write, mode != OFlags::RDONLY || flags.contains(OFlags::TRUNC))];
+    made.into_iter().filter(|(_, made)| *made).map(|(kind, _)| kind).collect()
+}
+
+pub struct Planner<'a> {
+    pub judge: &'a Judge<'a>,
+    pub moves: Moves<'a>,
+    pub backing: &'a Backing,
+    pub entrance: &'a Entrance,
+    /// The guard's own user and group.
+    pub ids: (u32, u32),
+}
+
+impl<'a> Planner<'a> {
+    /// The access to a node, or none if no rule restricts it or the file has no name.
+    fn on(&self, target: &Target, kinds: impl Into<Kinds>) -> Vec<Access> {
+        let (kinds, is_dir) = (kinds.into(), target.node.is_dir());
+        let allowed = target.allowed(self.judge.edition(), || self.judge.allowed_to_all(&target.path, is_dir));
+        if allowed.contains(kinds) || target.node.is_unnamed() {
+            return Vec::new();
+        }
+        vec![Access::new(kinds, &target.path, is_dir)]
+    }
+
+    /// The mode bits that a file must not get: a sandbox of root's must leave no set-id program behind.
+    fn forbidden_bits(&self) -> u32 {
+        if matches!(self.entrance, Entrance::Sandbox) && self.ids.0 == 0 { SET_ID } else { 0 }
+    }
+
+    /// Putting a symlink at `path` in effect writes the restricted names that it would redirect.
+    fn add_link(&self, path: &Boundary, accesses: &mut Vec<Access>) -> Result<(), Obstacle> {
+        if let Some(rule) = self.moves.rule_against_link(path) {
+            return Err(Obstacle::Forbidden(path.clone(), rule));
+        }
+        accesses.extend(self.moves.restricted_beneath(path).iter().map(|name| Access::new(Kind::Write, name, false)));
+        Ok(())
+    }
+
+    /// A rule that is written through a symlink loses its file when the link goes, so taking the link
+    /// away needs all that the rule restricts.
+    fn remove_link(&self, path: &Boundary, accesses: &mut Vec<Access>) {
+        let behind = self.moves.restricted_beneath(path);
+        accesses.extend(behind.iter().map(|name| Access::new(Kind::Read | Kind::Write, name, false)));
+    }
+
+    pub fn open(&self, open: Open) -> Plan<Open> {
+        let kinds = if open.target.node.is_dir() { Kind::List.into() } else { kinds_of_open(open.flags) };
+        Plan::new(self.on(&open.target, kinds), Ok(open))
+    }
+
+    pub fn create(&self, mut create: Create<'a>) -> Plan<Create<'a>> {
+        create.mode.0 &= !self.forbidden_bits();
+        let access = Access::new(kinds_of_open(create.flags | OFlags::TRUNC), &create.child.path, false);
+        Plan::new(vec![access], Ok(create))
+    }
+
+    pub fn make(&self, mut make: Make<'a>) -> Plan<Make<'a>> {
+        let path = &make.child.path;
+        let mut accesses = vec![Access::new(Kind::Write, path, matches!(make.what, Making::Directory { .. }))];
+        let mut possible = Ok(());
+        match &mut make.what {
+            Making::Special { mode, .. } => *mode &= !self.forbidden_bits(),
+            Making::Symlink(_) => possible = self.add_link(path, &mut accesses),
+            Making::Directory { .. } => {}
+        }
+        Plan::new(accesses, possible.map(|()| make))
+    }
+
+    pub fn remove(&self, child: &'a Child, is_dir: bool) -> Plan<Remove<'a>> {
+        let mut accesses = vec![Access::new(Kind::Delete, &child.path, is_dir)];
+        let removal = Removal::prepare(self.backing, child);
+        if removal.as_ref().is_ok_and(|removal| removal.kind() == FileType::Symlink) {
+            self.remove_link(&child.path, &mut accesses);
+        }
+        Plan::new(accesses, removal.map(|removal| Remove { child, removal, is_dir }).map_err(Obstacle::Host))
+    }
+
+    pub fn set_attributes(&self, mut set: SetAttributes) -> Plan<SetAttributes> {
+        // In a sandbox each file shows the user's group, so "keep the group" must not change it.
+        if matches!(self.entrance, Entrance::Sandbox) {
+            set.changes.gid.take_if(|gid| *gid == self.ids.1);
+        }
+        // The kernel names a handle only to truncate through it, and that was judged at the open.
+        set.handle.take_if(|handle| !handle.writable);
+        let NewAttributes { mode, uid, gid, size, accessed, modified } = set.changes;
+        let truncates_handle = set.handle.is_some() && size.is_some();
+        let writes = mode.or(uid).or(gid).is_some()
+            || (!truncates_handle && (size.is_some() || accessed.or(modified).is_some()));
+        let accesses = if writes { self.on(&set.target, Kind::Write) } else { Vec::new() };
+        if !set.target.node.is_dir() && mode.unwrap_or(0) & self.forbidden_bits() != 0 {
+            let (path, reason) = (set.target.path, "A session of root's leaves no set-id program behind.");
+            let rule = Rule::protecting(path.clone(), Reach::Itself, Kind::Write.into(), reason);
+            return Plan::new(accesses, Err(Obstacle::SetId(path, Arc::new(rule))));
+        }
+        Plan::new(accesses, Ok(set))
+    }
+
+    pub fn set_xattr(&self, set: SetXattr<'a>) -> Plan<SetXattr<'a>> {
+        Plan::new(self.on(&set.target, Kind::Write), Ok(set))
+    }
+
+    /// An attribute's value or, with no name, the list of names.
+    pub fn read_xattr(&self, target: &Target, name: Option<&OsStr>) -> Result<Plan<Reveal>, Errno> {
+        // Probing for an attribute that is not there is as free as probing for a file.
+        let value = attributes::read_xattr(self.backing, target, name)?;
+        let is_content = name.is_some_and(|name| name.as_bytes().starts_with(b"user."));
+        Ok(Plan::new(if is_content { self.on(target, Kind::Read) } else { Vec::new() }, Ok(Reveal(value))))
+    }
+
+    /// On a mount, the kernel follows a link that leads out of it without asking again, so the
+    /// link's target is judged here.
+    pub fn read_link(&self, link: &Target) -> Result<Plan<Reveal>, Errno> {
+        let (text, mut accesses) = (entries::read_link(self.backing, link)?, Vec::new());
+        if let Entrance::Mount { mountpoint, .. } = self.entrance {
+            let within = link.path.parent().and_then(|parent| parent.strip_prefix(self.judge.base().workspace()).ok());
+            let directory = mountpoint.resolve(within.ok_or(Errno::STALE)?).map_err(|_| Errno::LOOP)?;
+            // What cannot be resolved is a loop, in which the kernel will get nowhere either.
+            if let Ok(path) = directory.resolve(OsStr::from_bytes(&text))
+                && !path.starts_with(mountpoint)
+            {
+                let is_dir = path.is_directory();
+                let is_system = self.judge.base().engine.position(&path, is_dir).is_in(Region::System);
+                let kinds = if is_system { Kind::Read.into() } else { Kind::Read | Kind::Write };
+                accesses.push(Access { kinds, path, is_dir });
+            }
+        }
+        Ok(Plan::new(accesses, Ok(Reveal(text))))
+    }
+
+    pub fn probe(&self, probe: Probe) -> Plan<Probe> {
+        let is_dir = probe.target.node.is_dir();
+        let asked = [
+            (fs::Access::READ_OK, Some(if is_dir { Kind::List } else { Kind::Read })),
+            (fs::Access::WRITE_OK, Some(Kind::Write)),
+            (fs::Access::EXEC_OK, (!is_dir).then_some(Kind::Exec)),
+        ];
+        let kinds: Kinds =
+            asked.into_iter().filter(|(bit, _)| probe.mode.contains(*bit)).filter_map(|(_, kind)| kind).collect();
+        Plan::new(vec![Access::new(kinds, &probe.target.path, is_dir)], Ok(probe)).without_asking()
+    }
+
+    pub fn link(&self, link: Link<'a>) -> Plan<Link<'a>> {
+        let step = Move { from: &link.source.path, to: &link.child.path, sort: link.source.node.kind };
+        let mut accesses = vec![Access::new(Kind::Write, step.to, false)];
+        let mut possible = if step.sort == FileType::Symlink { self.add_link(step.to, &mut accesses) } else { Ok(()) };
+        if !link.source.node.is_unnamed() && !self.judge.is_free(step.from, false) {
+            // The old name stays, and with it whatever guards its removal.
+            if let Some(verdict) =
+                self.moves.loosened(step, [Kind::Read, Kind::Exec, Kind::Write].into_iter().collect())
+            {
+                possible = possible.and(Err(step.laundering(Kind::Read, verdict)));
+            }
+            // Both names may ask alike while only the new one is granted, so the old one is judged too.
+            let asks = |&kind: &Kind| self.judge.verdict(kind, step.from, false).action == Action::Ask;
+            accesses.push(Access::new(
+                (Kind::Read | Kind::Write).iter().filter(asks).collect::<Kinds>(),
+                step.from,
+                false,
+            ));
+        }
+        Plan::new(accesses, possible.map(|()| link))
+    }
+
+    /// Whether planning a rename has to look at what lies in a directory.
+    pub fn inspects(&self, rename: &Rename) -> bool {
+        Move::all_of(rename).into_iter().any(|step| step.is_dir() && !self.moves.is_alike_beneath(step))
+    }
+
+    pub fn rename(&self, rename: Rename<'a>) -> Plan<Renaming<'a>> {
+        let (moves, mut accesses, mut possible) = (Move::all_of(&rename), Vec::new(), Ok(()));
+        for step in &moves {
+            accesses.push(Access::new(Kind::Write, step.to, step.is_dir()));
+            accesses.push(Access::new(Kind::Delete, step.from, step.is_dir()));
+        }
+        for step in moves.iter().filter(|step| step.sort == FileType::Symlink) {
+            possible = possible.and_then(|()| self.add_link(step.to, &mut accesses));
+            self.remove_link(step.from, &mut accesses);
+        }
+        if rename.flags.contains(RenameFlags::WHITEOUT) {
+            accesses.push(Access::new(Kind::Write, &rename.from.path, false));
+        }
+        let device = rename.from.parent.node.device;
+        possible =
+            possible.and_then(|()| moves.iter().try_for_each(|step| self.moves.forbid_laundering(*step, device)));
+        if possible.is_ok() && self.saves_nothing_new(&rename) {
+            return Plan::new(vec![Access::new(Kind::Delete, &rename.from.path, false)], Ok(Renaming::Discard(rename)));
+        }
+        Plan::new(accesses, possible.map(|()| Renaming::Move(rename)))
+    }
+
+    /// git saves its config unchanged whenever a branch goes, and that should not ask. Comparing the
+    /// two files tells the caller what is in them, so both must be readable anyway.
+    fn saves_nothing_new(&self, Rename { from, to, flags, sorts }: &Rename) -> bool {
+        let action = |kind, child: &Child| self.judge.verdict(kind, &child.path, false).action;
+        let must_be_free = [(Kind::Read, to), (Kind::Read, from), (Kind::Delete, from)];
+        flags.is_empty()
+            && *sorts == (FileType::RegularFile, Some(FileType::RegularFile))
+            && action(Kind::Write, to) == Action::Ask
+            && must_be_free.into_iter().all(|(kind, child)| action(kind, child) == Action::Allow)
+            && removal::is_finished_copy(self.backing, from, to)
+    }
+}

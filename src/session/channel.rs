@@ -1,0 +1,44 @@
+//! The ways to reach a person.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+/// A way to reach a person. It reads the open questions from the session, and answers them there.
+pub trait Channel: Send + Sync {
+    /// Whether a question could be answered here now. Must not block.
+    fn is_attended(&self) -> bool;
+    /// Must not block.
+    fn notify(&self, event: Event);
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Event {
+    /// A question came or went.
+    Changed,
+    /// A question ran out of time, so the person is probably away.
+    TimedOut,
+}
+
+#[derive(Default)]
+pub struct Channels(Mutex<Vec<Arc<dyn Channel>>>);
+
+impl Channels {
+    pub fn attach(&self, channel: Arc<dyn Channel>) {
+        self.0.lock().push(channel);
+    }
+
+    pub fn detach(&self, channel: &Arc<dyn Channel>) {
+        self.0.lock().retain(|other| !Arc::ptr_eq(other, channel));
+    }
+
+    pub(super) fn are_attended(&self) -> bool {
+        self.0.lock().iter().any(|channel| channel.is_attended())
+    }
+
+    pub(super) fn tell(&self, event: Event) {
+        for channel in self.0.lock().iter() {
+            channel.notify(event);
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! A grant, and how it is listed.
+
+use serde::{Deserialize, Serialize};
+
+use super::need::{Need, gates_of};
+use crate::access::{Access, Boundary, GateKey, Level};
+use crate::host::OnDisk;
+use crate::policy::{Gate, Policy};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Lifetime {
+    Session,
+    Always,
+}
+
+/// Turns `ask` into `allow`, in the gates that it names.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Grant {
+    pub scope: Boundary,
+    /// It covers all beneath the scope too.
+    pub recursive: bool,
+    pub level: Level,
+    pub gates: Vec<GateKey>,
+}
+
+impl Grant {
+    /// A grant for all beneath `scope`, in the external gate and in those that ask about `scope` itself.
+    pub fn for_tree(policy: &Policy, scope: Boundary, level: Level) -> Self {
+        let access = Access::new(level.kinds(), &scope, scope.is_directory());
+        let needs: Vec<Need> =
+            access.subjects().map(|subject| Need { verdict: policy.verdict(&subject), subject }).collect();
+        let mut gates = gates_of(&needs);
+        gates.push(Gate::external().key(None));
+        gates.sort_by_key(ToString::to_string);
+        gates.dedup();
+        Self { scope, recursive: true, level, gates }
+    }
+
+    pub fn reaches(&self, path: &Boundary, level: Level) -> bool {
+        level <= self.level && if self.recursive { path.starts_with(&self.scope) } else { *path == self.scope }
+    }
+}
+
+/// A grant or a remembered refusal, as `grants` lists it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+pub enum Standing {
+    Grant {
+        lifetime: Lifetime,
+        #[serde(flatten)]
+        grant: Grant,
+    },
+    Refusal {
+        scope: Boundary,
+        level: Level,
+        reason: Option<String>,
+    },
+}

@@ -1,0 +1,47 @@
+//! What an operation waits for.
+
+use crate::access::{Actor, GateKey, Subject};
+use crate::policy::Verdict;
+
+/// One subject that the policy does not simply allow.
+#[derive(Clone)]
+pub struct Need {
+    pub subject: Subject,
+    pub verdict: Verdict,
+}
+
+impl Need {
+    /// The gates that ask.
+    pub fn gates(&self) -> Vec<GateKey> {
+        gates_of([self])
+    }
+}
+
+/// The gates that ask about any of `needs`, each once.
+pub fn gates_of<'a>(needs: impl IntoIterator<Item = &'a Need>) -> Vec<GateKey> {
+    let mut gates = Vec::new();
+    for rule in needs.into_iter().flat_map(|need| &need.verdict.asking) {
+        if !gates.contains(&rule.gate_key()) {
+            gates.push(rule.gate_key());
+        }
+    }
+    gates
+}
+
+/// The needs of one operation that nothing has settled. The first is the one that the question is about.
+pub struct Request {
+    pub(super) needs: Vec<Need>,
+    pub(super) actor: Actor,
+    /// The count of changes to rules and answers before it was judged.
+    pub(super) epoch: u64,
+}
+
+impl Request {
+    /// Whether one question does for both.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        let same = |(a, b): (&Need, &Need)| a.subject == b.subject && a.gates() == b.gates();
+        self.needs.len() == other.needs.len()
+            && self.needs.iter().zip(&other.needs).all(same)
+            && self.actor.subagent == other.actor.subagent
+    }
+}

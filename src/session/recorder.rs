@@ -1,0 +1,140 @@
+//! What a session tells its user: the log, and warnings.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use rustix::io::Errno;
+
+use super::alarm::Alarm;
+use super::need::Need;
+use crate::access::text::inert;
+use crate::access::{Actor, Boundary, Problem};
+use crate::journal::{Journal, Outcome, Record, Resolution, exact_bytes};
+use crate::policy::Action;
+use crate::present;
+
+/// How many warnings `status` can show.
+const MOST_WARNINGS: usize = 20;
+
+pub struct Recorder {
+    pub journal: Journal,
+    warnings: Mutex<Vec<String>>,
+    alarm: Arc<Alarm>,
+}
+
+impl Recorder {
+    pub(super) fn new(journal: Journal, alarm: Arc<Alarm>) -> Self {
+        Self { journal, warnings: Mutex::default(), alarm }
+    }
+
+    fn record_of(
+        &self,
+        Need { subject, verdict }: &Need,
+        actor: &Actor,
+        result: Outcome,
+        resolution: Resolution,
+    ) -> Record {
+        let (rule, path) = (verdict.rule.as_ref(), subject.path());
+        Record {
+            v: Record::VERSION,
+            time: Timestamp::now(),
+            session: self.journal.info().id.clone(),
+            kind: subject.kind(),
+            path: path.to_string_lossy().into(),
+            path_hex: exact_bytes(path),
+            location: verdict.location,
+            result,
+            resolution,
+            rule: rule.map(|rule| rule.cite(path)),
+            reason: rule.and_then(|rule| rule.reason.clone()),
+            agent: actor.subagent.clone(),
+            process: actor.process.clone(),
+            count: 1,
+            gates: Vec::new(),
+            directory: subject.is_dir(),
+            hidden: verdict.is_hidden(),
+            destination: None,
+            unlogged: false,
+        }
+    }
+
+    fn record_of_question(&self, need: &Need, actor: &Actor, result: Outcome, resolution: Resolution) -> Record {
+        let gates = if need.verdict.action == Action::Ask { need.gates() } else { Vec::new() };
+        Record { gates, ..self.record_of(need, actor, result, resolution) }
+    }
+
+    fn record_of_denial(&self, need: &Need, actor: &Actor) -> Record {
+        let resolution = if need.verdict.is_protection() { Resolution::SelfProtection } else { Resolution::Policy };
+        self.record_of(need, actor, Outcome::Blocked, resolution)
+    }
+
+    /// Says whether the record was written. A refusal is counted in any case.
+    fn log(&self, record: Record) -> bool {
+        let logged = self.journal.record(record);
+        self.alarm.ring_if_idle();
+        self.check(logged)
+    }
+
+    /// Warns if the log could not be written, and says whether it could.
+    pub(super) fn check(&self, logged: std::io::Result<()>) -> bool {
+        let Err(error) = logged else { return true };
+        let advice = "until it can, all that needs approval is refused";
+        self.warn(Problem::new("the log cannot be written", advice).because(error));
+        false
+    }
+
+    /// Logs an approval. One that cannot be logged becomes a refusal.
+    pub(super) fn approve(&self, need: &Need, actor: &Actor, resolution: Resolution) -> Result<(), Errno> {
+        let record = self.record_of_question(need, actor, Outcome::Allowed, resolution);
+        if self.log(record.clone()) {
+            return Ok(());
+        }
+        self.log(Record { result: Outcome::Blocked, resolution: Resolution::Unavailable, unlogged: true, ..record });
+        Err(Errno::ACCESS)
+    }
+
+    /// Logs that a question did not get a yes, with the reason if that is not the rule's.
+    pub(super) fn refuse(&self, need: &Need, actor: &Actor, resolution: Resolution, reason: Option<String>) -> Errno {
+        let mut record = self.record_of_question(need, actor, Outcome::Blocked, resolution);
+        if reason.is_some() || resolution == Resolution::User {
+            record.reason = reason;
+        }
+        self.log(record);
+        if resolution == Resolution::Cancelled { Errno::INTR } else { Errno::ACCESS }
+    }
+
+    /// Logs that a rule denies something.
+    pub(super) fn deny(&self, need: &Need, actor: &Actor) -> Errno {
+        self.log(self.record_of_denial(need, actor));
+        if need.verdict.is_hidden() { Errno::NOENT } else { Errno::ACCESS }
+    }
+
+    /// Logs a rename or link that would have changed the verdict on a file.
+    pub(super) fn deny_move(&self, need: &Need, actor: &Actor, to: &Boundary) -> Errno {
+        let (reason, destination) = (Some(present::LAUNDERING.into()), Some(to.clone()));
+        self.log(Record { reason, destination, ..self.record_of_denial(need, actor) });
+        Errno::XDEV
+    }
+
+    /// Tells the user something, unless it is what they were told last.
+    pub fn warn(&self, message: impl std::fmt::Display) {
+        let message = inert(message.to_string());
+        let mut warnings = self.warnings.lock();
+        if warnings.last() == Some(&message) {
+            return;
+        }
+        let stale = warnings.len().saturating_sub(MOST_WARNINGS - 1);
+        warnings.drain(..stale);
+        warnings.push(message.clone());
+        drop(warnings);
+        // The terminal may be in raw mode.
+        let end = if rustix::termios::isatty(std::io::stderr()) { "\r\n" } else { "\n" };
+        let _ = std::io::stderr().write_all(format!("pathward: {message}{end}").as_bytes());
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        self.warnings.lock().clone()
+    }
+}

@@ -1,0 +1,137 @@
+//! The policies in force: the session's, and the tighter ones of the subagents that have started.
+
+use std::sync::{Arc, OnceLock};
+
+use arc_swap::{ArcSwap, Guard};
+use parking_lot::Mutex;
+
+use super::subagent::{DEPTH, FAN_OUT, Mark};
+use crate::access::{Boundary, Kinds, Problem, Subject};
+use crate::policy::{self, Action, Lane, Policy, Verdict};
+
+const MOST_SUBAGENTS: usize = 64;
+
+#[derive(Clone)]
+struct Subagent {
+    name: String,
+    policy: Arc<Policy>,
+    mark: Mark,
+    parent: Option<usize>,
+}
+
+/// The rules at one moment.
+pub struct Rules {
+    /// Tells these rules from all earlier and later ones.
+    pub edition: u32,
+    pub base: Arc<Policy>,
+    subagents: Vec<Subagent>,
+}
+
+impl Rules {
+    /// A copy, to be changed and then put in force.
+    fn next_edition(&self) -> Self {
+        Self { edition: self.edition.wrapping_add(1), base: self.base.clone(), subagents: self.subagents.clone() }
+    }
+
+    /// The numbers of the subagents that a thread belongs to, outermost first.
+    pub fn memberships(&self, tid: u32) -> Vec<usize> {
+        if self.subagents.is_empty() {
+            return Vec::new();
+        }
+        let mark = Mark::of(tid);
+        (0..self.subagents.len()).filter(|&number| mark.is_within(self.subagents[number].mark)).collect()
+    }
+
+    /// The session's policy, then those of the subagents.
+    pub fn policies<'a>(&'a self, memberships: &'a [usize]) -> impl Iterator<Item = &'a Policy> {
+        [&*self.base].into_iter().chain(memberships.iter().map(|&number| &*self.subagents[number].policy))
+    }
+
+    pub fn verdict(&self, memberships: &[usize], subject: &Subject) -> Verdict {
+        let mut verdict = self.base.verdict(subject);
+        for own in self.policies(memberships).skip(1).map(|policy| policy.verdict(subject)) {
+            if let Some(rule) = &own.rule {
+                verdict.add(own.action, rule);
+            }
+            for rule in &own.asking {
+                verdict.add(Action::Ask, rule);
+            }
+        }
+        verdict
+    }
+
+    /// The kinds in which no caller at all is restricted at `path`.
+    pub fn allowed_to_all(&self, path: &Boundary, is_dir: bool) -> Kinds {
+        let all = [&self.base].into_iter().chain(self.subagents.iter().map(|agent| &agent.policy));
+        all.fold(Kinds::ALL, |kinds, policy| kinds & policy.engine.position(path, is_dir).allowed())
+    }
+}
+
+pub struct Rulebook {
+    rules: ArcSwap<Rules>,
+    /// Held while `rules` is being replaced.
+    changing: Mutex<()>,
+    /// The lanes that are mounted, with which no later policy may conflict.
+    pub lanes: Vec<Lane>,
+    on_reload: OnceLock<Box<dyn Fn() + Send + Sync>>,
+}
+
+impl Rulebook {
+    pub(super) fn new(base: Arc<Policy>, lanes: Vec<Lane>) -> Self {
+        let rules = ArcSwap::from_pointee(Rules { edition: 0, base, subagents: Vec::new() });
+        Self { rules, changing: Mutex::default(), lanes, on_reload: OnceLock::new() }
+    }
+
+    pub(super) fn current(&self) -> Guard<Arc<Rules>> {
+        self.rules.load()
+    }
+
+    pub fn policy(&self) -> Arc<Policy> {
+        self.current().base.clone()
+    }
+
+    /// Sets what to do once a new policy is in force.
+    pub fn on_reload(&self, action: impl Fn() + Send + Sync + 'static) {
+        self.on_reload.get_or_init(|| Box::new(action));
+    }
+
+    /// Loads each policy again. If one is broken, all stay as they are.
+    pub(super) fn reload(&self) -> Result<(), Problem> {
+        let _changing = self.changing.lock();
+        let mut rules = self.current().next_edition();
+        for policy in rules.subagents.iter_mut().map(|agent| &mut agent.policy).chain([&mut rules.base]) {
+            let fresh = policy::load(policy.sources())?;
+            policy::check_lanes(&fresh, &self.lanes)?;
+            *policy = Arc::new(fresh);
+        }
+        self.rules.store(Arc::new(rules));
+        if let Some(action) = self.on_reload.get() {
+            action();
+        }
+        Ok(())
+    }
+
+    /// Gives the mark that puts process `pid` under the rules of `name` as well as its present ones.
+    pub fn start_subagent(&self, pid: u32, name: &str) -> Result<Mark, Problem> {
+        let _changing = self.changing.lock();
+        let mut rules = self.current().next_edition();
+        let above = rules.memberships(pid);
+        let parent = above.last().copied();
+        let siblings = || rules.subagents.iter().filter(|agent| agent.parent == parent);
+        if let Some(known) = siblings().find(|agent| agent.name == name) {
+            return Ok(known.mark);
+        }
+        let parent_mark = parent.map_or_else(Mark::top, |number| rules.subagents[number].mark);
+        let mark = parent_mark.child(siblings().count() as u64, above.len() as u32 + 1);
+        let Some(mark) = mark.filter(|_| rules.subagents.len() < MOST_SUBAGENTS) else {
+            let limits =
+                format!("a session takes {MOST_SUBAGENTS} agent names, {FAN_OUT} under one parent and {DEPTH} deep");
+            return Err(Problem::new(limits, "reuse a name"));
+        };
+        let policy = policy::load(&rules.base.sources().for_agent(name))?;
+        policy::check_lanes(&policy, &self.lanes)?;
+        rules.subagents.push(Subagent { name: name.into(), policy: Arc::new(policy), mark, parent });
+        self.rules.store(Arc::new(rules));
+        Ok(mark)
+    }
+}
