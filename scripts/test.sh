@@ -16,6 +16,7 @@ cargo clippy --locked --test root -- -D warnings
 shellcheck -x scripts/*.sh examples/*.sh .ci/run
 pyflakes3 scripts/*.py tests/support/*.py
 mypy --strict --cache-dir "$target/mypy" scripts/*.py
+python3 scripts/imports.py
 node --check --input-type=module < hooks/pi.js
 
 export PATHWARD_BIN=$target/debug/pathward

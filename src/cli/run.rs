@@ -95,7 +95,7 @@ pub fn run(args: Args) -> Exit {
     let setup =
         Setup { policy, info, entrance: Entrance::Sandbox, lanes: plan.lanes.clone(), mountpoints: plan.mountpoints() };
     let guard = setup.build(&args.session)?;
-    let status = serve(&guard, sandbox, (&signals, &mut front), terminal, || {
+    let status = serve(&guard, (sandbox, &plan), (&signals, &mut front), terminal, || {
         setup::attend(&guard, &args.session, edits, plan.private_tmp.as_deref())
     });
     guard.session.finish(Some(*status.as_ref().unwrap_or(&GUARD_FAILED)));
@@ -141,7 +141,7 @@ fn gather(args: &Args) -> Result<Sources> {
 }
 
 /// The command as it will be run, and the mounts around it.
-fn plan(args: &Args, policy: &Policy) -> Result<(Vec<OsString>, Plan)> {
+fn plan(args: &Args, policy: &Policy) -> Result<(Vec<OsString>, Arc<Plan>)> {
     let sources = policy.sources();
     let (mut command, mut files) = (args.command.clone(), Vec::new());
     if !args.sandbox.no_hooks {
@@ -154,7 +154,7 @@ fn plan(args: &Args, policy: &Policy) -> Result<(Vec<OsString>, Plan)> {
     if plan.network && !sandbox::diagnosis::has_socket_scope() {
         say("this kernel cannot keep the command from the host's abstract sockets; Linux 6.12 or --no-network can");
     }
-    Ok((command, plan))
+    Ok((command, Arc::new(plan)))
 }
 
 /// Inside a session there is a guard already, and only an agent's rules can be added.

@@ -10,12 +10,12 @@ use rustix::process::Signal;
 use super::front::Front;
 use super::output::{Exit, say};
 use super::setup;
-use crate::access::Problem;
+use crate::access::{Boundary, Problem};
 use crate::control;
 use crate::fuse::Server;
 use crate::guard::{Door, Guard};
 use crate::prompt::{AskCommand, Relay};
-use crate::sandbox::{GUARD_FAILED, Report, Sandbox};
+use crate::sandbox::{GUARD_FAILED, Plan, Report, Sandbox};
 use crate::sys::features::Feature;
 use crate::sys::process::exit_now;
 use crate::sys::signal::{self, Signals};
@@ -38,7 +38,7 @@ pub const CAUGHT: [Signal; 10] = [
 /// Serves the sandbox until the command and all else in it have ended.
 pub fn serve(
     guard: &Arc<Guard>,
-    sandbox: Sandbox,
+    (sandbox, plan): (Sandbox, &Arc<Plan>),
     (signals, front): (&Signals, &mut Front),
     terminal: Option<Terminal>,
     attend: impl FnOnce() -> Result<Option<AskCommand>>,
@@ -58,9 +58,16 @@ pub fn serve(
     if guard.ids.0 != 0 && Feature::Handover.is_wanted() {
         guard.backing.handover.enable(sandbox.keeper().as_raw_pid());
     }
+    let (plan, carry, session) = (plan.clone(), sandbox.carrier(), guard.session.clone());
+    let carry_in = move |file: &Boundary| {
+        if file.starts_with("/tmp") && plan.replaces(file) && !carry(file) {
+            let fact = format!("cannot show {} inside, where /tmp is private", file.display());
+            session.recorder.warn(Problem::new(fact, "copy it into the workspace"));
+        }
+    };
     let mut relay = terminal
         .zip(doors.terminal)
-        .map(|(terminal, master)| Relay::new(guard.session.clone(), terminal, master))
+        .map(|(terminal, master)| Relay::new(guard.session.clone(), terminal, master, Arc::new(carry_in)))
         .transpose()?;
     sandbox.release();
     let status = supervise(&sandbox, signals, front, &mut relay);

@@ -8,10 +8,12 @@ use super::live;
 use super::options::{PolicyArgs, WorkspaceArg};
 use super::output::{Exit, print};
 use crate::access::Problem;
-use crate::access::text::inert;
+use crate::access::text::{excerpt, inert};
 use crate::host::places::WORKSPACE_POLICY;
 use crate::host::{disk, file};
-use crate::policy::{self, Policy, lint, read_policy};
+use crate::policy::lint::loosening::{self, Loosening};
+use crate::policy::lint::{self};
+use crate::policy::{self, Policy, read_policy};
 use crate::present;
 
 #[derive(clap::Args)]
@@ -76,7 +78,7 @@ pub fn run(args: Args) -> Exit {
 fn differences(before: &Policy, after: &Policy) -> Vec<String> {
     let shown = |path| present::path(path, &after.sources().places.home);
     let (old, new) = (&before.settings.sandbox, &after.settings.sandbox);
-    let loosened = lint::loosenings(before, after);
+    let loosened = loosening::examples(before, after);
     let rules = loosened.iter().map(|(kinds, path, action)| {
         format!("{}: {} becomes {}", shown(path), present::kinds(*kinds), present::action(*action))
     });
@@ -96,8 +98,28 @@ fn differences(before: &Policy, after: &Policy) -> Vec<String> {
         (after.settings.keep_days != before.settings.keep_days, "logs are kept for another length of time"),
     ];
     rules
+        .chain(loosening::of_rules(before, after).iter().map(describe))
         .chain(lanes)
         .chain(sockets)
         .chain(switches.into_iter().filter(|(holds, _)| *holds).map(|(_, text)| text.into()))
         .collect()
+}
+
+fn describe(loosening: &Loosening) -> String {
+    let text = match loosening {
+        Loosening::Removed(rule) => format!("the rule {rule} no longer applies"),
+        Loosening::Infrastructure(rule) => format!("{rule} can be read as infrastructure"),
+        Loosening::Rule(rule, overridden) => {
+            let mut text = format!("by the rule {rule}, {}", present::verdicts(|kind| rule.action(kind)));
+            if !overridden.is_empty() {
+                let named: Vec<&str> = overridden.iter().take(3).map(|old| old.pattern.as_str()).collect();
+                text += &format!(", even where that is restricted by {}", excerpt(&named.join(", "), 120));
+                if overridden.len() > named.len() {
+                    text += &format!(" or {} more", overridden.len() - named.len());
+                }
+            }
+            text
+        }
+    };
+    inert(text)
 }

@@ -28,7 +28,7 @@ pub use stop::Stop;
 
 use crate::backing::{Backing, Context, RequestId};
 use crate::host::Task;
-use crate::session::{self, Lease, Session};
+use crate::session::{Lease, Session};
 use crate::sys::thread::Impersonation;
 use additions::Additions;
 use offload::{Caller, Offload};

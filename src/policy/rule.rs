@@ -15,7 +15,7 @@ use crate::access::{Boundary, Citation, GateKey, Kind, Kinds};
 pub const ANCESTORS: &str = "PATHWARD_ANCESTORS";
 
 /// Ordered from the loosest to the strictest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Action {
     Allow,
@@ -32,7 +32,7 @@ pub fn actions(kinds: Kinds, action: Action) -> Actions {
 }
 
 /// What a rule covers when its pattern matches a path.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Reach {
     /// The path and all beneath it.
     #[default]

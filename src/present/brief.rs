@@ -48,7 +48,8 @@ pub fn brief(policy: &Policy) -> String {
     text + "A refusal shows as \"Permission denied\". `pathward why` gives the reason, and `pathward check read PATH` tests a path beforehand.\n"
 }
 
-fn verdicts(says: impl Fn(Kind) -> Option<Action>) -> String {
+/// What is said of each kind, as in "read is allowed; write is denied".
+pub fn verdicts(says: impl Fn(Kind) -> Option<Action>) -> String {
     let phrases = [(Action::Allow, "is allowed"), (Action::Ask, "asks the user"), (Action::Deny, "is denied")].map(
         |(action, phrase)| {
             let kinds: Kinds = Kind::ALL.into_iter().filter(|&kind| says(kind) == Some(action)).collect();

@@ -5,12 +5,12 @@ mod explanation;
 pub mod layout;
 mod why;
 
-pub use brief::brief;
+pub use brief::{brief, verdicts};
 pub use explanation::Explanation;
 pub use why::why;
 
 use crate::access::text::inert;
-use crate::access::{Boundary, Kind, Kinds, Level, Location};
+use crate::access::{Boundary, Kind, Kinds, Level, Location, TopCommand};
 use crate::journal::{Outcome, Record, Resolution};
 use crate::policy::Action;
 
@@ -50,6 +50,12 @@ pub fn level(level: Level) -> &'static str {
         Level::Read => "read",
         Level::Change => "read and change",
     }
+}
+
+/// How far the answers `command` and `deny-command` would reach.
+pub fn for_command(level: Level, command: &TopCommand) -> String {
+    let what = if level == Level::Read { "all reading" } else { "all" };
+    format!("{what} that this rule asks, until this ends: {}", inert(&command.line))
 }
 
 pub fn action(action: Action) -> &'static str {

@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags};
 
 use super::dialog::Dialog;
+use super::held::Fate;
+use super::input::Input;
 use super::{panel, presence};
 use crate::access::Problem;
 use crate::access::text::inert;
@@ -124,6 +126,7 @@ fn on_screen(mut desk: Desk, mut terminal: Terminal, stop: BorrowedFd) {
     terminal.set_raw(true);
     terminal.write(b"\x1b[?1049h\x1b[?25l");
     let (mut dialog, mut shown) = (None::<Dialog>, String::new());
+    let mut splitter = Input::default();
     loop {
         dialog.take_if(|dialog| !desk.is_open(&dialog.question));
         if let Some((_, question)) = desk.questions.first().filter(|_| dialog.is_none()) {
@@ -144,14 +147,19 @@ fn on_screen(mut desk: Desk, mut terminal: Terminal, stop: BorrowedFd) {
             Some(Ok(length @ 1..)) => &buffer[..length],
             Some(_) => break,
         };
-        if dialog.as_ref().is_none_or(|dialog| dialog.reason.is_none()) && matches!(input, b"q" | b"\x03" | b"\x04") {
+        let quits = match &dialog {
+            Some(dialog) => dialog.reason.is_none() && matches!(input, b"q" | b"\x04"),
+            None => matches!(input, b"q" | b"\x03" | b"\x04"),
+        };
+        if quits {
             break;
         } else if !input.is_empty() {
             desk.note_presence();
         }
+        let (now, events) = (Instant::now(), splitter.split(input, Instant::now()));
         if let Some(dialog) = &mut dialog
             && let Some(answer) =
-                if input.is_empty() { dialog.tick(Instant::now()) } else { dialog.input(input, Instant::now()).answer }
+                events.iter().find_map(|event| dialog.input(event, now).answer).or_else(|| dialog.tick(now))
         {
             // Another channel may have been first.
             let _ = desk.answer(&dialog.question, answer);
@@ -169,7 +177,7 @@ fn picture(desk: &Desk, dialog: Option<&Dialog>, (rows, columns): (u16, u16)) ->
     lines.extend(desk.refusals.iter().rev().map(|record| format!("  {}", desk.refusal_line(record))));
     lines.iter_mut().for_each(|line| *line = layout::shorten(line, usize::from(columns) - 1));
     let panel = dialog
-        .map(|dialog| panel::draw(dialog, desk.questions.len() - 1, &desk.places.home, (rows, columns)))
+        .map(|dialog| panel::draw(dialog, desk.questions.len() - 1, Fate::Nothing, &desk.places.home, (rows, columns)))
         .unwrap_or_default();
     lines.resize(usize::from(rows).saturating_sub(panel.len()), String::new());
     (1..).zip(lines.iter().chain(&panel)).map(|(row, line)| format!("\x1b[{row};1H\x1b[2K{line}")).collect()
@@ -189,11 +197,15 @@ fn by_lines(mut desk: Desk, stop: BorrowedFd) -> io::Result<()> {
             panel::facts(question, &desk.places.home)
                 .iter()
                 .try_for_each(|(label, text, _)| writeln!(out, "{label:7}{text}"))?;
+            if let Some(command) = &question.command {
+                writeln!(out, "{:7}{}", "burst", present::for_command(question.kind.level(), command))?;
+            }
+            let offered = question.grant_for(&question.scope).map(|grant| grant.describe(&desk.places.home));
             writeln!(
                 out,
-                "{:7}{}\nonce, session [SCOPE], always [SCOPE] or deny [REASON]?",
+                "{:7}{}\nonce, session [SCOPE], always [SCOPE], command, deny [REASON] or deny-command [REASON]?",
                 "scope",
-                inert(&*question.scope)
+                offered.unwrap_or_else(|| inert(&*question.scope))
             )?;
             asked = Some(question.clone());
         }
@@ -203,7 +215,7 @@ fn by_lines(mut desk: Desk, stop: BorrowedFd) -> io::Result<()> {
             let answer = Answer::parse(&String::from_utf8_lossy(&line), desk.places).ok_or_else(|| {
                 io::Error::other(Problem::new(
                     "that is not an answer",
-                    "give one of the four words, and a scope as an absolute path",
+                    "give one of those words, and a scope as an absolute path",
                 ))
             });
             if let Err(error) = answer.and_then(|answer| desk.answer(question, answer)) {

@@ -57,7 +57,9 @@ pub fn attach_command(session: &Arc<Session>, command: String) -> io::Result<Ask
                 let answered = ask(&session, &command, &question).and_then(|line| {
                     let Some(line) = line else { return Ok(()) };
                     let answer = Answer::parse(&line, &session.places).ok_or_else(|| {
-                        io::Error::other(format!("its answer was `{line}`, not once, session, always or deny"))
+                        io::Error::other(format!(
+                            "its answer was `{line}`, not once, session, always, command, deny or deny-command"
+                        ))
                     })?;
                     session.questions.answer(question.id, answer).map_err(io::Error::other)
                 });

@@ -1,15 +1,26 @@
 //! Which keys answer a question, and which were meant for the agent.
 //!
 //! A key counts only if it stands alone: after half a second without typing, and followed by a short
-//! quiet or by Enter. All else is typing, and is passed on.
+//! quiet or by Enter. All else is typing for the agent. Esc and Ctrl-C deny at once.
 
 use std::time::{Duration, Instant};
 
+use super::input::{Event, bracketed};
 use crate::session::{Answer, Question};
 
 const QUIET_BEFORE: Duration = Duration::from_millis(500);
 const QUIET_AFTER: Duration = Duration::from_millis(300);
 const MOST_REASON_BYTES: usize = 500;
+
+pub const KEYS: [(u8, &str); 7] = [
+    (b'o', "once"),
+    (b's', "session"),
+    (b'a', "always"),
+    (b'c', "command"),
+    (b'd', "deny"),
+    (b'x', "deny command"),
+    (b'r', "deny with a reason"),
+];
 
 pub struct Dialog {
     pub question: Question,
@@ -30,15 +41,6 @@ pub struct Dialog {
 pub struct Reaction {
     pub for_agent: Vec<u8>,
     pub answer: Option<Answer>,
-}
-
-/// Whether the terminal sent this by itself: a reply to a query, a focus change or the mouse.
-fn is_report(input: &[u8]) -> bool {
-    let is_reply = input.starts_with(b"\x1b[") && b"cRnty".contains(&input[input.len() - 1]);
-    is_reply
-        || [&b"\x1b[I"[..], b"\x1b[O", b"\x1b[<", b"\x1b[M", b"\x1b[?", b"\x1b]", b"\x1bP"]
-            .iter()
-            .any(|start| input.starts_with(start))
 }
 
 impl Dialog {
@@ -70,11 +72,6 @@ impl Dialog {
         self.choose(key)
     }
 
-    /// What was typed for the agent and is still held here.
-    pub fn withdraw(self) -> Vec<u8> {
-        self.pending.map(|(key, _)| key).into_iter().collect()
-    }
-
     fn choose(&mut self, key: u8) -> Option<Answer> {
         let scope = self.question.scopes.get(self.scope).cloned();
         self.reason = (key == b'r').then(Vec::new);
@@ -83,48 +80,53 @@ impl Dialog {
             b's' => Some(Answer::Session { scope }),
             b'a' => Some(Answer::Always { scope }),
             b'd' => Some(Answer::Deny { reason: None }),
+            b'c' => Some(Answer::Command),
+            b'x' => Some(Answer::DenyCommand { reason: None }),
             _ => None,
         }
     }
 
-    /// Takes what one read from the terminal gave.
-    pub fn input(&mut self, input: &[u8], now: Instant) -> Reaction {
+    pub fn input(&mut self, event: &Event, now: Instant) -> Reaction {
         let mut reaction = Reaction::default();
-        if is_report(input) {
-            reaction.for_agent = input.into();
-        } else if self.reason.is_some() {
-            reaction.answer = self.edit_reason(input);
-        } else {
-            match (self.pending.take(), input) {
-                (Some((key, _)), b"\r" | b"\n") => reaction.answer = self.choose(key),
-                (None, &[key @ (b'o' | b's' | b'a' | b'd' | b'r')]) if self.is_armed(now) => {
-                    self.pending = Some((key, now))
-                }
-                (None, &[key @ (b'o' | b's' | b'a' | b'd' | b'r'), b'\r' | b'\n']) if self.is_armed(now) => {
-                    reaction.answer = self.choose(key)
-                }
-                (None, b"+" | b"\x1b[A" | b"\x1bOA") if self.is_armed(now) => {
-                    self.scope = (self.scope + 1).min(self.question.scopes.len().saturating_sub(1))
-                }
-                (None, b"-" | b"\x1b[B" | b"\x1bOB") if self.is_armed(now) => self.scope = self.scope.saturating_sub(1),
-                (pending, _) => {
-                    reaction.for_agent = pending.map(|(key, _)| key).into_iter().chain(input.iter().copied()).collect();
-                    (self.quiet_since, self.strayed) = (now, true);
-                }
+        match event {
+            Event::Report(_) | Event::Mouse => {}
+            Event::Cancel if self.reason.is_some() => self.reason = None,
+            Event::Cancel => {
+                self.pending = None;
+                reaction.answer = Some(Answer::Deny { reason: None });
+            }
+            Event::Typing(keys) if self.reason.is_some() => reaction.answer = self.edit_reason(keys, false),
+            Event::Paste(text) if self.reason.is_some() => reaction.answer = self.edit_reason(text, true),
+            Event::Typing(keys) => return self.type_keys(keys, now),
+            Event::Paste(text) => return self.type_keys(&bracketed(text), now),
+        }
+        reaction
+    }
+
+    fn type_keys(&mut self, keys: &[u8], now: Instant) -> Reaction {
+        let (mut reaction, is_armed) = (Reaction::default(), self.is_armed(now));
+        let is_answer = |key: u8| is_armed && KEYS.iter().any(|(known, _)| *known == key);
+        match (self.pending.take(), keys) {
+            (Some((key, _)), b"\r" | b"\n") => reaction.answer = self.choose(key),
+            (None, &[key]) if is_answer(key) => self.pending = Some((key, now)),
+            (None, &[key, b'\r' | b'\n']) if is_answer(key) => reaction.answer = self.choose(key),
+            (None, b"+" | b"\x1b[A" | b"\x1bOA") if is_armed => {
+                self.scope = (self.scope + 1).min(self.question.scopes.len().saturating_sub(1))
+            }
+            (None, b"-" | b"\x1b[B" | b"\x1bOB") if is_armed => self.scope = self.scope.saturating_sub(1),
+            (pending, _) => {
+                reaction.for_agent = pending.map(|(key, _)| key).into_iter().chain(keys.iter().copied()).collect();
+                (self.quiet_since, self.strayed) = (now, true);
             }
         }
         reaction
     }
 
-    fn edit_reason(&mut self, input: &[u8]) -> Option<Answer> {
-        let pasted = input.strip_prefix(b"\x1b[200~").map(|text| text.strip_suffix(b"\x1b[201~").unwrap_or(text));
-        if input == b"\x1b" || input == b"\x03" {
-            self.reason = None;
-        }
-        let reason = self.reason.as_mut().filter(|_| pasted.is_some() || !input.starts_with(b"\x1b"))?;
-        for &byte in pasted.unwrap_or(input) {
+    fn edit_reason(&mut self, input: &[u8], is_pasted: bool) -> Option<Answer> {
+        let reason = self.reason.as_mut().filter(|_| is_pasted || !input.starts_with(b"\x1b"))?;
+        for &byte in input {
             match byte {
-                b'\r' | b'\n' if pasted.is_none() => {
+                b'\r' | b'\n' if !is_pasted => {
                     let text = String::from_utf8_lossy(reason).trim().to_owned();
                     return Some(Answer::Deny { reason: Some(text).filter(|text| !text.is_empty()) });
                 }
@@ -141,6 +143,7 @@ impl Dialog {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::prompt::input::Input;
 
     /// Types each input at its millisecond, and gives what the agent got and the answer.
     fn play(inputs: &[(u64, &str)]) -> (String, Option<Answer>) {
@@ -152,7 +155,7 @@ mod tests {
         for &(at, input) in inputs {
             let now = start + Duration::from_millis(at);
             let reaction = dialog.tick(now).map_or_else(
-                || dialog.input(input.as_bytes(), now),
+                || dialog.input(&Input::default().split(input.as_bytes(), now)[0], now),
                 |answer| Reaction { answer: Some(answer), ..Reaction::default() },
             );
             typed += std::str::from_utf8(&reaction.for_agent).unwrap();
@@ -164,7 +167,7 @@ mod tests {
     }
 
     #[test]
-    fn typing_answers_nothing_and_reaches_the_agent() {
+    fn typing_answers_nothing_and_is_kept_for_the_agent() {
         assert_eq!(play(&[(100, "s"), (500, "a"), (900, "o"), (1300, "d")]), ("saod".into(), None));
         assert_eq!(play(&[(2000, "s"), (2150, "o"), (2300, "\r")]), ("so\r".into(), None));
         assert_eq!(play(&[(2000, "a pasted line")]), ("a pasted line".into(), None));
@@ -173,7 +176,9 @@ mod tests {
     #[test]
     fn a_key_that_stands_alone_answers() {
         assert_eq!(play(&[(100, "x"), (700, "o")]), ("x".into(), Some(Answer::Once)));
-        assert_eq!(play(&[(590, "\x1b[I"), (600, "o"), (650, "\r")]), ("\x1b[I".into(), Some(Answer::Once)));
+        assert_eq!(play(&[(590, "\x1b[I"), (600, "o"), (650, "\r")]), (String::new(), Some(Answer::Once)));
+        assert_eq!(play(&[(600, "x")]).1, Some(Answer::DenyCommand { reason: None }));
+        assert_eq!(play(&[(10, "\x1b")]).1, Some(Answer::Deny { reason: None }));
         let wider = Some(crate::access::Boundary::root().child("a"));
         assert_eq!(play(&[(600, "+"), (650, "s")]).1, Some(Answer::Session { scope: wider }));
         let reason = Some("no".into());

@@ -3,7 +3,10 @@
 mod approver;
 mod command;
 mod dialog;
+mod held;
+mod input;
 mod panel;
+mod paste;
 mod presence;
 mod relay;
 

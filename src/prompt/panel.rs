@@ -4,13 +4,15 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 
-use super::dialog::Dialog;
+use super::dialog::{Dialog, KEYS};
+use super::held::Fate;
 use crate::access::text::inert;
 use crate::access::{Boundary, Location};
 use crate::present::{self, layout};
 use crate::session::Question;
 
 const LABEL: usize = 7;
+pub const DROPPED: &str = "what you typed was dropped, since it could have answered something that you did not see";
 
 /// Each fact of a question: a label, its text, and how many lines it may take.
 pub fn facts(question: &Question, home: &Boundary) -> Vec<(&'static str, String, usize)> {
@@ -27,7 +29,7 @@ pub fn facts(question: &Question, home: &Boundary) -> Vec<(&'static str, String,
         ("", format!("{}{agent} wants to {}", inert(process.name()), present::words(question.kind).verb), 1),
         ("", path, 4),
         ("where", format!("{place} the workspace {}", present::path(&question.workspace, home)), 1),
-        ("who", format!("{}{parents}", inert(&process.command)), 2),
+        ("who", format!("{}{parents}", inert(process.line())), 2),
     ];
     let also = question.also.iter().take(2);
     facts.extend(
@@ -41,8 +43,16 @@ pub fn facts(question: &Question, home: &Boundary) -> Vec<(&'static str, String,
     facts
 }
 
+/// The panel for the moment after a question, until the program's screen comes back.
+pub fn closing(typing: Fate, (_, columns): (u16, u16)) -> Vec<String> {
+    let text = if typing == Fate::Dropped { DROPPED } else { "that question is settled" };
+    let lines = layout::wrap(&format!("pathward: {text}"), usize::from(columns).saturating_sub(1), 3);
+    lines.iter().map(|line| format!("\x1b[7m{line}\x1b[0m")).collect()
+}
+
 /// The lines of the panel, for a terminal of `extent`, with `more` questions behind this one.
-pub fn draw(dialog: &Dialog, more: usize, home: &Boundary, (rows, columns): (u16, u16)) -> Vec<String> {
+/// `typing` is what becomes of the keys that were no answer.
+pub fn draw(dialog: &Dialog, more: usize, typing: Fate, home: &Boundary, (rows, columns): (u16, u16)) -> Vec<String> {
     let room = usize::from(columns).saturating_sub(4).max(LABEL + 4);
     let colour = layout::wants_colour();
     let frame = |text: &str| if colour { format!("\x1b[33m{text}\x1b[0m") } else { text.into() };
@@ -60,14 +70,29 @@ pub fn draw(dialog: &Dialog, more: usize, home: &Boundary, (rows, columns): (u16
         }
     }
     let scope = question.scopes.get(dialog.scope).unwrap_or(&question.scope);
-    let reach = if dialog.scope == 0 { "" } else { "all in " };
-    let mut controls = vec![line(
-        "",
-        &format!("{:LABEL$}{} {reach}{}", "scope", present::level(question.level), present::path(scope, home)),
-    )];
-    let keys = [(b'o', "once"), (b's', "session"), (b'a', "always"), (b'd', "deny"), (b'r', "deny with a reason")];
+    let mut controls = Vec::new();
+    if let Some(command) = &question.command {
+        let text = present::for_command(question.kind.level(), command);
+        controls.extend(
+            layout::wrap(&text, room - LABEL, 1).iter().map(|text| line("", &format!("{:LABEL$}{text}", "c, x"))),
+        );
+    }
+    let fact = |label: &str, text: &str| line("", &format!("{label:LABEL$}{text}"));
+    match question.grant_for(scope) {
+        Some(grant) => {
+            controls.extend(grant.caution().map(|caution| fact("mind", caution)));
+            controls.push(fact("scope", &grant.describe(home)));
+        }
+        // An older guard does not say what it would grant.
+        None => controls.push(fact("scope", &present::path(scope, home))),
+    }
     if dialog.strayed && dialog.reason.is_none() {
-        controls.push(line("\x1b[2m", "what you typed was not taken as an answer"));
+        let note = match typing {
+            Fate::Nothing => "what you typed was not taken as an answer",
+            Fate::Held => "what you typed was not taken as an answer, and is held for the program",
+            Fate::Dropped => "what you typed was not taken as an answer, and is dropped",
+        };
+        controls.push(line("\x1b[2m", note));
     }
     controls.extend(match (&dialog.reason, dialog.pending) {
         (Some(reason), _) => vec![line(
@@ -75,11 +100,11 @@ pub fn draw(dialog: &Dialog, more: usize, home: &Boundary, (rows, columns): (u16
             &format!("reason: {}▏ (Enter denies, Esc goes back)", inert(&*String::from_utf8_lossy(reason))),
         )],
         (_, Some((pressed, _))) => {
-            keys.iter().filter(|(key, _)| *key == pressed).map(|(_, meaning)| line("\x1b[7m", meaning)).collect()
+            KEYS.iter().filter(|(key, _)| *key == pressed).map(|(_, meaning)| line("\x1b[7m", meaning)).collect()
         }
         _ if !dialog.is_armed(Instant::now()) => vec![line("\x1b[2m", "keys count after half a second without typing")],
         _ => {
-            let legend = keys.map(|(key, meaning)| format!("[{}] {meaning}", key as char)).join("  ") + "  [+/-] scope";
+            let legend = KEYS.map(|(key, meaning)| format!("[{}] {meaning}", key as char)).join("  ") + "  [+/-] scope";
             layout::wrap(&legend, room, 3).iter().map(|part| line("\x1b[1m", part)).collect()
         }
     });

@@ -4,6 +4,7 @@ pub mod filter;
 pub mod groups;
 pub mod html;
 pub mod interactive;
+mod refusals;
 pub mod suggest;
 pub mod table;
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::refusals::Refusals;
 use crate::access::{Boundary, Kinds, Level, is_temporary};
 use crate::journal::{Outcome, Record, Resolution};
 use crate::policy::edit::{self, Draft};
@@ -16,6 +17,14 @@ const HEAD: &str = "\
 version = 1
 ";
 
+/// How much memory the wanted paths may take. A policy could not list that many anyway.
+const MOST_WEIGHT: usize = 12 << 20;
+const MOST_LEFT_OUT: usize = 20;
+
+fn weight_of(path: &Boundary) -> usize {
+    path.bytes().len() + 100
+}
+
 /// Paths, each with whether it is a directory.
 type Wanted = BTreeMap<Boundary, bool>;
 
@@ -24,35 +33,96 @@ pub struct Learner<'a> {
     /// By whether the external gate asked, and by level.
     wanted: BTreeMap<(bool, Level), Wanted>,
     /// What the user refused or a rule denied, which no suggestion may cover.
-    refused: BTreeSet<Boundary>,
+    refused: Refusals,
+    /// How much memory `wanted` takes, roughly.
+    weight: usize,
+    /// Directories that stand for all that is wanted beneath them, because that was too much to keep.
+    trees: BTreeMap<(bool, Level), BTreeSet<Boundary>>,
+    /// How many accesses found no room.
+    unlisted: u64,
     left_out: BTreeMap<Boundary, &'static str>,
 }
 
 impl<'a> Learner<'a> {
     pub fn new(policy: &'a Policy) -> Self {
         let denying = policy.engine.rules().iter().filter(|rule| rule.actions.contains(&Some(Action::Deny)));
-        let refused = denying.flat_map(|rule| rule.anchors().cloned()).collect();
-        Self { policy, wanted: BTreeMap::new(), refused, left_out: BTreeMap::new() }
+        let mut refused = Refusals::default();
+        denying.flat_map(|rule| rule.anchors()).for_each(|anchor| refused.add(anchor));
+        let (wanted, trees, left_out) = Default::default();
+        Self { policy, wanted, refused, weight: 0, trees, unlisted: 0, left_out }
+    }
+
+    fn leave_out(&mut self, path: Boundary, why: &'static str) {
+        self.left_out.entry(path).or_insert(why);
+        if self.left_out.len() > MOST_LEFT_OUT {
+            self.left_out.pop_last();
+        }
     }
 
     pub fn add(&mut self, record: &Record) {
         let path = record.exact_path();
+        if record.destination.is_some() {
+            return;
+        }
         if record.result == Outcome::Blocked && (!record.was_question() || record.resolution == Resolution::User) {
-            self.refused.extend(record.destination.is_none().then(|| path.clone()));
-            let why = if record.resolution == Resolution::User { "you refused it" } else { "a rule denies it" };
-            self.left_out.extend(record.destination.is_none().then_some((path, why)));
+            self.refused.add(&path);
+            self.leave_out(
+                path,
+                if record.resolution == Resolution::User { "you refused it" } else { "a rule denies it" },
+            );
         } else if self.policy.judge(record.kind, &path, record.directory).action == Action::Deny {
-            self.left_out.insert(path, "a rule denies it");
+            self.leave_out(path, "a rule denies it");
         } else if record.gates.iter().any(|key| !key.is_shared) {
-            self.left_out.insert(path, "a layer that can only tighten asks about it");
+            self.leave_out(path, "a layer that can only tighten asks about it");
         } else {
             for gate in &record.gates {
-                self.wanted
-                    .entry((gate.is_external, record.kind.level()))
-                    .or_default()
-                    .insert(path.clone(), record.directory);
+                self.want((gate.is_external, record.kind.level()), &path, record.directory);
             }
         }
+    }
+
+    fn want(&mut self, key: (bool, Level), path: &Boundary, is_dir: bool) {
+        if self.trees.get(&key).is_some_and(|trees| path.and_above().any(|above| trees.contains(&above))) {
+            return;
+        }
+        if self.weight > MOST_WEIGHT {
+            self.unlisted += 1;
+        } else if self.wanted.entry(key).or_default().insert(path.clone(), is_dir).is_none() {
+            self.weight += weight_of(path);
+            if self.weight > MOST_WEIGHT {
+                self.make_room();
+            }
+        }
+    }
+
+    /// Replaces paths outside the workspace by their directories, from the deepest up, until half the room is free.
+    fn make_room(&mut self) {
+        let deepest = self.wanted.values().flat_map(Wanted::keys).map(|path| path.iter().count()).max().unwrap_or(0);
+        let keys: Vec<_> = self.wanted.keys().copied().filter(|(external, _)| *external).collect();
+        for depth in (1..=deepest).rev() {
+            for key in &keys {
+                let mut wanted = self.wanted.remove(key).unwrap_or_default();
+                let mut trees = self.trees.remove(key).unwrap_or_default();
+                for path in wanted.keys().filter(|path| path.iter().count() == depth) {
+                    let directory = path.and_above().nth(1).filter(|directory| self.may_cover(directory));
+                    trees.extend(
+                        directory.filter(|directory| !trees.contains(directory) && !scope::is_repository(path)),
+                    );
+                }
+                let is_beneath_tree = |path: &Boundary| path.and_above().skip(1).any(|above| trees.contains(&above));
+                wanted.extend(trees.iter().map(|tree| (tree.clone(), false)));
+                wanted.retain(|path, _| !is_beneath_tree(path));
+                trees.retain(|tree| wanted.contains_key(tree));
+                self.wanted.insert(*key, wanted);
+                self.trees.insert(*key, trees);
+            }
+            self.weight = self.wanted.values().flat_map(Wanted::keys).map(weight_of).sum();
+            if self.weight <= MOST_WEIGHT / 2 {
+                return;
+            }
+        }
+        // Trying again for each further path would gain as little.
+        self.weight = MOST_WEIGHT + 1;
     }
 
     /// Whether a rule may cover all beneath a directory.
@@ -63,7 +133,7 @@ impl<'a> Learner<'a> {
             rule.gate.domain == Domain::External && rule.restricts(Kinds::ALL) && rule.anchors().next().is_none()
         };
         !scope::is_too_wide(directory, home, self.policy.workspace())
-            && !self.refused.range(directory..).next().is_some_and(|refused| refused.starts_with(directory))
+            && !self.refused.has_at_or_beneath(directory)
             && self.policy.engine.rules().iter().find(floats).is_none()
     }
 
@@ -103,7 +173,8 @@ impl<'a> Learner<'a> {
 
     /// The policy, as text.
     pub fn finish(mut self) -> Result<String, toml_edit::TomlError> {
-        let home = &self.policy.sources().places.home;
+        let policy = self.policy;
+        let home = &policy.sources().places.home;
         let mut drafts = Vec::new();
         let mut trees: Vec<(bool, BTreeSet<Boundary>)> = Vec::new();
         // Changes come first, since what may be changed needs no rule for reading.
@@ -116,7 +187,8 @@ impl<'a> Learner<'a> {
                     continue;
                 }
                 let objection = [
-                    (self.refused.contains(&path), "it was refused"),
+                    (self.refused.has(&path), "it was refused"),
+                    (!itself && self.refused.has_at_or_beneath(&path), "it holds something that was refused"),
                     (home.starts_with(&path), "it is, or holds, the home directory"),
                     (
                         path.file_name().is_some_and(is_temporary),
@@ -124,7 +196,7 @@ impl<'a> Learner<'a> {
                     ),
                 ];
                 if let Some((_, why)) = objection.into_iter().find(|(holds, _)| *holds) {
-                    self.left_out.entry(path).or_insert(why);
+                    self.leave_out(path, why);
                 } else {
                     patterns[usize::from(itself)].push(edit::pattern_for(&path, home));
                     own_trees.extend((!itself).then_some(path));
@@ -147,12 +219,15 @@ impl<'a> Learner<'a> {
         if drafts.is_empty() {
             text += "\n# Nothing that asked needs a rule.\n";
         }
-        for (index, (path, why)) in self.left_out.iter().enumerate().take(20) {
+        for (index, (path, why)) in self.left_out.iter().enumerate() {
             text += &format!(
                 "{}# Left out, because {why}: {}\n",
                 if index == 0 { "\n" } else { "" },
                 present::path(path, home)
             );
+        }
+        if self.unlisted > 0 {
+            text += &format!("\n# Left out, because no policy can list so many: {} more accesses\n", self.unlisted);
         }
         Ok(text)
     }

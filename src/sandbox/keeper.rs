@@ -13,24 +13,25 @@ use super::messages::Report;
 use super::mounts::Root;
 use super::stdin::Input;
 use super::{init, namespaces};
-use crate::access::Problem;
+use crate::access::{Boundary, Problem};
 use crate::sys::link::Link;
 use crate::sys::process::{exit_now, fork, keep_only};
 use crate::sys::signal::{self, Signals};
+use crate::sys::wait::is_readable;
 
 /// Leaves the alternate screen, shows the cursor, and ends mouse reports and bracketed paste.
 const TERMINAL_RESET: &[u8] =
     b"\x1b7\x1b[r\x1b[?1049l\x1b[?25h\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[?2004l\x1b[0m";
 
-pub fn run(launch: &Launch, link: Link, guard: Pid) -> ! {
-    let mut needed = vec![link.as_fd()];
+pub fn run(launch: &Launch, link: Link, orders: Link, guard: Pid) -> ! {
+    let mut needed = vec![link.as_fd(), orders.as_fd()];
     needed.extend(launch.terminal.as_ref().map(|terminal| terminal.real));
     let alone = keep_only(&needed).step("let go of the guard's files");
     let sockets = launch
         .control_socket
         .parent()
         .and_then(|directory| fs::open(directory, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok());
-    let orphaned = alone.and_then(|()| keep(launch, &link, guard)).unwrap_or_else(|error| {
+    let orphaned = alone.and_then(|()| keep(launch, &link, orders, guard)).unwrap_or_else(|error| {
         link.send(&Report::Failed(error), &[]);
         false
     });
@@ -44,8 +45,8 @@ pub fn run(launch: &Launch, link: Link, guard: Pid) -> ! {
     exit_now(0)
 }
 
-/// Says whether the guard died first.
-fn keep(launch: &Launch, link: &Link, guard: Pid) -> Result<bool, Problem> {
+/// Says whether the guard died first. The files that are to be carried in come through `orders`.
+fn keep(launch: &Launch, link: &Link, orders: Link, guard: Pid) -> Result<bool, Problem> {
     // Out of the guard's process group, so that what kills the whole job leaves someone to clean up.
     process::setpgid(None, None).step("leave the process group")?;
     signal::block(&[Signal::TTOU]);
@@ -56,13 +57,13 @@ fn keep(launch: &Launch, link: &Link, guard: Pid) -> Result<bool, Problem> {
     drop(device);
     process::set_parent_process_death_signal(Some(Signal::TERM)).step("watch the guard")?;
     let mut input = Input::protect()?;
-    let (root, query) = Root::build(launch.plan, view)?;
+    let (root, query, mut carrier) = Root::build(launch.plan, view)?;
     // A working directory in the old root would keep a copy of each of the host's mounts alive.
     process::chdir("/").step("leave the working directory")?;
     // Mounted before this fork, the view gets requests with the thread ids that the guard sees.
     let Some(init) = fork().step("start a process")? else { init::run(launch, link, root, query) };
     drop((root, query));
-    let mut is_orphan = false;
+    let (mut is_orphan, mut orders) = (false, Some(orders));
     let status = loop {
         if let Ok(Some((_, status))) = process::waitpid(Some(init), WaitOptions::NOHANG) {
             break status.exit_status();
@@ -72,12 +73,27 @@ fn keep(launch: &Launch, link: &Link, guard: Pid) -> Result<bool, Problem> {
             let _ = process::kill_process(init, Signal::KILL);
             let _ = unmount("/", UnmountFlags::FORCE | UnmountFlags::DETACH);
         }
-        input.serve_until_readable(signals.as_fd());
+        let mut sources = vec![signals.as_fd()];
+        sources.extend(orders.as_ref().map(AsFd::as_fd));
+        input.serve_until_readable(&sources);
+        if let Some(link) = orders.as_ref().filter(|&link| is_readable(link)) {
+            match link.receive::<Boundary>() {
+                Some((file, _)) => {
+                    let carried =
+                        carrier.as_mut().zip(file.strip_prefix("/tmp").ok()).map(|(carrier, path)| carrier.carry(path));
+                    link.send(&(carried == Some(Ok(()))), &[]);
+                }
+                None => orders = None,
+            }
+        }
         // A guard that is killed stays the parent for as long as a stuck filesystem holds one of its threads.
         while let Some(received) = signals.take() {
             is_orphan |= received.signal == Signal::TERM && received.sender == Some(guard);
         }
     };
     input.finish();
+    if let Some(carrier) = carrier {
+        carrier.clear();
+    }
     Ok(status == Some(GUARD_FAILED) || is_orphan || process::getppid() != Some(guard))
 }

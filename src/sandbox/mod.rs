@@ -4,6 +4,7 @@
 //! clean up. The keeper forks *init*, the first process inside, which starts the command. When init
 //! ends the kernel kills all that is left, and init ends when the command or the guard does.
 
+mod carrier;
 pub mod diagnosis;
 mod error;
 mod init;
@@ -17,7 +18,9 @@ mod rehearsal;
 mod stdin;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, WaitOptions, waitpid};
 
 pub use error::GUARD_FAILED;
@@ -27,7 +30,7 @@ pub use messages::Report;
 pub use plan::{Plan, QUERY_SOCKET, SHARED_FILES};
 pub use rehearsal::rehearse;
 
-use crate::access::Problem;
+use crate::access::{Boundary, Problem};
 use crate::sys::link::Link;
 use error::Step;
 use messages::Order;
@@ -36,6 +39,8 @@ use messages::Order;
 pub struct Sandbox {
     link: Link,
     keeper: Pid,
+    /// It leads to the keeper alone, and is held from an order until its reply.
+    orders: Arc<Mutex<Link>>,
 }
 
 /// What the guard needs from a sandbox whose mounts are in place.
@@ -50,10 +55,11 @@ impl Sandbox {
     /// Forks the keeper. The caller must have no threads yet.
     pub fn start(launch: &Launch) -> Result<Self, Problem> {
         let (link, far) = Link::pair().step("make a socket pair")?;
+        let (orders, far_orders) = Link::pair().step("make a socket pair")?;
         let guard = rustix::process::getpid();
         match crate::sys::process::fork().step("start a process")? {
-            Some(keeper) => Ok(Self { link, keeper }),
-            None => keeper::run(launch, far, guard),
+            Some(keeper) => Ok(Self { link, keeper, orders: Arc::new(orders.into()) }),
+            None => keeper::run(launch, far, far_orders, guard),
         }
     }
 
@@ -84,6 +90,16 @@ impl Sandbox {
     /// The process that owns the sandbox's namespaces.
     pub fn keeper(&self) -> Pid {
         self.keeper
+    }
+
+    /// Gives a function that shows a file of the host's `/tmp` in the private one, and says whether it could.
+    pub fn carrier(&self) -> impl Fn(&Boundary) -> bool + use<> {
+        let orders = self.orders.clone();
+        move |file| {
+            let link = orders.lock();
+            link.send(file, &[]);
+            matches!(link.receive(), Some((true, _)))
+        }
     }
 
     /// Lets the command start.

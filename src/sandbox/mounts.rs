@@ -10,6 +10,7 @@ use rustix::fs::{self, AtFlags, CWD, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags, OpenTreeFlags, UnmountFlags};
 
+use super::carrier::Carrier;
 use super::error::Step;
 use super::{Plan, QUERY_SOCKET, SHARED_FILES};
 use crate::access::Problem;
@@ -85,8 +86,9 @@ pub struct Root {
 }
 
 impl Root {
-    /// Attaches the view and all that goes on top, except `/proc`. Gives the query socket too.
-    pub fn build(plan: &Plan, view: OwnedFd) -> std::result::Result<(Self, UnixListener), Problem> {
+    /// Attaches the view and all that goes on top, except `/proc`. Gives the query socket too, and
+    /// the means to carry files in later if `/tmp` is private.
+    pub fn build(plan: &Plan, view: OwnedFd) -> std::result::Result<(Self, UnixListener, Option<Carrier>), Problem> {
         let host = fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).step("open /")?;
         let root = Self { host, view };
         let from_host = |path: &Path, restrictions| {
@@ -126,6 +128,7 @@ impl Root {
                 );
             }
         }
+        let carrier = plan.private_tmp.as_ref().and_then(|_| Carrier::new(&root.view).ok());
         let (dev, query) = root.build_dev(plan, devices).step("set up /dev")?;
         for (path, tree, is_dir) in binds {
             make_place(&root.view, path, is_dir)
@@ -133,7 +136,7 @@ impl Root {
                 .step(format_args!("mount {}", path.display()))?;
         }
         restrict_mount(&dev, READ_ONLY, false).step("make /dev read-only")?;
-        Ok((root, query))
+        Ok((root, query, carrier))
     }
 
     /// A copy of the view with nothing mounted on it.

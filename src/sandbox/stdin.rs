@@ -65,10 +65,11 @@ impl Input {
         Ok(input)
     }
 
-    /// Passes input on until `other` can be read.
-    pub fn serve_until_readable(&mut self, other: BorrowedFd) {
+    /// Passes input on until one of `others` can be read.
+    pub fn serve_until_readable(&mut self, others: &[BorrowedFd]) {
         loop {
-            let mut sources = vec![PollFd::from_borrowed_fd(other, PollFlags::IN)];
+            let mut sources: Vec<PollFd> =
+                others.iter().map(|&other| PollFd::from_borrowed_fd(other, PollFlags::IN)).collect();
             if let Self::Relayed { real, into: Some(into), lent, .. } = &*self {
                 sources.push(if *lent > 0 {
                     PollFd::new(into, PollFlags::OUT)
@@ -76,7 +77,9 @@ impl Input {
                     PollFd::new(real, PollFlags::IN)
                 });
             }
-            if poll(&mut sources, None).is_err() || !sources[0].revents().is_empty() {
+            if poll(&mut sources, None).is_err()
+                || sources[..others.len()].iter().any(|other| !other.revents().is_empty())
+            {
                 return;
             }
             self.relay();

@@ -6,6 +6,7 @@ use super::need::{Need, gates_of};
 use crate::access::{Access, Boundary, GateKey, Level};
 use crate::host::OnDisk;
 use crate::policy::{Gate, Policy};
+use crate::present;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -35,6 +36,19 @@ impl Grant {
         gates.sort_by_key(ToString::to_string);
         gates.dedup();
         Self { scope, recursive: true, level, gates }
+    }
+
+    /// What it allows, as the prompt displays it.
+    pub fn describe(&self, home: &Boundary) -> String {
+        let reach = if self.recursive { "all in " } else { "" };
+        format!("{} {reach}{}", present::level(self.level), present::path(&self.scope, home))
+    }
+
+    /// What the prompt must add, if the grant reaches further than the place alone suggests.
+    pub fn caution(&self) -> Option<&'static str> {
+        let goes_by_names = self.gates.iter().any(|gate| !gate.is_external);
+        (self.recursive && goes_by_names)
+            .then_some("this scope also answers other rules there, such as the one for .env")
     }
 
     pub fn reaches(&self, path: &Boundary, level: Level) -> bool {

@@ -129,10 +129,6 @@ impl Screen {
         self.cover.iter_mut().for_each(|cover| cover.top = 0);
     }
 
-    pub fn is_covered(&self) -> bool {
-        self.cover.is_some()
-    }
-
     fn repaint(&mut self, rows: std::ops::Range<u16>) -> String {
         let columns = bounded(self.extent).1.get();
         self.with_mirror(|mirror| {

@@ -75,7 +75,7 @@ fn a_log_that_cannot_be_written_approves_nothing() {
         let output = world.run(&format!("--log /dev/full {flags}"), "echo fine > f; cat f; cat $OUT/x || cat $OUT/x");
         assert_has(&output.stderr, &["the log cannot be written", "No space left"]);
         assert_eq!(output.stdout, "fine\n");
-        assert!(world.events().iter().all(|event| event.starts_with("blocked")));
+        assert_eq!(world.events(), ["blocked unavailable read /out/x"]);
         world.run(&format!("--log ../../copy.jsonl {flags}"), "cat $OUT/x").quiet();
     }
     assert_eq!(world.read("../../copy.jsonl").lines().count(), 2);

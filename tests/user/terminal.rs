@@ -169,7 +169,7 @@ fn job_control_resizing_and_interrupting_work_as_without_the_guard() {
     let world = World::new();
     let mut terminal = Terminal::start(&world, "PS1='ready> ' exec bash --norc");
     terminal.see("ready>");
-    terminal.send("stty -g > before; pathward run -- sh -c 'trap \"stty size\" WINCH; echo up$((1+1)); until read x; do :; done; echo got$x; exec cat $OUT/x'\r");
+    terminal.send("stty -g > before; pathward run -- sh -c 'trap \"stty size\" WINCH; echo up$((1+1)); until read x; do :; done; echo got$x; cat $OUT/x; exec sleep 60'\r");
     terminal.see("up2");
     termios::tcsetwinsize(&terminal.master, Winsize { ws_row: 24, ws_col: 90, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
     terminal.see("24 90");
@@ -179,6 +179,8 @@ fn job_control_resizing_and_interrupting_work_as_without_the_guard() {
     until("the job is back", || world.host("pathward status").stdout.contains("waiting"));
     terminal.send("it\r");
     terminal.see("cat wants to read");
+    terminal.send("\x03");
+    terminal.see("Permission denied");
     terminal.send("\x03");
     assert_has(&terminal.see("blocked 1 access"), &["gotit"]);
     terminal.send("echo status$?; stty -g | cmp - before && echo same$((2+2))\r");
@@ -236,4 +238,62 @@ fn a_hostile_name_stays_text_in_a_question() {
     let mut terminal =
         Terminal::start(&world, &format!("exec pathward run -- {}", python(r"write(OUT + '/a\x1b[2J\r\u202eb', '')")));
     assert_has(&terminal.see("[o] once"), &["wants to create or change", r"/out/a\x1b[2J\r\u{202e}b"]);
+}
+
+/// Shows a dialog of its own once the guard's question is up, and notes the first key that it gets.
+const OWN_DIALOG: &str = r"
+    import tty
+    tty.setraw(0); reader = threading.Thread(target=attempt, args=(read, OUT + '/x')); reader.start()
+    until(lambda: os.path.exists('asked')); os.write(1, b'Run it? '); write('drawn', '')
+    write('key', os.read(0, 1).decode()); time.sleep(60)";
+
+#[test]
+fn no_key_reaches_a_dialog_that_the_user_cannot_see() {
+    for (typed, answer) in [("y", "o"), ("\r", "\x1b"), ("yes please\r", "\x03")] {
+        let world = World::new();
+        let mut terminal = Terminal::start(&world, &format!("exec pathward run -- {}", python(OWN_DIALOG)));
+        terminal.see("[o] once");
+        world.write("asked", "");
+        until("the dialog", || world.path("drawn").exists());
+        terminal.send(typed);
+        terminal.see("and is dropped");
+        terminal.answer(answer);
+        terminal.see("what you typed was dropped");
+        terminal.see("Run it?");
+        terminal.send("n");
+        until("the key", || !world.read("key").is_empty());
+        let event = if answer == "o" { "allowed user read /out/x" } else { "blocked user read /out/x" };
+        assert_eq!((world.read("key"), world.events()), ("n".into(), vec![event.into()]));
+    }
+}
+
+#[test]
+fn a_pasted_path_can_be_read_also_from_the_hosts_tmp() {
+    let (world, tmp) = (World::new(), tempfile::tempdir_in("/tmp").unwrap());
+    for name in ["my shot.png", ".env", "other"] {
+        std::fs::write(tmp.path().join(name), "picture").unwrap();
+    }
+    let code = r"
+        print('ready')
+        for number, line in enumerate(sys.stdin):
+            path = line.replace('\x1b[200~', '').replace('\x1b[201~', '').removeprefix('look ').strip()
+            print(f'{number}:', attempt(read, path))";
+    let mut terminal = Terminal::start(&world, &format!("exec pathward run --no-ask -- {}", python(code)));
+    terminal.see("ready");
+    let (tmp, out) = (tmp.path().display(), world.path("$OUT/x").display().to_string());
+    let paste = |text: &str| format!("\x1b[200~{text}\x1b[201~\r");
+    for (keys, result) in [
+        (format!("{out}\r"), "0: EACCES"),
+        (paste(&format!("look {out}")), "1: EACCES"),
+        (paste(&out), "2: SECRET outside"),
+        (paste(&format!("{tmp}/my shot.png")), "3: picture"),
+        (paste(&format!("{tmp}/.env")), "4: EACCES"),
+        (format!("{tmp}/other\r"), "5: ENOENT"),
+    ] {
+        terminal.send(&keys);
+        terminal.see(result);
+    }
+    terminal.send("\x04");
+    until("the end", || terminal.child.try_wait().unwrap().is_some());
+    assert_eq!(world.run("", "ls -A /tmp").quiet(), "");
 }

@@ -1,5 +1,7 @@
 //! Rules that do not do what their author probably meant.
 
+pub mod loosening;
+
 use std::collections::{BTreeSet, HashSet};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -75,8 +77,35 @@ pub fn lifts_nothing(policy: &Policy, rule: &Rule) -> bool {
     is_candidate && allowed.all(|kind| policy.examples(rule).iter().all(|path| stopped_outside(path, kind)))
 }
 
+/// A file or directory whose very name the rule spells out, and that it does not match.
+fn missed_namesake(policy: &Policy, rule: &Rule) -> Option<Boundary> {
+    let special = rule.pattern.rfind(['[', '{'])?;
+    let end = rule.pattern[special..].find('/').map_or(rule.pattern.len(), |at| special + at);
+    let places = &policy.sources.places;
+    [policy.workspace(), &places.cwd].into_iter().find_map(|base| {
+        let literal = |text: &str| {
+            text.strip_prefix("~/").map_or_else(|| base.resolve(text), |rest| places.home.resolve(rest)).ok()
+        };
+        let (namesake, whole) = (literal(&rule.pattern[..end])?, literal(&rule.pattern)?);
+        (namesake.lstat().is_ok() && rule.place_of(&whole, false).is_none()).then_some(namesake)
+    })
+}
+
 /// What a restriction that matches nothing was probably meant to be.
-fn slip(policy: &Policy, Rule { pattern, origin, .. }: &Rule) -> Option<String> {
+fn slip(policy: &Policy, rule @ Rule { pattern, origin, .. }: &Rule) -> Option<String> {
+    if let Some(name) = missed_namesake(policy, rule) {
+        return Some(format!(
+            "{origin}: `{pattern}` does not match {}, because brackets and braces are wildcards; write `\\[` or `\\{{` for the character",
+            name.display()
+        ));
+    }
+    let mut in_braces =
+        pattern.split('{').skip(1).filter_map(|rest| rest.split('}').next()).flat_map(|list| list.split(','));
+    if in_braces.any(|alternative| alternative.trim() != alternative) {
+        return Some(format!(
+            "{origin}: in `{pattern}`, a space between the braces is part of a name; remove it, or write `[ ]` if the name has one"
+        ));
+    }
     let is_there = |top: &Boundary, name: &str| top.child(name).lstat().is_ok();
     let first = pattern.strip_prefix('/').and_then(|rest| rest.split('/').next());
     if first.is_some_and(|name| !is_there(&Boundary::root(), name) && is_there(policy.workspace(), name)) {
@@ -156,34 +185,4 @@ pub fn agents_in(text: &str) -> BTreeSet<String> {
     let document = Parsed::new(text, Default::default()).map(|parsed| parsed.document).unwrap_or_default();
     let entries = document.path.into_iter().chain(document.external);
     entries.filter_map(|entry| entry.into_inner().agent).flat_map(|names| names.0).map(|(name, _)| name).collect()
-}
-
-/// What `after` lets through that `before` did not: kinds, an example path, and the new verdict.
-pub fn loosenings(before: &Policy, after: &Policy) -> Vec<(Kinds, Boundary, Action)> {
-    let fallbacks = [Boundary::root().child("*")];
-    let rules = [before, after].into_iter().flat_map(|policy| {
-        policy
-            .engine
-            .rules()
-            .iter()
-            .map(|rule| &**rule)
-            .chain(&policy.infrastructure)
-            .flat_map(|rule| policy.examples(rule))
-    });
-    let mut paths: Vec<Boundary> = rules.chain(fallbacks).collect();
-    paths.sort();
-    paths.dedup();
-    let mut found = Vec::new();
-    for path in paths {
-        for action in [Action::Allow, Action::Ask] {
-            let loosened = |&kind: &Kind| {
-                after.judge(kind, &path, false).action == action && before.judge(kind, &path, false).action > action
-            };
-            let kinds: Kinds = Kind::ALL.into_iter().filter(loosened).collect();
-            if kinds != Kinds::default() {
-                found.push((kinds, path.clone(), action));
-            }
-        }
-    }
-    found
 }

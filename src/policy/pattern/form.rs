@@ -34,7 +34,7 @@ impl Form {
 }
 
 /// A place that a pattern matches: a real directory, or none if it floats, and what must follow.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Place {
     pub anchor: Option<Boundary>,
     pub rest: Vec<Part>,
