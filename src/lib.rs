@@ -19,3 +19,5 @@ mod sandbox;
 mod session;
 mod sys;
 pub mod terminal;
+#[cfg(test)]
+mod testing;

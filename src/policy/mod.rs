@@ -12,6 +12,8 @@ mod origin;
 pub mod pattern;
 mod rule;
 mod sources;
+#[cfg(test)]
+mod tests;
 mod verdict;
 
 pub use compiled::{Policy, SandboxSettings, Settings};

@@ -20,6 +20,8 @@ mod rules;
 pub mod saved;
 pub mod scope;
 mod subagent;
+#[cfg(test)]
+mod tests;
 mod upkeep;
 
 use std::sync::Arc;

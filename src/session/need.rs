@@ -4,7 +4,7 @@ use crate::access::{Actor, GateKey, Subject};
 use crate::policy::Verdict;
 
 /// One subject that the policy does not simply allow.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Need {
     pub subject: Subject,
     pub verdict: Verdict,

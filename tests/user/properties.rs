@@ -179,3 +179,32 @@ fn check_agrees_with_real_accesses() {
         }
     }
 }
+
+#[test]
+fn every_refusal_is_counted_and_explained_whether_or_not_the_log_can_be_written() {
+    let access =
+        select(&["read(P)", "write(P, '')", "os.truncate(P, 0)", "os.chmod(P, 0o644)", "os.open(P, os.O_RDWR)"][..]);
+    let accesses = prop::collection::vec((access, select(&["free", "denied", ".env", "../../out/x"][..])), 12);
+    let answers = ["--yolo", "--no-ask", "once", "session", "command", "deny", "deny-command"];
+    let sessions = answers.into_iter().flat_map(|answer| [(answer, "/dev/full"), (answer, "../copy")]);
+    for ((answer, log), accesses) in sessions.zip(sample(14, accesses)) {
+        let world = World::new();
+        world.host("touch free denied .env").ok();
+        let mut code = "refused = []\n".to_owned();
+        for (access, path) in accesses {
+            code += &format!(
+                "P = '{path}'\nif attempt(lambda: {access}) == 'EACCES': refused.append(os.path.realpath(P))\n"
+            );
+        }
+        code += "why = subprocess.check_output(['pathward', 'why'], text=True)\nprint(len(refused), all(path in why for path in refused))";
+        let asking = if answer.starts_with("--") { answer.into() } else { world.answering(answer) };
+        let output = world.run(&format!("--fail-on-block --deny denied --log {log} {asking}"), &python(&code));
+        let (refused, is_explained) = output.stdout.trim().split_once(' ').unwrap();
+        assert_eq!(
+            (is_explained, output.code),
+            ("True", if refused == "0" { 0 } else { 77 }),
+            "{answer} {log}: {output:?}"
+        );
+        assert_eq!(output.stderr.contains(&format!("blocked {refused} access")), refused != "0", "{output:?}");
+    }
+}

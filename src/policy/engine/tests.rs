@@ -4,12 +4,12 @@ use std::ffi::OsStr;
 
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::test_runner::{Config, RngSeed};
 
 use crate::access::{Boundary, Kind, Kinds};
 use crate::policy::pattern::{self, Form, PatternError, Place};
 use crate::policy::rule::actions;
 use crate::policy::*;
+use crate::testing::seeded;
 
 fn workspace() -> Boundary {
     Boundary::root().child("w")
@@ -93,7 +93,7 @@ fn compiled(rules: &[(String, Action)]) -> Engine {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 600, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(seeded(600))]
 
     #[test]
     fn the_last_rule_that_the_reference_matches_wins(mut rules in rules(), paths in prop::collection::vec(path(), 4)) {
