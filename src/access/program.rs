@@ -60,11 +60,10 @@ impl Program<'_> {
         names.find(|name| !is_version(name) && name != "versions").unwrap_or_default()
     }
 
-    /// The words, with the name in place of a path from the root. A relative path says where the program is.
-    pub fn short_words(&self) -> Option<Vec<OsString>> {
+    /// The leading words that its name can stand for. A relative path stays, since it says where the program is.
+    pub fn install_words(&self) -> Option<&[OsString]> {
         let at = self.script_position().unwrap_or(0);
-        let is_installed = Path::new(self.words.get(at)?).is_absolute();
-        is_installed.then(|| [&[self.name().into()], &self.words[at + 1..]].concat())
+        Path::new(self.words.get(at)?).is_absolute().then(|| &self.words[..=at])
     }
 }
 

@@ -54,14 +54,12 @@ impl Running {
     }
 
     fn describe(&self) -> Process {
-        Process {
-            pid: self.task.pid(),
-            exe: self.exe.to_string_lossy().into(),
-            name: self.program().name(),
-            command: Process::command_line(&self.words),
-            short_command: self.program().short_words().map(Process::command_line),
-            parents: Vec::new(),
-        }
+        let (name, command) = (self.program().name(), Process::command_line(&self.words));
+        let arguments =
+            self.program().install_words().and_then(|words| command.strip_prefix(&Process::command_line(words)));
+        let short_command = arguments.map(|arguments| Process::command_line([&name]) + arguments);
+        let exe = self.exe.to_string_lossy().into();
+        Process { pid: self.task.pid(), exe, name, command, short_command, parents: Vec::new() }
     }
 
     fn is_from(&self, installation: &Boundary) -> bool {
@@ -87,9 +85,9 @@ impl Agent {
             Self::Guarded { installation } => started_by_agent(&lineage, installation.as_ref()),
             Self::Unknown => (job_of(caller, ancestors), false),
         };
-        let command =
-            identify(top.task.pid()).map(|id| TopCommand { id, line: top.describe().line().into(), is_agent });
-        (Process { parents, ..caller.describe() }, command)
+        let process = Process { parents, ..caller.describe() };
+        let line = if std::ptr::eq(top, caller) { process.line().into() } else { top.describe().line().into() };
+        (process, identify(top.task.pid()).map(|id| TopCommand { id, line, is_agent }))
     }
 }
 
