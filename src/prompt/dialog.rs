@@ -90,7 +90,6 @@ impl Dialog {
         let mut reaction = Reaction::default();
         match event {
             Event::Report(_) | Event::Mouse => {}
-            Event::Cancel if self.reason.is_some() => self.reason = None,
             Event::Cancel => {
                 self.pending = None;
                 reaction.answer = Some(Answer::Deny { reason: None });

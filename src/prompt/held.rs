@@ -5,6 +5,8 @@
 
 use std::time::{Duration, Instant};
 
+use super::input::{Event, Input};
+
 /// What the program has drawn this shortly before a question may not have been seen.
 const GLANCE: Duration = Duration::from_secs(1);
 const MOST_HELD: usize = 1 << 20;
@@ -38,19 +40,32 @@ impl HeldKeys {
         self.screen_is_unseen = true;
     }
 
-    /// Whether the keys are no more than a reply, and so were probably meant for the guard's question.
-    fn are_only_a_reply(&self) -> bool {
-        let is_reply = |word: &[u8]| {
-            word.iter().all(|key| b"yYnN".contains(key) || key.is_ascii_digit())
-                || [&b"yes"[..], b"no"].iter().any(|reply| word.eq_ignore_ascii_case(reply))
-        };
-        self.keys.split(u8::is_ascii_whitespace).all(is_reply)
+    pub fn is_screen_unseen(&self) -> bool {
+        self.screen_is_unseen
+    }
+
+    /// Whether the keys are text for the program. A few keys were probably meant for the guard's question, and
+    /// an arrow or a control key could choose something in a dialog that the program is about to show.
+    fn are_text(&self) -> bool {
+        let is_word = |word: &[u8]| word.iter().filter(|key| !key.is_ascii_digit()).count() > 3;
+        let is_control = |key: &u8| key.is_ascii_control() && !b"\r\n\t\x08\x7f".contains(key);
+        let mut has_text = false;
+        for event in Input::default().split(&self.keys, Instant::now()) {
+            match event {
+                Event::Paste(_) => has_text = true,
+                Event::Typing(keys) if !keys.iter().any(is_control) => {
+                    has_text |= keys.split(u8::is_ascii_whitespace).any(is_word);
+                }
+                _ => return false,
+            }
+        }
+        has_text
     }
 
     pub fn fate(&self) -> Fate {
         if self.keys.is_empty() {
             Fate::Nothing
-        } else if self.screen_is_unseen || self.are_only_a_reply() || self.keys.len() >= MOST_HELD {
+        } else if self.screen_is_unseen || !self.are_text() || self.keys.len() >= MOST_HELD {
             Fate::Dropped
         } else {
             Fate::Held
@@ -78,8 +93,10 @@ mod tests {
             }
             held.release() == keys.as_bytes()
         };
-        assert!(passed(None, false, "yes please\r") && passed(Some(start), false, "go on"));
-        assert!(!passed(None, true, "go on") && !passed(Some(start + 2 * GLANCE), false, "go on"));
-        assert!(["y", "\r", "Yes\r", "1", "y\ry\r"].iter().all(|reply| !passed(None, false, reply)));
+        assert!(passed(None, false, "yes please\r") && passed(Some(start), false, "carry on"));
+        assert!(!passed(None, true, "carry on") && !passed(Some(start + 2 * GLANCE), false, "carry on"));
+        for reply in ["y", "\r", "Yes\r", "1", "y\ry\r", "a", "yo", "\x1b[B\r", "word\x1a"] {
+            assert!(!passed(None, false, reply), "{reply:?}");
+        }
     }
 }

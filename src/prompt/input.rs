@@ -81,6 +81,8 @@ fn classify(sequence: &[u8]) -> Event {
     match sequence {
         // The longer forms are those of the kitty protocol and of xterm's `modifyOtherKeys`.
         b"\x1b" | b"\x03" | b"\x1b[27u" | b"\x1b[27;1u" | b"\x1b[99;5u" | b"\x1b[27;5;99~" => Event::Cancel,
+        // F3 with a modifier looks like a report of the cursor's position.
+        [0x1b, b'[', b'1', b';', b'2'..=b'8', b'R'] => Event::Typing(sequence.into()),
         [0x1b, b'[', b'<' | b'M', ..] | [0x1b, b'[', .., b'M'] => Event::Mouse,
         [0x1b, b'[', b'?' | b'>', ..]
         | [0x1b, b'[', .., b'c' | b'R' | b'n' | b't' | b'y' | b'I' | b'O']

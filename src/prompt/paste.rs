@@ -28,7 +28,11 @@ pub fn readings(text: &[u8]) -> Vec<Vec<PathBuf>> {
         return Vec::new();
     }
     let lines = text.split(|byte| b"\r\n".contains(byte)).filter(|line| !line.is_empty()).map(path_in).collect();
-    let words = shlex::bytes::split(text).and_then(|words| words.iter().map(|word| path_in(word)).collect());
+    // A shell would leave out what follows a `#`, so that is split as a byte which no path has.
+    let swap =
+        |text: &[u8], from, to| -> Vec<u8> { text.iter().map(|&byte| if byte == from { to } else { byte }).collect() };
+    let words = shlex::bytes::split(&swap(text, b'#', 0));
+    let words = words.and_then(|words| words.iter().map(|word| path_in(&swap(word, 0, b'#'))).collect());
     [lines, words].into_iter().flatten().collect()
 }
 

@@ -33,6 +33,8 @@ const MOST_TYPED: usize = 1 << 20;
 const AFTERMATH: Duration = Duration::from_millis(400);
 /// The same, when the user has to be told that keys were dropped.
 const NOTICE: Duration = Duration::from_millis(1500);
+/// For how long keys are still dropped once a screen shows that the user has not seen before.
+const FIRST_LOOK: Duration = Duration::from_millis(600);
 /// How long a paste waits for its files, which may lie on a filesystem that is stuck.
 const PASTE_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -80,6 +82,8 @@ pub struct Relay {
     covered: Option<Covered>,
     /// When the program last drew, unless a key has gone to it since.
     drawn: Option<Instant>,
+    /// Until then, the user cannot have read what the program has drawn behind a question.
+    unread_until: Instant,
     input: Input,
     carry_in: CarryIn,
     typed: VecDeque<u8>,
@@ -108,6 +112,7 @@ impl Relay {
             dialog: None,
             covered: None,
             drawn: None,
+            unread_until: Instant::now(),
             input: Input::default(),
             carry_in,
             typed,
@@ -170,7 +175,11 @@ impl Relay {
         let reachable = !self.hung_up && self.terminal.is_foreground();
         self.presence.reachable.store(reachable, Ordering::Relaxed);
         let open = if reachable { self.session.questions.ids() } else { Vec::new() };
-        self.dialog.take_if(|dialog| !open.contains(&dialog.question.id));
+        if let Some(closed) = self.dialog.take_if(|dialog| !open.contains(&dialog.question.id))
+            && let (Some((key, _)), Some(covered)) = (closed.pending, &mut self.covered)
+        {
+            covered.keys.hold(&[key]);
+        }
         let now = Instant::now();
         if self.dialog.is_none()
             && let Some(question) = open.first().and_then(|&id| self.session.questions.get(id))
@@ -229,7 +238,24 @@ impl Relay {
                 self.terminal.write(format!("\r\npathward: {}\r\n", panel::DROPPED).as_bytes());
             }
         }
-        self.typed.extend(keys.release());
+        let now = Instant::now();
+        if keys.is_screen_unseen() {
+            self.unread_until = now + FIRST_LOOK + if was_announced { Duration::ZERO } else { AFTERMATH };
+        }
+        let released = keys.release();
+        for event in Input::default().split(&released, now) {
+            self.pass_on(&event);
+        }
+        self.typed.extend(released);
+    }
+
+    /// Takes note of input that reaches the program.
+    fn pass_on(&mut self, event: &input::Event) {
+        match event {
+            input::Event::Paste(text) => self.take_pasted_paths(text),
+            input::Event::Typing(_) => self.drawn = None,
+            _ => {}
+        }
     }
 
     fn take_pasted_paths(&self, text: &[u8]) {
@@ -250,20 +276,24 @@ impl Relay {
 
     /// Takes what one read from the terminal gave.
     fn take_input(&mut self, bytes: &[u8]) {
-        let (now, is_covered) = (Instant::now(), self.covered.is_some());
-        for event in self.input.split(bytes, now) {
-            if let input::Event::Paste(text) = &event
-                && self.dialog.as_ref().is_none_or(|dialog| dialog.reason.is_none())
-            {
-                self.take_pasted_paths(text);
-            }
-            if is_covered {
+        let now = Instant::now();
+        let events = self.input.split(bytes, now);
+        if self.covered.is_some() {
+            for event in events {
                 self.take_while_covered(event, now);
-            } else if matches!(event, input::Event::Typing(_)) {
-                self.drawn = None;
             }
-        }
-        if !is_covered {
+        } else if now < self.unread_until && events != [input::Event::Cancel] {
+            for event in events {
+                match event {
+                    input::Event::Report(report) => self.typed.extend(report),
+                    input::Event::Mouse => {}
+                    _ => self.terminal.write(b"\x07"),
+                }
+            }
+        } else {
+            for event in &events {
+                self.pass_on(event);
+            }
             self.typed.extend(bytes);
         }
     }

@@ -54,6 +54,16 @@ impl Terminal {
         self.master.write_all(keys.as_bytes()).unwrap();
     }
 
+    /// Keys are dropped for a moment after a question, so this repeats them as a person would.
+    #[track_caller]
+    fn send_until(&mut self, keys: &str, has_arrived: impl Fn() -> bool) {
+        until("the keys arrive", || {
+            self.send(keys);
+            std::thread::sleep(Duration::from_millis(200));
+            has_arrived()
+        });
+    }
+
     #[track_caller]
     fn answer(&mut self, key: &str) {
         self.see("[o] once");
@@ -156,7 +166,7 @@ fn after_a_timeout_nothing_is_asked_until_a_key_is_pressed() {
         "exec pathward run --ask-timeout 1 -- sh -c 'cat $OUT/x $OUT/y; echo away; read line; cat $OUT/z; echo over; sleep 60'",
     );
     terminal.see("away");
-    terminal.send("\r");
+    terminal.send_until("\r", || world.log().len() > 2);
     terminal.see("over");
     assert_eq!(
         world.events(),
@@ -260,10 +270,56 @@ fn no_key_reaches_a_dialog_that_the_user_cannot_see() {
         terminal.answer(answer);
         terminal.see("what you typed was dropped");
         terminal.see("Run it?");
-        terminal.send("n");
-        until("the key", || !world.read("key").is_empty());
+        terminal.send_until("n", || !world.read("key").is_empty());
         let event = if answer == "o" { "allowed user read /out/x" } else { "blocked user read /out/x" };
         assert_eq!((world.read("key"), world.events()), ("n".into(), vec![event.into()]));
+    }
+}
+
+#[test]
+fn a_key_that_was_on_its_way_does_not_reach_a_dialog_that_has_just_come_into_view() {
+    for pipe in ["", "| cat"] {
+        let world = World::new();
+        let mut terminal = Terminal::start(&world, &format!("pathward run -- {} {pipe}", python(OWN_DIALOG)));
+        terminal.see("[o] once");
+        world.write("asked", "");
+        until("the dialog", || world.path("drawn").exists());
+        terminal.answer("o");
+        until("the dialog shows", || world.log().len() == 1 && !terminal.screen().contains(['│', ':']));
+        terminal.send("y");
+        terminal.send_until("n", || !world.read("key").is_empty());
+        assert_eq!(world.read("key"), "n");
+    }
+}
+
+#[test]
+fn a_paste_that_is_dropped_grants_nothing_and_ctrl_c_denies_in_a_reason_too() {
+    let world = World::new();
+    world.write("$OUT/y", "");
+    let mut terminal = Terminal::start(&world, &format!("exec pathward run -- {}", python(OWN_DIALOG)));
+    terminal.see("[o] once");
+    world.write("asked", "");
+    until("the dialog", || world.path("drawn").exists());
+    terminal.send(&format!("\x1b[200~{}\x1b[201~", world.path("$OUT/y").display()));
+    terminal.see("and is dropped");
+    terminal.answer("r");
+    terminal.see("reason:");
+    terminal.send("\x03");
+    terminal.see("Run it?");
+    let grants = world.host("pathward grants").ok();
+    assert!(grants.contains("/out/x") && !grants.contains("/out/y"), "{grants}");
+}
+
+#[test]
+fn trust_asks_before_it_loosens() {
+    let world = World::new();
+    world.write(".pathward.toml", "default.external = 'allow'");
+    for (answer, said, code) in [("\r", "nothing was trusted", 1), ("y\r", "Trusted.", 0)] {
+        let mut terminal = Terminal::start(&world, "pathward trust; sleep 60");
+        terminal.see("Trust it?");
+        terminal.send(answer);
+        terminal.see(said);
+        assert_eq!(world.run("", "cat $OUT/x").code, code);
     }
 }
 
@@ -276,7 +332,7 @@ fn a_pasted_path_can_be_read_also_from_the_hosts_tmp() {
     let code = r"
         print('ready')
         for number, line in enumerate(sys.stdin):
-            path = line.replace('\x1b[200~', '').replace('\x1b[201~', '').removeprefix('look ').strip()
+            path = line.replace('\x1b[200~', '').replace('\x1b[201~', '').removeprefix('look ').split(' #')[0].strip()
             print(f'{number}:', attempt(read, path))";
     let mut terminal = Terminal::start(&world, &format!("exec pathward run --no-ask -- {}", python(code)));
     terminal.see("ready");
@@ -285,10 +341,11 @@ fn a_pasted_path_can_be_read_also_from_the_hosts_tmp() {
     for (keys, result) in [
         (format!("{out}\r"), "0: EACCES"),
         (paste(&format!("look {out}")), "1: EACCES"),
-        (paste(&out), "2: SECRET outside"),
-        (paste(&format!("{tmp}/my shot.png")), "3: picture"),
-        (paste(&format!("{tmp}/.env")), "4: EACCES"),
-        (format!("{tmp}/other\r"), "5: ENOENT"),
+        (paste(&format!("{out} # is private")), "2: EACCES"),
+        (paste(&out), "3: SECRET outside"),
+        (paste(&format!("{tmp}/my shot.png")), "4: picture"),
+        (paste(&format!("{tmp}/.env")), "5: EACCES"),
+        (format!("{tmp}/other\r"), "6: ENOENT"),
     ] {
         terminal.send(&keys);
         terminal.see(result);
