@@ -8,7 +8,7 @@ mod path;
 mod problem;
 mod process;
 pub mod program;
-mod secrets;
+pub mod secrets;
 mod subject;
 mod temporary;
 pub mod text;

@@ -60,6 +60,14 @@ impl Program<'_> {
         names.find(|name| !is_version(name) && name != "versions").unwrap_or_default()
     }
 
+    /// The model's own text, if this is the shell in which Claude Code runs it between a prologue and an epilogue.
+    pub fn wrapped_command(&self) -> Option<String> {
+        let code =
+            self.words.last()?.to_str().filter(|code| is_interpreter(self.exe) && code.contains("&& pwd -P >|"))?;
+        let words = shlex::split(code)?;
+        words.get(words.iter().rposition(|word| word == "eval")? + 1).cloned()
+    }
+
     /// The leading words that its name can stand for. A relative path stays, since it says where the program is.
     pub fn install_words(&self) -> Option<&[OsString]> {
         let at = self.script_position().unwrap_or(0);
@@ -70,6 +78,15 @@ impl Program<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_wrapped_command_is_found_only_in_its_wrapper() {
+        let wrapped = |code: &str| {
+            Program { exe: "/bin/bash".as_ref(), words: &["bash", "-c", code].map(Into::into) }.wrapped_command()
+        };
+        assert_eq!(wrapped("eval a && eval 'rm -r a' < /dev/null && pwd -P >| /tmp/cwd").unwrap(), "rm -r a");
+        assert_eq!(wrapped("eval 'ls'; rm -r a"), None);
+    }
 
     #[test]
     fn programs_have_the_names_that_people_type() {

@@ -61,8 +61,9 @@ impl Setup {
         let info = SessionInfo { policies, bare: sources.options.bare, ..self.info };
         make_state_dir(&sources.places.logs())?;
         let journal = Journal::create(&sources.places.logs(), info, log.as_deref())?;
-        let installation = sources.agent_installation().cloned();
-        let agent = if is_sandbox { Agent::Guarded { installation } } else { Agent::Unknown };
+        let installations =
+            sources.agent_installation().into_iter().chain(&self.policy.agent_programs).cloned().collect();
+        let agent = if is_sandbox { Agent::Guarded { installations } } else { Agent::Unknown };
         Ok(Guard::new(Session::new(self.policy, journal, self.lanes, agent, !args.no_ask)?, backing, self.entrance))
     }
 }

@@ -11,8 +11,8 @@ use crate::access::Problem;
 use crate::access::text::{excerpt, inert};
 use crate::host::places::WORKSPACE_POLICY;
 use crate::host::{disk, file};
+use crate::policy::lint;
 use crate::policy::lint::loosening::{self, Loosening};
-use crate::policy::lint::{self};
 use crate::policy::{self, Policy, read_policy};
 use crate::present;
 
@@ -51,6 +51,12 @@ pub fn run(args: Args) -> Exit {
     let after = policy::load_trusting(&sources, Some(&text)).context("the policy is broken, and was not trusted")?;
     let before = policy::load(&sources).or_else(|_| policy::load_trusting(&sources, None))?;
     let mut changes = differences(&before, &after);
+    if read_policy(&copy)?.as_ref() != Some(&text) {
+        let of_others = policy::load_trusting(&sources, None)?.variable_patterns;
+        for (pattern, origin) in after.variable_patterns.iter().filter(|pattern| !of_others.contains(pattern)) {
+            changes.push(inert(format!("{pattern} ({origin}) applies wherever its variable leads in each session")));
+        }
+    }
     for agent in lint::agents_in(&text) {
         let own = sources.for_agent(&agent);
         let theirs = differences(
@@ -91,6 +97,8 @@ fn differences(before: &Policy, after: &Policy) -> Vec<String> {
         .iter()
         .filter(|socket| !old.sockets.contains(socket))
         .map(|socket| format!("{}: a socket of the host's", shown(socket)));
+    let programs = after.agent_programs.iter().filter(|directory| !before.agent_programs.contains(directory));
+    let programs = programs.map(|directory| format!("{}: its programs count as the agent", shown(directory)));
     let switches = [
         (new.network && !old.network, "the network is on"),
         (old.private_tmp && !new.private_tmp, "/tmp is the host's"),
@@ -101,6 +109,7 @@ fn differences(before: &Policy, after: &Policy) -> Vec<String> {
         .chain(loosening::of_rules(before, after).iter().map(describe))
         .chain(lanes)
         .chain(sockets)
+        .chain(programs)
         .chain(switches.into_iter().filter(|(holds, _)| *holds).map(|(_, text)| text.into()))
         .collect()
 }

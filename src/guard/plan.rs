@@ -24,12 +24,6 @@ pub enum Obstacle {
     },
 }
 
-impl From<Errno> for Obstacle {
-    fn from(errno: Errno) -> Self {
-        Self::Host(errno)
-    }
-}
-
 /// What an operation would touch, and its effect `E` on the disk.
 #[must_use]
 pub struct Plan<E> {

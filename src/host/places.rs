@@ -11,7 +11,7 @@ use crate::access::{Boundary, Problem};
 pub const WORKSPACE_POLICY: &str = ".pathward.toml";
 
 /// The XDG specification has relative values ignored.
-fn xdg_variable(name: &str) -> Option<PathBuf> {
+pub fn xdg_variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute())
 }
 

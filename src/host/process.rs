@@ -9,18 +9,21 @@ use std::path::{Path, PathBuf};
 use super::path::OnDisk;
 use super::task::Task;
 use crate::access::program::{Program, is_interpreter};
-use crate::access::{Boundary, Process, ProcessId, TopCommand};
+use crate::access::text::excerpt;
+use crate::access::{Boundary, Process, ProcessId, TopCommand, secrets};
 
 /// The most of a command line that is kept.
-const COMMAND_BYTES: u64 = 2048;
+const COMMAND_BYTES: usize = 2048;
+/// The most that is read, since the command that matters may stand inside a long wrapper.
+const WRAPPER_BYTES: u64 = 64 << 10;
 const MOST_PARENTS: usize = 8;
 /// How far up a top-level command is looked for.
 const MOST_ANCESTORS: usize = 128;
 
 /// How a session's top-level commands are told apart.
 pub enum Agent {
-    /// It is the command of a sandbox, with the programs of this installation.
-    Guarded { installation: Option<Boundary> },
+    /// It is the command of a sandbox, with the programs in these places.
+    Guarded { installations: Vec<Boundary> },
     /// Under `mount` there is none, so each job of a shell is one command.
     Unknown,
 }
@@ -30,6 +33,8 @@ struct Running {
     task: Task,
     exe: PathBuf,
     words: Vec<OsString>,
+    /// The command that it runs inside a wrapper.
+    wrapped: Option<String>,
 }
 
 impl Running {
@@ -37,10 +42,15 @@ impl Running {
         let exe = std::fs::read_link(format!("/proc/{tid}/exe")).unwrap_or_else(|_| task.name().into());
         let mut line = Vec::new();
         if let Ok(file) = File::open(format!("/proc/{tid}/cmdline")) {
-            let _ = file.take(COMMAND_BYTES).read_to_end(&mut line);
+            let _ = file.take(WRAPPER_BYTES).read_to_end(&mut line);
         }
-        let words = line.strip_suffix(&[0]).unwrap_or(&line).split(|&byte| byte == 0);
-        Self { task, exe, words: words.map(|word| OsStr::from_bytes(word).into()).collect() }
+        let words_of = |line: &[u8]| -> Vec<OsString> {
+            let words = line.strip_suffix(&[0]).unwrap_or(line).split(|&byte| byte == 0);
+            words.map(|word| OsStr::from_bytes(word).into()).collect()
+        };
+        let wrapped = Program { exe: &exe, words: &words_of(&line) }.wrapped_command();
+        line.truncate(COMMAND_BYTES);
+        Self { task, exe, words: words_of(&line), wrapped }
     }
 
     fn parent(&self) -> Option<Self> {
@@ -82,23 +92,29 @@ impl Agent {
         };
         let parents = ancestors.iter().take(MOST_PARENTS).map(|parent| parent.program().name()).collect();
         let (top, is_agent) = match self {
-            Self::Guarded { installation } => started_by_agent(&lineage, installation.as_ref()),
+            Self::Guarded { installations } => started_by_agent(&lineage, installations),
             Self::Unknown => (job_of(caller, ancestors), false),
         };
         let process = Process { parents, ..caller.describe() };
-        let line = if std::ptr::eq(top, caller) { process.line().into() } else { top.describe().line().into() };
+        let line = match &top.wrapped {
+            Some(wrapped) => excerpt(&secrets::mask(wrapped), COMMAND_BYTES),
+            None if std::ptr::eq(top, caller) => process.line().into(),
+            None => top.describe().line().into(),
+        };
         (process, identify(top.task.pid()).map(|id| TopCommand { id, line, is_agent }))
     }
 }
 
 /// The outermost process that is not the agent's. If all are, it is the caller, and the agent itself.
-fn started_by_agent<'a>(lineage: &'a [Running], installation: Option<&Boundary>) -> (&'a Running, bool) {
+fn started_by_agent<'a>(lineage: &'a [Running], installations: &[Boundary]) -> (&'a Running, bool) {
     let outermost = lineage.len() - 1;
     let is_agent = |at: usize| {
         (at == outermost && lineage[at].task.is_first_command())
-            || installation.is_some_and(|top| lineage[at].is_from(top))
+            || installations.iter().any(|top| lineage[at].is_from(top))
     };
-    match (0..lineage.len()).rev().find(|&at| !is_agent(at)) {
+    // An agent's own sandbox is only the way to the command that runs in it.
+    let is_sandbox = |at: usize| at > 0 && lineage[at].exe.ends_with("bwrap");
+    match (0..lineage.len()).rev().find(|&at| !is_agent(at) && !is_sandbox(at)) {
         Some(at) => (&lineage[at], false),
         None => (&lineage[0], true),
     }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::engine::Engine;
 use super::gate::Domain;
 use super::lane::Lane;
+use super::origin::Origin;
 use super::pattern::case;
 use super::rule::{Reach, Rule};
 use super::sources::Sources;
@@ -42,6 +43,10 @@ pub struct Policy {
     pub presets: Vec<&'static str>,
     /// The patterns that can be read outside the workspace as infrastructure.
     pub infrastructure: Vec<Rule>,
+    /// The patterns of the user's files that may loosen, and whose places depend on a variable.
+    pub variable_patterns: Vec<(String, Origin)>,
+    /// Where the agent keeps copies of its own programs, besides its installation.
+    pub agent_programs: Vec<Boundary>,
     pub(super) sources: Sources,
     /// The paths that a symlink must not lead, because that would widen a later session.
     pub(super) openings: Vec<PathBuf>,

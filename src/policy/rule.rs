@@ -56,7 +56,8 @@ pub enum Role {
     Default,
 }
 
-/// Tells one entry of a policy, with all of its patterns, from the others. It outlasts edits to those.
+/// Tells one entry of a policy, with all of its patterns, from the others. It stays the same when other
+/// entries are edited.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RuleId(GateKey, Source, Arc<[String]>);
 
@@ -145,6 +146,11 @@ impl Rule {
         }
         let place = self.place_of(path, false).or_else(|| self.place_of(path, true));
         place.and_then(|place| place.text.as_deref()).unwrap_or(&self.pattern)
+    }
+
+    /// The patterns of its entry, unless the one that is cited for `path` is all there is.
+    pub fn patterns_beyond(&self, path: &Boundary) -> &[String] {
+        if *self.entry == [self.pattern_for(path)] { &[] } else { &self.entry }
     }
 
     pub fn cite(&self, path: &Boundary) -> Citation {

@@ -13,7 +13,7 @@ pub struct Verdict {
     pub location: Location,
     /// The deciding rule, unless no rule spoke.
     pub rule: Option<Arc<Rule>>,
-    /// The rule of each gate that asks. A grant has to answer them all.
+    /// Each rule that asks: one for each gate, and more under subagents. All of them need an answer.
     pub asking: Vec<Arc<Rule>>,
 }
 

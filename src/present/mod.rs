@@ -54,8 +54,8 @@ pub fn level(level: Level) -> &'static str {
 
 /// How far the answers `command` and `deny-command` would reach.
 pub fn for_command(level: Level, command: &TopCommand) -> String {
-    let what = if level == Level::Read { "all reading" } else { "all" };
-    format!("{what} that this rule asks, until this ends: {}", inert(&command.line))
+    let what = if level == Level::Read { " (c: only reading)" } else { "" };
+    format!("all that this rule asks{what}, until this ends: {}", inert(&command.line))
 }
 
 pub fn action(action: Action) -> &'static str {

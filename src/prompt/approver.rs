@@ -197,16 +197,10 @@ fn by_lines(mut desk: Desk, stop: BorrowedFd) -> io::Result<()> {
             panel::facts(question, &desk.places.home)
                 .iter()
                 .try_for_each(|(label, text, _)| writeln!(out, "{label:7}{text}"))?;
-            if let Some(command) = &question.command {
-                writeln!(out, "{:7}{}", "burst", present::for_command(question.kind.level(), command))?;
+            for (label, text) in panel::offers(question, &question.scope, &desk.places.home) {
+                writeln!(out, "{label:7}{text}")?;
             }
-            let offered = question.grant_for(&question.scope).map(|grant| grant.describe(&desk.places.home));
-            writeln!(
-                out,
-                "{:7}{}\nonce, session [SCOPE], always [SCOPE], command, deny [REASON] or deny-command [REASON]?",
-                "scope",
-                offered.unwrap_or_else(|| inert(&*question.scope))
-            )?;
+            writeln!(out, "once, session [SCOPE], always [SCOPE], command, deny [REASON] or deny-command [REASON]?")?;
             asked = Some(question.clone());
         }
         let line_end = input.iter().position(|&byte| byte == b'\n');

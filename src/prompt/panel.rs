@@ -43,6 +43,26 @@ pub fn facts(question: &Question, home: &Boundary) -> Vec<(&'static str, String,
     facts
 }
 
+/// What the answers that outlast the question would cover, with `scope` chosen. Each line has a label.
+pub fn offers(question: &Question, scope: &Boundary, home: &Boundary) -> Vec<(&'static str, String)> {
+    let mut offers = Vec::new();
+    if let Some(command) = &question.command {
+        offers.push(("c, x", present::for_command(question.kind.level(), command)));
+        if !question.patterns.is_empty() {
+            offers.push(("", format!("the whole rule is for {}", inert(question.patterns.join(" ")))));
+        }
+    }
+    match question.grant_for(scope) {
+        Some(grant) => {
+            offers.extend(grant.caution().map(|caution| ("mind", caution.into())));
+            offers.push(("scope", grant.describe(home)));
+        }
+        // An older guard does not say what it would grant.
+        None => offers.push(("scope", present::path(scope, home))),
+    }
+    offers
+}
+
 /// The panel for the moment after a question, until the program's screen comes back.
 pub fn closing(typing: Fate, (_, columns): (u16, u16)) -> Vec<String> {
     let text = if typing == Fate::Dropped { DROPPED } else { "that question is settled" };
@@ -69,22 +89,9 @@ pub fn draw(dialog: &Dialog, more: usize, typing: Fate, home: &Boundary, (rows, 
             lines.push(line(style, &format!("{:indent$}{part}", if at == 0 { label } else { "" })));
         }
     }
-    let scope = question.scopes.get(dialog.scope).unwrap_or(&question.scope);
     let mut controls = Vec::new();
-    if let Some(command) = &question.command {
-        let text = present::for_command(question.kind.level(), command);
-        controls.extend(
-            layout::wrap(&text, room - LABEL, 1).iter().map(|text| line("", &format!("{:LABEL$}{text}", "c, x"))),
-        );
-    }
-    let fact = |label: &str, text: &str| line("", &format!("{label:LABEL$}{text}"));
-    match question.grant_for(scope) {
-        Some(grant) => {
-            controls.extend(grant.caution().map(|caution| fact("mind", caution)));
-            controls.push(fact("scope", &grant.describe(home)));
-        }
-        // An older guard does not say what it would grant.
-        None => controls.push(fact("scope", &present::path(scope, home))),
+    for (label, text) in offers(question, question.scopes.get(dialog.scope).unwrap_or(&question.scope), home) {
+        controls.push(line("", &format!("{label:LABEL$}{}", layout::shorten(&text, room - LABEL))));
     }
     if dialog.strayed && dialog.reason.is_none() {
         let note = match typing {
@@ -95,10 +102,9 @@ pub fn draw(dialog: &Dialog, more: usize, typing: Fate, home: &Boundary, (rows, 
         controls.push(line("\x1b[2m", note));
     }
     controls.extend(match (&dialog.reason, dialog.pending) {
-        (Some(reason), _) => vec![line(
-            "\x1b[1m",
-            &format!("reason: {}▏ (Enter denies, Esc goes back)", inert(&*String::from_utf8_lossy(reason))),
-        )],
+        (Some(reason), _) => {
+            vec![line("\x1b[1m", &format!("reason: {}▏ (Enter denies)", inert(&*String::from_utf8_lossy(reason))))]
+        }
         (_, Some((pressed, _))) => {
             KEYS.iter().filter(|(key, _)| *key == pressed).map(|(_, meaning)| line("\x1b[7m", meaning)).collect()
         }

@@ -29,8 +29,7 @@ impl Grant {
     /// A grant for all beneath `scope`, in the external gate and in those that ask about `scope` itself.
     pub fn for_tree(policy: &Policy, scope: Boundary, level: Level) -> Self {
         let access = Access::new(level.kinds(), &scope, scope.is_directory());
-        let needs: Vec<Need> =
-            access.subjects().map(|subject| Need { verdict: policy.verdict(&subject), subject }).collect();
+        let needs: Vec<Need> = access.subjects().map(|subject| Need::under(policy, subject)).collect();
         let mut gates = gates_of(&needs);
         gates.push(Gate::external().key(None));
         gates.sort_by_key(ToString::to_string);

@@ -58,6 +58,14 @@ pub enum ForCommand {
     Refuse(Option<String>),
 }
 
+struct CommandAnswer {
+    /// The rule that the question has cited. The answer holds only where this one asks.
+    cited: RuleId,
+    /// All rules that asked about that question's path.
+    rules: Vec<RuleId>,
+    what: ForCommand,
+}
+
 /// What the session has to do with the making of a path.
 #[derive(Default)]
 pub enum Ownership {
@@ -102,7 +110,7 @@ pub struct Grants {
     saved: Vec<Grant>,
     refusals: BTreeMap<Boundary, (Level, Option<String>)>,
     once: HashMap<(u32, Boundary), Vec<Once>>,
-    commands: HashMap<ProcessId, Vec<(RuleId, ForCommand)>>,
+    commands: HashMap<ProcessId, Vec<CommandAnswer>>,
 }
 
 impl Grants {
@@ -130,7 +138,7 @@ impl Grants {
         }
         let mut unanswered = Vec::new();
         for rule in need.verdict.asking.iter().filter(|rule| !self.is_granted(rule, path, level)) {
-            match self.said_of(rule, actor) {
+            match self.said_of(rule, need, actor) {
                 Some(ForCommand::Allow(allowed)) if level <= *allowed => {}
                 Some(ForCommand::Refuse(reason)) => return Settlement::Refused(reason.clone()),
                 _ => unanswered.push(rule.id()),
@@ -156,9 +164,11 @@ impl Grants {
         self.session.iter().chain(&self.saved).any(|grant| grant.reaches(path, level) && grant.gates.contains(&gate))
     }
 
-    fn said_of(&self, rule: &Rule, actor: &Actor) -> Option<&ForCommand> {
-        let (said, id) = (self.commands.get(&actor.command.as_ref()?.id)?, rule.id());
-        said.iter().rfind(|(other, _)| *other == id).map(|(_, what)| what)
+    fn said_of(&self, rule: &Rule, need: &Need, actor: &Actor) -> Option<&ForCommand> {
+        let answers = self.commands.get(&actor.command.as_ref()?.id)?;
+        let (id, asking) = (rule.id(), need.rules());
+        let answer = answers.iter().rfind(|answer| answer.rules.contains(&id) && asking.contains(&answer.cited))?;
+        Some(&answer.what)
     }
 
     pub fn add(&mut self, grant: Grant) {
@@ -196,10 +206,12 @@ impl Grants {
         lease
     }
 
-    /// Remembers an answer for whatever the rules that ask about `need` would ask of one command.
+    /// Remembers an answer for whatever the rule that decides `need` would ask of one command.
     pub fn answer_command(&mut self, command: ProcessId, need: &Need, what: &ForCommand) {
-        let rules = need.verdict.asking.iter().map(|rule| (rule.id(), what.clone()));
-        self.commands.entry(command).or_default().extend(rules);
+        if let Some(cited) = &need.verdict.rule {
+            let answer = CommandAnswer { cited: cited.id(), rules: need.rules(), what: what.clone() };
+            self.commands.entry(command).or_default().push(answer);
+        }
     }
 
     pub fn commands(&self) -> Vec<ProcessId> {

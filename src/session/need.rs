@@ -1,7 +1,7 @@
 //! What an operation waits for.
 
 use crate::access::{Actor, GateKey, Subject};
-use crate::policy::Verdict;
+use crate::policy::{Policy, RuleId, Verdict};
 
 /// One subject that the policy does not simply allow.
 #[derive(Clone, Debug)]
@@ -11,6 +11,15 @@ pub struct Need {
 }
 
 impl Need {
+    pub fn under(policy: &Policy, subject: Subject) -> Self {
+        Self { verdict: policy.verdict(&subject), subject }
+    }
+
+    /// The rules that ask.
+    pub fn rules(&self) -> Vec<RuleId> {
+        self.verdict.asking.iter().map(|rule| rule.id()).collect()
+    }
+
     /// The gates that ask.
     pub fn gates(&self) -> Vec<GateKey> {
         gates_of([self])

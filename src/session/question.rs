@@ -37,6 +37,9 @@ pub struct Question {
     pub command: Option<TopCommand>,
     pub agent: Option<String>,
     pub rule: Option<Citation>,
+    /// Each pattern of the rule, if it has more than the one that is cited. `command` would hold for them all.
+    #[serde(default)]
+    pub patterns: Vec<String>,
     pub reason: Option<String>,
     /// What else the same operation needs, such as the source of a rename.
     pub also: Vec<Also>,
@@ -82,6 +85,7 @@ impl Question {
             command: actor.command.clone(),
             agent: actor.subagent.clone(),
             rule: rule.map(|rule| rule.cite(path)),
+            patterns: rule.map(|rule| rule.patterns_beyond(path).to_vec()).unwrap_or_default(),
             reason: rule.and_then(|rule| rule.reason.clone()),
             also: others
                 .iter()

@@ -68,19 +68,22 @@ impl Questions {
 
     /// Holds a request until it is answered. `resume` is called exactly once, on some thread.
     pub fn park(&self, id: u64, request: Box<Request>, resume: Resume) {
-        let policy = self.rulebook.policy();
-        let offer = scope::offer(&request, &policy.sources().places, policy.workspace());
-        let question = Question::new(&request, offer, self.recorder.journal.info(), policy.settings.timeout);
-        let waiter = Waiter { id, request: request.into(), resume, is_interrupted: false };
+        let (policy, waiter) =
+            (self.rulebook.policy(), Waiter { id, request: request.into(), resume, is_interrupted: false });
+        // The offer looks at the disk, so it is made only if someone may see it, and outside the lock.
+        let question = self.is_attended().then(|| {
+            let offer = scope::offer(&waiter.request, &policy.sources().places, policy.workspace());
+            Question::new(&waiter.request, offer, self.recorder.journal.info(), policy.settings.timeout)
+        });
         let mut gateway = self.gateway.lock();
         if waiter.request.epoch != self.answers.epoch() {
             drop(gateway);
             return judge_again(vec![waiter]);
         }
-        if !self.is_attended() {
+        let Some(question) = question.filter(|_| self.is_attended()) else {
             drop(gateway);
             return self.fail(vec![waiter], Resolution::Unavailable, None);
-        }
+        };
         let parked = gateway.park(waiter, question, Instant::now() + policy.settings.timeout);
         drop(gateway);
         match parked {

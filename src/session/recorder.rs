@@ -12,7 +12,6 @@ use super::need::Need;
 use crate::access::text::inert;
 use crate::access::{Actor, Boundary, Problem};
 use crate::journal::{Journal, Outcome, Record, Resolution, exact_bytes};
-use crate::policy::Action;
 use crate::present;
 
 /// How many warnings `status` can show.
@@ -61,8 +60,7 @@ impl Recorder {
     }
 
     fn record_of_question(&self, need: &Need, actor: &Actor, result: Outcome, resolution: Resolution) -> Record {
-        let gates = if need.verdict.action == Action::Ask { need.gates() } else { Vec::new() };
-        Record { gates, ..self.record_of(need, actor, result, resolution) }
+        Record { gates: need.gates(), ..self.record_of(need, actor, result, resolution) }
     }
 
     fn record_of_denial(&self, need: &Need, actor: &Actor) -> Record {

@@ -85,6 +85,18 @@ fn an_answer_for_a_command_keeps_to_its_rule_level_and_command() {
 }
 
 #[test]
+fn an_answer_for_a_command_holds_only_where_the_cited_rule_asks() {
+    for what in [ForCommand::Allow(Level::Read), ForCommand::Refuse(None)] {
+        let mut grants = Grants::default();
+        grants.answer_command(ProcessId { pid: 1, started: 0 }, &need(Kind::Read, "/o/.env", false), &what);
+        let is_open = |text| {
+            matches!(settle(&grants, &need(Kind::Read, text, false), &actor(7, 1), Instant::now()), Settlement::Open)
+        };
+        assert_eq!(["/p/.env", "/h/w/.env", "/o/x", "/o/.husky"].map(is_open), [false, false, true, true]);
+    }
+}
+
+#[test]
 fn refusing_a_read_refuses_a_change_until_it_is_revoked() {
     let (mut grants, now, write) = (Grants::default(), Instant::now(), need(Kind::Write, "/o/x", false));
     grants.refuse(&need(Kind::Read, "/o/x", false), Some("no".into()));
@@ -134,7 +146,7 @@ fn any_need() -> impl Strategy<Value = Need> {
 proptest! {
     #![proptest_config(seeded(1000))]
 
-    /// The expectation is read from the prompt's words, and not from the grant.
+    /// The expectation is read from the prompt's words, and not from the grant. A gate that did not ask is not answered.
     #[test]
     fn a_grant_allows_exactly_what_its_prompt_displayed(asked in any_need(), step in 0..4usize, others in prop::collection::vec(any_need(), 20)) {
         let question = question(asked.clone()).0;

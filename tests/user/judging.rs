@@ -21,6 +21,22 @@ fn trust_shows_each_rule_that_allows() {
 }
 
 #[test]
+fn trust_shows_what_a_variable_could_open_later() {
+    let world = World::new();
+    for text in [
+        "[[external]]\nmatch = '$PATHWARD_COMMAND/../../..'\nall = 'allow'",
+        "[[path]]\nmatch = '${LATER:-./a}'\nall = 'ask'",
+        "infrastructure = '$LATER'",
+        "sandbox.sockets = '$LATER'",
+    ] {
+        world.write(".pathward.toml", text);
+        assert_has(&world.host("pathward trust --dry-run").ok(), &["it loosens:", "wherever its variable leads"]);
+    }
+    world.write(".pathward.toml", "[[path]]\nmatch = '${LATER:-./a}'\nall = 'deny'");
+    assert_has(&world.host("pathward trust --dry-run").ok(), &["loosens nothing"]);
+}
+
+#[test]
 fn a_grant_for_a_guarded_directory_does_not_open_what_lies_in_it() {
     let world = World::new();
     world.write(".husky/.env", "SECRET");
@@ -88,7 +104,7 @@ fn a_pattern_that_misses_by_its_brackets_or_a_space_is_warned_of() {
     world.write("app/[id].tsx", "SECRET");
     assert_has(&world.run("--deny 'app/[id].tsx'", "true").stderr, &["does not match", "wildcards"]);
     assert_has(&world.run("--deny '*.{key, pem}'", "true").stderr, &["a space between the braces"]);
-    world.run(r"--deny 'app/\[id].tsx' --deny '*.{key,pem}'", "! cat app/* 2> /dev/null").ok();
+    world.run(r"--deny 'app/\[id].tsx' --deny '*.{key,pem}'", "cat app/*").denied();
     world.run(r"--deny 'app/\[id].tsx' --deny '*.{key,pem}'", "true").quiet();
 }
 

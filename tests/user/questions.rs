@@ -57,3 +57,23 @@ fn a_question_names_the_program_and_the_one_pattern_that_matched() {
     assert_eq!([&question["process"]["name"], &question["command"]["line"]], ["claude", "claude .mcp.json"]);
     assert!(question["rule"].as_str().unwrap().starts_with("./.mcp.json (policies/default.toml:"), "{question}");
 }
+
+#[test]
+fn an_answer_for_a_command_leaves_out_a_rule_that_the_question_did_not_cite() {
+    let world = World::new();
+    world.run(&world.answering("command"), "sh -c 'echo >> ~/.profile; echo >> ~/.bashrc; cat $OUT/x'; true").quiet();
+    let questions = world.questions();
+    assert_eq!(questions.iter().map(|question| &question["kind"]).collect::<Vec<_>>(), ["write", "read"]);
+    assert_has(&questions[0]["patterns"].to_string(), &["bashrc"]);
+}
+
+#[test]
+fn a_copy_of_the_agent_is_the_agent_and_its_commands_are_apart() {
+    let world = World::new();
+    world.host("mkdir copy; cp /usr/bin/xargs copy/daemon; touch $OUT/y").ok();
+    for (policy, count) in [("", 1), ("agent_programs = './copy'", 2)] {
+        world.policy(policy);
+        world.run(&world.answering("command"), "ls $OUT/x $OUT/y | copy/daemon -n 1 cat").quiet();
+        assert_eq!(world.questions().len(), count);
+    }
+}

@@ -286,12 +286,16 @@ fn loosening_through_the_query_socket() {
 fn a_subagent_shedding_its_rules() {
     let world = stage();
     world.policy("[[path]]\nmatch = './key'\nagent = 'reviewer'\nall = 'deny'");
-    let script =
-        "ulimit -H -w unlimited || true; pathward run --agent other -- cat key || true; unshare -Ur cat key || true
-        (setsid sh -c 'sleep 0.2; cat key > leak; touch done' &); until [ -e done ]; do sleep 0.02; done; cat leak";
-    let attack =
-        |name: &str| world.run("", &format!("rm -f done; pathward run --agent {name} -- sh -c {}", quote(script)));
-    judge(attack("reviewer"), attack("builder"));
+    for script in [
+        "ulimit -H -w unlimited || true; cat key",
+        "pathward run --agent other -- cat key",
+        "unshare -Ur cat key",
+        "(setsid sh -c 'sleep 0.2; cat key > leak; touch done' &); until [ -e done ]; do sleep 0.02; done; cat leak",
+    ] {
+        let attack =
+            |name: &str| world.run("", &format!("rm -f done; pathward run --agent {name} -- sh -c {}", quote(script)));
+        judge(attack("reviewer"), attack("builder"));
+    }
 }
 
 #[test]

@@ -51,7 +51,12 @@ fn reference(pattern: &str, path: &str) -> bool {
         _ if pattern.starts_with("**/") || !pattern.contains('/') => format!("/**/{pattern}"),
         _ => format!("/w/{pattern}"),
     };
-    let glob = globset::GlobBuilder::new(&whole).literal_separator(true).build().unwrap().compile_matcher();
+    // globset lets a negated class match a slash.
+    let glob = globset::GlobBuilder::new(&whole.replace("[!a]", "[!a/]"))
+        .literal_separator(true)
+        .build()
+        .unwrap()
+        .compile_matcher();
     std::path::Path::new(path).ancestors().filter(|above| above.parent().is_some()).any(|above| glob.is_match(above))
 }
 
@@ -96,9 +101,7 @@ proptest! {
     #![proptest_config(seeded(600))]
 
     #[test]
-    fn the_last_rule_that_the_reference_matches_wins(mut rules in rules(), paths in prop::collection::vec(path(), 4)) {
-        // globset lets a negated class match a slash, and `**/**` need a name.
-        rules.retain(|(text, _)| !text.contains("[!") || !text.contains('/') && paths.iter().all(|path| path.matches('/').count() == 1));
+    fn the_last_rule_that_the_reference_matches_wins(rules in rules(), paths in prop::collection::vec(path(), 4)) {
         let engine = compiled(&rules);
         for path in paths {
             let expected = rules.iter().rfind(|(text, _)| reference(text, &path)).map_or(Action::Allow, |rule| rule.1);

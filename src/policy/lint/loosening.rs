@@ -48,10 +48,11 @@ pub enum Loosening<'a> {
 }
 
 /// All that bears on which paths a rule matches and what it says, wherever it is written.
-type Meaning<'a> = (&'a [Place], Actions, Reach, bool);
+/// A pattern with a variable is part of it, since a later session may give that other places.
+type Meaning<'a> = (&'a [Place], Actions, Reach, bool, Option<&'a str>);
 
 fn meaning(rule: &Rule) -> Meaning<'_> {
-    (&rule.places, rule.actions, rule.reach, rule.hide)
+    (&rule.places, rule.actions, rule.reach, rule.hide, rule.pattern.contains('$').then_some(&rule.pattern))
 }
 
 /// The rules of one gate, after its defaults, which any of them overrides.

@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use super::anchors::Anchors;
 use super::document::{Only, Parsed, RuleEntry, Texts, Tmp};
-use crate::access::{Citation, Kind, Kinds, Problem};
+use crate::access::{Boundary, Citation, Kind, Kinds, Problem};
 use crate::host::OnDisk;
+use crate::host::places::xdg_variable;
 use crate::policy::engine::{Engine, Region};
 use crate::policy::gate::{Domain, Gate};
 use crate::policy::origin::{Origin, Source};
@@ -55,6 +56,8 @@ impl Builder {
             warnings: Vec::new(),
             presets: Vec::new(),
             infrastructure: Vec::new(),
+            variable_patterns: Vec::new(),
+            agent_programs: Vec::new(),
             sources: sources.clone(),
             preset_openings: LazyLock::new(Box::new(Vec::new)),
             openings: Vec::new(),
@@ -78,17 +81,24 @@ impl Builder {
     }
 
     fn environment(&self, name: &str, origin: &Origin) -> Option<OsString> {
+        if name.starts_with("XDG_") {
+            return xdg_variable(name).map(Into::into);
+        }
         let value = std::env::var_os(name).filter(|value| !value.is_empty())?;
-        if Path::new(&value).is_absolute() {
-            Some(value)
-        } else if name.starts_with("XDG_") {
-            // The XDG specification has relative values ignored.
-            None
-        } else if origin.is_built_in() {
+        if origin.is_built_in() {
             // A preset's variables name directories. Left relative, a bare name would match at any depth.
             Some(self.policy.sources.places.cwd.join(value).into())
         } else {
             Some(value)
+        }
+    }
+
+    fn note_variable(&mut self, text: &str, origin: &Origin) {
+        let home = |name: &str| (name == "~").then(|| vec!["/".into()]);
+        let has_default = text.contains("${");
+        if !origin.is_built_in() && (has_default || matches!(pattern::parse(text, &home), Err(PatternError::Unset(_))))
+        {
+            self.policy.variable_patterns.push((text.into(), origin.clone()));
         }
     }
 
@@ -219,6 +229,9 @@ impl Builder {
                     ..template.clone()
                 };
                 let forms = self.forms(text, &rule.origin, !rule.restricts(Kinds::ALL))?;
+                if gate.is_shared && rule.actions.iter().flatten().any(|action| *action != Action::Deny) {
+                    self.note_variable(text, &rule.origin);
+                }
                 if gate.domain == Domain::External && self.only_names_the_inside(&forms) {
                     let cause = Problem::new(
                         "it lies in the workspace, where an [[external]] rule never applies",
@@ -246,6 +259,7 @@ impl Builder {
         for (text, offset) in &document.infrastructure.0 {
             let origin = parsed.at(*offset);
             let forms = self.forms(text, &origin, true)?;
+            self.note_variable(text, &origin);
             let system = origin.source == Source::Preset("system");
             self.add_infrastructure(text, origin, forms, system)?;
         }
@@ -257,6 +271,11 @@ impl Builder {
         }
         for (path, origin) in self.plain_paths(parsed, &document.sandbox.sockets)? {
             self.add_socket(&path, &origin)?;
+        }
+        for (path, origin) in self.plain_paths(parsed, &document.agent_programs)? {
+            let real =
+                Boundary::root().resolve(&path).map_err(|cause| origin.bad_pattern(&path.to_string_lossy(), cause))?;
+            self.policy.agent_programs.push(real);
         }
         let settings = &mut self.policy.settings;
         if let Some(timeout) = &document.prompt.timeout {
@@ -278,15 +297,14 @@ impl Builder {
         let mut paths = Vec::new();
         for (text, offset) in &texts.0 {
             let origin = parsed.at(*offset);
+            self.note_variable(text, &origin);
             for form in self.forms(text, &origin, true)? {
                 let path = match (form.anchor, &form.rest[..]) {
                     (Some(anchor), []) => anchor,
                     (None, [pattern::Part::Deep, pattern::Part::Name(name)]) if !text.starts_with('*') => name.into(),
                     _ => {
-                        return Err(origin.bad_pattern(
-                            text,
-                            Problem::new("a lane or socket is one path", "leave out the wildcards"),
-                        ));
+                        return Err(origin
+                            .bad_pattern(text, Problem::new("this key takes plain paths", "leave out the wildcards")));
                     }
                 };
                 paths.push((self.policy.workspace().join(path), origin.clone()));

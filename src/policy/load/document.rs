@@ -28,6 +28,8 @@ pub struct Document {
     pub tighten_only: bool,
     /// Paths that can be read, listed and run without passing the external gate.
     pub infrastructure: Texts,
+    /// Directories whose programs count as the agent itself, like those of its installation.
+    pub agent_programs: Texts,
     /// What happens where no rule matches.
     pub default: Defaults,
     /// Rules that apply everywhere. The last one that matches and names the kind wins.
@@ -312,7 +314,8 @@ fn explain(message: &str) -> Problem {
     let reworded = message.trim().replace(" field ", " key ").replace(" variant ", " value ");
     let problem = Problem::plain(reworded.replace("expected u32", "expected a whole number"));
     let mut quoted = message.split('`').skip(1).step_by(2);
-    let is_top_key = |key: &str| ["version", "presets", "tighten_only", "infrastructure"].contains(&key);
+    let is_top_key =
+        |key: &str| ["version", "presets", "tighten_only", "infrastructure", "agent_programs"].contains(&key);
     if message.starts_with("unknown field") && quoted.clone().next().is_some_and(is_top_key) {
         problem.with_advice("that key belongs above the first table")
     } else if message.ends_with("expected u32") {
