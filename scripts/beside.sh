@@ -8,11 +8,7 @@ set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
-need npm:npm bwrap:bubblewrap git:git /usr/bin/python3:python3
+need bwrap:bubblewrap git:git /usr/bin/python3:python3
 [[ -n ${PATHWARD_BIN:-} ]] || build_release
-tools=${PATHWARD_NODE_TOOLS:-/var/tmp/pathward-node-tools}
-if [[ ! -d $tools/node_modules ]]; then
-  npm install --silent --prefix "$tools" node-linux-"$(node -p process.arch)"@22 vite typescript@5 @openai/codex
-  chmod -R a+rX "$tools"
-fi
+need_node_tools
 as_user_in_new_home "bwrap --dev-bind / / --unshare-net /usr/bin/python3 \$CHECKOUT/scripts/beside.py $tools $*"

@@ -34,6 +34,17 @@ need_test_tools() {
     /sbin/mkfs.vfat:dosfstools bindfs:bindfs /sbin/mkfs.btrfs:btrfs-progs
 }
 
+# Installs Node 22, the agents and the other real programs that some checks run, and names their place in `tools`.
+need_node_tools() {
+  need npm:npm
+  tools=${PATHWARD_NODE_TOOLS:-/var/tmp/pathward-node-tools}
+  if [[ ! -e $tools/node_modules/.bin/claude ]]; then
+    npm install --silent --prefix "$tools" node-linux-"$(node -p process.arch)"@22 vite typescript@5 @openai/codex \
+      @anthropic-ai/claude-code
+    chmod -R a+rX "$tools"
+  fi
+}
+
 # Builds the release binary, and names it in PATHWARD_BIN.
 build_release() {
   need_rust
