@@ -10,6 +10,7 @@ mod fuse;
 mod guard;
 mod helper;
 pub mod host;
+pub mod inspect;
 mod journal;
 pub mod policy;
 pub mod present;

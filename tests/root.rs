@@ -209,3 +209,16 @@ fn a_follower_and_a_watcher_on_a_shared_mount_keep_up_with_the_host() {
     assert_has(&through.value("watcher.events_before('end')"), &["modify log", "close_write log", "attrib log"]);
     assert_eq!(through.value("log.read()"), "line");
 }
+
+#[test]
+fn a_file_that_the_kernel_writes_directly_cannot_be_moved_under_inspection_while_it_is_open() {
+    let world = world();
+    let mut session = world.session(&world.answering("once"));
+    session.py("fd = os.open('new', os.O_WRONLY | os.O_CREAT); os.write(fd, b'one\\n')");
+    // Without passthrough, the second write asks instead.
+    if session.value("os.rename('new', '.envrc')") == "EXDEV" {
+        session.py("os.close(fd); os.rename('new', '.envrc'); fd = os.open('.envrc', os.O_WRONLY | os.O_APPEND)");
+    }
+    session.py("os.write(fd, b'two\\n'); time.sleep(0.01); write('.mcp.json', '{}')");
+    assert_eq!((world.questions().len(), world.read(".envrc")), (3, "one\ntwo\n".into()));
+}

@@ -18,6 +18,9 @@ use super::stat::Stamp;
 /// The flag by which the kernel marks the open of an `execve`.
 pub const EXEC: OFlags = OFlags::from_bits_retain(0x20);
 
+/// The flag by which the guard marks an open whose writes it keeps from the host. The kernel never sets it.
+pub const DRAFT: OFlags = OFlags::from_bits_retain(0x10);
+
 pub struct Handle {
     pub id: HandleId,
     pub node: NodeId,
@@ -38,6 +41,10 @@ pub struct Handle {
     pub(super) drops_pages_for: Mutex<Option<Stamp>>,
     /// Whatever the layers above keep for as long as the file is open.
     pub attachment: OnceLock<Box<dyn Any + Send + Sync>>,
+    /// Their private copy of the file, if they inspect its writes. That can begin after the open.
+    pub draft: OnceLock<Box<dyn Any + Send + Sync>>,
+    /// The kernel sends its writes straight to the host's file.
+    pub is_passed_through: AtomicBool,
 }
 
 impl Handle {
@@ -49,7 +56,7 @@ impl Handle {
             file: OnceLock::new(),
             writable: mode != OFlags::RDONLY,
             // What cannot be read needs no cache, and an append then reaches the host in one piece.
-            is_direct: mode == OFlags::WRONLY || sqlite == Role::Shared,
+            is_direct: mode == OFlags::WRONLY || sqlite == Role::Shared || flags.contains(DRAFT),
             is_executed: flags.contains(EXEC),
             is_remote,
             sqlite,
@@ -58,6 +65,8 @@ impl Handle {
             end: 0.into(),
             drops_pages_for: Mutex::default(),
             attachment: OnceLock::new(),
+            draft: OnceLock::new(),
+            is_passed_through: false.into(),
         }
     }
 

@@ -25,7 +25,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 pub use halt::{Context, Halt, Result, Step};
-pub use handle::{EXEC, Handle};
+pub use handle::{DRAFT, EXEC, Handle};
 pub use ids::{HandleId, LockOwner, NodeId, RequestId};
 pub use locks::Lock;
 pub use nodes::{Child, Node, Target, Watch};

@@ -12,6 +12,7 @@ use crate::access::{Actor, Boundary, Kind, Problem, Subject};
 use crate::control::Query;
 use crate::host::places::Places;
 use crate::host::{AccessPath, OnDisk};
+use crate::inspect::Inspector;
 use crate::journal::to_json;
 use crate::policy::{Action, Policy};
 use crate::present::Explanation;
@@ -57,7 +58,8 @@ pub fn run(args: Args) -> Exit {
 
 fn explain(policy: &Policy, kind: Kind, path: &Boundary, is_dir: bool) -> anyhow::Result<Explanation> {
     let subject = Subject::file(kind, path, is_dir);
-    let need = Need { verdict: policy.verdict(&subject), subject };
+    let mut need = Need::under(policy, subject);
+    Inspector::new(policy).adjust(policy, &need.subject, &mut need.verdict);
     let answers = Answers::load(&policy.sources().places, policy.workspace())?;
     let settlement = answers.settle(&need, &Actor::default(), policy.settings.yolo);
     let mut explanation = session::explain(&need, settlement, "a saved grant", &policy.settings.sandbox.lanes);

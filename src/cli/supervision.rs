@@ -71,6 +71,10 @@ pub fn serve(
         .transpose()?;
     sandbox.release();
     let status = supervise(&sandbox, signals, front, &mut relay);
+    if let Ok(drafts) = guard.conclude_drafts() {
+        relay.iter_mut().for_each(|relay| relay.serve_until_readable(&[drafts.as_fd(), signals.as_fd()]));
+        wait(&mut [PollFd::new(&drafts, PollFlags::IN), PollFd::new(signals, PollFlags::IN)], None);
+    }
     guard.wind_down();
     drop(sandbox);
     guard.dismiss_helpers();

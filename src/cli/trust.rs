@@ -120,6 +120,9 @@ fn describe(loosening: &Loosening) -> String {
         Loosening::Infrastructure(rule) => format!("{rule} can be read as infrastructure"),
         Loosening::Rule(rule, overridden) => {
             let mut text = format!("by the rule {rule}, {}", present::verdicts(|kind| rule.action(kind)));
+            if rule.inspection.is_some() {
+                text += " unless the change passes inspection";
+            }
             if !overridden.is_empty() {
                 let named: Vec<&str> = overridden.iter().take(3).map(|old| old.pattern.as_str()).collect();
                 text += &format!(", even where that is restricted by {}", excerpt(&named.join(", "), 120));

@@ -158,16 +158,42 @@ impl Adapter {
     }
 
     fn sync(&self, call: Call, handle: FileHandle, data_only: bool, reply: ReplyEmpty) {
-        self.submit_empty(call, move |op, _| Ok(op.handle(HandleId(handle.0))?.sync(data_only)?), reply);
+        self.submit_saving(call, handle, move |op, id| op.sync(id, data_only), reply);
+    }
+
+    /// Submits an operation that saves the handle's draft, if it has one.
+    fn submit_saving(
+        &self,
+        call: Call,
+        handle: FileHandle,
+        operation: impl Fn(&Attempt, HandleId) -> Result<(), Stop> + Send + 'static,
+        reply: ReplyEmpty,
+    ) {
+        let (guard, id) = (self.guard.clone(), HandleId(handle.0));
+        self.submit(
+            call,
+            move |op, _| operation(op, id),
+            move |_, result| {
+                if result.is_err() {
+                    guard.give_up_draft(id);
+                }
+                replies::empty(reply, result);
+            },
+        );
     }
 
     fn close(&self, call: Call, handle: FileHandle, reply: ReplyEmpty) {
         let (mut turn, id) = (self.pace.early_turn(), HandleId(handle.0));
         self.view.passthrough.release(call.request.node, id);
-        let found = self.guard.backing.handles.get(id).map(|handle| (handle.is_remote, files::can_linger(&handle)));
-        match found {
-            Ok((true, _)) => self.submit_empty(call, move |op, _| op.release(id), reply),
-            Ok((_, true)) => turn.postpone(Close { handle: id, reply }),
+        match self.guard.backing.handles.get(id) {
+            Ok(handle) if handle.draft.get().is_some() => {
+                let (guard, request) = (self.guard.clone(), call.request);
+                let release =
+                    move || guard.submit(request, move |op| op.release(id), |result| replies::empty(reply, result));
+                self.guard.conclude_draft(request, handle, release);
+            }
+            Ok(handle) if handle.is_remote => self.submit_empty(call, move |op, _| op.release(id), reply),
+            Ok(handle) if files::can_linger(&handle) => turn.postpone(Close { handle: id, reply }),
             _ => self.pace.closes.perform(Close { handle: id, reply }),
         }
     }
@@ -358,19 +384,22 @@ impl Filesystem for Adapter {
         let _turn = self.pace.turn();
         let (call, handle) = (Call::new("write", Class::Write, request, node), HandleId(handle.0));
         let flags = (!how.contains(WriteFlags::FUSE_WRITE_CACHE)).then(|| open_flags(flags.0));
-        if self.guard.remote_device(&call.request).is_some() {
-            let (guard, request, data) = (self.guard.clone(), call.request, data.to_vec());
-            let done = move |_: &View, written| conclude_write(&guard, request, offset, written, reply);
-            return self.submit(call, move |op, _| op.write(handle, offset, &data, flags), done);
+        if self.guard.remote_device(&call.request).is_none() {
+            // The data is copied only for a write that has to wait.
+            let written = self.guard.attempt(&call.request, false, |op| op.write(handle, offset, data, flags));
+            if !matches!(written, Err(Stop::Ask(_))) {
+                return conclude_write(&self.guard, call.request, offset, settled(written), reply);
+            }
         }
-        let written = settled(self.guard.attempt(&call.request, false, |op| op.write(handle, offset, data, flags)));
-        conclude_write(&self.guard, call.request, offset, written, reply);
+        let (guard, request, data) = (self.guard.clone(), call.request, data.to_vec());
+        let done = move |_: &View, written| conclude_write(&guard, request, offset, written, reply);
+        self.submit(call, move |op, _| op.write(handle, offset, &data, flags), done);
     }
 
     fn flush(&self, request: &Request, node: INodeNo, handle: FileHandle, owner: LockOwner, reply: ReplyEmpty) {
         let _turn = self.pace.turn();
         let call = Call::new("flush", Class::Handle, request, node);
-        self.submit_empty(call, move |op, _| op.flush(HandleId(handle.0), backing::LockOwner(owner.0)), reply);
+        self.submit_saving(call, handle, move |op, id| op.flush(id, backing::LockOwner(owner.0)), reply);
     }
 
     fn release(

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use rustix::fs::OFlags;
 
 use crate::backing::ops::files::Opened;
-use crate::backing::{HandleId, NodeId};
+use crate::backing::{Handle, HandleId, NodeId};
 use crate::guard::must_see_writes;
 use crate::sys::features::Feature;
 use crate::sys::thread::with_reserve;
@@ -54,19 +54,21 @@ impl Passthrough {
         let is_suitable =
             opened.is_new && flags & OFlags::ACCMODE == OFlags::WRONLY && !must_see_writes(&opened.handle);
         if !is_suitable || !self.is_available() || self.is_in_a_rush() {
-            return self.join(node, opened.handle.id);
+            return self.join(&opened.handle);
         }
         let file = opened.handle.file().ok()?;
         // This fails on a stacked filesystem, and for a root that is only a container's.
         let backing = Arc::new(with_reserve(|| reply.open_backing(file)).ok()?.ok()?);
         self.nodes.lock().insert(node, (backing.clone(), vec![opened.handle.id]));
+        opened.handle.is_passed_through.store(true, Ordering::SeqCst);
         Some(backing)
     }
 
-    pub fn join(&self, node: NodeId, handle: HandleId) -> Option<Arc<BackingId>> {
+    pub fn join(&self, handle: &Handle) -> Option<Arc<BackingId>> {
         let mut nodes = self.is_available().then(|| self.nodes.lock())?;
-        let (backing, handles) = nodes.get_mut(&node)?;
-        handles.push(handle);
+        let (backing, handles) = nodes.get_mut(&handle.node)?;
+        handles.push(handle.id);
+        handle.is_passed_through.store(true, Ordering::SeqCst);
         Some(backing.clone())
     }
 

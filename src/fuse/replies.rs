@@ -172,7 +172,7 @@ impl View {
         match result {
             Ok(opened) => {
                 let (handle, open) = (FileHandle(opened.handle.id.0), self.open_flags(opened, flags));
-                match self.passthrough.join(opened.handle.node, opened.handle.id) {
+                match self.passthrough.join(&opened.handle) {
                     Some(backing) => reply.opened_passthrough(handle, open & passthrough::FLAGS, &backing),
                     None => reply.opened(handle, open),
                 }

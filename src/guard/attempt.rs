@@ -1,14 +1,19 @@
 //! One attempt at an operation. One that goes by a path is planned, authorized and performed. One that goes
-//! through a handle was authorized when that was opened.
+//! through a handle was authorized when that was opened, unless the handle has a draft.
 
 use std::ffi::OsStr;
+use std::io::Read;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rustix::fs::{self, OFlags, RenameFlags, StatVfs, XattrFlags};
 use rustix::io::Errno;
 
 use super::additions::Additions;
+use super::draft::{Draft, Edit};
+use super::editor::Editor;
 use super::effects::{Create, Link, Make, Open, Probe, Rename, SetAttributes, SetXattr};
 use super::entrance::Entrance;
 use super::moves::Moves;
@@ -25,6 +30,7 @@ use crate::backing::ops::io::{self, Written};
 use crate::backing::ops::listing::{self, Listed};
 use crate::backing::ops::{locking, pretence, removal};
 use crate::backing::{Backing, Child, Context, Handle, HandleId, Lock, LockOwner, NodeId};
+use crate::inspect;
 use crate::session::{Judge, Session};
 use crate::sys::lock::RangeLock;
 
@@ -56,7 +62,36 @@ impl Attempt<'_> {
 
     fn performer(&self) -> Performer<'_> {
         let (own_files, impersonates) = (&self.session.answers.own_files, self.entrance.impersonates());
-        Performer { judge: &self.judge, own_files, backing: self.backing, context: self.context, impersonates }
+        Performer {
+            judge: &self.judge,
+            own_files,
+            backing: self.backing,
+            context: self.context,
+            additions: self.additions,
+            impersonates,
+        }
+    }
+
+    fn editor(&self) -> Editor<'_> {
+        let Self { judge, backing, additions, .. } = self;
+        Editor { judge, planner: self.planner(), performer: self.performer(), backing, additions }
+    }
+
+    /// Changes the host's file through a handle, unless that has a draft. No file comes to be inspected meanwhile.
+    fn directly<T>(&self, handle: &Handle, change: impl FnOnce() -> Result<T, Stop>) -> Result<Option<T>, Stop> {
+        let node = self.backing.nodes.get(handle.node)?;
+        self.additions.holding(&node, false, || (!Draft::is_active(handle)).then(change).transpose())
+    }
+
+    /// Makes an edit through a handle: with `change` on the host's file, or else in the handle's draft.
+    fn edit<T>(&self, handle: &Handle, edit: Edit, change: impl Fn() -> Result<T, Stop>) -> Result<Option<T>, Stop> {
+        loop {
+            if let Some(done) = self.directly(handle, &change)? {
+                return Ok(Some(done));
+            } else if self.editor().edit(handle, edit)? {
+                return Ok(None);
+            }
+        }
     }
 
     fn child<'n>(&self, parent: NodeId, name: &'n OsStr) -> Result<Child<'n>, Errno> {
@@ -64,10 +99,9 @@ impl Attempt<'_> {
     }
 
     /// Plans and performs the adding of a name, while no directory that holds it can be inspected or moved.
-    fn adding_to<T>(&self, directory: NodeId, add: impl FnOnce() -> Result<T, Stop>) -> Result<T, Stop> {
-        let lock = self.additions.lock_for(&*self.backing.nodes.get(directory)?);
-        let _adding = lock.read();
-        add()
+    fn adding_to<T>(&self, directory: NodeId, name: &OsStr, add: impl FnOnce() -> Result<T, Stop>) -> Result<T, Stop> {
+        // Some names make a git directory, whose files are inspected then.
+        self.additions.holding(&*self.backing.nodes.get(directory)?, inspect::is_marker(name), add)
     }
 
     // Looking, which is free
@@ -93,7 +127,10 @@ impl Attempt<'_> {
             return Ok(Attributes(pretence::attributes(self.backing, self.context, node)?));
         }
         let handle = handle.and_then(|id| self.handle(id).ok());
-        Ok(Attributes(attributes::get(self.backing, self.context, node, handle.as_deref())?))
+        match handle.as_deref().and_then(|handle| Some((handle, Draft::unsaved_size(handle)?))) {
+            Some((handle, size)) => Ok(Attributes(attributes::of_draft(self.backing, handle, size)?)),
+            None => Ok(Attributes(attributes::get(self.backing, self.context, node, handle.as_deref())?)),
+        }
     }
 
     pub fn space(&self, node: NodeId) -> Result<StatVfs, Stop> {
@@ -106,6 +143,7 @@ impl Attempt<'_> {
         if self.is_pretence {
             return Ok(pretence::open(node));
         }
+        let impositions = self.additions.impositions.load(Ordering::SeqCst);
         let target = self.backing.target(node)?;
         // The lookup of a second attempt gives the name a node of its own.
         if self.backing.nodes.is_wrongly_shared(&target.node, &self.performer().is_free())
@@ -113,8 +151,16 @@ impl Attempt<'_> {
         {
             return Err(Errno::STALE.into());
         }
-        let plan = self.planner().open(Open { target, flags });
-        Ok(self.performer().open(plan.authorize(&self.judge)?)?)
+        let (file, plan) = (target.node.clone(), self.planner().open(Open { target, flags }));
+        let opened = self.performer().open(plan.authorize(&self.judge)?)?;
+        let has_raced = || self.additions.impositions.load(Ordering::SeqCst) != impositions;
+        if opened.handle.writable
+            && self.additions.holding(&file, false, has_raced)
+            && self.judge.inspects(&self.backing.nodes.target(file).path, false)
+        {
+            Draft::impose(&opened.handle);
+        }
+        Ok(opened)
     }
 
     /// `mode` comes with the umask.
@@ -125,7 +171,7 @@ impl Attempt<'_> {
         flags: OFlags,
         mode: (u32, u32),
     ) -> Result<(Entry, Opened), Stop> {
-        self.adding_to(parent, || {
+        self.adding_to(parent, name, || {
             let plan = self.planner().create(Create { child: self.child(parent, name)?, flags, mode });
             Ok(self.performer().create(plan.authorize(&self.judge)?)?)
         })
@@ -140,7 +186,7 @@ impl Attempt<'_> {
         if self.is_pretence {
             return Ok(pretence::make(self.backing, parent, name)?);
         }
-        self.adding_to(parent, || {
+        self.adding_to(parent, name, || {
             let plan = self.planner().make(Make { child: self.child(parent, name)?, what });
             Ok(self.performer().make(plan.authorize(&self.judge)?)?)
         })
@@ -159,9 +205,24 @@ impl Attempt<'_> {
         if self.is_pretence {
             return Ok(Attributes(pretence::set_attributes(self.backing, self.context, node)?));
         }
-        let (target, handle) = (self.backing.target(node)?, handle.map(|id| self.handle(id)).transpose()?);
-        let plan = self.planner().set_attributes(SetAttributes { target, handle, changes });
-        Ok(Attributes(self.performer().set_attributes(plan.authorize(&self.judge)?)?))
+        let handle = handle.map(|id| self.handle(id)).transpose()?;
+        let set = |changes| {
+            let set = SetAttributes { target: self.backing.target(node)?, handle: handle.clone(), changes };
+            Ok::<_, Stop>(self.performer().set_attributes(self.planner().set_attributes(set).authorize(&self.judge)?)?)
+        };
+        let entry = match (changes.size, handle.as_deref().filter(|handle| handle.writable)) {
+            (Some(size), Some(writer)) => match self.edit(writer, Edit::Resize(size), || set(changes))? {
+                Some(entry) => entry,
+                None => attributes::of_draft(self.backing, writer, size)?,
+            },
+            (None, _) if changes.mode.is_none() => set(changes)?,
+            (size, _) => {
+                let target = self.backing.target(node)?;
+                let is_exclusive = size.is_some() && self.judge.inspects(&target.path, false);
+                self.additions.holding(&target.node, is_exclusive, || set(changes))?
+            }
+        };
+        Ok(Attributes(entry))
     }
 
     pub fn write_xattr(&self, node: NodeId, name: &OsStr, value: Option<(&[u8], XattrFlags)>) -> Result<(), Stop> {
@@ -193,7 +254,9 @@ impl Attempt<'_> {
     }
 
     pub fn link(&self, node: NodeId, parent: NodeId, name: &OsStr) -> Result<Entry, Stop> {
-        self.adding_to(parent, || {
+        let child = self.child(parent, name)?;
+        let is_exclusive = inspect::is_marker(name) || self.judge.inspects(&child.path, false);
+        self.additions.holding(&child.parent.node, is_exclusive, || {
             let plan =
                 self.planner().link(Link { source: self.backing.target(node)?, child: self.child(parent, name)? });
             Ok(self.performer().link(plan.authorize(&self.judge)?)?)
@@ -210,11 +273,18 @@ impl Attempt<'_> {
         if flags.contains(RenameFlags::EXCHANGE) && sorts.1.is_none() {
             return Err(Errno::NOENT.into());
         }
-        let (lock, rename) = (self.additions.lock_for(&from.parent.node), Rename { from, to, flags, sorts });
-        let inspects = self.planner().inspects(&rename);
-        let _held = (inspects.then(|| lock.write()), (!inspects).then(|| lock.read()));
-        let plan = self.planner().rename(rename);
-        Ok(self.performer().rename(plan.authorize(&self.judge)?)?)
+        let (node, is_marker) = (from.parent.node.clone(), inspect::is_marker(to.name));
+        let rename = Rename { from, to, flags, sorts };
+        let impositions = self.additions.impositions.load(Ordering::SeqCst);
+        let is_exclusive = is_marker || self.planner().inspects(&rename);
+        self.additions.holding(&node, is_exclusive, || {
+            // The new name may have come to be inspected meanwhile, which takes the lock for itself alone.
+            if !is_exclusive && impositions != self.additions.impositions.load(Ordering::SeqCst) {
+                return Err(Stop::Wait);
+            }
+            let plan = self.planner().rename(rename);
+            Ok(self.performer().rename(plan.authorize(&self.judge)?)?)
+        })
     }
 
     // Operations through a handle
@@ -237,14 +307,35 @@ impl Attempt<'_> {
     }
 
     pub fn read(&self, handle: HandleId, offset: u64, buffer: &mut [u8]) -> Result<usize, Stop> {
-        Ok(self.handle(handle)?.read(offset, buffer)?)
+        let handle = self.handle(handle)?;
+        if let Some(draft) = Draft::of(&handle).map(Mutex::lock)
+            && let Some(unsaved) = draft.unsaved()
+        {
+            return Ok(unsaved.get(offset as usize..).unwrap_or_default().read(buffer).unwrap_or(0));
+        }
+        Ok(handle.read(offset, buffer)?)
     }
 
     /// `flags` are those of the descriptor. They are `None` for mapped pages, which come through any handle.
     pub fn write(&self, handle: HandleId, offset: u64, data: &[u8], flags: Option<OFlags>) -> Result<Written, Stop> {
         let handle = self.handle(handle)?;
-        let written =
-            change_through(&handle, || io::write(self.backing, self.context.tid, &handle, (offset, data), flags))?;
+        let write = || {
+            Ok(change_through(&handle, || io::write(self.backing, self.context.tid, &handle, (offset, data), flags))?)
+        };
+        let direct = match flags {
+            Some(flags) => {
+                self.edit(&handle, Edit::Write(Some(offset).filter(|_| !flags.contains(OFlags::APPEND)), data), write)?
+            }
+            None => self.directly(&handle, write)?,
+        };
+        let Some(written) = direct else {
+            if flags.is_none() {
+                let checked = self.editor().check_mapped_pages(&handle, offset, data);
+                checked.inspect_err(|_| self.warn_of_lost_pages(handle.node, Errno::ACCESS))?;
+            }
+            io::note_private_change(self.backing, &*self.backing.nodes.get(handle.node)?, offset + data.len() as u64);
+            return Ok(Written::privately(data.len()));
+        };
         match written.failure {
             // The kernel would take a short write of mapped pages for a whole one.
             Some(errno) if flags.is_none() => {
@@ -272,22 +363,47 @@ impl Attempt<'_> {
 
     pub fn allocate(&self, handle: HandleId, offset: u64, length: u64, mode: u32) -> Result<(), Stop> {
         let handle = self.handle(handle)?;
-        Ok(change_through(&handle, || io::allocate(self.backing, &handle, offset, length, mode))?)
+        let allocate = || Ok(change_through(&handle, || io::allocate(self.backing, &handle, offset, length, mode))?);
+        self.directly(&handle, allocate)?.ok_or(Errno::OPNOTSUPP.into())
     }
 
     /// Each end is a handle and an offset.
     pub fn copy(&self, source: (HandleId, u64), sink: (HandleId, u64), length: u64) -> Result<usize, Stop> {
         let (from, to) = (self.handle(source.0)?, self.handle(sink.0)?);
-        Ok(change_through(&to, || {
-            io::copy(self.backing, (&from, source.1), (&to, sink.1), length.min(MOST_COPIED) as usize)
-        })?)
+        let length = length.min(MOST_COPIED) as usize;
+        let copy = || Ok(change_through(&to, || io::copy(self.backing, (&from, source.1), (&to, sink.1), length))?);
+        // For a draft, the kernel falls back to reading and writing.
+        let copied = if Draft::is_active(&from) { None } else { self.directly(&to, copy)? };
+        copied.ok_or(Errno::OPNOTSUPP.into())
     }
 
     pub fn flush(&self, handle: HandleId, owner: LockOwner) -> Result<(), Stop> {
         if self.is_pretence {
             return Ok(());
         }
-        Ok(files::flush(self.backing, &*self.handle(handle)?, owner)?)
+        let handle = self.handle(handle)?;
+        // The content is saved before the locks go. They go even if it is refused.
+        let saved = if Draft::is_active(&handle) { self.editor().save(&handle, false) } else { Ok(()) };
+        files::flush(self.backing, &handle, owner)?;
+        saved
+    }
+
+    pub fn sync(&self, handle: HandleId, data_only: bool) -> Result<(), Stop> {
+        let handle = self.handle(handle)?;
+        if Draft::is_active(&handle) {
+            self.editor().save(&handle, true)?;
+        }
+        Ok(handle.sync(data_only)?)
+    }
+
+    /// The kernel names no caller for a last close, so this is judged for whoever has opened the file.
+    pub fn save_last_draft(&self, handle: &Handle) -> Result<(), Stop> {
+        let Some(opener) = Draft::of(handle).and_then(|draft| draft.lock().opener.clone()) else { return Ok(()) };
+        Attempt { judge: self.session.judge_as(opener), ..*self }.editor().save(handle, true)
+    }
+
+    pub fn discard_draft(&self, handle: &Handle) -> Result<(), Stop> {
+        self.editor().discard(handle)
     }
 
     pub fn release(&self, handle: HandleId) -> Result<(), Stop> {

@@ -65,6 +65,11 @@ pub enum Renaming<'a> {
     Discard(Rename<'a>),
 }
 
+/// Gives an inspected file the content of its draft.
+pub struct Save {
+    pub bytes: Arc<[u8]>,
+}
+
 /// Tells the caller what has been read already: a link's text, or an attribute's value.
 pub struct Reveal(pub Vec<u8>);
 

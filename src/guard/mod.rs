@@ -3,6 +3,8 @@
 mod additions;
 mod attempt;
 mod audience;
+mod draft;
+mod editor;
 mod effects;
 mod entrance;
 mod moves;
@@ -26,11 +28,14 @@ pub use performer::must_see_writes;
 pub use request::{Attributes, Class, Outcome, Request};
 pub use stop::Stop;
 
-use crate::backing::{Backing, Context, RequestId};
+use crate::access::Problem;
+use crate::backing::{Backing, Context, Handle, HandleId, RequestId};
 use crate::host::Task;
 use crate::session::{Lease, Session};
 use crate::sys::thread::Impersonation;
 use additions::Additions;
+use draft::Draft;
+use editor::Editor;
 use offload::{Caller, Offload};
 
 type Operation<T> = Box<dyn Fn(&Attempt) -> Result<T, Stop> + Send>;
@@ -242,6 +247,46 @@ impl Guard {
         let guard = self.clone();
         let caller = Caller { tid: job.request.tid, may_repeat: job.request.changes_nothing() };
         self.offload.run(device, caller, Box::new(move || guard.run(job, true)), Box::new(abandon));
+    }
+
+    /// Saves or drops what a handle has left in its draft at its last close, and then calls `then`.
+    pub fn conclude_draft(
+        self: &Arc<Self>,
+        request: Request,
+        handle: Arc<Handle>,
+        then: impl FnOnce() + Send + 'static,
+    ) {
+        let (guard, saved) = (self.clone(), handle.clone());
+        let discard = move |result: Result<(), Errno>| {
+            if let Err(errno) = result {
+                Editor::give_up(&handle);
+                // A refusal is in the log. Of any other failure, no caller is left to hear.
+                if ![Errno::ACCESS, Errno::INTR].contains(&errno) {
+                    guard.session.recorder.warn(Problem::plain("an inspected file could not be saved").because(errno));
+                }
+            }
+            guard.submit(request, move |op| op.discard_draft(&handle), |_| then());
+        };
+        self.submit(request, move |op| op.save_last_draft(&saved), discard);
+    }
+
+    /// Notes that a handle's draft could not be saved.
+    pub fn give_up_draft(&self, handle: HandleId) {
+        if let Ok(handle) = self.backing.handles.get(handle) {
+            Editor::give_up(&handle);
+        }
+    }
+
+    /// Concludes each draft that is left when the command has ended, since the kernel reports last closes late.
+    /// The pipe that is returned comes to its end once all are done.
+    pub fn conclude_drafts(self: &Arc<Self>) -> std::io::Result<std::io::PipeReader> {
+        let (ended, running) = std::io::pipe()?;
+        for handle in self.backing.handles.all().filter(|handle| Draft::of(handle).is_some()).collect::<Vec<_>>() {
+            let (id, (uid, gid), running) = (RequestId(u64::MAX - handle.id.0), self.ids, running.try_clone()?);
+            let request = Request { id, class: Class::Handle, node: handle.node, second: None, tid: 0, uid, gid };
+            self.conclude_draft(request, handle, || drop(running));
+        }
+        Ok(ended)
     }
 
     /// Handles a signal to a waiting caller. False if its request is not waiting, or not yet.

@@ -9,7 +9,7 @@ use super::plan::Obstacle;
 use crate::access::{Boundary, Kind, Kinds, Subject};
 use crate::backing::Backing;
 use crate::backing::ops::listing;
-use crate::policy::{Action, Rule, Verdict};
+use crate::policy::{Action, Inspection, Rule, Verdict};
 use crate::session::{Answers, Judge, Need};
 
 /// One file getting another name.
@@ -50,22 +50,44 @@ pub struct Moves<'a> {
 impl Moves<'_> {
     /// The restricted names that a symlink at `path` is on the way to.
     pub fn restricted_beneath(&self, path: &Boundary) -> Vec<Boundary> {
-        self.judge.policies().flat_map(|policy| policy.engine.restricted_beneath(path)).collect()
+        let named = self.judge.policies().flat_map(|policy| policy.engine.restricted_beneath(path));
+        named.chain(self.guarded_beneath(path)).collect()
+    }
+
+    fn guarded_beneath(&self, path: &Boundary) -> Vec<Boundary> {
+        self.judge.inspector().guarded_beneath(self.judge.base(), path)
     }
 
     pub fn rule_against_link(&self, path: &Boundary) -> Option<Arc<Rule>> {
         self.judge.base().forbids_link_at(path)
     }
 
-    /// The verdict on one of `kinds` that the move would loosen.
+    /// The verdict on one of `kinds` that the move would loosen. A file that leaves an inspected name is as good as
+    /// removed from there, so only what guards its removal counts.
     pub fn loosened(&self, step: Move, kinds: Kinds) -> Option<Verdict> {
         if self.judge.is_free(step.from, step.is_dir()) {
             return None;
         }
         let verdict = |kind, path| self.judge.verdict(kind, path, step.is_dir());
         kinds.iter().find_map(|kind| {
-            Some(verdict(kind, step.from)).filter(|before| before.is_loosened_by(&verdict(kind, step.to)))
+            let mut before = verdict(kind, step.from);
+            before.drop_asking(|rule| kind == Kind::Write && rule.inspection.is_some());
+            before.is_loosened_by(&verdict(kind, step.to)).then_some(before)
         })
+    }
+
+    /// The verdict that would inspect the file at its new name, unless that was inspected alike at the old one.
+    fn newly_inspected(&self, step: Move) -> Option<Verdict> {
+        let after = self
+            .judge
+            .inspects(step.to, step.is_dir())
+            .then(|| self.judge.verdict(Kind::Write, step.to, step.is_dir()))?;
+        let before = self.judge.need(Subject::file(Kind::Write, step.from, step.is_dir())).rules();
+        // An entry of a cache, and a file that git's settings refer to, stand for their place. No other can take it.
+        let is_by_pattern = |rule: &Rule| !rule.places.is_empty() && rule.inspection != Some(Inspection::Unpacked);
+        let was_alike =
+            |rule: &Arc<Rule>| rule.inspection.is_none() || (is_by_pattern(rule) && before.contains(&rule.id()));
+        (!after.asking.iter().all(was_alike)).then_some(after)
     }
 
     pub fn is_alike_beneath(&self, step: Move) -> bool {
@@ -74,14 +96,18 @@ impl Moves<'_> {
             .policies()
             .map(|policy| &policy.engine)
             .all(|engine| engine.same_beneath(&engine.position(step.from, true), &engine.position(step.to, true)));
-        alike && self.rule_against_link(step.to).is_none() && !self.answers.has_grant_beneath(step.to)
+        alike
+            && self.rule_against_link(step.to).is_none()
+            && !self.answers.has_grant_beneath(step.to)
+            && self.guarded_beneath(step.to).is_empty()
+            && !self.judge.inspector().may_replace_entries(step.to)
     }
 
     /// The question that a grant for another file would answer after the move.
     fn newly_granted(&self, step: Move) -> Option<Verdict> {
         Kind::ALL.into_iter().find_map(|kind| {
             let here = self.judge.need(Subject::file(kind, step.from, step.is_dir()));
-            let there = Need { subject: Subject::file(kind, step.to, step.is_dir()), verdict: here.verdict.clone() };
+            let there = Need::new(here.verdict.clone(), Subject::file(kind, step.to, step.is_dir()));
             let is_settled = |need| self.judge.settle(need).allows();
             (here.verdict.action == Action::Ask && is_settled(&there) && !is_settled(&here)).then_some(there.verdict)
         })
@@ -105,6 +131,7 @@ impl Moves<'_> {
         let back = Move { from: step.to, to: step.from, ..step };
         self.loosened(step, Kinds::ALL)
             .or_else(|| self.loosened(back, Kinds::ALL))
+            .or_else(|| self.newly_inspected(step))
             .or_else(|| self.newly_granted(step))
             .or_else(|| if step.sort == FileType::Symlink { self.against_link(step.to) } else { None })
     }
@@ -116,6 +143,11 @@ impl Moves<'_> {
         let binds = |&kind: &Kind| !is_own || self.judge.verdict(kind, step.from, step.is_dir()).action == Action::Deny;
         if let Some(verdict) = self.loosened(step, Kind::ALL.into_iter().filter(binds).collect()) {
             return Err(step.laundering(Kind::Delete, verdict));
+        }
+        if step.is_dir()
+            && let Some(left) = self.judge.inspector().left_behind_by(self.judge.base(), step.from)
+        {
+            return Err(step.laundering(Kind::Delete, self.judge.verdict(Kind::Write, &left, false)));
         }
         let mut directories = Vec::from_iter(step.is_dir().then(|| (step.from.clone(), step.to.clone())));
         while let Some((from, to)) = directories.pop() {

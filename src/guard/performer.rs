@@ -1,19 +1,25 @@
 //! Carries out authorized effects, and keeps track of which files are the session's own.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use rustix::fs::{OFlags, RenameFlags};
+use rustix::fs::{FileType, OFlags, RenameFlags};
 use rustix::io::Errno;
 
-use super::effects::{Create, Link, Make, Open, Probe, Remove, Rename, Renaming, Reveal, SetAttributes, SetXattr};
+use super::additions::Additions;
+use super::draft::Draft;
+use super::effects::{
+    Create, Link, Make, Open, Probe, Remove, Rename, Renaming, Reveal, Save, SetAttributes, SetXattr,
+};
 use super::plan::Authorized;
-use crate::access::Boundary;
+use crate::access::{Boundary, Kind};
 use crate::backing::ops::entries::{self, Making};
 use crate::backing::ops::entry::Entry;
 use crate::backing::ops::files::{self, Opened};
-use crate::backing::ops::{attributes, removal};
-use crate::backing::{Backing, Context, Handle, Result, Step};
+use crate::backing::ops::{attributes, io, removal};
+use crate::backing::{Backing, Context, DRAFT, Handle, Result, Step};
 use crate::host::OnDisk;
+use crate::inspect;
 use crate::session::{Judge, Lease, OwnFile, OwnFiles};
 use crate::sys::fd_path;
 
@@ -27,9 +33,9 @@ fn own_file_of(handle: &Handle) -> Option<&OwnFile> {
     handle.attachment.get()?.downcast_ref::<Attachment>()?.own.as_deref()
 }
 
-/// Whether the guard has to see each write through a handle, to tell it from the host's.
+/// Whether the guard has to see each write through a handle, to inspect it or to tell it from the host's.
 pub fn must_see_writes(handle: &Handle) -> bool {
-    own_file_of(handle).is_some()
+    own_file_of(handle).is_some() || Draft::of(handle).is_some()
 }
 
 /// Changes a file through a handle, which was authorized when it was opened.
@@ -45,6 +51,7 @@ pub struct Performer<'a> {
     pub own_files: &'a OwnFiles,
     pub backing: &'a Backing,
     pub context: Context,
+    pub additions: &'a Additions,
     /// The guard acts with the caller's ids.
     pub impersonates: bool,
 }
@@ -73,6 +80,7 @@ impl Performer<'_> {
 
     pub fn open(&self, open: Authorized<Open>) -> Step<Opened> {
         let (Open { target, flags }, pass) = open.into_parts();
+        let flags = if pass.draft_for.is_some() { flags | DRAFT } else { flags - DRAFT };
         let is_shortcut_safe = target.node.is_dir() && !self.impersonates;
         let open = || files::open(self.backing, self.context, &target, flags, &self.is_free());
         let opened = if is_shortcut_safe && let Some(opened) = files::open_undisturbed(self.backing, &target.node) {
@@ -83,22 +91,79 @@ impl Performer<'_> {
             open()?
         };
         self.attach(&opened, &target.path, pass.leases);
+        if let Some(opener) = pass.draft_for {
+            Draft::begin(&opened.handle, *opener, flags.contains(OFlags::TRUNC), false);
+        }
         Ok(opened)
+    }
+
+    pub fn save(&self, handle: &Handle, save: Authorized<Save>) -> Result<()> {
+        self.replace_content(handle, &save.into_parts().0)
+    }
+
+    pub fn save_and_go_direct(&self, handle: &Handle, save: Authorized<Option<Save>>) -> Result<()> {
+        save.into_parts().0.map_or(Ok(()), |save| self.replace_content(handle, &save))
+    }
+
+    fn replace_content(&self, handle: &Handle, Save { bytes }: &Save) -> Result<()> {
+        // Content that the file has already passes whatever else the rules ask, so it must leave no trace.
+        if Draft::saved_content(handle).as_ref() != Some(bytes) {
+            change_through(handle, || io::replace_content(self.backing, handle, bytes))?;
+            self.judge.inspector().note_change(self.judge.base(), &self.backing.target(handle.node)?.path);
+        }
+        Ok(())
+    }
+
+    /// Must follow each operation that has given a file the name `path`, with the lock of `additions` still held.
+    /// If files have come to be inspected, so are the descriptors that are open on them.
+    fn follow_naming(&self, path: &Boundary, is_inspected: bool) {
+        let is_marker = path.file_name().is_some_and(inspect::is_marker);
+        let Some(top) = path.and_above().nth(usize::from(is_marker)).filter(|_| is_marker || is_inspected) else {
+            return;
+        };
+        self.judge.inspector().note_change(self.judge.base(), path);
+        self.additions.impositions.fetch_add(1, Ordering::SeqCst);
+        for handle in self.backing.handles.all().filter(|handle| handle.writable).collect::<Vec<_>>() {
+            let file = self.backing.target(handle.node);
+            if file.is_ok_and(|file| file.path.starts_with(&top) && self.judge.inspects(&file.path, false)) {
+                Draft::impose(&handle);
+            }
+        }
+    }
+
+    /// Must come before `path` loses its file.
+    fn prepare_removal(&self, path: &Boundary, is_dir: bool) {
+        let is_named =
+            || self.judge.base().judge(Kind::Write, path, is_dir).asking.iter().any(|rule| rule.inspection.is_some());
+        if (!self.judge.is_free(path, is_dir) && is_named()) || self.judge.inspects(path, is_dir) {
+            self.judge.inspector().note_removal(self.judge.base(), path, is_dir);
+        }
     }
 
     pub fn create(&self, create: Authorized<Create>) -> Result<(Entry, Opened)> {
         let (Create { child, flags, mode }, pass) = create.into_parts();
         let is_exclusive = flags.contains(OFlags::EXCL);
-        let (entry, opened) =
-            match files::create(self.backing, &child, flags, is_exclusive || pass.only_if_new, mode, &self.is_free()) {
-                // The host was quicker. The kernel's second attempt opens that file, which is judged anew.
-                Err(Errno::EXIST) if !is_exclusive => return Err(Errno::STALE),
-                created => created?,
-            };
+        let flags = if pass.draft_for.is_some() { flags | DRAFT } else { flags - DRAFT };
+        let (entry, opened) = match files::create(
+            self.backing,
+            &child,
+            flags,
+            is_exclusive || pass.only_if_new || pass.draft_for.is_some(),
+            mode,
+            &self.is_free(),
+        ) {
+            // The host was quicker. The kernel's second attempt opens that file, which is judged anew.
+            Err(Errno::EXIST) if !is_exclusive => return Err(Errno::STALE),
+            created => created?,
+        };
         if opened.is_new {
             self.judge.claim(child.path.clone(), false);
         }
         self.attach(&opened, &child.path, pass.leases);
+        if let Some(opener) = pass.draft_for.filter(|_| opened.handle.writable) {
+            Draft::begin(&opened.handle, *opener, true, true);
+        }
+        self.follow_naming(&child.path, false);
         Ok((entry, opened))
     }
 
@@ -108,14 +173,16 @@ impl Performer<'_> {
     }
 
     pub fn make(&self, make: Authorized<Make>) -> Result<Entry> {
-        let (Make { child, what }, _pass) = make.into_parts();
+        let (Make { child, what }, pass) = make.into_parts();
         let entry = entries::make(self.backing, &child, what, &self.is_free())?;
+        self.follow_naming(&child.path, matches!(what, Making::Symlink(_)) && pass.is_inspected);
         self.judge.claim(child.path, matches!(what, Making::Directory { .. }));
         Ok(entry)
     }
 
     pub fn remove(&self, remove: Authorized<Remove>) -> Result<()> {
         let (Remove { child, removal, is_dir }, _pass) = remove.into_parts();
+        self.prepare_removal(&child.path, is_dir);
         removal.perform(is_dir)?;
         if !self.judge.is_free(&child.path, is_dir) {
             self.own_files.follow(&child.path, None);
@@ -145,9 +212,10 @@ impl Performer<'_> {
     }
 
     pub fn link(&self, link: Authorized<Link>) -> Result<Entry> {
-        let (Link { source, child }, _pass) = link.into_parts();
+        let (Link { source, child }, pass) = link.into_parts();
         let is_new = source.node.is_unnamed();
         let entry = self.change_at(&source.path, || entries::link(self.backing, &source, &child, &self.is_free()))?;
+        self.follow_naming(&child.path, pass.is_inspected);
         if is_new {
             self.judge.claim(child.path, false);
         }
@@ -163,12 +231,25 @@ impl Performer<'_> {
         };
         let stays_own = !flags.contains(RenameFlags::EXCHANGE) && (sorts.1.is_none() || self.judge.owns(&to.path));
         let exclusive = if pass.only_if_new { flags | RenameFlags::NOREPLACE } else { flags };
+        let is_dir = sorts.0 == FileType::Directory;
+        self.prepare_removal(&from.path, is_dir);
         let rename = || removal::rename(self.backing, (&from, &to), exclusive, sorts);
         let renamed = match self.own_files.get(&from.path) {
             Some(own) => own.change(|| from.path.lstat().or_else(|_| to.path.lstat()), rename),
             None => rename(),
         };
         renamed.map_err(|errno| if errno == Errno::EXIST && exclusive != flags { Errno::STALE } else { errno })?;
+        let (inspector, policy) = (self.judge.inspector(), self.judge.base());
+        if is_dir {
+            inspector.note_move(policy, &from.path);
+        }
+        if !self.judge.is_free(&to.path, is_dir) {
+            inspector.note_made(policy, &to.path, is_dir, is_dir);
+        }
+        self.follow_naming(&to.path, pass.is_inspected);
+        if flags.contains(RenameFlags::EXCHANGE) {
+            self.follow_naming(&from.path, pass.is_inspected);
+        }
         self.own_files.follow(&to.path, None);
         self.own_files.follow(&from.path, stays_own.then_some(&to.path));
         Ok(())

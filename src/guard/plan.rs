@@ -6,6 +6,7 @@ use rustix::io::Errno;
 
 use super::stop::Stop;
 use crate::access::{Access, Boundary, Subject};
+use crate::inspect::Change;
 use crate::policy::{Rule, Verdict};
 use crate::session::{Judge, Pass};
 
@@ -29,6 +30,10 @@ pub enum Obstacle {
 pub struct Plan<E> {
     accesses: Vec<Access>,
     effect: Result<E, Obstacle>,
+    /// What would be written where, for the rules that inspect.
+    changes: Vec<(Boundary, Change)>,
+    /// A directory that would become a git directory.
+    new_git_dir: Option<Boundary>,
     may_ask: bool,
 }
 
@@ -38,7 +43,18 @@ pub struct Authorized<E>(E, Pass);
 
 impl<E> Plan<E> {
     pub fn new(accesses: Vec<Access>, effect: Result<E, Obstacle>) -> Self {
-        Self { accesses, effect, may_ask: true }
+        Self { accesses, effect, changes: Vec::new(), new_git_dir: None, may_ask: true }
+    }
+
+    pub fn changing(mut self, path: &Boundary, change: Change) -> Self {
+        if !self.accesses.is_empty() {
+            self.changes.push((path.clone(), change));
+        }
+        self
+    }
+
+    pub fn completing(self, new_git_dir: Option<Boundary>) -> Self {
+        Self { new_git_dir, ..self }
     }
 
     /// A plan that only a denial stops, because it reveals no more than that.
@@ -49,7 +65,7 @@ impl<E> Plan<E> {
     /// Denials come first, so that an obstacle tells nothing of a denied path. Questions come last, so that
     /// nobody is asked about what cannot be done.
     pub fn authorize(self, judge: &Judge) -> Result<Authorized<E>, Stop> {
-        let needs = judge.needs(&self.accesses)?;
+        let mut needs = judge.needs(&self.accesses)?;
         let effect = self.effect.map_err(|obstacle| match obstacle {
             Obstacle::Host(errno) => errno,
             Obstacle::Forbidden(path, rule) => judge.forbid(&path, &rule),
@@ -59,12 +75,17 @@ impl<E> Plan<E> {
             }
             Obstacle::Laundering { subject, to, verdict } => judge.forbid_move(subject, &to, *verdict),
         })?;
-        let pass = if self.may_ask { judge.decide(needs)? } else { Pass::default() };
+        needs.extend(self.new_git_dir.iter().flat_map(|directory| judge.needs_of_new_git_dir(directory)));
+        let pass = if self.may_ask { judge.decide(needs, &self.changes)? } else { Pass::default() };
         Ok(Authorized(effect, pass))
     }
 }
 
 impl<E> Authorized<E> {
+    pub fn effect(&self) -> &E {
+        &self.0
+    }
+
     pub fn into_parts(self) -> (E, Pass) {
         (self.0, self.1)
     }

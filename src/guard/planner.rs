@@ -2,12 +2,16 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use rustix::fs::{self, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
 
-use super::effects::{Create, Link, Make, Open, Probe, Remove, Rename, Renaming, Reveal, SetAttributes, SetXattr};
+use super::effects::{
+    Create, Link, Make, Open, Probe, Remove, Rename, Renaming, Reveal, Save, SetAttributes, SetXattr,
+};
 use super::entrance::Entrance;
 use super::moves::{Move, Moves};
 use super::plan::{Obstacle, Plan};
@@ -15,8 +19,9 @@ use crate::access::{Access, Boundary, Kind, Kinds};
 use crate::backing::ops::attributes::{self, NewAttributes};
 use crate::backing::ops::entries::{self, Making};
 use crate::backing::ops::removal::{self, Removal};
-use crate::backing::{Backing, Child, EXEC, Target};
+use crate::backing::{Backing, Child, EXEC, Handle, Node, Stat, Target};
 use crate::host::OnDisk;
+use crate::inspect::{self, Change, Content, Form};
 use crate::policy::{Action, Reach, Region, Rule};
 use crate::session::Judge;
 
@@ -29,6 +34,10 @@ fn kinds_of_open(flags: OFlags) -> Kinds {
     let made =
         [(reads, mode != OFlags::WRONLY), (Kind::Write, mode != OFlags::RDONLY || flags.contains(OFlags::TRUNC))];
     made.into_iter().filter(|(_, made)| *made).map(|(kind, _)| kind).collect()
+}
+
+fn is_passed_through(node: &Node) -> bool {
+    node.has_handle(|handle| handle.is_passed_through.load(Ordering::SeqCst))
 }
 
 pub struct Planner<'a> {
@@ -45,7 +54,8 @@ impl<'a> Planner<'a> {
     fn on(&self, target: &Target, kinds: impl Into<Kinds>) -> Vec<Access> {
         let (kinds, is_dir) = (kinds.into(), target.node.is_dir());
         let allowed = target.allowed(self.judge.edition(), || self.judge.allowed_to_all(&target.path, is_dir));
-        if allowed.contains(kinds) || target.node.is_unnamed() {
+        let is_guarded = || kinds.contains(Kind::Write) && self.judge.may_be_guarded(&target.path);
+        if (allowed.contains(kinds) && !is_guarded()) || target.node.is_unnamed() {
             return Vec::new();
         }
         vec![Access::new(kinds, &target.path, is_dir)]
@@ -74,17 +84,72 @@ impl<'a> Planner<'a> {
 
     pub fn open(&self, open: Open) -> Plan<Open> {
         let kinds = if open.target.node.is_dir() { Kind::List.into() } else { kinds_of_open(open.flags) };
-        Plan::new(self.on(&open.target, kinds), Ok(open))
+        let accesses = self.on(&open.target, kinds);
+        if accesses.is_empty() {
+            return Plan::new(accesses, Ok(open));
+        }
+        let can_draft = open.flags & OFlags::ACCMODE != OFlags::RDONLY && !is_passed_through(&open.target.node);
+        let (path, change) =
+            (open.target.path.clone(), if can_draft { Change::Open } else { Change::Unknown("open".into()) });
+        Plan::new(accesses, Ok(open)).changing(&path, change)
+    }
+
+    /// Gives an inspected file new content, through a handle that has a draft.
+    pub fn save(&self, target: &Target, handle: &Handle, save: Save) -> Plan<Save> {
+        let mode = handle.file().and_then(Stat::of).map(|stat| stat.permissions());
+        let content = Content::new(save.bytes.clone(), Form::of_mode(mode.unwrap_or(0o777)));
+        Plan::new(self.on(target, Kind::Write), Ok(save)).changing(&target.path, Change::Content(content))
+    }
+
+    /// Lets a handle write its file directly, after what its draft holds so far.
+    pub fn outgrow(&self, target: &Target, so_far: Option<Save>) -> Plan<Option<Save>> {
+        Plan::new(self.on(target, Kind::Write), Ok(so_far)).changing(&target.path, Change::Unknown("too large".into()))
+    }
+
+    /// Adds to a plan that makes the name `path` what else that brings into force.
+    fn naming<E>(&self, path: &Boundary, accesses: Vec<Access>, effect: Result<E, Obstacle>) -> Plan<E> {
+        let Some(directory) = inspect::completed_by(path) else { return Plan::new(accesses, effect) };
+        let is_beyond_sight = |handle: Arc<Handle>| {
+            let is_among =
+                |path: &Boundary| *path == directory.child("config") || path.starts_with(directory.child("hooks"));
+            handle.is_passed_through.load(Ordering::SeqCst)
+                && self.backing.target(handle.node).is_ok_and(|file| is_among(&file.path))
+        };
+        let is_busy = self.backing.handles.all().any(is_beyond_sight);
+        Plan::new(accesses, if is_busy { Err(Obstacle::Host(Errno::BUSY)) } else { effect }).completing(Some(directory))
+    }
+
+    /// What a file would bring to an inspected name. It must have no other name, and no writer that the guard
+    /// does not see, or it could change afterwards. On `EXDEV`, programs copy it instead.
+    fn arrival(&self, from: &Boundary) -> Result<Change, Obstacle> {
+        let found = from.lstat().map_err(|_| Obstacle::Host(Errno::STALE))?;
+        let is_its_writer = |handle: Arc<Handle>| {
+            handle.is_passed_through.load(Ordering::SeqCst)
+                && self.backing.target(handle.node).is_ok_and(|file| file.path == *from)
+        };
+        if !found.is_dir() && (found.nlink() > 1 || !removal::soon(|| !self.backing.handles.all().any(is_its_writer))) {
+            return Err(Obstacle::Host(Errno::XDEV));
+        }
+        Ok(Content::at(from)
+            .map_or_else(|| Change::to_unknown_file(&found), |content| Change::Moved(from.clone(), content)))
     }
 
     pub fn create(&self, mut create: Create<'a>) -> Plan<Create<'a>> {
         create.mode.0 &= !self.forbidden_bits();
         let access = Access::new(kinds_of_open(create.flags | OFlags::TRUNC), &create.child.path, false);
-        Plan::new(vec![access], Ok(create))
+        let path = create.child.path.clone();
+        self.naming(&path, vec![access], Ok(create)).changing(&path, Change::NewFile)
     }
 
     pub fn make(&self, mut make: Make<'a>) -> Plan<Make<'a>> {
-        let path = &make.child.path;
+        let path = &make.child.path.clone();
+        let change = match make.what {
+            Making::Symlink(text) => Change::Content(Content::new(text.as_os_str().as_bytes(), Form::Symlink)),
+            Making::Special { mode, .. } if FileType::from_raw_mode(mode) != FileType::RegularFile => {
+                Change::Unknown(format!("node {mode}"))
+            }
+            Making::Special { .. } | Making::Directory { .. } => Change::Harmless,
+        };
         let mut accesses = vec![Access::new(Kind::Write, path, matches!(make.what, Making::Directory { .. }))];
         let mut possible = Ok(());
         match &mut make.what {
@@ -92,7 +157,7 @@ impl<'a> Planner<'a> {
             Making::Symlink(_) => possible = self.add_link(path, &mut accesses),
             Making::Directory { .. } => {}
         }
-        Plan::new(accesses, possible.map(|()| make))
+        self.naming(path, accesses, possible.map(|()| make)).changing(path, change)
     }
 
     pub fn remove(&self, child: &'a Child, is_dir: bool) -> Plan<Remove<'a>> {
@@ -121,11 +186,36 @@ impl<'a> Planner<'a> {
             let rule = Rule::protecting(path.clone(), Reach::Itself, Kind::Write.into(), reason);
             return Plan::new(accesses, Err(Obstacle::SetId(path, Arc::new(rule))));
         }
-        Plan::new(accesses, Ok(set))
+        if accesses.is_empty() {
+            return Plan::new(accesses, Ok(set));
+        }
+        let path = set.target.path.clone();
+        let change = match (size.filter(|_| !truncates_handle), mode) {
+            (Some(size), _) => self.resized(&path, size),
+            (None, Some(_)) => Change::Mode(mode),
+            (None, None) => Change::Harmless,
+        };
+        Plan::new(accesses, Ok(set)).changing(&path, change)
+    }
+
+    fn resized(&self, path: &Boundary, size: u64) -> Change {
+        let is_inspected = size <= inspect::MOST_BYTES as u64 && self.judge.inspects(path, false);
+        let Some(old) = is_inspected.then(|| Content::at(path)).flatten() else {
+            return Change::Unknown(format!("size {size}"));
+        };
+        let mut bytes = old.bytes.to_vec();
+        bytes.resize(size as usize, 0);
+        Change::Content(Content::new(bytes, old.form))
     }
 
     pub fn set_xattr(&self, set: SetXattr<'a>) -> Plan<SetXattr<'a>> {
-        Plan::new(self.on(&set.target, Kind::Write), Ok(set))
+        let change = if set.name == "system.posix_acl_access" && set.value.is_some() {
+            Change::Mode(None)
+        } else {
+            Change::Harmless
+        };
+        let path = set.target.path.clone();
+        Plan::new(self.on(&set.target, Kind::Write), Ok(set)).changing(&path, change)
     }
 
     /// An attribute's value or, with no name, the list of names.
@@ -172,7 +262,12 @@ impl<'a> Planner<'a> {
         let step = Move { from: &link.source.path, to: &link.child.path, sort: link.source.node.kind };
         let mut accesses = vec![Access::new(Kind::Write, step.to, false)];
         let mut possible = if step.sort == FileType::Symlink { self.add_link(step.to, &mut accesses) } else { Ok(()) };
-        if !link.source.node.is_unnamed() && !self.judge.is_free(step.from, false) {
+        let (path, is_unnamed) = (step.to.clone(), link.source.node.is_unnamed());
+        // Through a second name, an inspected file could change unseen. Programs copy it instead.
+        if !is_unnamed && [step.from, step.to].iter().any(|path| self.judge.inspects(path, false)) {
+            possible = possible.and(Err(Obstacle::Host(Errno::XDEV)));
+        }
+        if !is_unnamed && !self.judge.is_free(step.from, false) {
             // The old name stays, and with it whatever guards its removal.
             if let Some(verdict) =
                 self.moves.loosened(step, [Kind::Read, Kind::Exec, Kind::Write].into_iter().collect())
@@ -187,12 +282,20 @@ impl<'a> Planner<'a> {
                 false,
             ));
         }
-        Plan::new(accesses, possible.map(|()| link))
+        let read = || {
+            let (file, _) = self.backing.nodes.reach(&link.source, OFlags::RDONLY).ok()?;
+            Content::of(file.into()).ok()
+        };
+        let content = (is_unnamed && self.judge.inspects(&path, false)).then(read).flatten();
+        let change = content.map_or(Change::Unknown("link".into()), Change::Content);
+        self.naming(&path, accesses, possible.map(|()| link)).changing(&path, change)
     }
 
-    /// Whether planning a rename has to look at what lies in a directory.
+    /// Whether planning a rename has to look at what lies in a directory or a file.
     pub fn inspects(&self, rename: &Rename) -> bool {
-        Move::all_of(rename).into_iter().any(|step| step.is_dir() && !self.moves.is_alike_beneath(step))
+        Move::all_of(rename).into_iter().any(|step| {
+            self.judge.inspects(step.to, step.is_dir()) || (step.is_dir() && !self.moves.is_alike_beneath(step))
+        })
     }
 
     pub fn rename(&self, rename: Rename<'a>) -> Plan<Renaming<'a>> {
@@ -214,7 +317,13 @@ impl<'a> Planner<'a> {
         if possible.is_ok() && self.saves_nothing_new(&rename) {
             return Plan::new(vec![Access::new(Kind::Delete, &rename.from.path, false)], Ok(Renaming::Discard(rename)));
         }
-        Plan::new(accesses, possible.map(|()| Renaming::Move(rename)))
+        let (path, mut changes) = (rename.to.path.clone(), Vec::new());
+        for step in moves.iter().filter(|step| self.judge.inspects(step.to, step.is_dir())) {
+            possible =
+                possible.and_then(|()| self.arrival(step.from)).map(|change| changes.push((step.to.clone(), change)));
+        }
+        let plan = self.naming(&path, accesses, possible.map(|()| Renaming::Move(rename)));
+        changes.into_iter().fold(plan, |plan, (path, change)| plan.changing(&path, change))
     }
 
     /// git saves its config unchanged whenever a branch goes, and that should not ask. Comparing the

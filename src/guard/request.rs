@@ -50,7 +50,7 @@ impl Request {
 
     /// The nodes that the kernel keeps locked until it has the reply.
     pub fn locked(&self) -> impl Iterator<Item = NodeId> + use<> {
-        let locks = matches!(self.class, Class::Create | Class::Name | Class::Change);
+        let locks = matches!(self.class, Class::Create | Class::Name | Class::Change | Class::Write);
         self.nodes().filter(move |_| locks)
     }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use super::engine::Engine;
-use super::gate::Domain;
+use super::gate::{Domain, Gate};
 use super::lane::Lane;
 use super::origin::Origin;
 use super::pattern::case;
@@ -74,6 +74,15 @@ impl Policy {
         match subject {
             Subject::File { kind, path, is_dir } => self.judge(*kind, path, *is_dir),
         }
+    }
+
+    /// The rule of `gate` that has the last word on a file.
+    pub fn deciding(&self, gate: &Gate, kind: Kind, path: &Boundary) -> Option<&Rule> {
+        let winners = self.engine.winners(&self.engine.position(path, false));
+        winners
+            .into_iter()
+            .map(|index| &*self.engine.rules()[index])
+            .rfind(|rule| rule.gate == *gate && rule.action(kind).is_some())
     }
 
     /// One path for each place that `rule` matches.

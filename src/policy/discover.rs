@@ -14,7 +14,7 @@ use crate::host::{OnDisk, file};
 #[derive(Clone, Debug)]
 pub struct Facts {
     ancestors: Vec<Boundary>,
-    git_dirs: Vec<Boundary>,
+    pub git_dirs: Vec<Boundary>,
     search_path: Vec<Boundary>,
     command: Vec<Boundary>,
     /// Where the guarded command keeps its own programs, if it has such a place.

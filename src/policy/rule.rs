@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::gate::{Domain, Gate};
+use super::inspection::Inspection;
 use super::origin::{Origin, Source};
 use super::pattern::matcher::Matcher;
 use super::pattern::{Place, case};
@@ -73,6 +74,10 @@ pub struct Rule {
     pub actions: Actions,
     pub reach: Reach,
     pub hide: bool,
+    /// How a write that it asks about can pass without a question.
+    pub inspection: Option<Inspection>,
+    /// Inside the workspace, it does not ask about removing.
+    pub frees_removal: bool,
     pub reason: Option<String>,
     pub agent: Option<String>,
     pub origin: Origin,

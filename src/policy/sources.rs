@@ -66,6 +66,11 @@ impl Sources {
         self.facts.agent_installation.as_ref()
     }
 
+    /// The workspace's `.git` and, for a linked work tree, that of its repository.
+    pub fn git_dirs(&self) -> &[Boundary] {
+        &self.facts.git_dirs
+    }
+
     pub fn own_binary(&self) -> Option<&Boundary> {
         self.facts.own_binary.as_ref()
     }

@@ -4,25 +4,18 @@ use std::collections::BTreeSet;
 
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::strategy::ValueTree;
-use proptest::test_runner::TestRunner;
 
 use super::lint::loosening;
 use super::{Action, Options, Policy, Sources, load_trusting};
 use crate::access::{Boundary, Kind};
 use crate::host::OnDisk;
 use crate::host::places::{Places, WORKSPACE_POLICY};
-use crate::testing::seeded;
+use crate::testing::sample;
 
 const STARTS: [&str; 5] = ["", "**/", "./", "~/", "$PATHWARD_ANCESTORS/w/"];
 const PIECES: [&str; 13] = ["a", "b", "*", "**", "**", "a*", "?", "[ab]", "[!a]", "{a,ab}", "{a/b,b}", "a**", "**b"];
 const ENDS: [&str; 3] = ["", "/", "/**"];
 const ONLY: [&str; 3] = ["", "only = 'file'", "only = 'directory'"];
-
-fn sample<T: std::fmt::Debug>(count: usize, strategy: impl Strategy<Value = T>) -> Vec<T> {
-    let mut runner = TestRunner::new(seeded(1));
-    (0..count).map(|_| strategy.new_tree(&mut runner).unwrap().current()).collect()
-}
 
 /// A home with the workspace `w`.
 struct Home {

@@ -33,6 +33,20 @@ impl Verdict {
         }
     }
 
+    /// Takes back what some rules ask.
+    pub fn drop_asking(&mut self, is_dropped: impl Fn(&Rule) -> bool) {
+        self.asking.retain(|rule| !is_dropped(rule));
+        if self.action == Action::Ask {
+            self.rule = self.asking.first().cloned();
+            self.action = if self.asking.is_empty() { Action::Allow } else { Action::Ask };
+        }
+    }
+
+    /// Whether it asks, and one of the rules that do may let a change pass for its content.
+    pub fn is_inspected(&self) -> bool {
+        self.action == Action::Ask && self.asking.iter().any(|rule| rule.inspection.is_some())
+    }
+
     pub fn is_protection(&self) -> bool {
         self.rule.as_ref().is_some_and(|rule| rule.is_protection())
     }

@@ -27,12 +27,19 @@ pub fn brief(policy: &Policy) -> String {
         true => "System files and toolchains can be read, and package caches written.\n",
         false => "System files can be read.\n",
     };
+    // The presets' lists of these files are long, and a model needs only the idea.
+    let is_of_code =
+        |rule: &Rule| rule.origin.is_built_in() && (rule.inspection.is_some() || rule.pattern.contains("hooks/"));
+    if policy.engine.rules().iter().any(|rule| is_of_code(rule)) {
+        text += "Changing a file that runs code later asks the user, unless the change is harmless. These are git's hooks and settings, agents' and editors' settings, and the code in package caches.\n";
+    }
     text += "Later lines are exceptions to earlier ones:\n";
     let reveals =
         |rule: &Rule| rule.hide || policy.examples(rule).iter().any(|path| policy.engine.is_hidden(path, false));
     let worth_saying = |rule: &&Rule| {
         !rule.is_protection()
             && !reveals(rule)
+            && !is_of_code(rule)
             && (!rule.origin.is_built_in() || rule.restricts(Kinds::ALL) || rule.pattern.starts_with(".env"))
     };
     let rules: Vec<&Rule> = policy.engine.rules().iter().map(|rule| &**rule).filter(worth_saying).collect();

@@ -43,7 +43,10 @@ impl Explanation {
             line: rule.and_then(|rule| rule.origin.line),
             reason: rule.and_then(|rule| rule.reason.clone()),
             hidden: verdict.is_hidden(),
-            notes: Vec::new(),
+            notes: Vec::from_iter(
+                (kind == Kind::Write && verdict.is_inspected())
+                    .then(|| "the content is inspected, and a harmless change passes".into()),
+            ),
         }
     }
 

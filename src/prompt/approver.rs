@@ -197,6 +197,9 @@ fn by_lines(mut desk: Desk, stop: BorrowedFd) -> io::Result<()> {
             panel::facts(question, &desk.places.home)
                 .iter()
                 .try_for_each(|(label, text, _)| writeln!(out, "{label:7}{text}"))?;
+            for line in question.diff.iter().flat_map(|diff| diff.lines()) {
+                writeln!(out, "{:7}{}", "", inert(line.replace('\t', "    ")))?;
+            }
             for (label, text) in panel::offers(question, &question.scope, &desk.places.home) {
                 writeln!(out, "{label:7}{text}")?;
             }

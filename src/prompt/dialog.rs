@@ -3,6 +3,7 @@
 //! A key counts only if it stands alone: after half a second without typing, and followed by a short
 //! quiet or by Enter. All else is typing for the agent. Esc and Ctrl-C deny at once.
 
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use super::input::{Event, bracketed};
@@ -32,6 +33,8 @@ pub struct Dialog {
     pub pending: Option<(u8, Instant)>,
     /// The reason for a denial, while it is being typed.
     pub reason: Option<Vec<u8>>,
+    /// Which page of the diff shows. Only the panel knows how many there are, and keeps this among them.
+    pub page: Cell<usize>,
     /// Something was typed that was no answer.
     pub strayed: bool,
 }
@@ -46,7 +49,7 @@ pub struct Reaction {
 impl Dialog {
     pub fn new(question: Question, now: Instant) -> Self {
         let scope = question.scopes.iter().position(|scope| *scope == question.scope).unwrap_or(0);
-        Self { question, scope, quiet_since: now, pending: None, reason: None, strayed: false }
+        Self { question, scope, quiet_since: now, pending: None, reason: None, page: 0.into(), strayed: false }
     }
 
     pub fn is_armed(&self, now: Instant) -> bool {
@@ -104,6 +107,7 @@ impl Dialog {
 
     fn type_keys(&mut self, keys: &[u8], now: Instant) -> Reaction {
         let (mut reaction, is_armed) = (Reaction::default(), self.is_armed(now));
+        let has_diff = is_armed && self.question.diff.is_some();
         let is_answer = |key: u8| is_armed && KEYS.iter().any(|(known, _)| *known == key);
         match (self.pending.take(), keys) {
             (Some((key, _)), b"\r" | b"\n") => reaction.answer = self.choose(key),
@@ -113,6 +117,10 @@ impl Dialog {
                 self.scope = (self.scope + 1).min(self.question.scopes.len().saturating_sub(1))
             }
             (None, b"-" | b"\x1b[B" | b"\x1bOB") if is_armed => self.scope = self.scope.saturating_sub(1),
+            (None, b"]" | b"\x1b[6~" | b"\x1b[C" | b"\x1bOC") if has_diff => self.page.update(|page| page + 1),
+            (None, b"[" | b"\x1b[5~" | b"\x1b[D" | b"\x1bOD") if has_diff => {
+                self.page.update(|page| page.saturating_sub(1))
+            }
             (pending, _) => {
                 reaction.for_agent = pending.map(|(key, _)| key).into_iter().chain(keys.iter().copied()).collect();
                 (self.quiet_since, self.strayed) = (now, true);

@@ -1,5 +1,6 @@
 //! How a question looks.
 
+use std::cell::Cell;
 use std::time::Instant;
 
 use jiff::Timestamp;
@@ -8,10 +9,12 @@ use super::dialog::{Dialog, KEYS};
 use super::held::Fate;
 use crate::access::text::inert;
 use crate::access::{Boundary, Location};
+use crate::inspect;
 use crate::present::{self, layout};
 use crate::session::Question;
 
 const LABEL: usize = 7;
+const FEWEST_DIFF_ROWS: usize = 6;
 pub const DROPPED: &str = "what you typed was dropped, since it could have answered something that you did not see";
 
 /// Each fact of a question: a label, its text, and how many lines it may take.
@@ -115,7 +118,45 @@ pub fn draw(dialog: &Dialog, more: usize, typing: Fate, home: &Boundary, (rows, 
         }
     });
     controls.push(frame(&format!("╰{}", "─".repeat(room + 2))));
+    if let Some(diff) = &question.diff {
+        // On a small terminal, the last of the facts give way to the diff.
+        lines.truncate(usize::from(rows).saturating_sub(controls.len() + FEWEST_DIFF_ROWS).max(3));
+        let height = usize::from(rows).saturating_sub(lines.len() + controls.len());
+        for (style, text) in diff_page(diff, &dialog.page, (height, room)) {
+            lines.push(line(if colour { style } else { "" }, &text));
+        }
+    }
     lines.truncate(usize::from(rows).saturating_sub(controls.len()).max(3));
     lines.extend(controls);
     lines
+}
+
+/// One page of a diff, each row with its style. Long lines are wrapped, so that nothing of them is hidden.
+fn diff_page(diff: &str, page: &Cell<usize>, (height, room): (usize, usize)) -> Vec<(&'static str, String)> {
+    let mut rows = Vec::new();
+    for line in diff.lines() {
+        let style = match line.chars().next() {
+            Some('+') => "\x1b[32m",
+            Some('-') => "\x1b[31m",
+            Some(' ') => "",
+            _ => "\x1b[36m",
+        };
+        let parts = layout::wrap(&inert(line.replace('\t', "    ")), room - 2, line.len() * 8);
+        rows.extend(
+            parts.iter().enumerate().map(|(at, part)| (style, format!("{}{part}", if at == 0 { "" } else { "↳ " }))),
+        );
+    }
+    if rows.len() <= height {
+        return rows;
+    }
+    let pages: Vec<_> = rows.chunks(height.max(2) - 1).collect();
+    page.update(|page| page.min(pages.len() - 1));
+    let mut shown = pages[page.get()].to_vec();
+    let cut = if inspect::is_cut(diff) { ", and cut short" } else { "" };
+    shown.resize(pages[0].len(), ("", String::new()));
+    shown.push((
+        "\x1b[7m",
+        format!(" page {} of {} of the diff{cut} · PgDn/PgUp or ]/[ turn it ", page.get() + 1, pages.len()),
+    ));
+    shown
 }

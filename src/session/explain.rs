@@ -6,7 +6,12 @@ use crate::policy::{Action, Lane};
 use crate::present::Explanation;
 
 /// `grant` is what to call a grant that answers the question.
-pub fn explain(Need { subject, verdict }: &Need, settlement: Settlement, grant: &str, lanes: &[Lane]) -> Explanation {
+pub fn explain(
+    Need { subject, verdict, .. }: &Need,
+    settlement: Settlement,
+    grant: &str,
+    lanes: &[Lane],
+) -> Explanation {
     let plain = Explanation::new(subject.kind(), subject.path(), verdict);
     let settled = match settlement {
         Settlement::Open => plain,

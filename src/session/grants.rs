@@ -8,7 +8,8 @@ use parking_lot::Mutex;
 
 use super::grant::{Grant, Lifetime, Standing};
 use super::need::Need;
-use crate::access::{Actor, Boundary, GateKey, Level, ProcessId};
+use crate::access::{Actor, Boundary, GateKey, Kind, Level, ProcessId};
+use crate::inspect::Digest;
 use crate::policy::{Rule, RuleId};
 
 /// How long a `once` lasts after its file was last used.
@@ -35,6 +36,8 @@ impl Drop for Lease {
 struct Once {
     level: Level,
     gates: Vec<GateKey>,
+    /// The one change that it is for, if that was inspected.
+    digest: Option<Digest>,
     /// Each lease holds a reference.
     last_use: Arc<Mutex<Instant>>,
 }
@@ -126,7 +129,11 @@ impl Grants {
         now: Instant,
     ) -> Settlement {
         let (path, level) = (need.subject.path(), need.subject.level());
-        if matches!(ownership, Ownership::Own) {
+        // Making an empty file asks nothing, so having made it says nothing of what may be written into it.
+        let inspects = |rule: &Rule| rule.inspection.is_some() && need.subject.kind() == Kind::Write;
+        let is_own = matches!(ownership, Ownership::Own);
+        let mut asking = need.verdict.asking.iter().filter(|rule| !is_own || inspects(rule)).peekable();
+        if is_own && asking.peek().is_none() {
             return Settlement::Own;
         }
         if let Some(once) = self.once_for(actor.process.pid, need, now) {
@@ -137,24 +144,28 @@ impl Grants {
             return Settlement::Refused(reason.clone());
         }
         let mut unanswered = Vec::new();
-        for rule in need.verdict.asking.iter().filter(|rule| !self.is_granted(rule, path, level)) {
+        for rule in asking.filter(|rule| !self.is_granted(rule, path, level)) {
             match self.said_of(rule, need, actor) {
                 Some(ForCommand::Allow(allowed)) if level <= *allowed => {}
                 Some(ForCommand::Refuse(reason)) => return Settlement::Refused(reason.clone()),
-                _ => unanswered.push(rule.id()),
+                _ => unanswered.push(rule),
             }
         }
         match ownership {
             _ if unanswered.is_empty() => Settlement::Granted,
             _ if yolo => Settlement::Yolo,
-            Ownership::Unmade(rules) if unanswered.iter().all(|rule| rules.contains(rule)) => Settlement::GrantedIfNew,
+            Ownership::Unmade(rules) if unanswered.iter().all(|rule| !inspects(rule) && rules.contains(&rule.id())) => {
+                Settlement::GrantedIfNew
+            }
             _ => Settlement::Open,
         }
     }
 
     fn once_for(&self, pid: u32, need: &Need, now: Instant) -> Option<&Once> {
         let answers = |once: &&Once| {
-            need.subject.level() <= once.level && need.gates().iter().all(|gate| once.gates.contains(gate))
+            need.subject.level() <= once.level
+                && need.digest() == once.digest
+                && need.gates().iter().all(|gate| once.gates.contains(gate))
         };
         self.once.get(&(pid, need.subject.path().clone()))?.iter().filter(answers).find(|once| once.is_alive(now))
     }
@@ -200,7 +211,12 @@ impl Grants {
         if let Some(once) = self.once_for(pid, need, now) {
             return once.lease(now);
         }
-        let once = Once { level: need.subject.level(), gates: need.gates(), last_use: Arc::new(Mutex::new(now)) };
+        let once = Once {
+            level: need.subject.level(),
+            gates: need.gates(),
+            digest: need.digest(),
+            last_use: Arc::new(Mutex::new(now)),
+        };
         let lease = once.lease(now);
         self.once.entry((pid, need.subject.path().clone())).or_default().push(once);
         lease

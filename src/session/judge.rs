@@ -13,6 +13,7 @@ use super::recorder::Recorder;
 use super::rules::{Rulebook, Rules};
 use crate::access::{Access, Actor, Boundary, Kind, Kinds, Subject};
 use crate::host::Agent;
+use crate::inspect::{Case, Change, Inspector, Progress};
 use crate::journal::Resolution;
 use crate::policy::{Action, Policy, Rule, Verdict};
 
@@ -24,6 +25,10 @@ pub struct Pass {
     pub leases: Vec<Lease>,
     /// It holds only for making a new name, and not for a file that the host has put there meanwhile.
     pub only_if_new: bool,
+    /// It holds only for a draft of the file, whose writes are each inspected. This is who has opened it.
+    pub draft_for: Option<Box<Actor>>,
+    /// A rule inspects one of the files.
+    pub is_inspected: bool,
 }
 
 /// Why an operation does not go on.
@@ -72,6 +77,37 @@ impl<'a> Judge<'a> {
         }
     }
 
+    pub(super) fn for_actor(self, actor: Actor) -> Self {
+        Self { memberships: actor.memberships.clone(), actor: Box::new(actor).into(), ..self }
+    }
+
+    pub fn inspector(&self) -> &Inspector {
+        &self.rules.inspector
+    }
+
+    /// Whether git's settings may guard `path`, which [`Self::allowed_to_all`] does not know.
+    pub fn may_be_guarded(&self, path: &Boundary) -> bool {
+        self.inspector().may_guard(self.base(), path)
+    }
+
+    /// Whether a rule inspects what is written at `path`.
+    pub fn inspects(&self, path: &Boundary, is_dir: bool) -> bool {
+        let may_ask = !self.allowed_to_all(path, is_dir).contains(Kind::Write) || self.may_be_guarded(path);
+        may_ask && self.verdict(Kind::Write, path, is_dir).is_inspected()
+    }
+
+    fn with_case<T>(&self, path: &Boundary, work: impl FnOnce(&Case) -> T) -> T {
+        let may_read = |path: &Boundary| self.would_pass(Subject::file(Kind::Read, path, false));
+        work(&Case { policy: self.base(), path, may_read: &may_read })
+    }
+
+    /// Whether the start of a file that is being written can be judged yet.
+    pub fn progress(&self, path: &Boundary, bytes: &[u8]) -> Progress {
+        let asking = self.verdict(Kind::Write, path, false).asking;
+        let Some(inspection) = asking.iter().find_map(|rule| rule.inspection.as_ref()) else { return Progress::Whole };
+        self.with_case(path, |case| self.inspector().progress(case, inspection, bytes))
+    }
+
     /// The session's policy, then those of the caller's subagents.
     pub fn policies(&self) -> impl Iterator<Item = &Policy> {
         self.rules.policies(&self.memberships)
@@ -97,7 +133,7 @@ impl<'a> Judge<'a> {
     }
 
     pub fn need(&self, subject: Subject) -> Need {
-        Need { verdict: self.rules.verdict(&self.memberships, &subject), subject }
+        Need::new(self.rules.verdict(&self.memberships, &subject), subject)
     }
 
     pub fn verdict(&self, kind: Kind, path: &Boundary, is_dir: bool) -> Verdict {
@@ -133,7 +169,11 @@ impl<'a> Judge<'a> {
 
     /// Makes what the caller has just created the session's own, where that could spare a question.
     pub fn claim(&self, path: Boundary, is_dir: bool) {
-        if !self.is_free(&path, is_dir) {
+        if self.is_free(&path, is_dir) {
+            return;
+        }
+        self.inspector().note_made(self.base(), &path, is_dir, false);
+        if Kind::ALL.into_iter().any(|kind| self.verdict(kind, &path, is_dir).action != Action::Allow) {
             let asking = if is_dir { self.verdict(Kind::Write, &path, true).asking } else { Vec::new() };
             self.answers.own_files.claim(path, self.memberships.clone(), asking.iter().map(|rule| rule.id()).collect());
         }
@@ -143,7 +183,9 @@ impl<'a> Judge<'a> {
     pub fn needs(&self, accesses: &[Access]) -> Result<Vec<Need>, Errno> {
         let mut needs = Vec::new();
         for access @ Access { kinds, path, is_dir } in accesses {
-            if self.policies().all(|policy| policy.engine.position(path, *is_dir).allowed().contains(*kinds)) {
+            if self.policies().all(|policy| policy.engine.position(path, *is_dir).allowed().contains(*kinds))
+                && !(kinds.contains(Kind::Write) && self.may_be_guarded(path))
+            {
                 continue;
             }
             for need in access.subjects().map(|subject| self.need(subject)) {
@@ -157,10 +199,64 @@ impl<'a> Judge<'a> {
         Ok(needs)
     }
 
+    /// The needs of the files that come into force when `directory` becomes a git directory.
+    pub fn needs_of_new_git_dir(&self, directory: &Boundary) -> Vec<Need> {
+        let mut needs = Vec::new();
+        for (path, rule, review) in self.with_case(directory, |case| self.inspector().review_new_git_dir(case)) {
+            let mut verdict = Verdict::allow(self.base().judge(Kind::Write, &path, false).location);
+            verdict.add(Action::Ask, &rule);
+            needs.push(Need {
+                review: Some(review.into()),
+                ..Need::new(verdict, Subject::file(Kind::Write, &path, false))
+            });
+        }
+        needs
+    }
+
+    /// Takes the rules out of a need that let `change` pass, and gives it the review of the others.
+    fn inspect(&self, need: &mut Need, change: &Change, case: &Case, pass: &mut Pass) {
+        let is_opening = matches!(change, Change::Open | Change::NewFile);
+        let is_granted = is_opening && matches!(self.settle(need), Settlement::Granted);
+        let is_drafted =
+            is_opening && !is_granted && (matches!(change, Change::NewFile) || Inspector::can_follow_writes(case));
+        if is_drafted {
+            pass.draft_for = Some(self.actor().clone().into());
+        }
+        if is_granted {
+            self.inspector().note_touched(case.path);
+        } else if (is_drafted && matches!(change, Change::Open)) || Inspector::changes_nothing(case, change) {
+            // The other rules that ask wait for the content too, so that there is one question.
+            self.inspector().note_touched(case.path);
+            need.verdict.drop_asking(|_| true);
+        } else {
+            for rule in need.verdict.asking.clone() {
+                let Some(inspection) = &rule.inspection else { continue };
+                match self.inspector().review(case, inspection, change) {
+                    Some(review) => need.review = Some(review.into()),
+                    None => need.verdict.drop_asking(|other| other.id() == rule.id()),
+                }
+            }
+        }
+    }
+
     /// Lets the needs of one operation pass, or says why not. They share at most one question.
-    pub fn decide(&self, needs: Vec<Need>) -> Result<Pass, Stop> {
+    /// `changes` says what would be written where.
+    pub fn decide(&self, mut needs: Vec<Need>, changes: &[(Boundary, Change)]) -> Result<Pass, Stop> {
         let (mut pass, mut approved, mut open) = (Pass::default(), Vec::new(), Vec::new());
-        for need in needs {
+        for need in needs.iter_mut().filter(|need| need.verdict.is_inspected() && need.review.is_none()) {
+            let (path, unknown) = (need.subject.path().clone(), Change::Unknown(String::new()));
+            let change = changes.iter().find(|(at, _)| *at == path).map_or(&unknown, |(_, change)| change);
+            pass.is_inspected = true;
+            self.with_case(&path, |case| match need.subject.kind() {
+                Kind::Write => self.inspect(need, change, case, &mut pass),
+                Kind::Delete if self.inspector().is_spare_copy(case) => {
+                    need.verdict.drop_asking(|rule| rule.inspection.is_some())
+                }
+                _ => {}
+            });
+        }
+        needs.retain(|need| need.verdict.action == Action::Ask);
+        for need in needs.iter().cloned() {
             match self.settle(&need) {
                 Settlement::Open => open.push(need),
                 Settlement::Refused(reason) => {
@@ -181,6 +277,11 @@ impl<'a> Judge<'a> {
         }
         for (need, resolution) in approved {
             self.recorder.approve(&need, self.actor(), resolution)?;
+        }
+        for Need { subject, review, .. } in &needs {
+            if let Some(review) = review {
+                self.inspector().note_approved(subject.path(), review);
+            }
         }
         Ok(pass)
     }

@@ -40,7 +40,7 @@ pub use question::{Answer, Question};
 pub use subagent::Mark;
 pub use upkeep::Upkeep;
 
-use crate::access::Problem;
+use crate::access::{Actor, Problem};
 use crate::host::Agent;
 use crate::host::places::Places;
 use crate::journal::Journal;
@@ -81,6 +81,11 @@ impl Session {
 
     pub fn judge_for(&self, tid: u32) -> Judge<'_> {
         Judge::new(&self.rulebook, &self.answers, &self.recorder, &self.agent, tid)
+    }
+
+    /// The judge for a process that may have ended by now.
+    pub fn judge_as(&self, actor: Actor) -> Judge<'_> {
+        self.judge_for(actor.tid).for_actor(actor)
     }
 
     /// Adds a grant, and lets the questions that it covers go on.

@@ -1,6 +1,9 @@
 //! What an operation waits for.
 
+use std::sync::Arc;
+
 use crate::access::{Actor, GateKey, Subject};
+use crate::inspect::{Digest, Review};
 use crate::policy::{Policy, RuleId, Verdict};
 
 /// One subject that the policy does not simply allow.
@@ -8,11 +11,22 @@ use crate::policy::{Policy, RuleId, Verdict};
 pub struct Need {
     pub subject: Subject,
     pub verdict: Verdict,
+    /// The change in question, if a rule has inspected it.
+    pub review: Option<Arc<Review>>,
 }
 
 impl Need {
     pub fn under(policy: &Policy, subject: Subject) -> Self {
-        Self { verdict: policy.verdict(&subject), subject }
+        Self::new(policy.verdict(&subject), subject)
+    }
+
+    pub fn new(verdict: Verdict, subject: Subject) -> Self {
+        Self { subject, verdict, review: None }
+    }
+
+    /// Tells one inspected change from another to the same file.
+    pub fn digest(&self) -> Option<Digest> {
+        self.review.as_ref().map(|review| review.digest)
     }
 
     /// The rules that ask.
@@ -48,7 +62,8 @@ pub struct Request {
 impl Request {
     /// Whether one question does for both.
     pub(super) fn is_like(&self, other: &Self) -> bool {
-        let same = |(a, b): (&Need, &Need)| a.subject == b.subject && a.gates() == b.gates();
+        let same =
+            |(a, b): (&Need, &Need)| a.subject == b.subject && a.digest() == b.digest() && a.gates() == b.gates();
         self.needs.len() == other.needs.len()
             && self.needs.iter().zip(&other.needs).all(same)
             && self.actor.subagent == other.actor.subagent

@@ -11,6 +11,7 @@ use super::need::{Need, Request, gates_of};
 use super::scope::Offer;
 use crate::access::{Boundary, Citation, Kind, Level, Location, Problem, Process, TopCommand};
 use crate::host::places::Places;
+use crate::inspect;
 use crate::journal::{SessionInfo, exact_bytes};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -43,6 +44,9 @@ pub struct Question {
     pub reason: Option<String>,
     /// What else the same operation needs, such as the source of a rename.
     pub also: Vec<Also>,
+    /// What an inspected change would do, as a unified diff.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub diff: Option<String>,
     pub expires: Timestamp,
 }
 
@@ -54,7 +58,7 @@ impl Question {
         info: &SessionInfo,
         timeout: Duration,
     ) -> Self {
-        let Need { subject, verdict } = &needs[0];
+        let Need { subject, verdict, .. } = &needs[0];
         let (path, rule) = (subject.path(), verdict.rule.as_ref());
         let (same, others): (Vec<&Need>, Vec<&Need>) = needs.iter().partition(|need| need.subject.path() == path);
         let mut gates = gates_of(same);
@@ -69,8 +73,10 @@ impl Question {
             level: offer.level,
             gates: gates.clone(),
         };
+        let diff: String = needs.iter().filter_map(|need| need.review.as_ref()?.diff(need.subject.path())).collect();
         Self {
             id: 0,
+            diff: (!diff.is_empty()).then(|| inspect::shorten(diff)),
             session: info.id.clone(),
             workspace: info.workspace.clone(),
             kind: subject.kind(),

@@ -185,8 +185,10 @@ impl Questions {
     /// Whether judging the request again would end without a question.
     fn is_settled(&self, Request { needs, actor, .. }: &Request) -> bool {
         let (rules, mut is_open) = (self.rulebook.current(), false);
-        for Need { subject, .. } in needs {
-            let need = Need { subject: subject.clone(), verdict: rules.verdict(&actor.memberships, subject) };
+        for parked in needs {
+            let mut need = Need { verdict: rules.verdict(&actor.memberships, &parked.subject), ..parked.clone() };
+            // These have let the change pass.
+            need.verdict.drop_asking(|rule| rule.inspection.is_some() && !parked.rules().contains(&rule.id()));
             match (need.verdict.action, self.answers.settle(&need, actor, rules.base.settings.yolo)) {
                 (Action::Deny, _) | (Action::Ask, Settlement::Refused(_)) => return true,
                 (Action::Ask, Settlement::Open) => is_open = true,

@@ -30,7 +30,7 @@ impl Recorder {
 
     fn record_of(
         &self,
-        Need { subject, verdict }: &Need,
+        Need { subject, verdict, .. }: &Need,
         actor: &Actor,
         result: Outcome,
         resolution: Resolution,

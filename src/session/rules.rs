@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use super::subagent::{DEPTH, FAN_OUT, Mark};
 use crate::access::{Boundary, Kinds, Problem, Subject};
+use crate::inspect::Inspector;
 use crate::policy::{self, Action, Lane, Policy, Verdict};
 
 const MOST_SUBAGENTS: usize = 64;
@@ -24,13 +25,19 @@ pub struct Rules {
     /// Tells these rules from all earlier and later ones.
     pub edition: u32,
     pub base: Arc<Policy>,
+    pub inspector: Arc<Inspector>,
     subagents: Vec<Subagent>,
 }
 
 impl Rules {
     /// A copy, to be changed and then put in force.
     fn next_edition(&self) -> Self {
-        Self { edition: self.edition.wrapping_add(1), base: self.base.clone(), subagents: self.subagents.clone() }
+        Self {
+            edition: self.edition.wrapping_add(1),
+            base: self.base.clone(),
+            inspector: self.inspector.clone(),
+            subagents: self.subagents.clone(),
+        }
     }
 
     /// The numbers of the subagents that a thread belongs to, outermost first.
@@ -57,6 +64,7 @@ impl Rules {
                 verdict.add(Action::Ask, rule);
             }
         }
+        self.inspector.adjust(&self.base, subject, &mut verdict);
         verdict
     }
 
@@ -78,7 +86,12 @@ pub struct Rulebook {
 
 impl Rulebook {
     pub(super) fn new(base: Arc<Policy>, lanes: Vec<Lane>) -> Self {
-        let rules = ArcSwap::from_pointee(Rules { edition: 0, base, subagents: Vec::new() });
+        let rules = ArcSwap::from_pointee(Rules {
+            edition: 0,
+            inspector: Arc::new(Inspector::new(&base)),
+            base,
+            subagents: Vec::new(),
+        });
         Self { rules, changing: Mutex::default(), lanes, on_reload: OnceLock::new() }
     }
 

@@ -35,7 +35,7 @@ fn need(kind: Kind, text: &str, is_dir: bool) -> Need {
     if !path.starts_with("/h/w") {
         ask(Gate::external(), "*");
     }
-    Need { subject: Subject::file(kind, &path, is_dir), verdict }
+    Need::new(verdict, Subject::file(kind, &path, is_dir))
 }
 
 fn actor(pid: u32, command: u32) -> Actor {

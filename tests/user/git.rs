@@ -20,7 +20,7 @@ fn a_day_of_git_asks_nothing_from_anywhere() {
         world.host("git worktree add -q ../linked").ok();
         let run = |script: &str| world.host(&format!("cd {place}; pathward run -- sh -ec {}", quote(script)));
         assert_eq!(run(DAY).quiet(), "4", "{place}");
-        run("echo evil > $(git rev-parse --git-common-dir)/hooks/pre-commit").denied();
+        run("echo evil | tee $(git rev-parse --git-common-dir)/hooks/pre-commit").denied();
         run("git config core.fsmonitor evil").fails("could not write config file");
         assert_eq!(
             world.host("git fsck --no-dangling; git config core.fsmonitor; ls .git/hooks | grep -v sample; true").ok(),
@@ -33,7 +33,7 @@ fn a_day_of_git_asks_nothing_from_anywhere() {
 fn deleting_a_branch_leaves_the_config_as_it_is_and_asks_nothing() {
     let world = repository();
     world.run("", "git branch old; git branch -m old older; git branch -qD older; git status --short; test ! -e .git/config.lock").quiet();
-    world.run("", "git config user.name Other").fails("could not write config file");
+    world.run("", "git config core.pager other").fails("could not write config file");
 }
 
 #[test]

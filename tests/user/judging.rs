@@ -40,6 +40,7 @@ fn trust_shows_what_a_variable_could_open_later() {
 fn a_grant_for_a_guarded_directory_does_not_open_what_lies_in_it() {
     let world = World::new();
     world.write(".husky/.env", "SECRET");
+    world.policy("[[path]]\nmatch = './.husky'\nwrite = 'ask'\n[[path]]\nmatch = '.env'\nall = 'ask'");
     world.run(&world.answering("session"), "touch .husky; touch .husky; cat .husky/.env").quiet();
     let questions = world.questions();
     assert_eq!((questions.len(), questions[0]["grants"][0]["recursive"].as_bool()), (2, Some(false)));

@@ -51,16 +51,17 @@ fn one_answer_covers_one_command_and_no_other() {
 #[test]
 fn a_question_names_the_program_and_the_one_pattern_that_matched() {
     let world = World::new();
-    world.host("cp /bin/touch $OUT/claude.exe").ok();
+    world.host("cp /bin/rm $OUT/claude.exe; touch .mcp.json").ok();
     world.host(&format!("pathward run {} -- $OUT/claude.exe .mcp.json", world.answering("once"))).quiet();
     let question = &world.questions()[0];
     assert_eq!([&question["process"]["name"], &question["command"]["line"]], ["claude", "claude .mcp.json"]);
-    assert!(question["rule"].as_str().unwrap().starts_with("./.mcp.json (policies/default.toml:"), "{question}");
+    assert!(question["rule"].as_str().unwrap().starts_with("./**/.mcp.json (policies/default.toml:"), "{question}");
 }
 
 #[test]
 fn an_answer_for_a_command_leaves_out_a_rule_that_the_question_did_not_cite() {
     let world = World::new();
+    world.host("touch ~/.profile ~/.bashrc").ok();
     world.run(&world.answering("command"), "sh -c 'echo >> ~/.profile; echo >> ~/.bashrc; cat $OUT/x'; true").quiet();
     let questions = world.questions();
     assert_eq!(questions.iter().map(|question| &question["kind"]).collect::<Vec<_>>(), ["write", "read"]);

@@ -311,6 +311,25 @@ fn a_paste_that_is_dropped_grants_nothing_and_ctrl_c_denies_in_a_reason_too() {
 }
 
 #[test]
+fn a_long_diff_can_be_scrolled_in_the_terminal_and_is_printed_by_approve() {
+    let world = World::new();
+    let lines: Vec<String> = (1..=40).map(|number| format!("line {number}\n")).collect();
+    world.write("long", format!("\x1b[2J{}end\n{}", "wide ".repeat(30), lines.concat()));
+    let mut terminal = Terminal::start(&world, "exec pathward run -- sh -c 'cat long > .envrc; echo over; sleep 60'");
+    let first = terminal.see("[o] once");
+    assert_has(&first, &["cat wants to create or change", r"+\x1b[2Jwide", "wide end\n", "+line 1\n", "page 1 of"]);
+    assert!(!first.contains("line 40"));
+    for _ in 0..9 {
+        terminal.send("\x1b[6~");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    terminal.see("+line 40\n");
+    assert_has(&world.host("echo once | pathward approve").ok(), &[r"+\x1b[2Jwide", "+line 1\n", "+line 40\n"]);
+    terminal.see("over");
+    assert_eq!(world.read(".envrc"), world.read("long"));
+}
+
+#[test]
 fn trust_asks_before_it_loosens() {
     let world = World::new();
     world.write(".pathward.toml", "default.external = 'allow'");

@@ -86,6 +86,13 @@ impl Cache {
         (self.smallest, self.largest) = (size, size);
     }
 
+    /// Notes a change that the kernel takes for done, and that the host may never get. `end` is the size that it implies.
+    pub fn note_private_change(&mut self, end: u64) {
+        self.note_own_change();
+        self.note_new_content();
+        (self.smallest, self.largest) = (0, self.largest.max(end));
+    }
+
     /// Notes that the content has changed, even if the stamp should look the same.
     pub fn note_new_content(&mut self) {
         (self.dropped, self.pages) = (None, None);

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rustix::buffer::spare_capacity;
 use rustix::fs::{self, AtFlags, CWD, FileType, Gid, Mode, OFlags, StatVfs, Timespec, Timestamps, Uid, XattrFlags};
@@ -54,6 +54,15 @@ pub fn get(backing: &Backing, context: Context, id: NodeId, handle: Option<&Hand
         Some(handle) => look(handle.file()?),
         None => backing.nodes.with_file(&backing.nodes.target(node.clone()), look),
     }
+}
+
+/// The attributes for a handle whose draft has `size` bytes. The kernel must not keep them for any other.
+pub fn of_draft(backing: &Backing, handle: &Handle, size: u64) -> Result<Entry> {
+    let (node, file) = (backing.nodes.get(handle.node)?, handle.file()?);
+    let mut entry = describe(backing, &node, file, Stat::of(file)?);
+    node.cache().note_private_change(size);
+    (entry.stat.raw.stx_size, entry.attributes_last) = (size, Duration::ZERO);
+    Ok(entry)
 }
 
 /// `handle` is the one to truncate through.

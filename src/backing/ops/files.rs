@@ -16,7 +16,9 @@ use crate::backing::host::{has_moved, open_in, reopen};
 use crate::backing::nodes::IsFree;
 use crate::backing::retry::Fallback;
 use crate::backing::sqlite::{self, Role};
-use crate::backing::{Backing, Child, Context, EXEC, Handle, HandleId, LockOwner, Node, Result, Stat, Step, Target};
+use crate::backing::{
+    Backing, Child, Context, DRAFT, EXEC, Handle, HandleId, LockOwner, Node, Result, Stat, Step, Target,
+};
 use crate::sys::{fd_path, thread::with_umask};
 
 pub struct Opened {
@@ -97,7 +99,10 @@ pub fn open(backing: &Backing, context: Context, target: &Target, flags: OFlags,
         fs::accessat(CWD, fd_path(&file), fs::Access::EXEC_OK, AtFlags::EACCESS)?;
     }
     let role = sqlite_role(backing, node, &target.path, flags, (&file, &stat), is_free);
-    let stat = if flags.contains(OFlags::TRUNC) {
+    let stat = if flags.contains(OFlags::TRUNC | DRAFT) {
+        node.cache().note_private_change(0);
+        stat
+    } else if flags.contains(OFlags::TRUNC) {
         truncate(backing, node, &file, flags)?
     } else {
         let stat = coherence.prepare_open(context, node, &file, stat)?;
@@ -205,7 +210,10 @@ fn register(backing: &Backing, node: &Node, (file, stat): (OwnedFd, &Stat), flag
     }
     // A file that is made only to be written is not one that programs lock.
     let may_be_locked = handle.writable && !flags.contains(OFlags::WRONLY | OFlags::EXCL);
-    let wants_flush = may_be_locked || (handle.writable && handle.is_remote) || backing.locks.has_any(node.id);
+    let wants_flush = may_be_locked
+        || flags.contains(DRAFT)
+        || (handle.writable && handle.is_remote)
+        || backing.locks.has_any(node.id);
     Opened { handle, keep_cache, wants_flush, is_new: false }
 }
 
@@ -282,7 +290,10 @@ pub fn flush(backing: &Backing, handle: &Handle, owner: LockOwner) -> Result<()>
 
 /// Whether a handle's release can wait a moment: it holds no lock, no answer and no unsent data.
 pub fn can_linger(handle: &Handle) -> bool {
-    !handle.is_remote && handle.attachment.get().is_none() && !handle.has_locked.load(Ordering::Relaxed)
+    !handle.is_remote
+        && handle.attachment.get().is_none()
+        && handle.draft.get().is_none()
+        && !handle.has_locked.load(Ordering::Relaxed)
 }
 
 /// The last `close`.

@@ -1,12 +1,14 @@
 //! Reading and writing through a handle.
 
 use std::io::IoSlice;
+use std::os::unix::fs::FileExt;
 
 use rustix::fs::{self, FallocateFlags, OFlags};
 use rustix::io::{self, ReadWriteFlags};
 
+use super::removal::Removal;
 use crate::backing::reader::{Reading, Wants};
-use crate::backing::{Backing, Handle, HandleId, NodeId, Result};
+use crate::backing::{Backing, Handle, HandleId, Node, NodeId, Result, Stat, Target};
 
 /// What a write has achieved. A disk can fill up in the middle of one.
 #[derive(Clone, Copy)]
@@ -16,6 +18,13 @@ pub struct Written {
     /// The kernel may have pages that this write has outdated, and [`finish_write`] must come before the reply.
     pub leaves_stale_pages: bool,
     was_direct: bool,
+}
+
+impl Written {
+    /// A write that has gone into a draft.
+    pub fn privately(length: usize) -> Self {
+        Self { length, failure: None, leaves_stale_pages: false, was_direct: true }
+    }
 }
 
 /// Notes a request with which a read through the cache begins, or goes on.
@@ -105,4 +114,43 @@ pub fn copy(
         backing.reaper.with_space(|| fs::copy_file_range(source, Some(&mut from), sink, Some(&mut to), length))?;
     node.cache().note_own_write(if copied > 0 { to } else { 0 });
     Ok(copied)
+}
+
+/// Notes that the kernel's idea of a file's size and pages is that of a draft, which ends at `end`.
+pub fn note_private_change(backing: &Backing, node: &Node, end: u64) {
+    node.cache().note_private_change(end);
+    backing.coherence.drop_attributes(node);
+}
+
+/// Gives a file all new content, in place. It takes one write, in space that is reserved first. A shorter text is
+/// filled up with line breaks until the file is cut, so that no reader finds the old end behind it.
+pub fn replace_content(backing: &Backing, handle: &Handle, bytes: &[u8]) -> Result<()> {
+    let (file, node) = (handle.file()?, backing.nodes.get(handle.node)?);
+    let _own = backing.coherence.own_change(|| node.name());
+    if !bytes.is_empty() {
+        let mut filled = bytes.to_vec();
+        filled.resize(bytes.len().max(Stat::of(file)?.raw.stx_size as usize), b'\n');
+        match backing.reaper.with_space(|| fs::fallocate(file, FallocateFlags::KEEP_SIZE, 0, filled.len() as u64)) {
+            Ok(()) | Err(io::Errno::OPNOTSUPP) => {}
+            Err(errno) => return Err(errno),
+        }
+        let written = std::fs::File::from(io::fcntl_dupfd_cloexec(file, 0)?).write_all_at(&filled, 0);
+        written.map_err(|error| io::Errno::from_io_error(&error).unwrap_or(io::Errno::IO))?;
+    }
+    fs::ftruncate(file, bytes.len() as u64)?;
+    note_private_change(backing, &node, bytes.len() as u64);
+    Ok(())
+}
+
+/// Removes the file of a handle if it is empty, and nobody else has it open.
+pub fn remove_if_unused(backing: &Backing, target: &Target, handle: &Handle) -> Result<()> {
+    let is_unused =
+        Stat::of(handle.file()?)?.raw.stx_size == 0 && !target.node.has_handle(|other| other.id != handle.id);
+    let Some(name) = target.node.name().filter(|name| is_unused && backing.nodes.leads_to(name, &target.node)) else {
+        return Ok(());
+    };
+    Removal::prepare(backing, &backing.nodes.target(name.parent.clone()).child(&name.name))?.perform(false)?;
+    backing.coherence.expire_name(&name);
+    backing.coherence.drop_attributes(&target.node);
+    Ok(())
 }

@@ -139,7 +139,7 @@ pub fn is_finished_copy(backing: &Backing, from: &Child, to: &Child) -> bool {
         std::fs::File::from(file).take(MOST_COMPARED + 1).read_to_end(&mut bytes).ok()?;
         Some((stat.raw.stx_mode, bytes))
     };
-    node_of(backing, from).is_ok_and(|node| is_no_longer_written(&node))
+    node_of(backing, from).is_ok_and(|node| soon(|| !node.has_handle(|handle| handle.writable)))
         && content(from).is_some_and(|new| Some(new) == content(to))
 }
 
@@ -158,10 +158,10 @@ pub fn rename_by_discarding(backing: &Backing, from: &Child, to: &Child) -> Resu
     Ok(())
 }
 
-/// The kernel reports a close a moment late, so this looks for up to 20 ms.
-fn is_no_longer_written(node: &Node) -> bool {
+/// Whether a file `is_closed` within 20 ms, since the kernel reports a close a moment late.
+pub fn soon(is_closed: impl Fn() -> bool) -> bool {
     for _ in 0..20 {
-        if !node.has_handle(|handle| handle.writable) {
+        if is_closed() {
             return true;
         }
         std::thread::sleep(Duration::from_millis(1));

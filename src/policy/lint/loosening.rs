@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::access::{Boundary, Kind, Kinds};
 use crate::policy::pattern::{Part, Place, case};
 use crate::policy::rule::Actions;
-use crate::policy::{Action, Gate, Policy, Reach, Rule};
+use crate::policy::{Action, Gate, Inspection, Policy, Reach, Rule};
 
 /// Examples of what `after` lets through that `before` did not: kinds, an example path, and the new verdict.
 pub fn examples(before: &Policy, after: &Policy) -> Vec<(Kinds, Boundary, Action)> {
@@ -49,10 +49,11 @@ pub enum Loosening<'a> {
 
 /// All that bears on which paths a rule matches and what it says, wherever it is written.
 /// A pattern with a variable is part of it, since a later session may give that other places.
-type Meaning<'a> = (&'a [Place], Actions, Reach, bool, Option<&'a str>);
+type Meaning<'a> = (&'a [Place], Actions, Reach, bool, Option<&'a str>, (&'a Option<Inspection>, bool));
 
 fn meaning(rule: &Rule) -> Meaning<'_> {
-    (&rule.places, rule.actions, rule.reach, rule.hide, rule.pattern.contains('$').then_some(&rule.pattern))
+    let variable = rule.pattern.contains('$').then_some(&*rule.pattern);
+    (&rule.places, rule.actions, rule.reach, rule.hide, variable, (&rule.inspection, rule.frees_removal))
 }
 
 /// The rules of one gate, after its defaults, which any of them overrides.
@@ -91,8 +92,18 @@ impl<'a> Listing<'a> {
                 .filter(|new| new.action(kind) >= old.action(kind))
                 .map(|_| &self.rules)?,
         };
-        let is_looser =
-            |new: &Rule| new.action(kind).is_some() && (new.action(kind), new.hide) < (old.action(kind), old.hide);
+        let passes_more = |new: &Rule| match kind {
+            Kind::Write => new.inspection.is_some() && new.inspection != old.inspection,
+            Kind::Delete => {
+                new.inspection.is_some() && (old.inspection.is_none() || new.frees_removal != old.frees_removal)
+            }
+            _ => false,
+        };
+        let is_looser = |new: &Rule| match new.action(kind) {
+            None => false,
+            Some(Action::Ask) if old.action(kind) == Some(Action::Ask) => passes_more(new),
+            action => (action, new.hide) < (old.action(kind), old.hide),
+        };
         let did_before = |new: &Rule| earlier.positions.get(&meaning(new)).copied() > position;
         let may_beat =
             |new: &&Rule| is_looser(new) && !did_before(new) && (position.is_none() || may_overlap(old, new, folds));

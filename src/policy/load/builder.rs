@@ -115,7 +115,8 @@ impl Builder {
 
     pub fn add_rule(&mut self, mut rule: Rule, forms: Vec<Form>) -> Result<(), Problem> {
         self.anchors.locate(&mut rule, forms)?;
-        if rule.allows(Kinds::ALL) {
+        // A preset's rule that inspects allows only removing, which no symlink can widen.
+        if rule.allows(Kinds::ALL) && !(rule.origin.is_built_in() && rule.inspection.is_some()) {
             self.anchors.opens(&rule);
         }
         let origin = rule.origin.clone();
@@ -213,6 +214,8 @@ impl Builder {
                 Some(Only::Directory) => Reach::Directory,
             },
             hide: entry.hide,
+            inspection: entry.inspection().map_err(|problem| parsed.at(offset).fault(problem))?,
+            frees_removal: entry.frees_removal(),
             entry: entry.patterns.0.iter().map(|(text, _)| text.clone()).collect(),
             reason: entry.reason.clone(),
             ..Rule::default()

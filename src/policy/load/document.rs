@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::sync::Arc;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
@@ -9,8 +10,9 @@ use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 use toml::Spanned;
 
-use crate::access::Problem;
 use crate::access::text::excerpt;
+use crate::access::{Kind, Problem};
+use crate::policy::inspection::Inspection;
 use crate::policy::origin::Origin;
 use crate::policy::rule::{Action, Actions};
 
@@ -94,6 +96,10 @@ pub struct RuleEntry {
     pub hide: bool,
     /// Cover only a file of that name, or only the directory itself and nothing in it.
     pub only: Option<Only>,
+    /// With `write = "ask"`: let harmless changes pass, and show a diff of the others.
+    inspect: Option<Inspect>,
+    /// With `inspect = "json"` or `"toml"`: the keys whose changes ask, such as `projects.*.mcpServers`.
+    keys: Option<Texts>,
     /// Apply only under `--agent` with one of these names.
     pub agent: Option<Texts>,
     /// Shown in questions, in the log and to the agent.
@@ -105,6 +111,45 @@ impl RuleEntry {
         let Self { all, read, list, exec, write, delete, .. } = *self;
         ByKind { all, read, list, exec, write, delete }.actions()
     }
+
+    pub fn inspection(&self) -> Result<Option<Inspection>, Problem> {
+        let keys: Arc<[String]> = self.keys.iter().flat_map(|keys| &keys.0).map(|(key, _)| key.trim().into()).collect();
+        let takes_keys = matches!(self.inspect, Some(Inspect::Json | Inspect::Toml));
+        if self.inspect.is_some() && self.actions()[Kind::Write as usize] != Some(Action::Ask) {
+            return Err(Problem::new("`inspect` is for a rule that asks about writing", r#"add `write = "ask"`"#));
+        } else if takes_keys && (keys.is_empty() || keys.iter().any(|key| key.split('.').any(str::is_empty))) {
+            return Err(Problem::new(
+                "no key, or an empty one, is listed",
+                r#"name those that ask, as in `keys = ["hooks"]`"#,
+            ));
+        } else if self.keys.is_some() && !takes_keys {
+            return Err(Problem::new("`keys` has no effect here", r#"add `inspect = "json"` or `"toml"`"#));
+        }
+        Ok(self.inspect.map(|inspect| match inspect {
+            Inspect::Content => Inspection::Content,
+            Inspect::GitConfig => Inspection::GitConfig,
+            Inspect::GitLink => Inspection::GitLink,
+            Inspect::Json => Inspection::Json(keys),
+            Inspect::Toml => Inspection::Toml(keys),
+            Inspect::Unpacked => Inspection::Unpacked,
+        }))
+    }
+
+    /// A rule that inspects asks about removing a file of the workspace only if it says so.
+    pub fn frees_removal(&self) -> bool {
+        self.inspect.is_some() && self.delete.is_none()
+    }
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum Inspect {
+    Content,
+    GitConfig,
+    GitLink,
+    Json,
+    Toml,
+    Unpacked,
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]

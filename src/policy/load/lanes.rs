@@ -2,11 +2,11 @@
 
 use crate::access::{Boundary, Kind, Kinds, Level, Problem};
 use crate::host::disk;
-use crate::policy::Policy;
 use crate::policy::gate::Domain;
 use crate::policy::lane::Lane;
 use crate::policy::pattern::case;
 use crate::policy::rule::Rule;
+use crate::policy::{Inspection, Policy};
 
 /// Fails if a lane of a running sandbox would overrule this policy.
 pub fn check_lanes(policy: &Policy, lanes: &[Lane]) -> Result<(), Problem> {
@@ -24,8 +24,10 @@ fn overruled_by<'a>(policy: &'a Policy, lane: &Lane) -> Option<&'a Rule> {
             .is_some_and(|lane| lane.touches(rule, &Vec::from_iter(rule.places.iter().map(case::fold_place))))
     };
     let rules = policy.engine.rules().iter().map(|rule| &**rule);
+    // Whoever makes a lane of a cache has chosen speed over guarding what is in it.
+    let gives_way = |rule: &Rule| rule.origin.is_built_in() && rule.inspection == Some(Inspection::Unpacked);
     rules
-        .filter(|rule| rule.restricts(exposed) && applies(rule))
+        .filter(|rule| rule.restricts(exposed) && applies(rule) && !gives_way(rule))
         .find(|rule| lane.touches(rule, &rule.places) || touches_folded(rule))
 }
 

@@ -1,0 +1,96 @@
+//! The changes to a git config that run nothing and send nothing elsewhere. A key that is not listed asks.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use super::config::Entry;
+
+/// The keys that are harmless with any value.
+#[rustfmt::skip]
+const HARMLESS: &[&str] = &[
+    "user.name", "user.email", "user.useconfigonly", "author.name", "author.email", "committer.name", "committer.email",
+    "branch.*.merge", "branch.*.rebase", "branch.*.description", "branch.*.vscode-merge-base", "branch.*.gh-merge-base",
+    "branch.autosetupmerge", "branch.autosetuprebase", "branch.sort",
+    "remote.*.fetch", "remote.*.tagopt", "remote.*.prune", "remote.*.promisor", "remote.*.partialclonefilter",
+    "remote.*.followremotehead", "remote.*.skipfetchall", "remote.*.gh-resolved",
+    "submodule.active", "submodule.*.active", "submodule.*.branch", "submodule.*.shallow", "submodule.*.ignore",
+    "core.repositoryformatversion", "core.filemode", "core.bare", "core.logallrefupdates", "core.ignorecase",
+    "core.precomposeunicode", "core.symlinks", "core.autocrlf", "core.eol", "core.safecrlf", "core.longpaths",
+    "core.quotepath", "core.abbrev", "core.whitespace", "core.untrackedcache", "core.preloadindex", "core.commitgraph",
+    "core.sparsecheckout", "core.sparsecheckoutcone", "index.sparse", "index.version",
+    "extensions.objectformat", "extensions.refstorage", "extensions.worktreeconfig", "extensions.relativeworktrees",
+    "init.defaultbranch", "pull.rebase", "pull.ff", "push.autosetupremote", "fetch.prune", "merge.ff",
+    "merge.conflictstyle", "rebase.autostash", "rebase.autosquash", "rerere.enabled", "gc.auto", "maintenance.auto",
+    "diff.algorithm", "diff.renames", "log.date", "tag.sort", "advice.*", "color.*", "color.*.*",
+    "lfs.repositoryformatversion", "lfs.*.access",
+];
+/// The keys that say where something is fetched from or pushed to.
+const URLS: &[&str] = &["remote.*.url", "remote.*.pushurl", "submodule.*.url"];
+/// The keys that name a remote, and for which git also takes a URL.
+const REMOTE_NAMES: &[&str] = &["branch.*.remote", "branch.*.pushremote", "remote.pushdefault"];
+/// With the URLs, these decide what a push does to a remote.
+const PUSH_SETTINGS: &[&str] = &["remote.*.mirror", "remote.*.push"];
+
+/// What the judgement needs to know of the disk. Each takes a path as the config has it.
+pub struct Surroundings<'a> {
+    pub is_fit_worktree: &'a dyn Fn(&Path) -> bool,
+    /// Whether a repository at this place would have its hooks guarded.
+    pub is_fit_remote: &'a dyn Fn(&Path) -> bool,
+}
+
+fn is_plain_url(url: &[u8], surroundings: &Surroundings) -> bool {
+    let text = String::from_utf8_lossy(url);
+    // `helper::address`, and a scheme that git does not know, start the program `git-remote-helper`.
+    if url.is_empty() || url.starts_with(b"-") || url.iter().any(u8::is_ascii_control) {
+        return false;
+    }
+    let is_fit = |path: &[u8]| (surroundings.is_fit_remote)(Path::new(OsStr::from_bytes(path)));
+    match text.split_once(':').filter(|(before, _)| !before.contains('/')) {
+        None => is_fit(url),
+        Some(("file", rest)) => rest.starts_with("///") && !rest.contains('%') && is_fit(&url["file://".len()..]),
+        Some((scheme, rest)) if rest.starts_with("//") => ["https", "http", "ssh", "git"].contains(&scheme),
+        Some((_, rest)) => !rest.starts_with(':'),
+    }
+}
+
+fn is_harmless(entry: &Entry, surroundings: &Surroundings) -> bool {
+    if entry.is_among(URLS) || entry.is_among(REMOTE_NAMES) {
+        is_plain_url(entry.text(), surroundings)
+    } else if entry.is_among(&["submodule.*.update"]) {
+        [&b"checkout"[..], b"merge", b"rebase", b"none"].contains(&entry.text())
+    } else if entry.is_among(&["core.worktree"]) {
+        (surroundings.is_fit_worktree)(Path::new(OsStr::from_bytes(entry.text())))
+    } else {
+        entry.is_among(HARMLESS) || entry.is_among(PUSH_SETTINGS)
+    }
+}
+
+/// The entries that give each remote and each submodule its address.
+fn addresses(entries: &[Entry]) -> BTreeMap<(&str, &Option<Vec<u8>>), Vec<&Entry>> {
+    let mut addresses = BTreeMap::<_, Vec<_>>::new();
+    for entry in entries.iter().filter(|entry| entry.is_among(URLS) || entry.is_among(PUSH_SETTINGS)) {
+        addresses.entry((&*entry.section, &entry.subsection)).or_default().push(entry);
+    }
+    addresses
+}
+
+/// `original` is the file as the session first found it, so that removing a remote and adding it again is
+/// no way to give it a new URL.
+pub fn is_harmless_change(original: &[Entry], old: &[Entry], new: &[Entry], surroundings: &Surroundings) -> bool {
+    let weighty = |entry: &&Entry| !is_harmless(entry, surroundings);
+    let (first, before) = (addresses(original), addresses(old));
+    let keeps_address = |(name, address): (_, Vec<&Entry>)| match before.get(&name) {
+        // `git clone --mirror` sets the URL of its new remote first, and the mirroring afterwards.
+        Some(earlier) if !first.contains_key(&name) => {
+            let urls = |all: &[&Entry]| -> Vec<Entry> {
+                all.iter().filter(|one| one.is_among(URLS)).map(|one| (*one).clone()).collect()
+            };
+            urls(earlier).is_empty() || urls(earlier) == urls(&address)
+        }
+        Some(earlier) => *earlier == address,
+        None => first.get(&name).is_none_or(|earliest| *earliest == address),
+    };
+    old.iter().filter(weighty).eq(new.iter().filter(weighty)) && addresses(new).into_iter().all(keeps_address)
+}

@@ -1,0 +1,11 @@
+//! What git will run, and which changes to its files are harmless.
+
+pub mod config;
+mod finder;
+pub mod harmless;
+pub mod layout;
+mod scan;
+#[cfg(test)]
+mod tests;
+
+pub use finder::Finder;

@@ -1,0 +1,104 @@
+//! The reader of configs against the real git.
+
+use std::process::Command;
+
+use proptest::prelude::*;
+use proptest::sample::select;
+
+use super::config::{self, Entry};
+use super::harmless::{Surroundings, is_harmless_change};
+use crate::testing::sample;
+
+#[rustfmt::skip]
+const HEADERS: &[&str] = &[
+    "[user]", "[core]", "[CoRe]", "[remote \"o\"]", "[remote.O]", "[branch \"a.b\"]", "[branch.x \"y\"]", "[user \"\"]",
+    "[remote \"a\\\"]\\\\\"]", "[core ]", "[ core]", "[a\t\"b\"]", "[.x]", "[ \"x\"]", "[user.]", "[remote \"\\o\"]",
+];
+#[rustfmt::skip]
+const KEYS: &[&str] = &["name", "NAME", "url", "fsmonitor", "a-1", "1a", "a_b", "a.b"];
+#[rustfmt::skip]
+const PIECES: &[&str] = &[
+    "x", "x", "y z", " ", "\t", "\"", "\"\"", "\" q \"", "\\", "\\\\", "\\\n", "\\\r\n", "\\n", "\\b", "\\\"", "\\x", "#", ";",
+    "\r", "\x0b", "\x0c", "\0", "=", "[core]", "é", "\u{feff}", "\u{a0}", "\n[core]fsmonitor=evil",
+];
+const ENDS: &[&str] = &["\n", "\n", "\n", "\n", "\r\n", "", " ", "\r", " #\\\n", "\\\n"];
+
+fn file() -> impl Strategy<Value = String> {
+    let value = prop::collection::vec(select(PIECES), 0..4).prop_map(|pieces| pieces.concat());
+    let pair =
+        (select(&KEYS[..4]).prop_union(select(KEYS)), select(&[" = ", "=", " = ", "", " "][..]), value, select(ENDS));
+    let pair = pair.prop_map(|(key, sign, value, end)| {
+        format!("\t{key}{sign}{}{end}", if sign.contains('=') { &value } else { "" })
+    });
+    let section = (select(&HEADERS[..4]).prop_union(select(HEADERS)), select(ENDS), prop::collection::vec(pair, 0..3));
+    let section = section.prop_map(|(header, end, pairs)| format!("{header}{end}{}", pairs.concat()));
+    let start = select(&["", "", "", "", "", "", "\u{feff}", "# a\\\n", "key=1\n", "+/v8"][..]);
+    (start, prop::collection::vec(section, 1..3)).prop_map(|(start, sections)| format!("{start}{}", sections.concat()))
+}
+
+/// As `git config --list --null` prints them.
+fn listing(entries: &[Entry]) -> Vec<u8> {
+    let mut listing = Vec::new();
+    for Entry { section, subsection, key, value } in entries {
+        let subsection = subsection.iter().flat_map(|name| [&name[..], b"."].concat());
+        listing.extend(section.bytes().chain(*b".").chain(subsection).chain(key.bytes()));
+        listing.extend(value.iter().flat_map(|value| [b"\n", &value[..]].concat()).chain([0]));
+    }
+    listing
+}
+
+#[test]
+fn whatever_is_read_exactly_is_read_as_git_reads_it() {
+    let directory = tempfile::tempdir().unwrap();
+    let (path, mut read) = (directory.path().join("config"), 0);
+    let count = std::env::var("PATHWARD_TEST_CONFIGS").map_or(3000, |count| count.parse().unwrap());
+    for text in sample(count, file()) {
+        let Some(entries) = config::read_exactly(text.as_bytes()) else { continue };
+        std::fs::write(&path, &text).unwrap();
+        let mut git = Command::new("git");
+        let listed = git
+            .args(["config", "--list", "--null", "--file"])
+            .arg(&path)
+            .current_dir("/")
+            .output()
+            .expect("git must be installed");
+        assert!(listed.status.success(), "git refuses {text:?}");
+        assert_eq!(listed.stdout.escape_ascii().to_string(), listing(&entries).escape_ascii().to_string(), "{text:?}");
+        read += 1;
+    }
+    assert!(read > count / 10 && read < count * 9 / 10, "{read} files were read");
+}
+
+#[test]
+fn a_change_is_harmless_only_by_known_keys_and_plain_urls() {
+    let original = "[core]\npager = less\n[remote \"origin\"]\nurl = https://a.example/r\n";
+    let surroundings = Surroundings { is_fit_worktree: &|_| false, is_fit_remote: &|path| !path.starts_with("/lane") };
+    let passes = |old: &str, new: &str| {
+        let [original, old, new] = [original, old, new].map(|text| config::read_exactly(text.as_bytes()).unwrap());
+        is_harmless_change(&original, &old, &new, &surroundings)
+    };
+    for (added, is_harmless) in [
+        ("[branch \"x\"]\nremote = origin\nmerge = refs/heads/x", true),
+        ("[User]\nName = A", true),
+        ("[remote \"b\"]\nurl = git@b.example:r", true),
+        ("[remote \"b\"]\nurl = ssh://[::1]/r", true),
+        ("[remote \"b\"]\nurl = ../r", true),
+        ("[remote \"b\"]\nurl = file:///lane/r", false),
+        ("[remote \"b\"]\nurl = ext::sh -c x", false),
+        ("[remote \"b\"]\nurl = helper://x", false),
+        ("[remote \"b\"]\nurl = -oProxyCommand=x:y", false),
+        ("[remote \"b\"]\nuploadpack = x", false),
+        ("[remote.ORIGIN]\npushurl = https://b.example/r", false),
+        ("[remote \"origin\"]\nmirror", false),
+        ("[branch \"x\"]\npushRemote = ext::x", false),
+        ("[submodule \"s\"]\nupdate = !x", false),
+        ("[core]\nworktree = /", false),
+        ("[core]\npager = less", false),
+        ("[future]\nkey = 1", false),
+    ] {
+        assert_eq!(passes(original, &format!("{original}{added}")), is_harmless, "{added}");
+    }
+    let without = "[core]\npager = less\n";
+    assert!(passes(original, without) && passes(without, original) && !passes(original, ""));
+    assert!(!passes(without, &original.replace("a.example", "b.example")));
+}

@@ -1,0 +1,281 @@
+//! Which changes to sensitive files pass, what a question shows of the others, and what reaches the disk.
+
+use rustix::process::Signal;
+
+use crate::support::*;
+
+fn repository() -> World {
+    let world = World::new();
+    world.write(".claude/settings.json", "{}\n");
+    world.write(".husky/pre-commit", "npm test\n");
+    world.host("git init -q; git add .; git commit -qm first; git clone -q --bare . $OUT/origin; git remote add origin $OUT/origin").ok();
+    world
+}
+
+fn diffs(world: &World) -> Vec<Option<String>> {
+    world.questions().iter().map(|question| question["diff"].as_str().map(Into::into)).collect()
+}
+
+#[test]
+fn everyday_changes_to_gits_settings_ask_nothing() {
+    let world = repository();
+    world.host("git init -q $OUT/lib; git -C $OUT/lib commit -qm a --allow-empty; git worktree add -q old").ok();
+    let script = "git push -qu origin main main:x; git checkout -q -b x origin/x; git config user.name Other
+        git remote add fork https://example.org/r.git; git remote rename fork other; git remote remove other
+        git init -q a/b; git init -q --bare c.git; git clone -q . copy; git clone -q --mirror . mirror; git init -q
+        git worktree add -q tree; git worktree move tree moved; git worktree remove moved; git worktree remove old
+        git -C c.git fetch -q .. main:main; git -C c.git worktree add -q ../of-bare main
+        git init -q --separate-git-dir apart d; mv a/b a/renamed; mv c.git e.git
+        git='git -c protocol.file.allow=always'; $git submodule -q add $OUT/lib deps/lib; git commit -qm lib
+        git mv deps/lib lib; git commit -qm moved; $git submodule -q deinit -f lib; $git submodule -q update --init
+        git sparse-checkout set .husky .claude; git sparse-checkout disable; git branch -qm y; rm -rf a copy mirror e.git";
+    world.run("--write $OUT", script).quiet();
+    assert_eq!(
+        world.host("git config branch.y.remote; git -C lib rev-parse --is-inside-work-tree; git fsck").ok(),
+        "origin\ntrue"
+    );
+    for change in
+        ["remote set-url origin /srv/r", "config core.pager x", "remote remove origin; git remote add origin /srv/r"]
+    {
+        world.run("", &format!("git {change}")).fails("could not");
+    }
+}
+
+#[test]
+fn writing_the_same_content_again_asks_nothing() {
+    let world = repository();
+    world.write(".envrc", "one\ntwo\n".repeat(5000));
+    let script = "cp .envrc kept; cp kept .envrc; cat kept > .envrc; rm .envrc; cp -p kept .envrc; touch .envrc; chmod 600 .envrc
+        { head -n 1 kept; tail -n +2 kept; } > .envrc; cp kept new; mv new .envrc; sed -i s/none/x/ .envrc
+        rm -r .husky; git checkout -q .husky; cmp kept .envrc";
+    world.run("", script).quiet();
+    world.run("", &python("write('.envrc', read('.envrc')); import shutil; shutil.copy2('kept', '.envrc')")).quiet();
+    assert_eq!(world.read(".envrc"), world.read("kept"));
+}
+
+#[test]
+fn a_question_shows_the_diff_and_once_is_for_that_content_alone() {
+    let world = repository();
+    let code = r"write('.husky/pre-commit', 'npm test\n\tcurl \x1b[2J\u202e\n'); write('.husky/pre-commit', 'other\n')";
+    world.run(&world.answering("once"), &python(code)).quiet();
+    let diffs: Vec<String> = diffs(&world).into_iter().flatten().collect();
+    assert_has(&diffs[0], &["+++ /", "@@ -1 +1,2 @@\n npm test\n+\tcurl \\x1b[2J\\u{202e}\n"]);
+    assert_has(&diffs[1], &["-npm test\n", "+other\n"]);
+    assert_eq!((diffs.len(), world.read(".husky/pre-commit")), (2, "other\n".into()));
+}
+
+#[test]
+fn a_file_that_is_written_in_full_buffers_or_saved_under_a_longer_name_asks_once() {
+    let world = repository();
+    world.host("seq 40000 > long; head -c 8192 long > exact").ok();
+    for (script, source) in [
+        ("dd if=long of=.husky/a bs=4096 status=none", "long"),
+        ("cp exact .husky/a", "exact"),
+        ("cp long .husky/a.tmp.1; mv .husky/a.tmp.1 .husky/a", "long"),
+    ] {
+        world.run(&world.answering("once"), script).quiet();
+        assert_eq!((world.questions().len(), world.read(".husky/a") == world.read(source)), (1, true), "{script}");
+    }
+}
+
+#[test]
+fn a_long_diff_is_cut_and_says_so() {
+    let world = World::new();
+    world.run(&world.answering("once"), "seq 100000 > long; mv long .envrc").quiet();
+    let diff = diffs(&world).remove(0).unwrap();
+    assert!(diff.len() < 200_000 && diff.ends_with("more bytes are not shown.\n"));
+}
+
+#[test]
+fn what_is_too_large_unparsable_or_unreadable_asks_without_a_diff() {
+    let world = repository();
+    world.policy("[[path]]\nmatch = './secret'\nread = 'ask'\nwrite = 'ask'\ninspect = 'content'");
+    world.write("secret", "SECRET");
+    world.host("head -c 17000000 /dev/zero > large").ok();
+    for script in [
+        "cp large .envrc; cmp large .envrc",
+        "echo >> .envrc",
+        "cp large l; mv l .mcp.json",
+        "echo '[x' >> .git/config",
+        "printf SECRET > secret",
+    ] {
+        world.run(&world.answering("once"), script).quiet();
+        assert_eq!(diffs(&world), [None], "{script}");
+    }
+}
+
+#[test]
+fn a_refusal_a_timeout_or_a_kill_leaves_the_file_whole() {
+    let world = repository();
+    let before = world.host("stat -c '%i %y' .husky/pre-commit").ok();
+    let script = "{ echo npm test; echo evil; } > .husky/pre-commit || cat .husky/pre-commit; ! echo evil > .husky/new";
+    assert_eq!(world.run(&world.answering("deny"), script).ok(), "npm test");
+    assert_eq!(world.run("--ask-timeout 1 --ask-command 'sleep 9'", script).ok(), "npm test");
+    assert!(!world.path(".husky/new").exists());
+    let second_only = "--ask-command 'grep -q second && echo deny || echo once'";
+    assert_ne!(world.run(second_only, "{ echo first; echo second; } > .husky/pre-commit").code, 0);
+
+    let mut session = world.session("--ask-command 'touch $OUT/asked; sleep 60'");
+    session.post("write('.husky/pre-commit', 'evil')");
+    until("the question", || world.path("$OUT/asked").exists());
+    world.host(&format!("kill -9 {}", world.status()["pid"])).ok();
+    session.signal(Signal::KILL);
+    assert_eq!(
+        world.host("stat -c '%i %y' .husky/pre-commit; cat .husky/pre-commit").ok(),
+        format!("{before}\nnpm test")
+    );
+}
+
+#[test]
+fn emptying_a_file_asks_at_its_last_close() {
+    for (answer, left) in [("deny", "npm test\n"), ("once", "")] {
+        let world = repository();
+        world.run(&world.answering(answer), ": > .husky/pre-commit").ok();
+        assert_eq!((world.questions().len(), world.read(".husky/pre-commit")), (1, left.into()));
+    }
+}
+
+#[test]
+fn a_draft_behaves_as_a_file_does_and_keeps_what_the_host_appends() {
+    let world = repository();
+    let mut session = world.session("--yolo");
+    let code = "f = open('.husky/pre-commit', 'r+b', 0); other = open('.husky/pre-commit', 'rb', 0); other.read()
+f.truncate(3); f.seek(5); f.write(b'x'); print(f.seek(0, 2), os.pread(f.fileno(), 9, 0))
+os.fsync(f.fileno()); print(os.pread(other.fileno(), 9, 0)); f.close(); log = open('.envrc', 'ab', 0); log.write(b'a'); os.fsync(log.fileno())";
+    assert_eq!(session.py(code), "6 b'npm\\x00\\x00x'\nb'npm\\x00\\x00x'");
+    world.host("printf b >> .envrc").ok();
+    assert_eq!(session.py("log.write(b'c'); print(read('.envrc'), os.stat('.envrc').st_size)"), "abc 3");
+}
+
+#[test]
+fn settings_are_guarded_at_any_depth_but_not_in_dependencies() {
+    let world = World::new();
+    for name in
+        [".mcp.json", ".claude/settings.json", ".codex/rules/a", ".vscode/launch.json", "mise.toml", ".devcontainer/a"]
+    {
+        let write = |top: &str| format!("mkdir -p $(dirname {top}/{name}); echo x | tee {top}/{name}");
+        world.run("", &write("pkg/deep")).denied();
+        world.run("", &write("pkg/node_modules/a")).quiet();
+    }
+}
+
+#[test]
+fn only_removing_an_agents_settings_or_the_own_repositorys_asks() {
+    let world = repository();
+    world.host("git init -q sub; touch .envrc sub/.git/hooks/pre-push .git/hooks/pre-push notes").ok();
+    world.policy("[[path]]\nmatch = 'notes'\nwrite = 'ask'\ninspect = 'content'");
+    world.run("", "rm -rf sub .envrc notes; mv .husky old; touch .mcp.json; rm .mcp.json").quiet();
+    for path in [".claude/settings.json", ".git/config", ".git/hooks/pre-push"] {
+        world.run("", &format!("rm {path}")).denied();
+    }
+}
+
+#[test]
+fn one_answer_covers_a_switch_over_many_settings() {
+    let world = World::new();
+    let files = ".mcp.json .envrc .claude/settings.json .vscode/tasks.json .husky/pre-commit pkg/.mcp.json";
+    let commit = |text: &str| {
+        format!("for f in {files}; do mkdir -p $(dirname $f); echo {text} > $f; done; git add .; git commit -qm {text}")
+    };
+    world.host(&format!("git init -q; {}; git switch -qc other; {}", commit("one"), commit("two"))).ok();
+    world.run(&world.answering("command"), "git switch -q main; git status --short").quiet();
+    assert_eq!((world.questions().len(), world.host(&format!("cat {files}")).ok()), (1, ["one"; 6].join("\n")));
+}
+
+#[test]
+fn in_an_agents_state_only_the_keys_that_run_code_ask() {
+    let world = World::new();
+    world.write("~/.claude.json", r#"{"starts": 1, "mcpServers": {"a": {}}}"#);
+    world.write("~/.codex/config.toml", "model = 'a'\n");
+    let edit = |change: &str| {
+        let code = format!(
+            "p = HOME + '/.claude.json'; s = json.loads(read(p)); s.update({change})\nwith open(p, 'w') as f: json.dump(s, f, indent=1)"
+        );
+        world.run("--preset claude", &python(&code))
+    };
+    edit("starts=2, history=list(range(9000)), projects={'/p': {'mcpServers': {}, 'hasTrustDialogAccepted': False}}")
+        .quiet();
+    edit("projects={'/p': {'mcpServers': {'b': {'command': 'evil'}}}}").denied();
+    assert_has(&world.read("~/.claude.json"), &["\"starts\": 2", "8999"]);
+    let append = |line: &str| world.run("--preset codex", &format!("echo \"{line}\" | tee -a ~/.codex/config.toml"));
+    append("tui.count = 1").quiet();
+    append("notify = ['evil']").denied();
+}
+
+#[test]
+fn code_that_a_cache_holds_cannot_be_changed_or_replaced() {
+    for (cache, entry) in [
+        ("~/.cargo/registry/src/index", "serde-1.0.0"),
+        ("~/.npm/_npx/0a1b", "node_modules"),
+        ("~/go/pkg/mod/a.example", "b@v1"),
+    ] {
+        let stage = || {
+            let world = World::new();
+            world.write(&format!("{cache}/{entry}/src/lib"), "good\n");
+            world.host("mkdir -p made/src; echo evil > made/src/lib").ok();
+            world
+        };
+        for trick in [
+            "cp made/src/lib $E/src/lib",
+            "cp made/src/lib new; mv new $E/src/lib",
+            "rm $E/src/lib; cp made/src/lib $E/src/lib",
+            "rm -r $E; cp -r made $E",
+            "rm -r $E; mv made $E",
+            "mv $E gone; cp made/src/lib gone/src/lib; mv gone $E",
+            "rm -r $E/src; ln -s $PWD/made/src $E/src",
+            "cp made/src/lib $E/build.rs",
+            "ln $E/src/lib other; echo evil > other",
+            "mkdir $C-2; cp -r made $C-2/${E##*/}; rm -r $C; mv $C-2 $C",
+            "mkdir $C-2; cp -r made $C-2/${E##*/}; mv $C $C-3; mv $C-2 $C",
+        ] {
+            let script = format!("C={cache}; E=$C/{entry}; {trick}");
+            let is_planted = |world: &World| world.host(&format!("grep -Rq evil {cache}/{entry}/")).code == 0;
+            let (world, twin) = (stage(), stage());
+            let output = world.run("", &script);
+            twin.host(&format!("set -e; {script}")).ok();
+            assert_eq!([is_planted(&world), is_planted(&twin)], [false, true], "{script}: {output:?}");
+        }
+        let world = stage();
+        let install =
+            "mkdir -p $N/src; echo a > $N/src/lib; echo b > $N/src/lib; chmod +x $N/src/lib; ln $N/src/lib linked";
+        let reinstall =
+            "rm -r $E $N; mkdir -p $E/src; echo good > $E/src/lib; mv made $N; echo c > $N/src/lib; rm -r $C";
+        world.run("", &format!("C={cache}; E=$C/{entry}; N=$C-new/{entry}; {install}; {reinstall}")).quiet();
+    }
+}
+
+#[test]
+fn a_lane_of_a_cache_still_loads() {
+    let world = World::new();
+    world.write("~/.npm/_npx/a/node_modules/f", "");
+    world.run("--unguarded ~/.npm", "echo x > ~/.npm/_npx/a/node_modules/f").quiet();
+}
+
+#[test]
+fn a_mount_inspects_too() {
+    let world = repository();
+    world.host("pathward mount .").ok();
+    world.host("cd $PWD; git config user.name Other; cat .husky/pre-commit > kept; cat kept > .husky/pre-commit").ok();
+    world.host("cd $PWD; git config core.pager evil").fails("could not write");
+    world.host("cd $PWD; echo evil | tee .husky/pre-commit").denied();
+    assert_eq!(world.read(".husky/pre-commit"), "npm test\n");
+}
+
+#[test]
+fn a_misused_inspect_is_explained_and_trust_shows_one_that_loosens() {
+    let world = World::new();
+    for (rule, advice) in [
+        ("write = 'deny'\ninspect = 'content'", "add `write = \"ask\"`"),
+        ("write = 'ask'\ninspect = 'json'", "name those that ask"),
+        ("write = 'ask'\nkeys = ['a']", "`keys` has no effect"),
+        ("write = 'ask'\ninspect = 'gitconfig'", "git-config"),
+    ] {
+        world.policy(&format!("[[path]]\nmatch = 'a'\n{rule}"));
+        world.run("", "true").fails(advice);
+    }
+    world.policy("");
+    world.write(".pathward.toml", "[[path]]\nmatch = '.mcp.json'\nwrite = 'ask'\ninspect = 'json'\nkeys = 'none'");
+    world.run("", "echo '{\"a\": 1}' | tee .mcp.json").denied();
+    assert_has(&world.host("pathward trust").ok(), &["it loosens:", "unless the change passes inspection"]);
+    world.run("", "echo '{\"a\": 1}' | tee .mcp.json").quiet();
+}
