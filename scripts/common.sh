@@ -31,7 +31,11 @@ need_test_tools() {
   need_rust
   need fusermount3:fuse3 bwrap:bubblewrap git:git cc:gcc /usr/bin/python3:python3 setfacl:acl setfattr:attr \
     ssh-agent:openssh-client pgrep:procps script:bsdutils strace:strace jq:jq node:nodejs fusefat:fusefat \
-    /sbin/mkfs.vfat:dosfstools bindfs:bindfs /sbin/mkfs.btrfs:btrfs-progs
+    /sbin/mkfs.vfat:dosfstools bindfs:bindfs /sbin/mkfs.btrfs:btrfs-progs /usr/bin/npm:npm
+  if [[ ! -e /var/tmp/pathward-packages/husky-9.1.7.tgz ]]; then
+    mkdir -p /var/tmp/pathward-packages
+    (cd /var/tmp/pathward-packages && npm pack --silent husky@9.1.7 > /dev/null && chmod -R a+rX .)
+  fi
 }
 
 # Installs Node 22, the agents and the other real programs that some checks run, and names their place in `tools`.

@@ -54,6 +54,21 @@ fn writing_the_same_content_again_asks_nothing() {
 }
 
 #[test]
+fn npm_install_asks_nothing_where_husky_is_set_up_and_its_hooks_stay_guarded() {
+    let world = repository();
+    world.write("package.json", r#"{"scripts": {"prepare": "husky"}, "devDependencies": {"husky": "file:husky.tgz"}}"#);
+    world.write(".husky/pre-commit", "touch $OUT/users\n");
+    let install = "npm install --offline --no-audit --silent";
+    // `scripts/test.sh` has fetched the package.
+    world.host(&format!("cp /var/tmp/pathward-packages/husky-9.1.7.tgz husky.tgz && {install} && rm -r node_modules")).ok();
+    world.run("", install).quiet();
+    let (plant, commit) = ("echo 'touch $OUT/ran' | tee .husky/_/h", "git commit -qm a --allow-empty; ls $OUT");
+    world.run("", plant).denied();
+    assert_eq!(world.host(commit).ok(), "origin\nusers\nx");
+    assert_has(&world.host(&format!("{plant} > /dev/null; {commit}")).ok(), &["ran"]);
+}
+
+#[test]
 fn a_question_shows_the_diff_and_once_is_for_that_content_alone() {
     let world = repository();
     let code = r"write('.husky/pre-commit', 'npm test\n\tcurl \x1b[2J\u202e\n'); write('.husky/pre-commit', 'other\n')";
