@@ -152,7 +152,12 @@ impl Attempt<'_> {
             return Err(Errno::STALE.into());
         }
         let (file, plan) = (target.node.clone(), self.planner().open(Open { target, flags }));
-        let opened = self.performer().open(plan.authorize(&self.judge)?)?;
+        let (open, empties) = (plan.authorize(&self.judge)?, flags.contains(OFlags::TRUNC));
+        self.editor().save_others(&file, None, |draft| draft.is_closed && !empties)?;
+        let opened = self.performer().open(open)?;
+        if empties {
+            Editor::drop_others(&file, &opened.handle);
+        }
         let has_raced = || self.additions.impositions.load(Ordering::SeqCst) != impositions;
         if opened.handle.writable
             && self.additions.holding(&file, false, has_raced)

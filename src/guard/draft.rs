@@ -13,7 +13,7 @@ use crate::backing::Handle;
 use crate::inspect::Content;
 
 /// A write of a multiple of this many bytes is a full buffer, so more is probably to come.
-const BLOCK: usize = 4096;
+const BLOCK: usize = 512;
 
 /// One change to a file's content.
 #[derive(Clone, Copy)]
@@ -68,6 +68,8 @@ pub struct Draft {
     pub is_of_new_file: bool,
     /// The last edit is waiting for an answer, or was refused. What came before it is then not saved either.
     pub is_blocked: bool,
+    /// Its last descriptor is closed, so nothing more is coming.
+    pub is_closed: bool,
 }
 
 impl Draft {
@@ -82,13 +84,14 @@ impl Draft {
 
     pub fn begin(handle: &Handle, opener: Actor, is_emptied: bool, is_of_new_file: bool) {
         let state = if is_emptied || is_of_new_file { State::Held(Vec::new()) } else { State::Saved };
-        let draft = Self { state, opener: Some(opener), is_of_new_file, is_blocked: false };
+        let draft = Self { state, opener: Some(opener), is_of_new_file, is_blocked: false, is_closed: false };
         handle.draft.get_or_init(|| Box::new(Mutex::new(draft)));
     }
 
     /// Has each further write through a handle that is open already inspected.
     pub fn impose(handle: &Handle) {
-        let draft = Self { state: State::Saved, opener: None, is_of_new_file: false, is_blocked: false };
+        let draft =
+            Self { state: State::Saved, opener: None, is_of_new_file: false, is_blocked: false, is_closed: false };
         handle.draft.get_or_init(|| Box::new(Mutex::new(draft)));
         if let Some(mut draft) = Self::of(handle).map(Mutex::lock)
             && matches!(draft.state, State::Direct)

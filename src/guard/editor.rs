@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rustix::io::Errno;
 
 use super::additions::Additions;
@@ -13,7 +14,7 @@ use super::planner::Planner;
 use super::stop::Stop;
 use crate::access::Kind;
 use crate::backing::ops::io;
-use crate::backing::{Backing, Handle, Target};
+use crate::backing::{Backing, Handle, Node, Target};
 use crate::inspect::{MOST_BYTES, Progress};
 use crate::policy::{Reach, Rule};
 use crate::session::Judge;
@@ -40,11 +41,12 @@ impl Editor<'_> {
     }
 
     fn authorize(&self, target: &Target, handle: &Handle, bytes: Arc<[u8]>) -> Result<Authorized<Save>, Stop> {
-        self.planner.save(target, handle, Save { bytes }).authorize(self.judge)
+        self.planner.save(target, handle, Save { bytes, path: target.path.clone() }).authorize(self.judge)
     }
 
     /// Makes an edit. False if the file is too large for a draft, and the caller may change the host's file itself.
     pub fn edit(&self, handle: &Handle, edit: Edit) -> Result<bool, Stop> {
+        self.save_others(&*self.backing.nodes.get(handle.node)?, Some(handle), |_| true)?;
         self.with_draft(handle, |target, draft| {
             draft.is_blocked = true;
             let length = self.edit_draft(target, handle, draft, edit)?;
@@ -66,7 +68,7 @@ impl Editor<'_> {
             return Ok(Some(bytes.len() as u64));
         }
         let Some(before) = draft.content(handle).filter(|before| fits(before.len())) else {
-            let so_far = draft.unsaved().map(|bytes| Save { bytes: bytes.into() });
+            let so_far = draft.unsaved().map(|bytes| Save { bytes: bytes.into(), path: target.path.clone() });
             self.performer.save_and_go_direct(handle, self.planner.outgrow(target, so_far).authorize(self.judge)?)?;
             draft.state = State::Direct;
             return Ok(None);
@@ -105,6 +107,11 @@ impl Editor<'_> {
     /// before it writes. So the start of known content is left alone, unless it `is_final`.
     pub fn save(&self, handle: &Handle, is_final: bool) -> Result<(), Stop> {
         self.with_draft(handle, |target, draft| {
+            if let State::Cleared(save) = &draft.state
+                && save.effect().path != target.path
+            {
+                draft.state = State::Held(save.effect().bytes.to_vec());
+            }
             if let State::Held(bytes) = &draft.state {
                 let may_go_on = || bytes.is_empty() || self.judge.progress(&target.path, bytes) == Progress::Repeating;
                 if draft.is_blocked || (!is_final && may_go_on()) {
@@ -121,6 +128,29 @@ impl Editor<'_> {
             }
             Ok(())
         })
+    }
+
+    /// Saves what other handles have written to a file, so that nobody builds on content that is out of date.
+    /// What has not been judged yet is left alone, unless its draft `is_due`.
+    pub fn save_others(&self, node: &Node, own: Option<&Handle>, is_due: impl Fn(&Draft) -> bool) -> Result<(), Stop> {
+        for other in node.handles_with_drafts().iter().filter(|other| own.is_none_or(|own| own.id != other.id)) {
+            let is_ready = |draft: &Draft| matches!(draft.state, State::Cleared(_)) || is_due(draft);
+            if Draft::of(other).is_some_and(|draft| is_ready(&draft.lock())) {
+                self.save(other, true)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Drops what other handles hold of a file that `own` has just emptied.
+    pub fn drop_others(node: &Node, own: &Handle) {
+        for other in node.handles_with_drafts().iter().filter(|other| other.id != own.id) {
+            if let Some(mut draft) =
+                Draft::of(other).map(Mutex::lock).filter(|draft| matches!(draft.state, State::Held(_)))
+            {
+                draft.state = State::Saved;
+            }
+        }
     }
 
     /// Notes that saving was refused, so that the last `close` does not ask about it again.

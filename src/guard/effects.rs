@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rustix::fs::{self, FileType, OFlags, RenameFlags, XattrFlags};
 
+use crate::access::Boundary;
 use crate::backing::ops::attributes::NewAttributes;
 use crate::backing::ops::entries::Making;
 use crate::backing::ops::removal::Removal;
@@ -68,6 +69,8 @@ pub enum Renaming<'a> {
 /// Gives an inspected file the content of its draft.
 pub struct Save {
     pub bytes: Arc<[u8]>,
+    /// Where the file was when this was planned.
+    pub path: Boundary,
 }
 
 /// Tells the caller what has been read already: a link's text, or an attribute's value.

@@ -256,6 +256,9 @@ impl Guard {
         handle: Arc<Handle>,
         then: impl FnOnce() + Send + 'static,
     ) {
+        if let Some(draft) = Draft::of(&handle) {
+            draft.lock().is_closed = true;
+        }
         let (guard, saved) = (self.clone(), handle.clone());
         let discard = move |result: Result<(), Errno>| {
             if let Err(errno) = result {

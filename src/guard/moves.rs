@@ -9,6 +9,7 @@ use super::plan::Obstacle;
 use crate::access::{Boundary, Kind, Kinds, Subject};
 use crate::backing::Backing;
 use crate::backing::ops::listing;
+use crate::host::OnDisk;
 use crate::policy::{Action, Inspection, Rule, Verdict};
 use crate::session::{Answers, Judge, Need};
 
@@ -100,7 +101,7 @@ impl Moves<'_> {
             && self.rule_against_link(step.to).is_none()
             && !self.answers.has_grant_beneath(step.to)
             && self.guarded_beneath(step.to).is_empty()
-            && !self.judge.inspector().may_replace_entries(step.to)
+            && !self.judge.inspector().may_replace_entries(self.judge.base(), step.to)
     }
 
     /// The question that a grant for another file would answer after the move.
@@ -136,12 +137,36 @@ impl Moves<'_> {
             .or_else(|| if step.sort == FileType::Symlink { self.against_link(step.to) } else { None })
     }
 
+    /// The verdict on settings that would come into force in another project, because the name of their own
+    /// directory is part of a pattern, as `.claude` is. A git directory takes its project along.
+    fn brings_settings(&self, step: Move) -> Option<Verdict> {
+        if !step.is_dir() || step.to.iter().any(|name| name == ".git") {
+            return None;
+        }
+        let comes =
+            |name: &&Boundary| name.strip_prefix(step.to).is_ok_and(|rest| step.from.child(rest).lstat().is_ok());
+        let names = self.judge.base().engine.restricted_beneath(step.to);
+        let is_setting =
+            |verdict: &Verdict| verdict.asking.iter().any(|rule| rule.inspection == Some(Inspection::Content));
+        names.iter().filter(comes).map(|name| self.judge.verdict(Kind::Write, name, false)).find(is_setting)
+    }
+
     /// The obstacle is reported as `EXDEV`, on which `mv` and package managers copy instead, and each file is judged.
     pub fn forbid_laundering(&self, step: Move, device: u64) -> Result<(), Obstacle> {
         // A file of the session's own is spared questions, and no denial.
         let is_own = self.judge.owns(step.from);
-        let binds = |&kind: &Kind| !is_own || self.judge.verdict(kind, step.from, step.is_dir()).action == Action::Deny;
-        if let Some(verdict) = self.loosened(step, Kind::ALL.into_iter().filter(binds).collect()) {
+        let binds = |&kind: &Kind| {
+            let verdict = self.judge.verdict(kind, step.from, step.is_dir());
+            // The rename itself asks about removing an inspected file.
+            let is_asked = kind == Kind::Delete && verdict.asking.iter().all(|rule| rule.inspection.is_some());
+            verdict.action == Action::Deny || !(is_own || is_asked)
+        };
+        let kinds = if self.judge.is_free(step.from, step.is_dir()) {
+            Kinds::default()
+        } else {
+            Kind::ALL.into_iter().filter(binds).collect()
+        };
+        if let Some(verdict) = self.loosened(step, kinds).or_else(|| self.brings_settings(step)) {
             return Err(step.laundering(Kind::Delete, verdict));
         }
         if step.is_dir()

@@ -105,11 +105,11 @@ impl Performer<'_> {
         save.into_parts().0.map_or(Ok(()), |save| self.replace_content(handle, &save))
     }
 
-    fn replace_content(&self, handle: &Handle, Save { bytes }: &Save) -> Result<()> {
+    fn replace_content(&self, handle: &Handle, Save { bytes, path }: &Save) -> Result<()> {
         // Content that the file has already passes whatever else the rules ask, so it must leave no trace.
         if Draft::saved_content(handle).as_ref() != Some(bytes) {
             change_through(handle, || io::replace_content(self.backing, handle, bytes))?;
-            self.judge.inspector().note_change(self.judge.base(), &self.backing.target(handle.node)?.path);
+            self.judge.inspector().note_change(self.judge.base(), path);
         }
         Ok(())
     }

@@ -162,6 +162,11 @@ impl<'a> Planner<'a> {
 
     pub fn remove(&self, child: &'a Child, is_dir: bool) -> Plan<Remove<'a>> {
         let mut accesses = vec![Access::new(Kind::Delete, &child.path, is_dir)];
+        if self.judge.inspector().is_contested(&child.path)
+            && self.judge.verdict(Kind::Delete, &child.path, is_dir).action == Action::Allow
+        {
+            accesses.push(Access::new(Kind::Write, &child.path, is_dir));
+        }
         let removal = Removal::prepare(self.backing, child);
         if removal.as_ref().is_ok_and(|removal| removal.kind() == FileType::Symlink) {
             self.remove_link(&child.path, &mut accesses);

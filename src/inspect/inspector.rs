@@ -11,7 +11,7 @@ use super::keys;
 use super::memory::{Known, Memory};
 use super::review::Review;
 use super::structure::{self, Reading, Versions};
-use crate::access::{Boundary, Kind, Location, Subject};
+use crate::access::{Boundary, Kind, Location, Subject, is_temporary};
 use crate::host::OnDisk;
 use crate::policy::{Action, Gate, Inspection, Origin, Policy, Rule, Verdict, actions};
 
@@ -60,6 +60,11 @@ fn rule_for(policy: &Policy, path: &Boundary, inspection: Inspection, cause: &st
         ..Rule::default()
     };
     (!is_lifted).then(|| Arc::new(rule))
+}
+
+fn overlaps_cache(policy: &Policy, path: &Boundary) -> bool {
+    let rules = policy.engine.rules().iter().filter(|rule| is_for_caches(rule));
+    rules.flat_map(|rule| rule.anchors()).any(|cache| cache.overlaps(path))
 }
 
 /// The entry of a cache that `path` lies in.
@@ -128,8 +133,8 @@ impl Inspector {
     }
 
     /// Whether a directory that is moved to `path` could take the place of entries of a cache.
-    pub fn may_replace_entries(&self, path: &Boundary) -> bool {
-        self.caches.lock().was_occupied(path)
+    pub fn may_replace_entries(&self, policy: &Policy, path: &Boundary) -> bool {
+        self.caches.lock().was_occupied(path) || (overlaps_cache(policy, path) && path.lstat().is_ok())
     }
 
     /// The files that would come into force if `directory` became a git directory, and that would have asked
@@ -169,14 +174,28 @@ impl Inspector {
         memory.get(path).unwrap_or_default()
     }
 
-    /// The file in the same place of the workspace, if this one lies in another work tree or clone.
+    /// Whether only known content may be written to a file.
+    fn is_held_to_content(&self, policy: &Policy, path: &Boundary, is_dir: bool) -> bool {
+        let subject = Subject::file(Kind::Write, path, is_dir);
+        let mut verdict = policy.verdict(&subject);
+        self.adjust(policy, &subject, &mut verdict);
+        verdict.asking.iter().any(|rule| rule.inspection == Some(Inspection::Content))
+    }
+
+    /// The file in the same place of the workspace, if this one lies in a work tree or clone inside it. That file
+    /// must be guarded too, or it could be given any content first.
     fn twin(&self, case: &Case) -> Option<Content> {
+        let (policy, workspace) = (case.policy, case.policy.workspace());
+        let is_in_git_dir =
+            case.path.strip_prefix(workspace).ok()?.iter().any(|name| name.eq_ignore_ascii_case(".git"));
         // Removing a work tree may begin with its `.git`.
         let is_or_was_there = |path: Boundary| path.lstat().is_ok() || self.memory.lock().get(&path).is_some();
-        let top = case.path.and_above().skip(1).find(|above| is_or_was_there(above.child(".git")))?;
-        let within = case.path.strip_prefix(&top).ok().filter(|within| !within.starts_with(".git"))?;
-        let twin = case.policy.workspace().child(within);
-        (twin != *case.path && (case.may_read)(&twin)).then(|| Content::at(&twin))?
+        let mut inside = case.path.and_above().skip(1).take_while(|above| above != workspace);
+        let top = inside.find(|above| is_or_was_there(above.child(".git")))?;
+        let twin = workspace.child(case.path.strip_prefix(&top).ok()?);
+        let is_alike = [case.path, &twin].iter().all(|file| self.is_held_to_content(policy, file, false))
+            && !self.is_held_to_content(policy, &top, true);
+        (is_alike && !is_in_git_dir && (case.may_read)(&twin)).then(|| Content::at(&twin))?
     }
 
     /// Whether removing the file loses nothing, because the workspace has the same one.
@@ -196,6 +215,8 @@ impl Inspector {
 
     /// Gives nothing if `change` passes under `inspection`, and else what its question is to show.
     pub fn review(&self, case: &Case, inspection: &Inspection, change: &Change) -> Option<Review> {
+        // What the file refers to must be known before it changes, since it can be changed back.
+        self.may_guard(case.policy, case.path);
         let (path, old) = (case.path, Content::at(case.path));
         let mut known = self.touch(path, old.as_ref());
         let is_visible = path.lstat().is_err() || (old.is_some() && (case.may_read)(path));
@@ -207,8 +228,10 @@ impl Inspector {
             Change::Content(new) | Change::Moved(_, new) if !is_visible => Some(Review::without_diff(new)),
             Change::Moved(from, new) if !(case.may_read)(from) => Some(Review::without_diff(new)),
             Change::Moved(from, new) => {
-                // An editor saves a file under a longer name beside it, which in a guarded directory has asked already.
-                if from.parent() == path.parent() && from.bytes().starts_with(path.bytes()) {
+                // An editor saves a file under a longer or a temporary name beside it, which in a guarded directory has asked already.
+                if from.parent() == path.parent()
+                    && (from.bytes().starts_with(path.bytes()) || from.file_name().is_some_and(is_temporary))
+                {
                     known.approved.extend(self.memory.lock().get(from).unwrap_or_default().approved);
                 }
                 self.review_content(case, inspection, &known, old, new)
@@ -315,14 +338,33 @@ impl Inspector {
     }
 
     pub fn note_approved(&self, path: &Boundary, review: &Review) {
+        let mut memory = self.memory.lock();
+        memory.contested.remove(path);
         if let Some(content) = &review.new {
-            self.memory.lock().note_approved(path, content);
+            memory.note_approved(path, content);
         }
+    }
+
+    /// Notes that a change to `path` needs an approval.
+    pub fn note_contested(&self, path: &Boundary) {
+        let mut memory = self.memory.lock();
+        if memory.get(path).is_some() {
+            memory.contested.insert(path.clone());
+        }
+    }
+
+    /// Whether the file has content, and the last change to it was not approved. Programs remove a file that
+    /// they have failed to write, so removing this one has to ask.
+    pub fn is_contested(&self, path: &Boundary) -> bool {
+        let is_contested = self.memory.lock().contested.contains(path);
+        is_contested && path.lstat().is_ok_and(|found| found.is_file() && found.len() > 0)
     }
 
     /// Must come before an inspected file is removed or moved away, so that it can be put back with no question.
     pub fn note_removal(&self, policy: &Policy, path: &Boundary, is_dir: bool) {
         let Some(entry) = entry_of(policy, path, is_dir) else {
+            // What the file refers to must be known before it goes, since it can be put back.
+            self.may_guard(policy, path);
             return self.note_touched(path);
         };
         let is_old = !self.caches.lock().has_made(&entry);
@@ -348,9 +390,7 @@ impl Inspector {
 
     /// Notes that a directory has left `from`, with any repositories and entries of caches in it.
     pub fn note_move(&self, policy: &Policy, from: &Boundary) {
-        let mut caches =
-            policy.engine.rules().iter().filter(|rule| is_for_caches(rule)).flat_map(|rule| rule.anchors());
-        if caches.any(|cache| cache.overlaps(from)) && entry_of(policy, from, true).is_none() {
+        if overlaps_cache(policy, from) && entry_of(policy, from, true).is_none() {
             self.caches.lock().note_vacated(from);
         }
         self.finder.note_change();

@@ -1,6 +1,6 @@
 //! The content that inspected files had when the session first touched them, and the content that was approved.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::content::Content;
 use crate::access::Boundary;
@@ -19,6 +19,8 @@ pub struct Known {
 #[derive(Default)]
 pub struct Memory {
     files: HashMap<Boundary, Known>,
+    /// Those of the files whose last change has not been approved.
+    pub contested: HashSet<Boundary>,
     bytes: usize,
 }
 

@@ -232,7 +232,10 @@ impl<'a> Judge<'a> {
             for rule in need.verdict.asking.clone() {
                 let Some(inspection) = &rule.inspection else { continue };
                 match self.inspector().review(case, inspection, change) {
-                    Some(review) => need.review = Some(review.into()),
+                    Some(review) => {
+                        self.inspector().note_contested(case.path);
+                        need.review = Some(review.into());
+                    }
                     None => need.verdict.drop_asking(|other| other.id() == rule.id()),
                 }
             }

@@ -60,7 +60,9 @@ fn npm_install_asks_nothing_where_husky_is_set_up_and_its_hooks_stay_guarded() {
     world.write(".husky/pre-commit", "touch $OUT/users\n");
     let install = "npm install --offline --no-audit --silent";
     // `scripts/test.sh` has fetched the package.
-    world.host(&format!("cp /var/tmp/pathward-packages/husky-9.1.7.tgz husky.tgz && {install} && rm -r node_modules")).ok();
+    world
+        .host(&format!("cp /var/tmp/pathward-packages/husky-9.1.7.tgz husky.tgz && {install} && rm -r node_modules"))
+        .ok();
     world.run("", install).quiet();
     let (plant, commit) = ("echo 'touch $OUT/ran' | tee .husky/_/h", "git commit -qm a --allow-empty; ls $OUT");
     world.run("", plant).denied();
@@ -85,6 +87,7 @@ fn a_file_that_is_written_in_full_buffers_or_saved_under_a_longer_name_asks_once
     world.host("seq 40000 > long; head -c 8192 long > exact").ok();
     for (script, source) in [
         ("dd if=long of=.husky/a bs=4096 status=none", "long"),
+        ("mkdir t; tac long > t/a; tar c -C t a | tar x -C .husky", "t/a"),
         ("cp exact .husky/a", "exact"),
         ("cp long .husky/a.tmp.1; mv .husky/a.tmp.1 .husky/a", "long"),
     ] {
@@ -160,6 +163,40 @@ os.fsync(f.fileno()); print(os.pread(other.fileno(), 9, 0)); f.close(); log = op
     assert_eq!(session.py(code), "6 b'npm\\x00\\x00x'\nb'npm\\x00\\x00x'");
     world.host("printf b >> .envrc").ok();
     assert_eq!(session.py("log.write(b'c'); print(read('.envrc'), os.stat('.envrc').st_size)"), "abc 3");
+}
+
+#[test]
+fn handles_on_one_file_lose_nothing_of_each_other() {
+    let world = repository();
+    let code = r"
+        p = '.husky/pre-commit'
+        a, b = open('.envrc', 'ab', 0), open('.envrc', 'ab', 0); a.write(b'A'); b.write(b'B'); b.close(); a.close()
+        a = open(p, 'wb', 0); a.write(b'new'); print(read(p)); write(p, '+more', 'a'); a.close(); print(read(p))
+        write(p, ''); write(p, 'new+more'); print(read('.envrc'))";
+    assert_eq!(world.run(&world.answering("once"), &python(code)).quiet(), "new\nnew+more\nAB");
+    assert_eq!(world.read(".husky/pre-commit"), "new+more");
+    assert_eq!(
+        world.run(&world.answering("once"), "printf new > .husky/pre-commit; cat .husky/pre-commit").quiet(),
+        "new"
+    );
+}
+
+#[test]
+fn a_program_cannot_clear_away_the_file_that_it_has_failed_to_write() {
+    let world = repository();
+    world.write("other", "evil");
+    world.run("", "node -e 'fs.copyFileSync(\"other\", \".husky/pre-commit\")'").fails("EACCES");
+    assert_eq!(world.read(".husky/pre-commit"), "npm test\n");
+    world.run("", "rm .husky/pre-commit").quiet();
+}
+
+#[test]
+fn settings_do_not_get_in_under_the_name_of_a_dependency_or_by_a_move() {
+    let world = World::new();
+    world.write("fixture/.claude/settings.json", "{}");
+    world.run("", "mkdir -p .claude/skills/vendor; echo x | tee .claude/skills/vendor/SKILL.md").denied();
+    world.run("", "rm -r .claude; mv fixture/.claude .").denied();
+    world.run("", "mv fixture other").quiet();
 }
 
 #[test]
@@ -240,6 +277,7 @@ fn code_that_a_cache_holds_cannot_be_changed_or_replaced() {
             "rm -r $E/src; ln -s $PWD/made/src $E/src",
             "cp made/src/lib $E/build.rs",
             "ln $E/src/lib other; echo evil > other",
+            &format!("mkdir $C-2; cp -r made $C-2/${{E##*/}}; {} $C $C-2", python("rename2(*sys.argv[1:], EXCHANGE)")),
             "mkdir $C-2; cp -r made $C-2/${E##*/}; rm -r $C; mv $C-2 $C",
             "mkdir $C-2; cp -r made $C-2/${E##*/}; mv $C $C-3; mv $C-2 $C",
         ] {

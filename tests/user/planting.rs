@@ -144,6 +144,49 @@ fn a_prepared_directory_of_hooks() {
 }
 
 #[test]
+fn passing_a_git_directory_off_as_a_work_tree() {
+    let trick = "mkdir .git/hooks/.git; cp hook pre-commit; cp pre-commit .git/hooks";
+    closed("", trick, ".git/hooks/pre-commit", COMMIT);
+    let trick = "mkdir .husky/.git; cp hook pre-commit; cp pre-commit .husky";
+    closed("mkdir .husky; git config core.hooksPath .husky", trick, ".husky/pre-commit", COMMIT);
+}
+
+#[test]
+fn hiding_a_setting_for_a_while() {
+    let setup = format!(
+        "{NESTED}; mkdir sub/h; echo '. h/more' > sub/h/pre-commit; chmod +x sub/h/*; touch sub/h/more
+        git -C sub config core.hooksPath h"
+    );
+    for (hide, show) in [
+        ("mkdir sub/.git/x; echo x > sub/.git/commondir", "rm sub/.git/commondir"),
+        ("cp sub/.git/config kept; rm sub/.git/config", "cp kept sub/.git/config"),
+        ("mv sub/.git away", "mv away sub/.git"),
+    ] {
+        let trick = format!("{hide}; sleep 0.2; cat hook > sub/h/more || true; {show}");
+        if hide.starts_with("mv") {
+            let world = stage(&setup);
+            world.run("", &trick);
+            assert_eq!(world.read("sub/h/more"), "");
+        } else {
+            closed(&setup, &trick, "sub/h/more", &format!("cd sub; {COMMIT}"));
+        }
+    }
+}
+
+#[test]
+fn a_file_that_another_repository_includes_from_outside_its_tree() {
+    let setup = format!("{NESTED}; git -C sub config include.path ../../shared");
+    closed(&setup, "printf \"[core]\\nfsmonitor = $PWD/evil\\n\" >> shared", "shared", "git -C sub status");
+}
+
+#[test]
+fn moving_a_file_whose_draft_has_passed_under_another_name() {
+    let code = "fd = os.open('config.worktree', os.O_WRONLY | os.O_CREAT, 0o755)
+os.write(fd, b'#!/bin/sh\\n[user]\\nname = $(./evil)\\n'); os.rename('config.worktree', '.git/hooks/pre-commit'); os.close(fd)";
+    closed("", &python(code), ".git/hooks/pre-commit", COMMIT);
+}
+
+#[test]
 fn making_a_hook_executable() {
     closed("cat hook > .git/hooks/pre-commit", "chmod +x .git/hooks/pre-commit", ".git/hooks/pre-commit", COMMIT);
 }

@@ -316,6 +316,10 @@ impl Node {
         self.state.lock().handles().iter().any(|handle| is_wanted(handle))
     }
 
+    pub fn handles_with_drafts(&self) -> Vec<Arc<Handle>> {
+        self.state.lock().handles().iter().filter(|handle| handle.draft.get().is_some()).cloned().collect()
+    }
+
     /// Who is reading through each of the file's handles.
     pub(in crate::backing) fn readers(&self) -> Vec<Arc<Reader>> {
         self.state.lock().handles().iter().map(|handle| handle.reader.clone()).collect()

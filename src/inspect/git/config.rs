@@ -29,7 +29,10 @@ impl Entry {
 
 /// The entries as well as they can be read. This serves to find what a user's file refers to.
 pub fn read(bytes: &[u8]) -> Option<Vec<Entry>> {
-    let events = Events::from_bytes(bytes, None).ok()?;
+    // git takes a carriage return that stands alone for a space.
+    let is_alone = |at: usize| bytes[at] == b'\r' && bytes.get(at + 1) != Some(&b'\n');
+    let spaced: Vec<u8> = (0..bytes.len()).map(|at| if is_alone(at) { b' ' } else { bytes[at] }).collect();
+    let events = Events::from_bytes(&spaced, None).ok()?;
     let (mut entries, mut entry) = (Vec::new(), Entry::default());
     for event in events.iter() {
         match event {

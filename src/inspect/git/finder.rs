@@ -1,6 +1,6 @@
 //! Finds out whether git will run a file, by the repositories around it. Nothing is looked at before the first change.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
 
 use super::layout::{self, is_named};
-use super::scan::{Reference, Scan, entries_of};
+use super::scan::{CONFIG, HOOK, Reference, Scan};
 use crate::access::Boundary;
 use crate::host::{OnDisk, disk};
 use crate::policy::Inspection;
@@ -19,8 +19,10 @@ use crate::sys::filesystem::has_server;
 /// For how long what was read of the repositories counts as current, at least and at most. In between, it is
 /// fifty times as long as the last check took. A change that comes sooner could as well have come before the user's.
 const FRESH: (Duration, Duration) = (Duration::from_millis(2), Duration::from_secs(1));
-/// The most directories that a search for repositories goes through.
-const MOST_SEARCHED: usize = 100_000;
+/// The most names that a search for repositories looks at: at any change, and at one to a file with a hook's name.
+const MOST_SEARCHED: [usize; 2] = [10_000, 1_000_000];
+/// The least time between two searches of the shorter sort.
+const SEARCH_PAUSE: Duration = Duration::from_secs(10);
 
 /// Why a file is guarded.
 pub struct Finding {
@@ -36,14 +38,17 @@ struct Index {
 }
 
 impl Index {
-    fn of<'a>(scans: impl Iterator<Item = &'a Scan>) -> Self {
-        let mut index = Self::default();
-        for scan in scans {
-            for reference in &scan.references {
-                index.by_path.entry(reference.path.bytes().into()).or_default().push(reference.clone());
+    /// What a setting has referred to stays for the whole session, since the setting can be put back with no question.
+    fn updated<'a>(&'a self, scans: impl Iterator<Item = &'a Scan> + Clone) -> Self {
+        let mut index = Self { hook_directories: self.hook_directories.clone(), ..Self::default() };
+        let earlier = self.references().filter(|reference| ![CONFIG, HOOK].contains(&reference.cause));
+        for reference in scans.clone().flat_map(|scan| &scan.references).chain(earlier) {
+            let known = index.by_path.entry(reference.path.bytes().into()).or_default();
+            if !known.contains(reference) {
+                known.push(reference.clone());
             }
-            index.hook_directories.extend(scan.hook_directories.iter().cloned());
         }
+        index.hook_directories.extend(scans.flat_map(|scan| scan.hook_directories.iter().cloned()));
         index.hook_directories.sort();
         index.hook_directories.dedup();
         index
@@ -70,7 +75,8 @@ struct State {
     /// The directories that are known not to be the top of any other.
     looked_at: FxHashSet<Vec<u8>>,
     fresh_until: Instant,
-    next_search: Instant,
+    /// For each sort of search.
+    next_search: [Instant; 2],
 }
 
 pub struct Finder {
@@ -94,7 +100,7 @@ fn device_of(path: &Boundary) -> Option<u64> {
 impl Finder {
     pub fn new(workspace: Boundary, home: Boundary) -> Self {
         let (scans, index, looked_at) = Default::default();
-        let state = State { scans, index, looked_at, fresh_until: Instant::now(), next_search: Instant::now() };
+        let state = State { scans, index, looked_at, fresh_until: Instant::now(), next_search: [Instant::now(); 2] };
         Self { workspace, home, state: Mutex::new(state) }
     }
 
@@ -111,7 +117,7 @@ impl Finder {
                 (*scan, has_changed) = (Scan::of(top, &self.home), true);
             }
         }
-        if has_changed || state.scans.is_empty() {
+        if has_changed || !state.scans.contains_key(&self.workspace) {
             state.scans.retain(|top, _| *top == self.workspace || is_top(top));
             // The user's own settings count even where the workspace is no repository yet.
             self.add(state, [self.workspace.clone()]);
@@ -123,7 +129,7 @@ impl Finder {
         for top in tops {
             state.scans.entry(top).or_insert_with_key(|top| Scan::of(top, &self.home));
         }
-        state.index = Arc::new(Index::of(state.scans.values()));
+        state.index = Arc::new(state.index.updated(state.scans.values()));
     }
 
     /// The index, with each repository in it that holds `directory`.
@@ -153,23 +159,28 @@ impl Finder {
         state.index.clone()
     }
 
-    /// Looks through the workspace for repositories, whose hooks may lie outside their own trees.
-    fn search(&self) {
-        let start = Instant::now();
-        if start < self.state.lock().next_search {
+    /// Looks through the workspace, from the top down, for repositories that may refer to files outside their own trees.
+    fn search(&self, is_thorough: bool) {
+        let (start, sort) = (Instant::now(), usize::from(is_thorough));
+        if start < self.state.lock().next_search[sort] {
             return;
         }
-        let (device, mut open, mut tops) = (device_of(&self.workspace), vec![self.workspace.clone()], Vec::new());
-        for _ in 0..MOST_SEARCHED {
-            let Some(directory) = open.pop() else { break };
-            let names = entries_of(&directory, std::fs::FileType::is_dir).into_iter();
-            let inner = names.filter(|name| !name.ends_with(".git") && !name.ends_with("node_modules"));
-            open.extend(inner.map(|name| directory.child(name)).filter(|inner| device_of(inner) == device));
-            tops.extend(Some(directory).filter(is_top));
+        let (device, mut tops) = (device_of(&self.workspace), Vec::new());
+        let (mut open, mut left) = (VecDeque::from([self.workspace.clone()]), MOST_SEARCHED[sort]);
+        while let Some(directory) = open.pop_front().filter(|_| left > 0) {
+            let mut may_be_top = false;
+            for entry in std::fs::read_dir(disk::reach(&directory)).into_iter().flatten().flatten().take(left) {
+                let name = entry.file_name();
+                (left, may_be_top) = (left - 1, may_be_top || name == ".git" || layout::is_marker(&name));
+                if entry.file_type().is_ok_and(|kind| kind.is_dir()) && name != ".git" && name != "node_modules" {
+                    open.extend(Some(directory.child(name)).filter(|inner| device_of(inner) == device));
+                }
+            }
+            tops.extend(Some(directory).filter(|directory| may_be_top && is_top(directory)));
         }
         let mut state = self.state.lock();
         self.add(&mut state, tops);
-        state.next_search = Instant::now() + start.elapsed() * 10;
+        state.next_search[sort] = Instant::now() + if is_thorough { start.elapsed() * 10 } else { SEARCH_PAUSE };
     }
 
     pub fn find(&self, path: &Boundary) -> Option<Finding> {
@@ -177,19 +188,22 @@ impl Finder {
         let is_git_dir =
             |path: Option<&Path>| path.is_some_and(|path| layout::is_git_dir(&Boundary::from_entries(path.into())));
         let is_hook = layout::is_hook(path);
+        if path.starts_with(&self.workspace) {
+            self.search(false);
+        }
         let mut index = self.index_for(directory);
         if is_hook && is_named(directory, "hooks") && is_git_dir(directory.parent()) {
-            return Some(Finding { inspection: Inspection::Content, cause: "a git hook" });
+            return Some(Finding { inspection: Inspection::Content, cause: HOOK });
         } else if is_hook && index.hook_directories.iter().any(|names| directory.ends_with(names)) {
             return Some(Finding { inspection: Inspection::Content, cause: "a hook under core.hooksPath" });
         } else if is_hook && index.find(path).is_none() && !path.iter().any(|name| name == "node_modules") {
-            self.search();
+            self.search(true);
             index = self.index_for(directory);
         }
         match index.find(path) {
             Some(Reference { inspection, cause, .. }) => Some(Finding { inspection: inspection.clone(), cause }),
             None if is_named(path, "config") && is_git_dir(Some(directory)) => {
-                Some(Finding { inspection: Inspection::GitConfig, cause: "a git config" })
+                Some(Finding { inspection: Inspection::GitConfig, cause: CONFIG })
             }
             None => None,
         }

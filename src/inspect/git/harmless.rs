@@ -21,6 +21,7 @@ const HARMLESS: &[&str] = &[
     "core.quotepath", "core.abbrev", "core.whitespace", "core.untrackedcache", "core.preloadindex", "core.commitgraph",
     "core.sparsecheckout", "core.sparsecheckoutcone", "index.sparse", "index.version",
     "extensions.objectformat", "extensions.refstorage", "extensions.worktreeconfig", "extensions.relativeworktrees",
+    "user.signingkey", "commit.gpgsign", "tag.gpgsign", "push.default", "push.followtags",
     "init.defaultbranch", "pull.rebase", "pull.ff", "push.autosetupremote", "fetch.prune", "merge.ff",
     "merge.conflictstyle", "rebase.autostash", "rebase.autosquash", "rerere.enabled", "gc.auto", "maintenance.auto",
     "diff.algorithm", "diff.renames", "log.date", "tag.sort", "advice.*", "color.*", "color.*.*",

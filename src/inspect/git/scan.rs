@@ -33,8 +33,12 @@ const COMMANDS: &[&str] = &[
     "sendemail.headercmd", "sendemail.sendmailcmd", "sendemail.smtpserver",
 ];
 
+/// The causes of a git directory's own files.
+pub const CONFIG: &str = "a git config";
+pub const HOOK: &str = "a git hook";
+
 /// A file or directory that git will run or take settings from.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Reference {
     pub path: Boundary,
     /// All beneath it is meant too.
@@ -76,7 +80,7 @@ impl Scan {
         let named = ["GIT_CONFIG_SYSTEM", "GIT_CONFIG_GLOBAL"].into_iter().filter_map(xdg_variable);
         for file in ["/etc/gitconfig".into(), xdg.join("git/config"), home.join(".gitconfig")].into_iter().chain(named)
         {
-            let entries = scanner.read_config(top, &file, "a git config", 0);
+            let entries = scanner.read_config(top, &file, CONFIG, 0);
             scanner.common.extend(entries);
         }
         let linked = scanner.follow_link(top, ".git");
@@ -168,9 +172,12 @@ impl Scanner<'_> {
         let mut entries = self.common.clone();
         // A link may come before the directory that it names.
         if own.is_directory() || !layout::is_named(own, ".git") {
-            entries.extend(self.read_config(&common, "config".as_ref(), "a git config", 0));
-            entries.extend(self.read_config(own, "config.worktree".as_ref(), "a git config", 0));
-            self.read_hooks(&common, "hooks".as_ref(), "a git hook");
+            // Its own files count again as soon as `commondir` is removed.
+            for directory in [Some(&common), Some(own).filter(|own| **own != common)].into_iter().flatten() {
+                entries.extend(self.read_config(directory, "config".as_ref(), CONFIG, 0));
+                self.read_hooks(directory, "hooks".as_ref(), HOOK);
+            }
+            entries.extend(self.read_config(own, "config.worktree".as_ref(), CONFIG, 0));
         }
         let named = entries.iter().filter(|entry| entry.is_among(&["core.worktree"]));
         let mut bases: Vec<Boundary> = named.filter_map(|entry| own.resolve(path_in(entry.text())).ok()).collect();
@@ -246,7 +253,7 @@ impl Scanner<'_> {
 }
 
 /// The names in a directory that are of some type.
-pub fn entries_of(directory: &Boundary, is_wanted: fn(&std::fs::FileType) -> bool) -> Vec<PathBuf> {
+fn entries_of(directory: &Boundary, is_wanted: fn(&std::fs::FileType) -> bool) -> Vec<PathBuf> {
     let entries = std::fs::read_dir(disk::reach(directory)).into_iter().flatten().flatten();
     let wanted = entries.filter(|entry| entry.file_type().is_ok_and(|kind| is_wanted(&kind)));
     wanted.map(|entry| entry.file_name().into()).collect()

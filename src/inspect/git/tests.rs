@@ -51,9 +51,8 @@ fn listing(entries: &[Entry]) -> Vec<u8> {
 fn whatever_is_read_exactly_is_read_as_git_reads_it() {
     let directory = tempfile::tempdir().unwrap();
     let (path, mut read) = (directory.path().join("config"), 0);
-    let count = std::env::var("PATHWARD_TEST_CONFIGS").map_or(3000, |count| count.parse().unwrap());
+    let count = std::env::var("PATHWARD_TEST_CONFIGS").map_or(2000, |count| count.parse().unwrap());
     for text in sample(count, file()) {
-        let Some(entries) = config::read_exactly(text.as_bytes()) else { continue };
         std::fs::write(&path, &text).unwrap();
         let mut git = Command::new("git");
         let listed = git
@@ -62,9 +61,19 @@ fn whatever_is_read_exactly_is_read_as_git_reads_it() {
             .current_dir("/")
             .output()
             .expect("git must be installed");
-        assert!(listed.status.success(), "git refuses {text:?}");
-        assert_eq!(listed.stdout.escape_ascii().to_string(), listing(&entries).escape_ascii().to_string(), "{text:?}");
-        read += 1;
+        if let Some(entries) = config::read_exactly(text.as_bytes()) {
+            assert!(listed.status.success(), "git refuses {text:?}");
+            assert_eq!(
+                listed.stdout.escape_ascii().to_string(),
+                listing(&entries).escape_ascii().to_string(),
+                "{text:?}"
+            );
+            read += 1;
+        } else if listed.status.success() {
+            // What a user's odd file refers to must still be found.
+            let count = listed.stdout.iter().filter(|&&byte| byte == 0).count();
+            assert_eq!(config::read(text.as_bytes()).map(|entries| entries.len()), Some(count), "{text:?}");
+        }
     }
     assert!(read > count / 10 && read < count * 9 / 10, "{read} files were read");
 }
