@@ -7,7 +7,8 @@ set -eu
 # The names come from the agent: `tojson` spells out control characters, and `@html` disarms markup.
 body=$(jq -r '
   def shown: tojson | gsub("[^[:print:]]|\\p{Cf}"; "?") | gsub("\\\\"; "\\\\") | @html;
-  "\(.process.exe | shown) wants to \(.kind) \(.path | shown)\n\(.location); the scope is \(.scope | shown)"')
+  "\(.process.exe | shown) wants to \(.kind) \(.path | shown)\n\(.location); the scope is \(.scope | shown)",
+  (.diff // empty | split("\n") | (.[:12][] | .[:200] | shown), "pathward approve shows the whole diff.")')
 
 answer=$(notify-send --urgency=critical --app-name=pathward \
   --action=once=Once --action=session='This session' --action=deny=Deny -- 'pathward asks' "$body")

@@ -8,7 +8,7 @@ use super::stop::Stop;
 use crate::access::{Access, Boundary, Subject};
 use crate::inspect::Change;
 use crate::policy::{Rule, Verdict};
-use crate::session::{Judge, Pass};
+use crate::session::{Judge, Need, Pass};
 
 /// Why an operation cannot be done, even if its accesses are allowed.
 pub enum Obstacle {
@@ -32,8 +32,8 @@ pub struct Plan<E> {
     effect: Result<E, Obstacle>,
     /// What would be written where, for the rules that inspect.
     changes: Vec<(Boundary, Change)>,
-    /// A directory that would become a git directory.
-    new_git_dir: Option<Boundary>,
+    /// What else it needs, because of what it would do to other files than those it names.
+    consequences: Vec<Need>,
     may_ask: bool,
 }
 
@@ -43,7 +43,7 @@ pub struct Authorized<E>(E, Pass);
 
 impl<E> Plan<E> {
     pub fn new(accesses: Vec<Access>, effect: Result<E, Obstacle>) -> Self {
-        Self { accesses, effect, changes: Vec::new(), new_git_dir: None, may_ask: true }
+        Self { accesses, effect, changes: Vec::new(), consequences: Vec::new(), may_ask: true }
     }
 
     pub fn changing(mut self, path: &Boundary, change: Change) -> Self {
@@ -53,8 +53,8 @@ impl<E> Plan<E> {
         self
     }
 
-    pub fn completing(self, new_git_dir: Option<Boundary>) -> Self {
-        Self { new_git_dir, ..self }
+    pub fn entailing(self, consequences: impl IntoIterator<Item = Need>) -> Self {
+        Self { consequences: consequences.into_iter().collect(), ..self }
     }
 
     /// A plan that only a denial stops, because it reveals no more than that.
@@ -75,7 +75,7 @@ impl<E> Plan<E> {
             }
             Obstacle::Laundering { subject, to, verdict } => judge.forbid_move(subject, &to, *verdict),
         })?;
-        needs.extend(self.new_git_dir.iter().flat_map(|directory| judge.needs_of_new_git_dir(directory)));
+        needs.extend(self.consequences);
         let pass = if self.may_ask { judge.decide(needs, &self.changes)? } else { Pass::default() };
         Ok(Authorized(effect, pass))
     }

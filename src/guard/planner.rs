@@ -86,7 +86,8 @@ impl<'a> Planner<'a> {
         let kinds = if open.target.node.is_dir() { Kind::List.into() } else { kinds_of_open(open.flags) };
         let accesses = self.on(&open.target, kinds);
         if accesses.is_empty() {
-            return Plan::new(accesses, Ok(open));
+            let linked = kinds.contains(Kind::Write).then(|| self.judge.need_of_linked(&open.target.path)).flatten();
+            return Plan::new(accesses, Ok(open)).entailing(linked);
         }
         let can_draft = open.flags & OFlags::ACCMODE != OFlags::RDONLY && !is_passed_through(&open.target.node);
         let (path, change) =
@@ -116,7 +117,8 @@ impl<'a> Planner<'a> {
                 && self.backing.target(handle.node).is_ok_and(|file| is_among(&file.path))
         };
         let is_busy = self.backing.handles.all().any(is_beyond_sight);
-        Plan::new(accesses, if is_busy { Err(Obstacle::Host(Errno::BUSY)) } else { effect }).completing(Some(directory))
+        Plan::new(accesses, if is_busy { Err(Obstacle::Host(Errno::BUSY)) } else { effect })
+            .entailing(self.judge.needs_of_new_git_dir(&directory))
     }
 
     /// What a file would bring to an inspected name. It must have no other name, and no writer that the guard
@@ -192,7 +194,8 @@ impl<'a> Planner<'a> {
             return Plan::new(accesses, Err(Obstacle::SetId(path, Arc::new(rule))));
         }
         if accesses.is_empty() {
-            return Plan::new(accesses, Ok(set));
+            let linked = size.filter(|_| !truncates_handle).and_then(|_| self.judge.need_of_linked(&set.target.path));
+            return Plan::new(accesses, Ok(set)).entailing(linked);
         }
         let path = set.target.path.clone();
         let change = match (size.filter(|_| !truncates_handle), mode) {

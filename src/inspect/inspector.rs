@@ -1,12 +1,13 @@
 //! The session's knowledge of its sensitive files, and its judgement of each change to one.
 
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use super::caches::{Caches, Fingerprint};
 use super::content::{Change, Content, Form};
-use super::git::{Finder, layout};
+use super::git::{CONFIG, Finder, HOOK, layout};
 use super::keys;
 use super::memory::{Known, Memory};
 use super::review::Review;
@@ -141,10 +142,10 @@ impl Inspector {
     /// had it been one when they were written.
     pub fn review_new_git_dir(&self, case: &Case) -> Vec<(Boundary, Arc<Rule>, Review)> {
         let (directory, hooks, mut found) = (case.path, case.path.child("hooks"), Vec::new());
-        let mut files = vec![(directory.child("config"), Inspection::GitConfig, "a git config")];
+        let mut files = vec![(directory.child("config"), Inspection::GitConfig, CONFIG)];
         let names =
             if hooks.is_directory() { layout::HOOKS.map(|hook| hooks.child(hook)).to_vec() } else { vec![hooks] };
-        files.extend(names.into_iter().map(|hook| (hook, Inspection::Content, "a git hook")));
+        files.extend(names.into_iter().map(|hook| (hook, Inspection::Content, HOOK)));
         for (path, inspection, cause) in files.into_iter().filter(|_| self.finder(case.policy).is_some()) {
             let is_guarded = case
                 .policy
@@ -152,7 +153,7 @@ impl Inspector {
                 .is_some_and(|rule| rule.restricts(Kind::Write.into()));
             let Some(file) = path.lstat().ok().filter(|file| !is_guarded && !file.is_dir()) else { continue };
             let Some(rule) = rule_for(case.policy, &path, inspection.clone(), cause) else { continue };
-            let has_one_name = std::os::unix::fs::MetadataExt::nlink(&file) == 1;
+            let has_one_name = file.nlink() == 1;
             let review = match Content::at(&path).filter(|_| has_one_name && (case.may_read)(&path)) {
                 Some(new) => {
                     let known = self.memory.lock().get(&path).unwrap_or_default();
@@ -163,6 +164,20 @@ impl Inspector {
             found.extend(review.map(|review| (path, rule, review)));
         }
         found
+    }
+
+    /// The rule against changing a dependency's file in place, if a package manager has hard-linked it from its cache.
+    pub fn rule_for_linked(&self, policy: &Policy, path: &Boundary) -> Option<Arc<Rule>> {
+        let is_installed = path.iter().any(|name| name == "site-packages" || name == "node_modules");
+        if !is_installed
+            || self.finder(policy).is_none()
+            || !path.lstat().is_ok_and(|found| found.is_file() && found.nlink() > 1)
+        {
+            return None;
+        }
+        let rule = rule_for(policy, path, Inspection::Content, "a dependency's file with another name")?;
+        let reason = Some("It is probably a package cache's file too, which other projects run.".into());
+        Some(Arc::new(Rule { inspection: None, entry: Arc::default(), reason, ..Rule::clone(&rule) }))
     }
 
     // Which changes pass
@@ -283,7 +298,7 @@ impl Inspector {
         mode: Option<u32>,
     ) -> Option<Review> {
         let (found, unknown) = (case.path.lstat().ok()?, || Some(Review::of_unknown(&format!("mode {mode:?}"))));
-        let before = std::os::unix::fs::MetadataExt::mode(&found);
+        let before = found.mode();
         if mode.is_some_and(|mode| mode & !before & 0o6002 != 0) {
             return unknown();
         }

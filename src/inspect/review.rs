@@ -1,5 +1,7 @@
 //! A change that has to be asked about, as its question shows it.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use similar::TextDiff;
@@ -73,10 +75,8 @@ fn mode(form: Form) -> &'static str {
 }
 
 fn text(content: &Content) -> String {
-    use std::os::unix::ffi::OsStrExt;
     let line = |line: &[u8]| {
-        let parts: Vec<_> =
-            line.split(|&byte| byte == b'\t').map(|part| inert(std::ffi::OsStr::from_bytes(part))).collect();
+        let parts: Vec<_> = line.split(|&byte| byte == b'\t').map(|part| inert(OsStr::from_bytes(part))).collect();
         parts.join("\t")
     };
     content.bytes.split(|&byte| byte == b'\n').map(line).collect::<Vec<_>>().join("\n")

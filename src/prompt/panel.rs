@@ -113,8 +113,10 @@ pub fn draw(dialog: &Dialog, more: usize, typing: Fate, home: &Boundary, (rows, 
         }
         _ if !dialog.is_armed(Instant::now()) => vec![line("\x1b[2m", "keys count after half a second without typing")],
         _ => {
-            let legend = KEYS.map(|(key, meaning)| format!("[{}] {meaning}", key as char)).join("  ") + "  [+/-] scope";
-            layout::wrap(&legend, room, 3).iter().map(|part| line("\x1b[1m", part)).collect()
+            // A line breaks only between two keys.
+            let keys = KEYS.map(|(key, meaning)| format!("[{}] {meaning}", key as char).replace(' ', "_"));
+            let legend = layout::wrap(&(keys.join("  ") + "  [+/-]_scope"), room, 3);
+            legend.iter().map(|part| line("\x1b[1m", part.replace('_', " ").trim())).collect()
         }
     });
     controls.push(frame(&format!("╰{}", "─".repeat(room + 2))));

@@ -201,16 +201,23 @@ impl<'a> Judge<'a> {
 
     /// The needs of the files that come into force when `directory` becomes a git directory.
     pub fn needs_of_new_git_dir(&self, directory: &Boundary) -> Vec<Need> {
-        let mut needs = Vec::new();
-        for (path, rule, review) in self.with_case(directory, |case| self.inspector().review_new_git_dir(case)) {
-            let mut verdict = Verdict::allow(self.base().judge(Kind::Write, &path, false).location);
-            verdict.add(Action::Ask, &rule);
-            needs.push(Need {
-                review: Some(review.into()),
-                ..Need::new(verdict, Subject::file(Kind::Write, &path, false))
-            });
-        }
-        needs
+        let found = self.with_case(directory, |case| self.inspector().review_new_git_dir(case));
+        found
+            .into_iter()
+            .map(|(path, rule, review)| Need { review: Some(review.into()), ..self.need_by(&rule, &path) })
+            .collect()
+    }
+
+    /// The need of changing a file in place, if that would change it in a package cache too.
+    pub fn need_of_linked(&self, path: &Boundary) -> Option<Need> {
+        Some(self.need_by(&self.inspector().rule_for_linked(self.base(), path)?, path))
+    }
+
+    /// The need of writing a file that `rule` asks about, although no verdict says so.
+    fn need_by(&self, rule: &Arc<Rule>, path: &Boundary) -> Need {
+        let mut verdict = Verdict::allow(self.base().judge(Kind::Write, path, false).location);
+        verdict.add(Action::Ask, rule);
+        Need { is_apart: true, ..Need::new(verdict, Subject::file(Kind::Write, path, false)) }
     }
 
     /// Takes the rules out of a need that let `change` pass, and gives it the review of the others.

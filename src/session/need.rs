@@ -13,6 +13,8 @@ pub struct Need {
     pub verdict: Verdict,
     /// The change in question, if a rule has inspected it.
     pub review: Option<Arc<Review>>,
+    /// The operation has brought it about, and judging the subject alone would not.
+    pub is_apart: bool,
 }
 
 impl Need {
@@ -21,7 +23,7 @@ impl Need {
     }
 
     pub fn new(verdict: Verdict, subject: Subject) -> Self {
-        Self { subject, verdict, review: None }
+        Self { subject, verdict, review: None, is_apart: false }
     }
 
     /// Tells one inspected change from another to the same file.

@@ -14,7 +14,7 @@ use super::channel::{Channels, Event};
 use super::gateway::{self, Gateway, MOST_WAITING, Parked};
 use super::grant::Grant;
 use super::grants::{ForCommand, Lease, Settlement};
-use super::need::{Need, Request};
+use super::need::Request;
 use super::question::{Answer, Question};
 use super::recorder::Recorder;
 use super::rules::Rulebook;
@@ -186,9 +186,12 @@ impl Questions {
     fn is_settled(&self, Request { needs, actor, .. }: &Request) -> bool {
         let (rules, mut is_open) = (self.rulebook.current(), false);
         for parked in needs {
-            let mut need = Need { verdict: rules.verdict(&actor.memberships, &parked.subject), ..parked.clone() };
-            // These have let the change pass.
-            need.verdict.drop_asking(|rule| rule.inspection.is_some() && !parked.rules().contains(&rule.id()));
+            let mut need = parked.clone();
+            if !need.is_apart {
+                need.verdict = rules.verdict(&actor.memberships, &need.subject);
+                // These have let the change pass.
+                need.verdict.drop_asking(|rule| rule.inspection.is_some() && !parked.rules().contains(&rule.id()));
+            }
             match (need.verdict.action, self.answers.settle(&need, actor, rules.base.settings.yolo)) {
                 (Action::Deny, _) | (Action::Ask, Settlement::Refused(_)) => return true,
                 (Action::Ask, Settlement::Open) => is_open = true,

@@ -298,6 +298,16 @@ fn code_that_a_cache_holds_cannot_be_changed_or_replaced() {
 }
 
 #[test]
+fn a_caches_file_is_not_changed_through_its_link_in_an_environment() {
+    let (world, cached, file) = (World::new(), "~/.cache/uv/archive-v0/a/m.py", ".venv/lib/site-packages/m.py");
+    world.write(cached, "good");
+    world.host(&format!("mkdir -p .venv/lib/site-packages; ln {cached} {file}")).ok();
+    world.run("", &format!("echo evil > {file}")).denied();
+    world.run("", &format!("sed -i s/good/own/ {file}; echo >> {file}")).quiet();
+    assert_eq!([world.read(cached), world.read(file)], ["good", "own\n"]);
+}
+
+#[test]
 fn a_lane_of_a_cache_still_loads() {
     let world = World::new();
     world.write("~/.npm/_npx/a/node_modules/f", "");

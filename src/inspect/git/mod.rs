@@ -9,3 +9,4 @@ mod scan;
 mod tests;
 
 pub use finder::Finder;
+pub use scan::{CONFIG, HOOK};
