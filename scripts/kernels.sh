@@ -40,6 +40,7 @@ make_disk() {
   chmod 1777 "$root"/{tmp,var/tmp}
   for link in bin sbin lib lib64; do ln -s "usr/$link" "$root/$link"; done
   cp -a /etc "$root"
+  cp -a /var/tmp/pathward-packages "$root/var/tmp"
   git ls-files -z --cached --others --exclude-standard | xargs -0 cp --parents -t "$root/checkout"
   cp "$PATHWARD_BIN" "$root/tests/pathward"
   cargo test --quiet --locked --no-run --lib --test user --test root --message-format json |

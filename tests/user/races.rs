@@ -5,6 +5,9 @@ use crate::support::*;
 /// Runs one race of `races.py`, with the features in `off` disabled.
 #[track_caller]
 fn race(name: &str, rounds: u32, off: &str) {
+    // Each race keeps all cores busy, so several at once would starve each other past the time limit.
+    static TURN: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+    let _turn = TURN.lock();
     let world = World::new();
     world.write("races.py", include_str!("../support/races.py"));
     let rounds = if is_slow_machine() { rounds / 10 } else { rounds };
