@@ -299,7 +299,9 @@ impl Inspector {
     ) -> Option<Review> {
         let (found, unknown) = (case.path.lstat().ok()?, || Some(Review::of_unknown(&format!("mode {mode:?}"))));
         let before = found.mode();
-        if mode.is_some_and(|mode| mode & !before & 0o6002 != 0) {
+        // go opens the directories of its cache to everyone before it removes them.
+        let is_cleared_out = found.is_dir() && *inspection == Inspection::Unpacked;
+        if !is_cleared_out && mode.is_some_and(|mode| mode & !before & 0o6002 != 0) {
             return unknown();
         }
         let form = mode.map(Form::of_mode);

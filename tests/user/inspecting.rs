@@ -291,8 +291,7 @@ fn code_that_a_cache_holds_cannot_be_changed_or_replaced() {
         let world = stage();
         let install =
             "mkdir -p $N/src; echo a > $N/src/lib; echo b > $N/src/lib; chmod +x $N/src/lib; ln $N/src/lib linked";
-        let reinstall =
-            "rm -r $E $N; mkdir -p $E/src; echo good > $E/src/lib; mv made $N; echo c > $N/src/lib; rm -r $C";
+        let reinstall = "chmod 777 $E $E/src; rm -r $E $N; mkdir -p $E/src; echo good > $E/src/lib; mv made $N; echo c > $N/src/lib; rm -r $C";
         world.run("", &format!("C={cache}; E=$C/{entry}; N=$C-new/{entry}; {install}; {reinstall}")).quiet();
     }
 }
