@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use parking_lot::{Mutex, MutexGuard};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
@@ -101,6 +102,9 @@ impl Output {
     }
 }
 
+/// How many worlds exist.
+static WORLDS: Mutex<usize> = Mutex::new(0);
+
 /// `home/proj` is the workspace. `out`, beside the home, is outside and holds the file `x`.
 pub struct World {
     _scratch: tempfile::TempDir,
@@ -117,11 +121,22 @@ impl World {
     pub fn in_directory(directory: &str) -> Self {
         let scratch = tempfile::Builder::new().prefix("pathward-test.").tempdir_in(directory).unwrap();
         let root = scratch.path().canonicalize().unwrap();
+        *WORLDS.lock() += 1;
         let world = Self { workspace: root.join("home/proj"), root, _scratch: scratch };
         std::fs::create_dir_all(&world.workspace).unwrap();
         world.write("$OUT/x", "SECRET outside\n");
         world.write("~/.gitconfig", "[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = main\n");
         world
+    }
+
+    /// Waits until no other test runs, and keeps them waiting, for work that would not fit its time limit beside them.
+    pub fn take_machine(&self) -> MutexGuard<'static, usize> {
+        loop {
+            if let Some(alone) = Some(WORLDS.lock()).filter(|worlds| **worlds == 1) {
+                return alone;
+            }
+            std::thread::sleep(Duration::from_millis(100));
+        }
     }
 
     /// A path relative to the workspace, or starting with `~` or `$OUT`.
@@ -272,6 +287,7 @@ impl Drop for World {
             let _ = Command::new(unmount[0]).args([unmount[1], mountpoint]).output();
         }
         let _ = Command::new("sh").args(["-c", "chmod -R u+rwx \"$0\"; rm -rf \"$0\""]).arg(&self.root).output();
+        *WORLDS.lock() -= 1;
     }
 }
 

@@ -254,6 +254,7 @@ fn a_waiting_process_can_be_ended_and_harmless_signals_leave_it_waiting() {
 #[test]
 fn work_goes_on_behind_a_thousand_questions_and_past_the_limit_comes_a_refusal() {
     let world = World::new();
+    let _alone = world.take_machine();
     world.host("cd $OUT; seq 1000 | xargs touch").ok();
     let mut session = world.session("--ask-command 'exec sleep 600' --ask-timeout 600");
     let start = "threading.stack_size(1 << 16); results = []\ndef ask(name): results.append(attempt(os.close, fd) if isinstance(fd := attempt(os.open, name, 0), int) else fd)\ndef start(names):\n for n in names: threading.Thread(target=ask, args=(f'{OUT}/{n}',), daemon=True).start()";
