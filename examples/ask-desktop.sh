@@ -7,8 +7,11 @@ set -eu
 # The names come from the agent: `tojson` spells out control characters, and `@html` disarms markup.
 body=$(jq -r '
   def shown: tojson | gsub("[^[:print:]]|\\p{Cf}"; "?") | gsub("\\\\"; "\\\\") | @html;
-  "\(.process.exe | shown) wants to \(.kind) \(.path | shown)\n\(.location); the scope is \(.scope | shown)",
-  (.diff // empty | split("\n") | (.[:12][] | .[:200] | shown), "pathward approve shows the whole diff.")')
+  "\(.process.exe | shown) wants to " + (
+    if .argv then "run \(.argv | join(" ") | shown)\nthe scope is \(.grants[0].argv | join(" ") | shown)"
+    elif .tool then "use the tool \(.tool | shown)"
+    else "\(.kind) \(.path | shown)\n\(.location); the scope is \(.scope | shown)" end),
+  (.diff // .input // empty | split("\n") | (.[:12][] | .[:200] | shown), "pathward approve shows all of it.")')
 
 answer=$(notify-send --urgency=critical --app-name=pathward \
   --action=once=Once --action=session='This session' --action=deny=Deny -- 'pathward asks' "$body")

@@ -1,12 +1,10 @@
 // @ts-check
-// A plugin for opencode, which marks each tool call as a step, and adds new refusals to its result.
-import { spawnSync } from "node:child_process";
+// A plugin for opencode, which has each tool call judged, and adds new refusals to its result.
+import { hook } from "./run.mjs";
 
-const BINARY = "pathward";
-
-/** @returns {string} */
-function news() {
-  return spawnSync(BINARY, ["hook", "opencode"], { encoding: "utf8" }).stdout?.trim() ?? "";
+/** @type {(id: string) => Promise<string>} */
+async function news(id) {
+  return (await hook(["opencode", "--ended", id])).output;
 }
 
 /**
@@ -16,14 +14,25 @@ function news() {
 export const Pathward = async () => {
   /** @type {Map<string, string>} What was added to each failed call. opencode does not store it. */
   const added = new Map();
+  /** @type {string[]} The MCP servers, longest name first. opencode calls their tools SERVER_TOOL. */
+  let servers = [];
   return {
-    /** @type {(call: { tool: string }, details: { args: object }) => Promise<void>} */
-    "tool.execute.before": async ({ tool }, { args }) => {
-      spawnSync(BINARY, ["hook", "opencode", "--call"], { input: JSON.stringify({ tool_name: tool, tool_input: args }) });
+    /** @type {(settings: { mcp?: object }) => Promise<void>} */
+    config: async ({ mcp }) => {
+      servers = Object.keys(mcp ?? {}).map((name) => name.replace(/[^\w-]/g, "_"));
+      servers.sort((a, b) => b.length - a.length);
     },
-    /** @type {(call: unknown, result: ToolResult) => Promise<void>} */
-    "tool.execute.after": async (_, result) => {
-      const text = news();
+    /** @type {(call: { tool: string, callID: string }, details: { args: object }) => Promise<void>} */
+    "tool.execute.before": async ({ tool, callID }, { args }) => {
+      const server = servers.find((name) => tool.startsWith(`${name}_`));
+      const mcp_context = server && { server_name: server, tool_name: tool.slice(server.length + 1) };
+      const event = { tool_name: tool, tool_input: args, tool_use_id: callID, mcp_context };
+      const { failure } = await hook(["opencode", "--call"], event);
+      if (failure) throw new Error(failure);
+    },
+    /** @type {(call: { callID: string }, result: ToolResult) => Promise<void>} */
+    "tool.execute.after": async ({ callID }, result) => {
+      const text = await news(callID);
       if (text && result.content) result.content.push({ type: "text", text });
       else if (text) result.output = `${result.output ?? ""}\n${text}`;
     },
@@ -33,7 +42,7 @@ export const Pathward = async () => {
       for (const message of messages) {
         for (const { type, callID, state } of message.parts) {
           if (type !== "tool" || state.status !== "error") continue;
-          if (message === messages.at(-1) && !added.has(callID)) added.set(callID, news());
+          if (message === messages.at(-1) && !added.has(callID)) added.set(callID, await news(callID));
           const text = added.get(callID);
           if (text && !state.error.endsWith(text)) state.error += `\n${text}`;
         }

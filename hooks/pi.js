@@ -1,19 +1,118 @@
 // @ts-check
-// An extension for the pi coding agent. It marks each tool call as a step, and adds new refusals to its result.
-import { spawnSync } from "node:child_process";
-
-const BINARY = "pathward";
+// An extension for the pi coding agent. It has each tool call judged, adds new refusals to the results, and keeps
+// what is wholly denied out of the tools and the system prompt.
+import { homedir } from "node:os";
+import { basename, dirname, resolve } from "node:path";
+import { hook } from "./run.mjs";
 
 /**
- * @typedef {{ toolName: string, input: object, content: object[], structuredContent?: unknown }} ToolEvent
- * @param {{ on(event: string, handler: (event: ToolEvent) => object | void): void }} pi
+ * @typedef {{ name: string, filePath: string }} Skill
+ * @typedef {{ type: string, customType?: string, data?: { name?: string | null } }} Entry
+ * @typedef {{
+ *   cwd: string,
+ *   signal?: AbortSignal,
+ *   sessionManager: { getEntries(): Entry[] },
+ *   ui: { notify(text: string, level: string): void },
+ * }} Context
+ * @param {{
+ *   on(event: string, handler: (event: any, context: Context) => Promise<object | void>): void,
+ *   getActiveTools(): string[],
+ *   setActiveTools(names: string[]): void,
+ * }} pi
  */
 export default function pathward(pi) {
-  pi.on("tool_call", ({ toolName, input }) => {
-    spawnSync(BINARY, ["hook", "pi", "--call"], { input: JSON.stringify({ tool_name: toolName, tool_input: input }) });
+  /** @type {Map<string, Skill>} */
+  const skills = new Map();
+  /** @type {Set<string>} The skills that were let through for the current prompt. Each has several files. */
+  const skillsInUse = new Set();
+  /** @type {string[]} The tools that would be active without this extension. */
+  let withheldTools = [];
+  /** @type {string | undefined} */
+  let agentInPrompt;
+
+  /** @param {Context} context */
+  function agentName(context) {
+    const entry = context.sessionManager.getEntries().findLast(({ customType }) => customType === "active_agent");
+    return entry?.data?.name || agentInPrompt;
+  }
+
+  /**
+   * Gives the reason if the call is refused.
+   * @type {(name: string, input: object, context: Context, id?: string) => Promise<string | undefined>}
+   */
+  async function refusal(name, input, context, id) {
+    const event = { tool_name: name, tool_input: input, tool_use_id: id, agent_type: agentName(context) };
+    return (await hook(["pi", "--call"], event, context.signal)).failure;
+  }
+
+  /** @type {(name: string | undefined, context: Context) => Promise<string | undefined>} */
+  async function refusalOfSkill(name, context) {
+    if (!name || skillsInUse.has(name)) return;
+    const reason = await refusal("skill", { name }, context);
+    if (!reason) skillsInUse.add(name);
+    return reason;
+  }
+
+  /**
+   * The model uses a skill by reading its files.
+   * @type {(path: unknown, context: Context) => string | undefined}
+   */
+  function skillAt(path, context) {
+    const file = resolve(context.cwd, String(path).replace(/^@/, "").replace(/^~(?=\/)/, homedir()));
+    const holds = (/** @type {Skill} */ { filePath }) =>
+      file === filePath || (basename(filePath) === "SKILL.md" && file.startsWith(`${dirname(filePath)}/`));
+    return [...skills.values()].find(holds)?.name;
+  }
+
+  /**
+   * Takes the denied tools out of the active ones, and gives the names of all that is withheld.
+   * @type {(context: Context) => Promise<string[]>}
+   */
+  async function withhold(context) {
+    const tools = () => [...new Set([...pi.getActiveTools(), ...withheldTools])];
+    const names = [...tools(), ...[...skills.keys()].map((name) => `skill:${name}`)];
+    const { output } = await hook(["pi", "--withheld"], { names, agent_type: agentName(context) });
+    /** @type {string[]} */
+    const withheld = JSON.parse(output || "[]");
+    const offered = tools().filter((name) => !withheld.includes(name));
+    withheldTools = tools().filter((name) => withheld.includes(name));
+    if (offered.join() !== pi.getActiveTools().join()) pi.setActiveTools(offered);
+    return withheld;
+  }
+
+  pi.on("before_agent_start", async ({ systemPrompt, systemPromptOptions: options }, context) => {
+    agentInPrompt = /<active_agent\s+name=["']([^"']+)["']/.exec(systemPrompt)?.[1];
+    for (const skill of options?.skills ?? []) skills.set(skill.name, skill);
+    const withheld = await withhold(context);
+    if (options?.skills) {
+      options.skills = options.skills.filter((/** @type {Skill} */ { name }) => !withheld.includes(`skill:${name}`));
+    }
   });
-  pi.on("tool_result", ({ content, structuredContent }) => {
-    const text = spawnSync(BINARY, ["hook", "pi"], { encoding: "utf8" }).stdout?.trim();
+
+  pi.on("agent_end", async () => skillsInUse.clear());
+
+  pi.on("input", async ({ text }, context) => {
+    const reason = await refusalOfSkill(/^\/skill:(\S+)/.exec(text.trim())?.[1], context);
+    if (reason) context.ui.notify(reason, "error");
+    return reason ? { action: "handled" } : undefined;
+  });
+
+  pi.on("tool_call", async ({ toolName, toolCallId, input }, context) => {
+    const skill = toolName === "read" ? skillAt(input.path, context) : undefined;
+    const reason = (await refusalOfSkill(skill, context)) ?? (await refusal(toolName, input, context, toolCallId));
+    return reason ? { block: true, reason } : undefined;
+  });
+
+  pi.on("tool_result", async ({ toolCallId, content, structuredContent }) => {
+    const { output: text } = await hook(["pi", "--ended", toolCallId]);
     return text ? { content: [...content, { type: "text", text }], structuredContent } : undefined;
+  });
+
+  // pi answers a call of a withheld tool by itself, and says only that there is no such tool.
+  pi.on("message_end", async ({ message }, context) => {
+    if (message.role !== "toolResult" || !withheldTools.includes(message.toolName)) return;
+    const event = { tool_name: message.toolName, tool_input: {}, agent_type: agentName(context) };
+    const { output: text } = await hook(["pi", "--missed"], event);
+    return text ? { message: { ...message, content: [...message.content, { type: "text", text }] } } : undefined;
   });
 }

@@ -17,7 +17,7 @@ shellcheck -x scripts/*.sh scripts/workday/*.sh examples/*.sh .ci/run
 pyflakes3 scripts/*.py scripts/agents tests/support/*.py
 mypy --strict --cache-dir "$target/mypy" scripts/*.py scripts/agents
 python3 scripts/imports.py
-for hook in hooks/*.js; do node --check --input-type=module < "$hook"; done
+for hook in hooks/*js; do node --check --input-type=module < "$hook"; done
 
 export PATHWARD_BIN=$target/debug/pathward
 cargo build --locked

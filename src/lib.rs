@@ -5,6 +5,7 @@
 pub mod access;
 mod backing;
 pub mod cli;
+pub mod command;
 mod control;
 mod fuse;
 mod guard;

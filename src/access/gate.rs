@@ -12,13 +12,15 @@ pub struct GateKey {
     text: Arc<str>,
     /// It speaks of places outside the workspace, and not of names.
     pub is_external: bool,
-    /// It is one of the two gates that the user's own rules go into.
+    /// It is one of the gates that the user's own rules go into.
     pub is_shared: bool,
 }
 
 impl GateKey {
     pub const PATH: &str = "path";
     pub const EXTERNAL: &str = "external";
+    pub const COMMAND: &str = "command";
+    pub const TOOL: &str = "tool";
 
     pub fn new(text: Arc<str>, is_external: bool, is_shared: bool) -> Self {
         Self { text, is_external, is_shared }
@@ -30,7 +32,8 @@ impl From<String> for GateKey {
     fn from(text: String) -> Self {
         let ends_outside = |name: &str| name.rsplit(':').next() == Some(Self::EXTERNAL);
         let is_external = ends_outside(&text) || text.rsplit_once('@').is_some_and(|(name, _)| ends_outside(name));
-        let is_shared = matches!(text.split('@').next(), Some(Self::PATH | Self::EXTERNAL));
+        let is_shared =
+            matches!(text.split('@').next(), Some(Self::PATH | Self::EXTERNAL | Self::COMMAND | Self::TOOL));
         Self { text: text.into(), is_external, is_shared }
     }
 }

@@ -1,4 +1,4 @@
-//! The five kinds of access, and sets of them.
+//! The kinds of subject, and sets of the five that are accesses to files.
 
 use std::ops::{BitAnd, BitOr};
 
@@ -17,16 +17,25 @@ pub enum Kind {
     Write,
     /// Remove something, or move it away
     Delete,
+    /// Run a command line
+    Command,
+    /// Call one of the agent's tools
+    Tool,
 }
 
 impl Kind {
+    /// The kinds of access to a file.
     pub const ALL: [Self; 5] = [Self::Read, Self::List, Self::Exec, Self::Write, Self::Delete];
 
     pub fn level(self) -> Level {
         match self {
             Self::Read | Self::List | Self::Exec => Level::Read,
-            Self::Write | Self::Delete => Level::Change,
+            Self::Write | Self::Delete | Self::Command | Self::Tool => Level::Change,
         }
+    }
+
+    pub fn is_call(self) -> bool {
+        matches!(self, Self::Command | Self::Tool)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The vocabulary: what is done, to which path, by whom. Nothing here does I/O.
 
 mod actor;
+pub mod call;
 mod citation;
 mod gate;
 mod kind;
@@ -14,6 +15,7 @@ mod temporary;
 pub mod text;
 
 pub use actor::{Actor, Party, ProcessId, TopCommand};
+pub use call::Call;
 pub use citation::Citation;
 pub use gate::GateKey;
 pub use kind::{Kind, Kinds, Level};

@@ -1,6 +1,8 @@
 //! Masks obvious secrets in a command line before it is shown or stored.
 
-const MASK: &str = "***";
+use serde_json::Value;
+
+pub const MASK: &str = "***";
 /// How well-known tokens begin.
 const PREFIXES: [&str; 16] = [
     "sk-",
@@ -37,6 +39,27 @@ pub fn mask(line: &str) -> String {
         masked += &piece[word.len()..];
     }
     masked
+}
+
+/// Masks the words of a command one by one.
+pub fn mask_words(words: &[String]) -> impl Iterator<Item = String> {
+    let mut secret_follows = false;
+    words.iter().map(move |word| {
+        let is_secret = std::mem::replace(&mut secret_follows, announces_secret(word));
+        if is_secret { MASK.into() } else { mask(word) }
+    })
+}
+
+/// Masks each string in a tool's input, and each value whose key names a secret.
+pub fn mask_json(value: &Value) -> Value {
+    let member =
+        |(key, value): (&String, &Value)| (key.clone(), if is_label(key) { MASK.into() } else { mask_json(value) });
+    match value {
+        Value::String(text) => mask(text).into(),
+        Value::Array(items) => items.iter().map(mask_json).collect(),
+        Value::Object(members) => Value::Object(members.iter().map(member).collect()),
+        other => other.clone(),
+    }
 }
 
 fn is_label(word: &str) -> bool {

@@ -1,7 +1,11 @@
 //! What is judged.
 
+use std::sync::Arc;
+
+use super::call::Call;
 use super::kind::{Kind, Kinds, Level};
 use super::path::Boundary;
+use super::text::excerpt;
 
 /// What an operation is about to do to one path.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,6 +30,13 @@ impl Access {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Subject {
     File { kind: Kind, path: Boundary, is_dir: bool },
+    Call(Arc<Call>),
+}
+
+impl From<Call> for Subject {
+    fn from(call: Call) -> Self {
+        Self::Call(Arc::new(call))
+    }
 }
 
 impl Subject {
@@ -36,13 +47,32 @@ impl Subject {
     pub fn kind(&self) -> Kind {
         match self {
             Self::File { kind, .. } => *kind,
+            Self::Call(call) => call.kind(),
         }
     }
 
     pub fn path(&self) -> &Boundary {
         match self {
             Self::File { path, .. } => path,
+            Self::Call(call) => &call.program,
         }
+    }
+
+    pub fn call(&self) -> Option<&Call> {
+        match self {
+            Self::File { .. } => None,
+            Self::Call(call) => Some(call),
+        }
+    }
+
+    /// The command line as it may be shown and stored. Any other subject has none.
+    pub fn argv(&self) -> Vec<String> {
+        self.call().map(Call::shown_argv).unwrap_or_default()
+    }
+
+    /// The name of the tool that is called, or that a command was given to.
+    pub fn tool(&self) -> Option<String> {
+        Some(excerpt(&self.call()?.tool.as_ref()?.label(), 200))
     }
 
     pub fn is_dir(&self) -> bool {

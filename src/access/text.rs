@@ -26,6 +26,11 @@ pub fn inert(text: impl AsRef<OsStr>) -> String {
     shown
 }
 
+/// An argument as text. Bytes that are not UTF-8 are spelled out, so that different arguments stay different.
+pub fn of_bytes(bytes: &[u8]) -> String {
+    bytes.utf8_chunks().map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
+}
+
 /// Cuts the middle out of text that has more than `most` characters.
 pub fn excerpt(text: &str, most: usize) -> String {
     let mut starts = text.char_indices().map(|(at, _)| at);

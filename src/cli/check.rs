@@ -3,13 +3,17 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
 
+use super::hook::fitting;
 use super::live;
 use super::options::PolicyArgs;
 use super::output::{Exit, print};
-use crate::access::{Actor, Kind, Party, Problem, Subject};
-use crate::control::Query;
+use crate::access::{Actor, Boundary, Kind, Party, Problem, Subject, text};
+use crate::command::tools::{self, Report, ShellTools};
+use crate::command::typed::{self, Surroundings};
+use crate::control::{Client, Query};
 use crate::host::places::Places;
 use crate::host::{AccessPath, OnDisk};
 use crate::inspect::Inspector;
@@ -23,8 +27,11 @@ use crate::session::{self, Answers, Need};
 pub struct Args {
     #[arg(ignore_case = true)]
     kind: Kind,
-    /// Links in it are followed as the kernel would follow them
-    path: PathBuf,
+    /// A path, whose links are followed as the kernel would; a shell's text; or a tool's name, or skill:NAME
+    subject: PathBuf,
+    /// What the tool is given
+    #[arg(long, value_name = "JSON")]
+    input: Option<String>,
     /// Whose access it is, for the rules that say `by`
     #[arg(long, value_name = "WHO", default_value = "children", ignore_case = true)]
     by: Party,
@@ -36,19 +43,28 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Exit {
+    let session = live::enclosing()?;
+    ensure!(
+        session.is_none() || args.policy == PolicyArgs::default(),
+        Problem::new("inside a guarded session, `check` asks that session's policy", "leave out the policy options")
+    );
+    ensure!(
+        args.input.is_none() || args.kind == Kind::Tool,
+        Problem::new("--input is for `check tool`", "leave it out")
+    );
+    let explanation = if args.kind.is_call() { check_call(&args, session)? } else { check_file(&args, session)? };
+    print(if args.json { to_json(&explanation) } else { explanation.to_string() })?;
+    Ok(i32::from(explanation.verdict != Action::Allow))
+}
+
+fn check_file(args: &Args, session: Option<Client>) -> Result<Explanation> {
     let places = Places::from_environment()?;
     let resolve = if args.kind == Kind::Delete { AccessPath::unfollowed } else { AccessPath::followed };
-    let access = resolve(&places.absolute(&args.path), &places.cwd)
-        .with_context(|| format!("cannot resolve {}", args.path.display()))?;
+    let access = resolve(&places.absolute(&args.subject), &places.cwd)
+        .with_context(|| format!("cannot resolve {}", args.subject.display()))?;
     let path = access.boundary();
-    let is_dir = args.kind == Kind::List || args.path.as_os_str().as_bytes().ends_with(b"/") || path.is_directory();
-    let mut explanation = match live::enclosing()? {
-        Some(_) if args.policy != PolicyArgs::default() => {
-            bail!(Problem::new(
-                "inside a guarded session, `check` asks that session's policy",
-                "leave out the policy options"
-            ))
-        }
+    let is_dir = args.kind == Kind::List || args.subject.as_os_str().as_bytes().ends_with(b"/") || path.is_directory();
+    let mut explanation = match session {
         Some(mut session) => {
             session.call(&Query::Check { kind: args.kind, path: path.clone(), directory: is_dir, by: args.by })?
         }
@@ -57,11 +73,46 @@ pub fn run(args: Args) -> Exit {
     if access.typed() != path.as_os_str() {
         explanation.notes.insert(0, format!("this is the real path of {}", access.typed().display()));
     }
-    print(if args.json { to_json(&explanation) } else { explanation.to_string() })?;
-    Ok(i32::from(explanation.verdict != Action::Allow))
+    Ok(explanation)
 }
 
-fn explain(policy: &Policy, subject: Subject, party: Party) -> anyhow::Result<Explanation> {
+fn check_call(args: &Args, session: Option<Client>) -> Result<Explanation> {
+    let explanation = match session {
+        Some(mut session) => {
+            let shell_tools: Option<ShellTools> = session.call(&Query::Gates)?;
+            session.call_at_length(&Query::Explain(fitting(report_of(args, &shell_tools.unwrap_or_default())?)))?
+        }
+        None => {
+            let policy = args.policy.load()?;
+            let (sources, programs) = (policy.sources(), policy.find_programs());
+            let around =
+                Surroundings { programs: &programs, agent: Boundary::root(), git_configs: sources.git_configs() };
+            let calls = typed::calls(fitting(report_of(args, &policy.calls.shell_tools)?), &around);
+            let answers = Answers::load(&sources.places, policy.workspace())?;
+            let needs = calls.into_iter().map(|call| Need::under(&policy, call.into(), args.by));
+            let settle = |need: &Need| answers.settle(need, &Actor::default(), policy.settings.yolo);
+            session::explain_calls(needs, settle, "a saved grant")
+        }
+    };
+    explanation.context("there is nothing to judge")
+}
+
+/// What a hook would report.
+fn report_of(args: &Args, shell_tools: &ShellTools) -> Result<Report> {
+    let text = text::of_bytes(args.subject.as_os_str().as_bytes());
+    match &args.input {
+        _ if args.kind == Kind::Command => Ok(Report::of_command(&text)),
+        Some(input) if !text.starts_with("skill:") => {
+            let input: Value = serde_json::from_str(input).map_err(|cause| {
+                Problem::new(format!("--input is not JSON: {cause}"), r#"write it as in '{"command": "ls"}'"#)
+            })?;
+            Ok(Report::of_event(&json!({"tool_name": text, "tool_input": input}), shell_tools))
+        }
+        _ => Ok(Report::of_event(&tools::event_of(&text, None), shell_tools)),
+    }
+}
+
+fn explain(policy: &Policy, subject: Subject, party: Party) -> Result<Explanation> {
     let mut need = Need::under(policy, subject, party);
     Inspector::new(policy).adjust(policy, &need.subject, &mut need.verdict);
     let answers = Answers::load(&policy.sources().places, policy.workspace())?;

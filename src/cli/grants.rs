@@ -8,14 +8,16 @@ use super::live;
 use super::options::{PolicyArgs, WorkspaceArg};
 use super::output::{Exit, print, say};
 use crate::access::text::inert;
-use crate::access::{Boundary, Kind, Level, Problem};
+use crate::access::{Boundary, Call, Kind, Level, Party, Problem, Subject};
+use crate::command::Prefix;
+use crate::command::tools::Report;
 use crate::control::{Client, Command, Status};
 use crate::host::OnDisk;
 use crate::host::places::Places;
 use crate::journal::to_json;
 use crate::policy::{self, Action, lint};
 use crate::present;
-use crate::session::{Grant, Lifetime, Standing, saved};
+use crate::session::{CallName, Extent, Grant, Lifetime, Standing, saved};
 
 #[derive(clap::Args)]
 pub struct Sessions {
@@ -27,14 +29,43 @@ pub struct Sessions {
 }
 
 #[derive(clap::Args)]
+#[group(id = "call", multiple = false, conflicts_with = "path")]
+struct CallArgs {
+    /// All commands that begin with these words, such as 'git push'
+    #[arg(long, value_name = "WORDS")]
+    command: Option<String>,
+    /// One tool, or skill:NAME
+    #[arg(long, value_name = "NAME")]
+    tool: Option<String>,
+}
+
+impl CallArgs {
+    fn name(&self) -> Result<CallName> {
+        let words =
+            self.command.as_deref().map(|text| shlex::split(text).filter(|words| !words.is_empty() && words[0] != "*"));
+        let unusable = || Problem::new("--command takes the first words of a command", "write it as in 'git push'");
+        let argv = words
+            .map_or(Ok(Vec::new()), |words| words.map(|words| Prefix::of_typed(words).words).ok_or_else(unusable))?;
+        ensure!(
+            !argv.iter().chain(&self.tool).any(|word| word.contains('*')),
+            Problem::new("a grant has no wildcards", "write a rule in the policy for that")
+        );
+        Ok(CallName { argv, tool: self.tool.clone() })
+    }
+}
+
+#[derive(clap::Args)]
 pub struct AllowArgs {
     /// A file, or a directory with all beneath it
-    path: PathBuf,
+    #[arg(required_unless_present = "call")]
+    path: Option<PathBuf>,
+    #[command(flatten)]
+    call: CallArgs,
     /// Allow only reading, which is the default
-    #[arg(long, conflicts_with = "write")]
+    #[arg(long, conflicts_with_all = ["write", "call"])]
     read: bool,
     /// Allow changing and deleting too, and not only reading
-    #[arg(long)]
+    #[arg(long, conflicts_with = "call")]
     write: bool,
     /// Save the grant for the workspace's later sessions
     #[arg(long)]
@@ -55,10 +86,12 @@ pub struct ListArgs {
 #[derive(clap::Args)]
 pub struct RevokeArgs {
     /// A file, or a directory with all beneath it
-    #[arg(required_unless_present = "all")]
+    #[arg(required_unless_present_any = ["all", "call"])]
     path: Option<PathBuf>,
+    #[command(flatten)]
+    call: CallArgs,
     /// Take back everything
-    #[arg(long, conflicts_with = "path")]
+    #[arg(long, conflicts_with_all = ["path", "call"])]
     all: bool,
     #[command(flatten)]
     sessions: Sessions,
@@ -92,8 +125,9 @@ impl Sessions {
 
 pub fn allow(args: AllowArgs) -> Exit {
     let Found { places, workspace, mut live } = args.sessions.find("allow")?;
-    let scope = live::behind_mount(&places, places.resolve(&args.path)?);
-    let level = if args.write { Level::Change } else { Level::Read };
+    let scope =
+        args.path.as_ref().map(|path| places.resolve(path)).transpose()?.map(|path| live::behind_mount(&places, path));
+    let (call, level) = (args.call.name()?, if args.write { Level::Change } else { Level::Read });
     ensure!(
         args.always || !live.is_empty(),
         Problem::new(
@@ -103,8 +137,14 @@ pub fn allow(args: AllowArgs) -> Exit {
     );
     let own = WorkspaceArg { workspace: Some(workspace.to_path_buf()) };
     let policy = policy::load(&PolicyArgs { workspace: own, ..PolicyArgs::default() }.sources()?);
-    let kind = if args.write { Kind::Write } else { Kind::Read };
-    if let Ok(verdict) = policy.as_ref().map(|policy| policy.judge(kind, &scope, scope.is_directory()))
+    let subject = match (&scope, &call.tool) {
+        (Some(scope), _) => {
+            Subject::file(if args.write { Kind::Write } else { Kind::Read }, scope, scope.is_directory())
+        }
+        (None, Some(tool)) => Call::of_tool(Report::of_name(tool, None).into(), Boundary::root()).into(),
+        (None, None) => Call::of_line(call.argv.clone()).into(),
+    };
+    if let Ok(verdict) = policy.as_ref().map(|policy| policy.verdict(&subject, Party::default))
         && let (Action::Deny, Some(rule)) = (verdict.action, verdict.rule)
     {
         let objection = Problem::new(
@@ -115,20 +155,29 @@ pub fn allow(args: AllowArgs) -> Exit {
         ensure!(!live.is_empty(), objection);
         say(objection);
     }
-    lint::doubt_about(&scope, level).into_iter().for_each(say);
+    scope.iter().filter_map(|scope| lint::doubt_about(scope, level)).for_each(say);
     let lifetime = if args.always { Lifetime::Always } else { Lifetime::Session };
-    for (client, _) in &mut live {
-        client.call::<()>(&Command::Allow { scope: scope.clone(), level, lifetime })?;
-    }
+    let (command, what) = match scope.clone() {
+        Some(scope) => {
+            let what = format!("{} {}", present::level(level), present::path(&scope, &places.home));
+            (Command::Allow { scope, level, lifetime }, what)
+        }
+        None => (Command::AllowCall { call: call.clone(), lifetime }, call.describe(call.tool.is_none())),
+    };
+    live.iter_mut().try_for_each(|(client, _)| client.call::<()>(&command))?;
     if live.is_empty() {
-        saved::add(&places, &workspace, Grant::for_tree(&policy?, scope.clone(), level))?;
+        let grant = match scope {
+            Some(scope) => Grant::for_tree(&policy?, scope, level),
+            None => Grant::for_calls(&policy?, call),
+        };
+        saved::add(&places, &workspace, grant)?;
     }
     let span = if args.always {
         "from now on".into()
     } else {
         format!("in {}", present::count(live.len() as u64, "live session", "live sessions"))
     };
-    print(format_args!("Granted {span}: {} {}", present::level(level), present::path(&scope, &places.home)))?;
+    print(format_args!("Granted {span}: {what}"))?;
     Ok(0)
 }
 
@@ -155,22 +204,18 @@ pub fn list(args: ListArgs) -> Exit {
             print(to_json(&object))?;
             continue;
         }
-        let (what, scope, detail) = match &standing {
+        let (what, target, detail) = match &standing {
             Standing::Grant { grant, .. } => (
-                present::level(grant.level),
-                &grant.scope,
+                if grant.call.is_empty() { present::level(grant.level) } else { grant.call.verb() },
+                grant.call.target(grant.recursive).unwrap_or_else(|| present::path(&grant.scope, &places.home)),
                 format!("gates: {}", grant.gates.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")),
             ),
-            Standing::Refusal { scope, reason, .. } => {
-                ("refused", scope, reason.clone().unwrap_or_else(|| "no reason given".into()))
+            Standing::Refusal { scope, reason, call, .. } => {
+                let target = call.target(false).unwrap_or_else(|| present::path(scope, &places.home));
+                ("refused", target, reason.clone().unwrap_or_else(|| "no reason given".into()))
             }
         };
-        print(format_args!(
-            "{:22}  {what:15}  {}  ({})",
-            session.as_deref().unwrap_or("always"),
-            present::path(scope, &places.home),
-            inert(detail)
-        ))?;
+        print(format_args!("{:22}  {what:15}  {target}  ({})", session.as_deref().unwrap_or("always"), inert(detail)))?;
     }
     Ok(0)
 }
@@ -178,16 +223,21 @@ pub fn list(args: ListArgs) -> Exit {
 pub fn revoke(args: RevokeArgs) -> Exit {
     let Found { places, workspace, live } = args.sessions.find("revoke")?;
     let scope = live::behind_mount(&places, args.path.map_or(Ok(Boundary::root()), |path| places.resolve(&path))?);
-    let mut revoked = saved::remove(&places, &workspace, &scope)?;
+    let call = args.call.name()?;
+    let (extent, command, place) = match call.target(false) {
+        Some(target) => (Extent::Calls(call.clone()), Command::RevokeCall(call), format!("for {target}")),
+        None => {
+            let place = format!("at or beneath {}", scope.display());
+            (Extent::Beneath(scope.clone()), Command::Revoke { scope }, place)
+        }
+    };
+    let mut revoked = saved::remove(&places, &workspace, &extent)?;
     for (mut client, _) in live {
-        revoked += client.call::<usize>(&Command::Revoke { scope: scope.clone() })?;
+        revoked += client.call::<usize>(&command)?;
     }
     ensure!(
         revoked > 0 || args.all,
-        Problem::new(
-            format!("nothing is granted or refused at or beneath {}", scope.display()),
-            "`pathward grants` lists what is"
-        )
+        Problem::new(format!("nothing is granted or refused {place}"), "`pathward grants` lists what is")
     );
     print(format_args!("Took back {}.", present::count(revoked as u64, "grant or refusal", "grants and refusals")))?;
     Ok(0)

@@ -7,10 +7,11 @@ use anyhow::bail;
 use super::live;
 use super::options::WorkspaceArg;
 use super::output::{Exit, print};
-use crate::access::Problem;
 use crate::access::text::inert;
+use crate::access::{Problem, Process};
 use crate::host::OnDisk;
 use crate::host::places::WORKSPACE_POLICY;
+use crate::policy::pi_configs;
 
 const HEAD: &str = "\
 # This project's pathward policy, on top of the built-in presets. The last matching rule wins.
@@ -23,6 +24,11 @@ const TAIL: &str = "
 # [[external]]
 # match = \"../shared-lib\"
 # read = \"allow\"
+
+# To ask before a command, whichever script starts it:
+# [[command]]
+# match = \"git push *\"
+# run = \"ask\"
 ";
 
 /// Paths that a project may have, with the verdict and the reason for those that it does have.
@@ -58,7 +64,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Exit {
     live::require_outside("init")?;
-    let (_, workspace) = args.workspace.resolve()?;
+    let (places, workspace) = args.workspace.resolve()?;
     let mut text = HEAD.to_owned();
     for (paths, verdict, reason) in CANDIDATES {
         let found: Vec<String> =
@@ -75,5 +81,15 @@ pub fn run(args: Args) -> Exit {
         bail!(if path.lstat().is_ok() { problem.with_advice("edit that one, or remove it first") } else { problem });
     }
     print(format_args!("Wrote {}.{news}", inert(&*path)))?;
+    let configs = pi_configs(&places);
+    if !configs.is_empty() {
+        let options =
+            Process::command_line(configs.iter().flat_map(|config| ["--policy".as_ref(), config.as_os_str()]));
+        print(format_args!(
+            "There is a config of pi-permission-system, which pathward reads as it is. To use it:\n  pathward run {} -- pi\n\
+             Then remove that extension from pi, or both will ask.",
+            inert(options)
+        ))?;
+    }
     Ok(0)
 }

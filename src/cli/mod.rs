@@ -11,6 +11,7 @@ mod front;
 mod generate;
 mod grants;
 mod helper;
+mod hook;
 mod hooks;
 mod init;
 mod live;
@@ -64,9 +65,9 @@ enum Command {
     /// End a mount, or clear a dead one
     #[command(after_help = "Example:\n  pathward unmount /mnt/app")]
     Unmount(unmount::Args),
-    /// Say what the policy makes of one access, and by which rule
+    /// Say what the policy makes of one access, command or tool call, and by which rule
     #[command(
-        after_help = "Exits with 0 on allow, 1 on ask or deny, and 2 on an error.\n\nExample:\n  pathward check read ~/.ssh/id_ed25519"
+        after_help = "Exits with 0 on allow, 1 on ask or deny, and 2 on an error.\n\nExample:\n  pathward check read ~/.ssh/id_ed25519\n  pathward check command 'git push -f'\n  pathward check tool skill:deploy"
     )]
     Check(check::Args),
     /// Answer the questions of all live sessions
@@ -74,13 +75,15 @@ enum Command {
         after_help = "Without a terminal, each line of input answers one question.\n\nExample:\n  pathward approve"
     )]
     Approve,
-    /// Grant access to a path, in the workspace's live sessions or for good
-    #[command(after_help = "Example:\n  pathward allow --write --always ~/notes")]
+    /// Grant access to a path, a command or a tool, in the workspace's live sessions or for good
+    #[command(
+        after_help = "Example:\n  pathward allow --write --always ~/notes\n  pathward allow --command 'git push'"
+    )]
     Allow(grants::AllowArgs),
     /// List the grants and remembered refusals of a workspace
     #[command(after_help = "Example:\n  pathward grants --json")]
     Grants(grants::ListArgs),
-    /// Take back the grants and remembered refusals at or beneath a path
+    /// Take back the grants and remembered refusals of a path, a command or a tool
     #[command(after_help = "Example:\n  pathward revoke ~/notes\n  pathward revoke --all")]
     Revoke(grants::RevokeArgs),
     /// Show what was blocked, and turn it into policy
@@ -106,9 +109,9 @@ enum Command {
     /// Sum up the policy for a system prompt
     #[command(after_help = "Example:\n  pathward run -- claude --append-system-prompt \"$(pathward brief)\"")]
     Brief(options::PolicyArgs),
-    /// Mark an agent's tool calls, and add new refusals to their results; `run` sets this up
+    /// Judge an agent's tool calls, and add new refusals to their results; `run` sets this up
     #[command(after_help = "Example:\n  echo '{\"hook_event_name\":\"PostToolUse\"}' | pathward hook claude")]
-    Hook(agent::HookArgs),
+    Hook(hook::Args),
     /// Write a short policy that fits this project
     #[command(after_help = "Example:\n  pathward init")]
     Init(init::Args),
@@ -201,7 +204,7 @@ fn dispatch(command: Command) -> Exit {
         Command::Forget(args) => forget::run(args),
         Command::Why(args) => agent::why(args),
         Command::Brief(args) => agent::brief(args),
-        Command::Hook(args) => agent::hook(args),
+        Command::Hook(args) => hook::run(args),
         Command::Init(args) => init::run(args),
         Command::Trust(args) => trust::run(args),
         Command::Status(args) => status::run(args),

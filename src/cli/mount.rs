@@ -113,6 +113,9 @@ fn start(args: &Args, sources: &Sources, mountpoint: &Boundary) -> Result<(Arc<G
     let signals = Signals::catch(&approve::ENDING)?;
     let edits = Edits::of(sources);
     let policy = Arc::new(options::load(sources)?);
+    if !policy.calls.is_empty() {
+        say("a mount sees no tool calls, and only the programs in the workspace; `pathward run` enforces all rules");
+    }
     let command = Process::command_line(["pathward".as_ref(), "mount".as_ref(), mountpoint.as_os_str()]);
     let entrance = Entrance::Mount {
         mountpoint: mountpoint.clone(),

@@ -64,7 +64,7 @@ struct SandboxArgs {
     /// Exit with 77 if the command succeeded although something was blocked
     #[arg(long)]
     fail_on_block: bool,
-    /// Do not add the hook that tells the agent of refusals
+    /// Do not add the hook that judges tool calls and tells the agent of refusals
     #[arg(long)]
     no_hooks: bool,
 }
@@ -78,8 +78,11 @@ pub fn run(args: Args) -> Exit {
     let sources = gather(&args)?;
     let edits = Edits::of(&sources);
     let policy = Arc::new(options::load(&sources)?);
-    let hooked =
-        if args.sandbox.no_hooks { Hooked::without_hook(&args.command) } else { hooks::add_to(&args.command, &policy) };
+    let hooked = if args.sandbox.no_hooks {
+        hooks::leave_out(&args.command, &policy)
+    } else {
+        hooks::add_to(&args.command, &policy)?
+    };
     let plan = plan(&hooked, &policy)?;
     let mut front = Front::split(&CAUGHT)?;
     let limits = Some(Limits { private_tmp: plan.private_tmp.is_some(), network: plan.network });

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
 use rustix::event::{PollFd, PollFlags};
+use rustix::io::Errno;
 use rustix::process::Signal;
 
 use super::front::Front;
@@ -12,12 +13,15 @@ use super::output::{Exit, say};
 use super::setup;
 use crate::access::{Boundary, Problem};
 use crate::backing::Stat;
+use crate::command::Programs;
 use crate::control;
 use crate::fuse::Server;
 use crate::guard::{Door, Guard};
+use crate::policy::Lane;
 use crate::present;
 use crate::prompt::{AskCommand, Relay};
-use crate::sandbox::{GUARD_FAILED, Leftovers, Plan, Report, Sandbox};
+use crate::sandbox::{Errand, GUARD_FAILED, Leftovers, Plan, Report, Sandbox};
+use crate::session::Session;
 use crate::sys::features::Feature;
 use crate::sys::process::exit_now;
 use crate::sys::signal::{self, Signals};
@@ -62,9 +66,10 @@ pub fn serve(
     if guard.ids.0 != 0 && Feature::Handover.is_wanted() {
         guard.backing.handover.enable(sandbox.keeper().as_raw_pid());
     }
-    let (plan, carry, session) = (plan.clone(), sandbox.carrier(), guard.session.clone());
+    bind_programs(&guard.session, &sandbox)?;
+    let (plan, have_done, session) = (plan.clone(), sandbox.errands(), guard.session.clone());
     let carry_in = move |file: &Boundary| {
-        if file.starts_with("/tmp") && plan.replaces(file) && !carry(file) {
+        if file.starts_with("/tmp") && plan.replaces(file) && have_done(Errand::Carry(file.clone())).is_err() {
             let fact = format!("cannot show {} inside, where /tmp is private", file.display());
             session.recorder.warn(Problem::new(fact, "copy it into the workspace"));
         }
@@ -88,6 +93,27 @@ pub fn serve(
         say(format_args!("ended {}; --wait waits for such processes", name_all(&killed)));
     }
     Ok(status)
+}
+
+/// Takes the programs that rules name out of their lanes, now and whenever they change.
+fn bind_programs(session: &Session, sandbox: &Sandbox) -> Result<(), Problem> {
+    let (have_done, lanes) = (sandbox.errands(), session.rulebook.lanes.clone());
+    let bind_all = Arc::new(move |programs: &Programs| {
+        let in_lanes = programs.files().filter(|file| Lane::holding(&lanes, file).is_some());
+        let failures = in_lanes.filter_map(|file| match have_done(Errand::Bind(file.clone())) {
+            // The file has gone meanwhile, or the sandbox has.
+            Ok(()) | Err(Errno::NOENT | Errno::PIPE) => None,
+            Err(errno) => {
+                Some(Problem::plain(format_args!("cannot guard the program {}", file.display())).because(errno))
+            }
+        });
+        failures.collect::<Vec<_>>()
+    });
+    let (bind_later, recorder) = (bind_all.clone(), session.recorder.clone());
+    session
+        .rulebook
+        .on_programs(move |programs| bind_later(programs).into_iter().for_each(|problem| recorder.warn(problem)));
+    bind_all(&session.rulebook.programs()).pop().map_or(Ok(()), Err)
 }
 
 fn name_all(Leftovers { count, lines }: &Leftovers) -> String {

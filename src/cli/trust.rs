@@ -113,6 +113,7 @@ fn differences(before: &Policy, after: &Policy) -> Vec<String> {
     ];
     rules
         .chain(loosening::of_rules(before, after).iter().map(describe))
+        .chain(loosening::of_calls(before, after).iter().map(describe))
         .chain(lanes)
         .chain(sockets)
         .chain(devices)
@@ -125,6 +126,7 @@ fn describe(loosening: &Loosening) -> String {
     let text = match loosening {
         Loosening::Removed(rule) => format!("the rule {rule} no longer applies"),
         Loosening::Infrastructure(rule) => format!("{rule} can be read as infrastructure"),
+        Loosening::Call(rule) => format!("by the {} rule {rule}, it {}", rule.gate, present::says_of_call(rule)),
         Loosening::Rule(rule, overridden) => {
             let mut text = format!("by the rule {rule}, {}", present::says(rule));
             if rule.inspection.is_some() {

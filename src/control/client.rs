@@ -11,9 +11,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Notice, wire};
+use super::{Notice, Query, wire};
 use crate::access::Problem;
 use crate::host::places::Places;
+
+/// This fits into a line even if each byte has to be escaped.
+const PART_BYTES: usize = 10_000;
 
 pub struct Client {
     stream: UnixStream,
@@ -62,6 +65,19 @@ impl Client {
                 None => self.receive()?,
             }
         }
+    }
+
+    /// Sends a query of any length, and waits for as long as the user may take to answer it.
+    pub fn call_at_length<T: DeserializeOwned>(&mut self, query: &Query) -> io::Result<T> {
+        let json = serde_json::to_string(query)?;
+        let mut rest = json.as_str();
+        while rest.len() > PART_BYTES {
+            let text;
+            (text, rest) = rest.split_at(rest.floor_char_boundary(PART_BYTES));
+            self.call::<()>(&Query::Part { text: text.into(), is_last: false })?;
+        }
+        self.stream.set_read_timeout(None)?;
+        self.call(&Query::Part { text: rest.into(), is_last: true })
     }
 
     /// Reads once. Fails when the session has ended.

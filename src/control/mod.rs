@@ -3,6 +3,7 @@
 //! The control socket is the owner's, on the host. The query socket is inside the sandbox, and
 //! nothing can be answered or loosened through it.
 
+mod calls;
 mod client;
 mod owner;
 mod query;
@@ -10,5 +11,5 @@ mod wire;
 
 pub use client::Client;
 pub use owner::{Command, Notice, Served, Status, serve_owner};
-pub use query::{Query, serve_queries};
+pub use query::{MOST_QUERY_BYTES, Query, serve_queries};
 pub use wire::{bind, socket_of};

@@ -1,22 +1,29 @@
 //! The query socket: what the guarded program may ask about itself.
 
 use std::io;
-use std::os::unix::net::UnixListener;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
+use super::calls::Reported;
 use super::wire::{self, value};
 use crate::access::{Boundary, Kind, Party, Problem, Subject};
+use crate::command::tools::Report;
 use crate::history::keeping::{Call, History};
 use crate::history::store::Store;
 use crate::history::view::{self, Changes, Form, Wish};
+use crate::journal::Record;
 use crate::present;
 use crate::session::{Session, explain};
 
 const MOST_REPLY_BYTES: usize = 32 << 20;
+/// The most that the parts of one query may have together.
+pub const MOST_QUERY_BYTES: usize = 4 << 20;
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "op", rename_all = "lowercase")]
@@ -40,7 +47,28 @@ pub enum Query {
     /// A tool call begins, whose changes are one step.
     Call(Call),
     /// It has ended.
-    Returned,
+    Returned {
+        #[serde(default)]
+        id: String,
+    },
+    /// The further shell tools that the policy names, or `null` if it has no rule on commands or tools.
+    Gates,
+    /// Judges a tool call, and waits for an answer if it takes one. Gives the sentences of a refusal, or none.
+    Judge(Report),
+    /// The same for a call that the agent has turned down because the tool was withheld. Nobody is asked.
+    Missed(Report),
+    /// What `check` says of a command or a tool call.
+    Explain(Report),
+    /// Those of some tools, and of some `skill:NAME`, that are not to be offered to the model.
+    Withheld {
+        names: Vec<String>,
+        agent: Option<String>,
+    },
+    /// A part of the JSON of a query that is too long for one line. The reply to the last part is that query's.
+    Part {
+        text: String,
+        is_last: bool,
+    },
     /// What `pathward changes` prints, in hexadecimal.
     Changes(Wish),
     /// Asks for the mark that puts the caller under an agent's rules as well.
@@ -50,48 +78,113 @@ pub enum Query {
 }
 
 pub fn serve_queries(session: Arc<Session>, listener: UnixListener) -> io::Result<()> {
-    // Only one history at a time is read, so that the guard's memory stays bounded.
-    let (told, reading) = (Mutex::new(0), Mutex::new(()));
+    let desk = Desk { session, told: Mutex::new(0), reading: Mutex::new(()) };
     wire::listen(listener, move |stream, pid| {
         let _ = stream.set_read_timeout(Some(Duration::from_secs(5)));
+        let mut parts = String::new();
         wire::converse(
             stream,
             |reply| wire::send(stream, reply),
             |query| match query {
-                Query::Why { new: false } => value(present::why(&session.recorder.journal.refusals_after(0).0)),
-                Query::Why { new: true } => {
-                    let mut told = told.lock();
-                    let (refusals, total) = session.recorder.journal.refusals_after(*told);
-                    *told = total;
-                    value(present::why(&refusals))
+                Query::Part { text, .. } if parts.len() + text.len() > MOST_QUERY_BYTES => {
+                    Err(format!("a query may have at most {MOST_QUERY_BYTES} bytes"))
                 }
-                Query::Limits => value(session.recorder.journal.info().limits.map(present::limits)),
-                Query::Brief => value(session.judge_for(pid).policies().last().map(present::brief)),
-                Query::Check { kind, path, directory, by } => {
-                    let judge = session.judge_for(pid);
-                    let need = judge.need_as(by, Subject::file(kind, &path, directory));
-                    let mut explanation = explain(&need, judge.settle(&need), "a grant", &session.rulebook.lanes);
-                    if std::mem::take(&mut explanation.hidden) {
-                        (explanation.rule, explanation.matched, explanation.reason, explanation.line) =
-                            Default::default();
-                    }
-                    value(explanation)
+                Query::Part { text, is_last: false } => {
+                    parts += &text;
+                    Ok(Value::Null)
                 }
-                Query::Call(call) => value(session.history.as_ref().map(|history| history.begin_call(call))),
-                Query::Returned => value(session.history.as_ref().map(History::end_call)),
-                Query::Changes(wish) => {
-                    let _alone = reading.lock();
-                    changes(&session, pid, &wish).map_err(|problem| problem.to_string()).and_then(value)
+                Query::Part { text, is_last: true } => {
+                    let whole = serde_json::from_str(&(std::mem::take(&mut parts) + &text));
+                    desk.reply(whole.map_err(|error| error.to_string())?, stream, pid)
                 }
-                Query::Agent { name } if name.is_empty() || name.len() > 64 => {
-                    Err("an agent's name has 1 to 64 bytes".into())
-                }
-                Query::Agent { name } => {
-                    session.rulebook.start_subagent(pid, &name).map_err(|error| error.to_string()).and_then(value)
-                }
+                query => desk.reply(query, stream, pid),
             },
         );
     })
+}
+
+struct Desk {
+    session: Arc<Session>,
+    /// How many refusals the hooks have been told of.
+    told: Mutex<u64>,
+    /// Only one history at a time is read, so that the guard's memory stays bounded.
+    reading: Mutex<()>,
+}
+
+impl Desk {
+    fn reply(&self, query: Query, stream: &UnixStream, pid: u32) -> Result<Value, String> {
+        let session = &*self.session;
+        match query {
+            Query::Why { new: false } => value(present::why(&session.recorder.journal.refusals_after(0).0)),
+            Query::Why { new: true } => value(present::why(&self.news())),
+            Query::Limits => value(session.recorder.journal.info().limits.map(present::limits)),
+            Query::Brief => value(session.judge_for(pid).policies().last().map(present::brief)),
+            Query::Check { kind, .. } if kind.is_call() => Err("`check` takes a file, and `explain` a call".into()),
+            Query::Check { kind, path, directory, by } => {
+                let judge = session.judge_for(pid);
+                let need = judge.need_as(by, Subject::file(kind, &path, directory));
+                let mut explanation = explain(&need, judge.settle(&need), "a grant", &session.rulebook.lanes);
+                if std::mem::take(&mut explanation.hidden) {
+                    (explanation.rule, explanation.matched, explanation.reason, explanation.line) = Default::default();
+                }
+                value(explanation)
+            }
+            Query::Call(call) => value(session.history.as_ref().map(|history| history.begin_call(call))),
+            Query::Returned { id } => {
+                session.answers.end_tool_call(&id);
+                value(session.history.as_ref().map(History::end_call))
+            }
+            Query::Gates => {
+                let calls = &session.rulebook.policy().calls;
+                value((!calls.is_empty()).then_some(&calls.shell_tools))
+            }
+            Query::Judge(report) => value(self.ruling(Reported::new(session, pid, report).enforce(stream), pid)),
+            Query::Missed(report) => value(self.ruling(Reported::new(session, pid, report).note_missed(), pid)),
+            Query::Explain(report) => value(Reported::new(session, pid, report).explain()),
+            Query::Withheld { mut names, agent } => {
+                let judge = session.judge_for(pid);
+                names.retain(|name| {
+                    let tool = Report::of_name(name, agent.as_deref());
+                    judge.policies().any(|policy| policy.calls.withholds(&tool, policy.sources()))
+                });
+                value(names)
+            }
+            Query::Changes(wish) => {
+                let _alone = self.reading.lock();
+                changes(session, pid, &wish).map_err(|problem| problem.to_string()).and_then(value)
+            }
+            Query::Agent { name } if name.is_empty() || name.len() > 64 => {
+                Err("an agent's name has 1 to 64 bytes".into())
+            }
+            Query::Agent { name } => {
+                session.rulebook.start_subagent(pid, &name).map_err(|error| error.to_string()).and_then(value)
+            }
+            Query::Part { .. } => Err("a query in parts cannot itself be a part".into()),
+        }
+    }
+
+    /// The refusals that no hook has been told of.
+    fn news(&self) -> Vec<Record> {
+        let mut told = self.told.lock();
+        let refusals;
+        (refusals, *told) = self.session.recorder.journal.refusals_after(*told);
+        refusals
+    }
+
+    /// The sentences for the hook `pid`, of which there is at least one if its call is refused.
+    fn ruling(&self, judged: Result<(), Errno>, pid: u32) -> Vec<String> {
+        if judged.is_ok() {
+            return Vec::new();
+        }
+        let is_own = |record: &Record| record.process.pid == pid;
+        let mut refusals = self.news();
+        if !refusals.iter().any(is_own) {
+            // The hook of another call has been quicker.
+            refusals.extend(self.session.recorder.journal.refusals_after(0).0.into_iter().rfind(is_own));
+        }
+        let sentences = present::why(&refusals);
+        if sentences.is_empty() { vec!["pathward did not let this call run.".into()] } else { sentences }
+    }
 }
 
 /// The caller learns of no path that is hidden from it, and of no content that it may not read.

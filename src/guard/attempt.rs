@@ -19,10 +19,11 @@ use super::entrance::Entrance;
 use super::keeping::Keeping;
 use super::moves::Moves;
 use super::performer::{Performer, change_through};
+use super::plan::{Authorized, Plan};
 use super::planner::Planner;
 use super::request::Attributes;
 use super::stop::Stop;
-use crate::access::{Access, Boundary, Kind, Problem};
+use crate::access::{Access, Boundary, Kind, Problem, Subject};
 use crate::backing::ops::attributes::{self, NewAttributes};
 use crate::backing::ops::entries::{self, Found, Making};
 use crate::backing::ops::entry::Entry;
@@ -30,9 +31,11 @@ use crate::backing::ops::files::{self, Opened};
 use crate::backing::ops::io::{self, Written};
 use crate::backing::ops::listing::{self, Listed};
 use crate::backing::ops::{locking, pretence, removal};
-use crate::backing::{Backing, Child, Context, Handle, HandleId, Lock, LockOwner, NodeId};
+use crate::backing::{Backing, Child, Context, EXEC, Handle, HandleId, Lock, LockOwner, NodeId};
+use crate::command::launch;
 use crate::history::keeping::{APPEND, ATTRIBUTES};
 use crate::inspect;
+use crate::policy::Lane;
 use crate::session::{Judge, Session};
 use crate::sys::lock::RangeLock;
 
@@ -162,8 +165,8 @@ impl Attempt<'_> {
         {
             return Err(Errno::STALE.into());
         }
-        let (file, plan) = (target.node.clone(), self.planner().open(Open { target, flags }));
-        let (open, empties) = (plan.authorize(&self.judge)?, flags.contains(OFlags::TRUNC));
+        let (file, empties) = (target.node.clone(), flags.contains(OFlags::TRUNC));
+        let open = self.authorize_open(Open { target, flags })?;
         self.editor().save_others(&file, None, |draft| draft.is_closed && !empties)?;
         let opened = self.performer().open(open)?;
         if empties {
@@ -177,6 +180,25 @@ impl Attempt<'_> {
             Draft::impose(&opened.handle);
         }
         Ok(opened)
+    }
+
+    /// An open may also start a command. That gets a question of its own, after the one about the file.
+    fn authorize_open(&self, open: Open) -> Result<Authorized<Open>, Stop> {
+        let (programs, path) = (self.session.rulebook.programs(), &open.target.path);
+        let only_reads = !programs.is_empty() && !open.flags.intersects(OFlags::ACCMODE | OFlags::TRUNC);
+        let (is_named, executes) = (only_reads && programs.has_file(path), only_reads && open.flags.contains(EXEC));
+        if !(is_named || executes) || open.target.node.is_dir() {
+            return self.planner().open(open).authorize(&self.judge);
+        }
+        self.context.allow_waiting()?;
+        let find_calls = if executes { launch::executing } else { launch::interpreting };
+        let calls: Vec<Subject> = find_calls(&programs, path, self.context.tid).into_iter().map(Into::into).collect();
+        let needs = self.judge.needs_of_calls(&calls)?;
+        // A program in a lane comes through the guard only for its command line.
+        let is_in_lane = is_named && Lane::holding(&self.session.rulebook.lanes, path).is_some();
+        let plan = if is_in_lane { Plan::new(Vec::new(), Ok(open)) } else { self.planner().open(open) };
+        let authorized = plan.authorize(&self.judge)?;
+        self.judge.decide(needs, &[]).map(|_| authorized).map_err(Stop::from)
     }
 
     /// `mode` comes with the umask.

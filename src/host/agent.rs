@@ -71,6 +71,13 @@ impl Agent {
         (Process { parents, ..caller.describe() }, top)
     }
 
+    /// Describes the agent that has started the hook `pid`. The number stays that of the hook, which runs for one call.
+    pub fn describe_hook(&self, pid: u32) -> Process {
+        let lineage = Running::lineage(pid);
+        let agent = lineage.iter().skip(1).find(|above| !is_shell(&above.exe)).or(lineage.last());
+        Process { pid, ..agent.map(Running::describe).unwrap_or_default() }
+    }
+
     /// The outermost process that is not the agent's, and does not start the agent. There is none if the caller
     /// is the agent itself.
     fn command_in<'a>(&self, lineage: &'a [Running], signs: &Signs) -> Option<&'a Running> {

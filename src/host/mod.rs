@@ -2,6 +2,7 @@
 
 mod agent;
 pub mod disk;
+pub mod exec;
 pub mod file;
 pub mod git_config;
 pub mod includes;
@@ -15,5 +16,5 @@ mod task;
 pub use agent::{Agent, Signs};
 pub use mounts::is_mounted;
 pub use path::{AccessPath, OnDisk};
-pub use process::{identify, other_commands};
+pub use process::{ancestry, identify, other_commands};
 pub use task::Task;

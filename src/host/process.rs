@@ -89,6 +89,12 @@ pub fn other_commands() -> Vec<String> {
     tasks.map(line).collect()
 }
 
+/// The process of thread `tid`, and then its ancestors.
+pub fn ancestry(tid: u32) -> Vec<ProcessId> {
+    let tasks = std::iter::successors(Task::read(tid), |task| task.parent().filter(|parent| !parent.is_init()));
+    tasks.take(MOST_ANCESTORS).map_while(|task| identify(task.pid())).collect()
+}
+
 /// The process that has the number `pid` now.
 pub fn identify(pid: u32) -> Option<ProcessId> {
     let figures = std::fs::read(format!("/proc/{pid}/stat")).ok()?;

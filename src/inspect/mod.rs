@@ -13,7 +13,7 @@ mod memory;
 mod review;
 mod structure;
 
-pub use content::{Change, Content, Digest, Form, MOST_BYTES};
+pub use content::{Change, Content, Digest, Form, MOST_BYTES, digest};
 pub use git::layout::{completed_by, is_marker};
 pub use inspector::{Case, Inspector, Progress};
 pub use review::{Review, is_cut, shorten};

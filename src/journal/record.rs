@@ -42,6 +42,12 @@ pub struct Record {
     pub path: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub path_hex: Option<String>,
+    /// The words of a command. `path` is then its program, or else the agent's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub argv: Vec<String>,
+    /// The tool that was called, or that the command was given to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
     pub location: Location,
     pub result: Outcome,
     pub resolution: Resolution,
@@ -84,6 +90,12 @@ impl Record {
     pub fn exact_path(&self) -> Boundary {
         let bytes = self.path_hex.as_ref().and_then(|digits| hex::decode(digits).ok());
         Boundary::from_entries(bytes.map_or_else(|| self.path.clone().into(), OsString::from_vec).into())
+    }
+
+    /// Whether both are about one access, command line or tool.
+    pub fn has_subject_of(&self, other: &Self) -> bool {
+        (self.kind, &self.argv, &self.tool) == (other.kind, &other.argv, &other.tool)
+            && (self.kind.is_call() || self.path == other.path)
     }
 
     /// Whether a rule said `ask`, whatever came of it.

@@ -27,12 +27,14 @@ pub struct Totals {
 }
 
 #[derive(PartialEq, Eq, Hash)]
-struct Sameness(Kind, Boundary, Outcome, Resolution, [Option<String>; 3], String);
+struct Sameness(Kind, Boundary, Outcome, Resolution, [Option<String>; 4], String, Vec<String>);
 
 impl Sameness {
     fn of(record: &Record) -> Self {
-        let texts = [record.rule.clone().map(String::from), record.reason.clone(), record.agent.clone()];
-        Self(record.kind, record.exact_path(), record.result, record.resolution, texts, record.process.command.clone())
+        let texts =
+            [record.rule.clone().map(String::from), record.reason.clone(), record.agent.clone(), record.tool.clone()];
+        let (command, argv) = (record.process.command.clone(), record.argv.clone());
+        Self(record.kind, record.exact_path(), record.result, record.resolution, texts, command, argv)
     }
 }
 
@@ -152,7 +154,7 @@ impl Journal {
 /// Adds to a short list of the latest records, in which each access stands once.
 pub fn keep_latest<T>(list: &mut VecDeque<T>, item: T, record: impl Fn(&T) -> &Record) {
     let new = record(&item);
-    list.retain(|known| (record(known).kind, &record(known).path) != (new.kind, &new.path));
+    list.retain(|known| !record(known).has_subject_of(new));
     list.drain(..list.len().saturating_sub(MOST_RECENT - 1));
     list.push_back(item);
 }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use super::calls::Calls;
 use super::engine::{Engine, Region};
 use super::gate::{Domain, Gate};
 use super::lane::Lane;
@@ -13,6 +14,7 @@ use super::rule::{Reach, Rule};
 use super::sources::Sources;
 use super::verdict::Verdict;
 use crate::access::{Boundary, Kind, Party, Subject};
+use crate::command::Programs;
 
 /// What a policy says apart from its rules.
 #[derive(Clone, Debug, PartialEq)]
@@ -54,6 +56,7 @@ pub struct SandboxSettings {
 /// All layers, loaded and compiled.
 pub struct Policy {
     pub engine: Engine,
+    pub calls: Calls,
     pub settings: Settings,
     /// What the user should hear about this policy, once.
     pub warnings: Vec<String>,
@@ -94,8 +97,18 @@ impl Policy {
     /// a rule tells the parties apart, since finding out takes time.
     pub fn verdict(&self, subject: &Subject, party: impl FnOnce() -> Party) -> Verdict {
         let position = self.engine.position(subject.path(), subject.is_dir());
+        if let Some(call) = subject.call() {
+            let mut verdict = Verdict::allow(position.location());
+            self.calls.judge(call, &self.sources, &mut verdict);
+            return verdict;
+        }
         let party = if position.tells_parties_apart() { party() } else { Party::Children };
         self.engine.verdict(&position, subject.kind(), party)
+    }
+
+    /// Looks for the programs that `[[command]]` rules name.
+    pub fn find_programs(&self) -> Programs {
+        Programs::find(&self.calls.program_names(), &self.sources.facts.search_path)
     }
 
     /// The rule of `gate` that has the last word on a file.

@@ -16,11 +16,11 @@ pub struct Facts {
     /// The directories above the workspace and, for a linked work tree, the main one.
     ancestors: Vec<Boundary>,
     pub git_dirs: Vec<Boundary>,
-    search_path: Vec<Boundary>,
+    pub search_path: Vec<Boundary>,
     command: Vec<Boundary>,
     pub added_dirs: Vec<Boundary>,
     transcripts: Vec<OsString>,
-    git_includes: Vec<PathBuf>,
+    pub git_includes: Vec<PathBuf>,
     pub ssh_includes: Vec<PathBuf>,
     /// The pathward binary.
     pub own_binary: Option<Boundary>,

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use toml_edit::{Array, ArrayOfTables, DocumentMut, Item, Table, Value, value};
 
+use super::gate::Gate;
 use super::origin::Origin;
 use super::{pattern, read_policy};
 use crate::access::text::is_active;
@@ -14,8 +15,8 @@ use crate::host::file;
 pub struct Draft {
     /// Allowing a change also allows reading, and denying a read also denies changes.
     pub allow: bool,
-    /// It belongs in the external gate, as opposed to the path gate.
-    pub external: bool,
+    /// One of the shared gates.
+    pub gate: Gate,
     pub level: Level,
     pub patterns: Vec<String>,
     /// Only the directory itself, and nothing in it.
@@ -50,12 +51,14 @@ pub fn append(text: &str, drafts: &[Draft]) -> Result<String, toml_edit::TomlErr
             rule["only"] = value("directory");
         }
         let key = match (draft.level, draft.allow) {
+            _ if draft.gate == Gate::command() => "run",
+            _ if draft.gate == Gate::tool() => "use",
             (Level::Read, true) => "read",
             (Level::Change, false) => "write",
             _ => "all",
         };
         rule[key] = value(if draft.allow { "allow" } else { "deny" });
-        let gate = document.entry(if draft.external { "external" } else { "path" });
+        let gate = document.entry(&draft.gate.to_string());
         match gate.or_insert(Item::ArrayOfTables(ArrayOfTables::new())) {
             Item::ArrayOfTables(rules) => {
                 let comment = draft.comment.map(|comment| format!("# {comment}\n")).unwrap_or_default();

@@ -39,6 +39,19 @@ impl Gate {
         Self { name: GateKey::EXTERNAL.into(), domain: Domain::External, is_shared: true }
     }
 
+    pub fn command() -> Self {
+        Self { name: GateKey::COMMAND.into(), domain: Domain::Everywhere, is_shared: true }
+    }
+
+    pub fn tool() -> Self {
+        Self { name: GateKey::TOOL.into(), domain: Domain::Everywhere, is_shared: true }
+    }
+
+    /// The gate that asks about a shell's text that does not show what it runs.
+    pub fn shell() -> Self {
+        Self::own("shell", Domain::Everywhere)
+    }
+
     pub fn protection() -> Self {
         Self::own("self-protection", Domain::Protection)
     }
@@ -56,6 +69,10 @@ impl Gate {
     /// The gate for one surface of a pi-permission-system config.
     pub fn pi(surface: &str) -> Self {
         Self::own(&format!("pi:{surface}"), Domain::BeyondSystem)
+    }
+
+    pub fn is_of_pi(&self) -> bool {
+        self.domain == Domain::BeyondSystem
     }
 
     /// This gate's twin for a layer that can only tighten.
@@ -97,7 +114,8 @@ mod tests {
 
     #[test]
     fn a_stored_key_says_what_its_gate_did() {
-        let gates = [Gate::path(), Gate::external(), Gate::pi("read"), Gate::workspace_policy()];
+        let gates =
+            [Gate::path(), Gate::external(), Gate::command(), Gate::tool(), Gate::pi("read"), Gate::workspace_policy()];
         for gate in gates.iter().flat_map(|gate| [gate.clone(), gate.apart("/a@b/p.toml"), gate.apart("careful")]) {
             for key in [gate.key(None, None), gate.key(Some("reviewer"), None), gate.key(None, Some(Party::Children))] {
                 let stored = GateKey::from(key.to_string());

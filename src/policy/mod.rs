@@ -1,5 +1,6 @@
 //! Patterns, gates, file formats and layers: an access in, a verdict out.
 
+mod calls;
 mod compiled;
 mod discover;
 pub mod edit;
@@ -11,6 +12,7 @@ pub mod lint;
 pub mod load;
 mod origin;
 pub mod pattern;
+mod pi_files;
 mod rule;
 mod signs;
 mod sources;
@@ -18,6 +20,7 @@ mod sources;
 mod tests;
 mod verdict;
 
+pub use calls::Calls;
 pub use compiled::{HistorySettings, Policy, SandboxSettings, Settings};
 pub use discover::program_paths;
 pub use engine::{Engine, Region};
@@ -26,6 +29,7 @@ pub use inspection::Inspection;
 pub use lane::Lane;
 pub use load::{check_lanes, load, load_trusting, read_policy};
 pub use origin::Origin;
+pub use pi_files::pi_configs;
 pub use rule::{Action, Reach, Role, Rule, RuleId, actions};
 pub use signs::signs_of_agent;
 pub use sources::{Options, Sources};

@@ -113,8 +113,20 @@ impl Rule {
         }
     }
 
+    /// What stands for a rule on commands when a program's arguments cannot be read.
+    pub fn for_unreadable(&self) -> Self {
+        let reason = Some("The program's arguments cannot be read, so this rule may apply.".into());
+        Self { actions: actions(Kinds::ALL, Action::Ask), reason, ..self.clone() }
+    }
+
+    /// What it says of one kind of access to a file.
     pub fn action(&self, kind: Kind) -> Option<Action> {
-        self.actions[kind as usize]
+        *self.actions.get(kind as usize)?
+    }
+
+    /// All that a rule on commands or tools says.
+    pub fn strictest(&self) -> Action {
+        self.actions.into_iter().flatten().max().unwrap_or(Action::Allow)
     }
 
     /// Whether it asks about or denies one of `kinds`.

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::discover::Facts;
 use super::load::read_policy;
+use super::pi_files::PiFiles;
 use crate::access::{Boundary, Problem};
 use crate::host::places::{Places, WORKSPACE_POLICY};
 
@@ -39,6 +40,7 @@ pub struct Sources {
     pub workspace: Boundary,
     pub options: Options,
     pub(super) facts: Facts,
+    pub(super) pi_files: PiFiles,
     /// The symlinks deep in the workspace that the session has come across, and that a rule restricts.
     pub known_links: Vec<Boundary>,
     /// The workspace's own file as it was at the start, so that edits from inside change nothing.
@@ -51,6 +53,7 @@ impl Sources {
     pub fn gather(places: Places, workspace: Boundary, options: Options) -> Result<Self, Problem> {
         Ok(Self {
             facts: Facts::gather(&places, &workspace, options.command.as_deref(), &options.arguments),
+            pi_files: PiFiles::gather(&places, &options.files)?,
             known_links: Vec::new(),
             workspace_text: read_policy(&workspace.child(WORKSPACE_POLICY))?,
             trusted_then: read_policy(&places.trusted_copy(&workspace))?,
@@ -75,6 +78,12 @@ impl Sources {
     /// The workspace, and the directories that the presets treat as a part of it.
     pub fn work_places(&self) -> impl Iterator<Item = &Boundary> {
         [&self.workspace].into_iter().chain(&self.facts.git_dirs).chain(&self.facts.added_dirs)
+    }
+
+    /// The files in which git looks for its settings here. Later ones win.
+    pub fn git_configs(&self) -> Vec<PathBuf> {
+        let own = self.facts.git_dirs.iter().map(|directory| directory.join("config"));
+        self.facts.git_includes.iter().cloned().chain(own).collect()
     }
 
     /// The config files of ssh, and the directories in which it looks for more.

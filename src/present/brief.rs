@@ -52,17 +52,57 @@ pub fn brief(policy: &Policy) -> String {
     };
     let rules: Vec<&Rule> = policy.engine.rules().iter().map(|rule| &**rule).filter(worth_saying).collect();
     for alike in rules.chunk_by(|a, b| (&a.gate, a.actions, a.by, &a.reason) == (&b.gate, b.actions, b.by, &b.reason)) {
-        let most = if alike[0].origin.is_built_in() { 3 } else { MOST_PATTERNS };
-        let patterns: Vec<String> = alike.iter().take(most).map(|rule| plain(&rule.pattern)).collect();
-        let more = if alike.len() > most { ", and more" } else { "" };
-        let reason = alike[0].reason.as_ref().map(|reason| format!(" {}", inert(reason))).unwrap_or_default();
-        let _ = writeln!(text, "- {}{more}: {}.{reason}", patterns.join(", "), says(alike[0]));
+        text += &line(alike, &says(alike[0]));
     }
     let readable = policy.infrastructure.iter().filter(|rule| !rule.origin.is_built_in() && !reveals(rule));
     readable.for_each(|rule| writeln!(text, "- {}: read is allowed.", inert(&rule.pattern)).unwrap_or_default());
+    text += &calls(policy);
     let sandbox = &policy.settings.sandbox;
     let _ = writeln!(text, "{}", super::limits(Limits { private_tmp: sandbox.private_tmp, network: sandbox.network }));
     text + "A refusal shows as \"Permission denied\". `pathward why` gives the reason, and `pathward check read PATH` tests a path beforehand.\n"
+}
+
+/// The rules on commands and on tools, if there are any.
+fn calls(policy: &Policy) -> String {
+    let holds = |rule: &&Rule| rule.agent.is_none() || rule.agent == policy.sources().options.agent;
+    let commands: Vec<&Rule> = policy.calls.command_rules().filter(holds).collect();
+    let tools: Vec<&Rule> = policy.calls.tool_rules().filter(holds).collect();
+    let mut text = String::new();
+    for (heading, rules) in
+        [("Commands, typed or in a script (`pathward check command 'TEXT'` tests one):", commands), ("Tools:", tools)]
+    {
+        if !rules.is_empty() {
+            let _ = writeln!(text, "{heading}");
+        }
+        for alike in rules.chunk_by(|a, b| (&a.gate, a.actions, &a.reason) == (&b.gate, b.actions, &b.reason)) {
+            text += &line(alike, says_of_call(alike[0]));
+        }
+    }
+    if policy.calls.has_pi_config() {
+        text += "Each tool call is also judged by the user's pi-permission-system config.\n";
+    }
+    text
+}
+
+/// One line for rules that all say the same.
+fn line(alike: &[&Rule], says: &str) -> String {
+    let most = if alike[0].origin.is_built_in() { 3 } else { MOST_PATTERNS };
+    let patterns: Vec<String> = alike.iter().take(most).map(|rule| plain(&rule.pattern)).collect();
+    let more = if alike.len() > most { ", and more" } else { "" };
+    let reason = alike[0].reason.as_ref().map(|reason| format!(" {}", inert(reason))).unwrap_or_default();
+    format!("- {}{more}: {says}.{reason}\n", patterns.join(", "))
+}
+
+pub fn says_of_call(rule: &Rule) -> &'static str {
+    phrase(rule.strictest())
+}
+
+fn phrase(action: Action) -> &'static str {
+    match action {
+        Action::Allow => "is allowed",
+        Action::Ask => "asks the user",
+        Action::Deny => "is denied",
+    }
 }
 
 /// What a rule says, with its conditions.
@@ -79,12 +119,10 @@ pub fn says(rule: &Rule) -> String {
 
 /// What is said of each kind, as in "read is allowed; write is denied".
 fn verdicts(says: impl Fn(Kind) -> Option<Action>) -> String {
-    let phrases = [(Action::Allow, "is allowed"), (Action::Ask, "asks the user"), (Action::Deny, "is denied")].map(
-        |(action, phrase)| {
-            let kinds: Kinds = Kind::ALL.into_iter().filter(|&kind| says(kind) == Some(action)).collect();
-            (kinds != Kinds::default()).then(|| format!("{} {phrase}", super::kinds(kinds).replace(", ", "/")))
-        },
-    );
+    let phrases = [Action::Allow, Action::Ask, Action::Deny].map(|action| {
+        let kinds: Kinds = Kind::ALL.into_iter().filter(|&kind| says(kind) == Some(action)).collect();
+        (kinds != Kinds::default()).then(|| format!("{} {}", super::kinds(kinds).replace(", ", "/"), phrase(action)))
+    });
     phrases.into_iter().flatten().collect::<Vec<_>>().join("; ")
 }
 

@@ -4,8 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::access::call::Target;
 use crate::access::text::inert;
-use crate::access::{Boundary, Kind, Level, Location};
+use crate::access::{Boundary, Kind, Level, Location, Subject};
 use crate::policy::{Action, Lane, Verdict};
 
 #[derive(Serialize, Deserialize)]
@@ -13,6 +14,10 @@ pub struct Explanation {
     pub verdict: Action,
     pub kind: Kind,
     pub path: Boundary,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub argv: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
     pub location: Location,
     pub gate: Option<String>,
     /// The deciding rule's pattern.
@@ -28,9 +33,12 @@ pub struct Explanation {
     pub notes: Vec<String>,
 }
 
-fn notes_on(kind: Kind, verdict: &Verdict) -> Vec<String> {
+fn notes_on(subject: &Subject, verdict: &Verdict) -> Vec<String> {
     let mut notes = Vec::new();
-    if kind == Kind::Write && verdict.is_inspected() {
+    if subject.call().and_then(|call| call.tool.as_ref()).is_some_and(|tool| matches!(tool.target, Target::File(_))) {
+        notes.push("the file is judged too, when the tool opens it; `check read` and `check write` say how".into());
+    }
+    if subject.kind() == Kind::Write && verdict.is_inspected() {
         notes.push("the content is inspected, and a harmless change passes".into());
     }
     if let Some(party) = verdict.rule.as_ref().and_then(|rule| rule.by) {
@@ -40,12 +48,14 @@ fn notes_on(kind: Kind, verdict: &Verdict) -> Vec<String> {
 }
 
 impl Explanation {
-    pub fn new(kind: Kind, path: &Boundary, verdict: &Verdict) -> Self {
-        let rule = verdict.rule.as_ref();
+    pub fn new(subject: &Subject, verdict: &Verdict) -> Self {
+        let (rule, path) = (verdict.rule.as_ref(), subject.path());
         Self {
             verdict: verdict.action,
-            kind,
+            kind: subject.kind(),
             path: path.clone(),
+            argv: subject.argv(),
+            tool: subject.tool(),
             location: verdict.location,
             gate: rule.map(|rule| rule.gate.to_string()),
             rule: rule.map(|rule| rule.pattern.clone()),
@@ -54,7 +64,7 @@ impl Explanation {
             line: rule.and_then(|rule| rule.origin.line),
             reason: rule.and_then(|rule| rule.reason.clone()),
             hidden: verdict.is_hidden(),
-            notes: notes_on(kind, verdict),
+            notes: notes_on(subject, verdict),
         }
     }
 
@@ -88,14 +98,18 @@ impl Explanation {
 
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} {} {}", super::action(self.verdict), super::location(self.location), inert(&*self.path))?;
+        let (sort, subject) = match super::call(&self.argv, &self.tool) {
+            Some(call) => (super::words(self.kind).name, call),
+            None => (super::location(self.location), inert(&*self.path)),
+        };
+        write!(f, "{} {sort} {subject}", super::action(self.verdict))?;
         match (self.matched.as_ref().or(self.rule.as_ref()), &self.gate, &self.file) {
             (Some(rule), Some(gate), Some(file)) => {
                 let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
                 write!(f, "\n  rule:   {} ({}{line}), in the {} gate", inert(rule), inert(file), inert(gate))?;
             }
             _ if self.verdict != Action::Allow => {}
-            _ if self.location == Location::External => {
+            _ if self.location == Location::External && !self.kind.is_call() => {
                 write!(f, "\n  rule:   none matches, and it is infrastructure")?
             }
             _ => write!(f, "\n  rule:   none matches")?,

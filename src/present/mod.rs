@@ -5,12 +5,12 @@ mod explanation;
 pub mod layout;
 mod why;
 
-pub use brief::{brief, says};
+pub use brief::{brief, says, says_of_call};
 pub use explanation::Explanation;
 pub use why::{limits, why};
 
 use crate::access::text::inert;
-use crate::access::{Boundary, Kind, Kinds, Level, Location, Party, TopCommand};
+use crate::access::{Boundary, Kind, Kinds, Level, Location, Party, Process, TopCommand};
 use crate::journal::{Outcome, Record, Resolution};
 use crate::policy::Action;
 
@@ -31,6 +31,8 @@ pub fn words(kind: Kind) -> Words {
         Kind::Exec => ("exec", "run"),
         Kind::Write => ("write", "create or change"),
         Kind::Delete => ("delete", "delete or move"),
+        Kind::Command => ("command", "run"),
+        Kind::Tool => ("tool", "use the tool"),
     };
     Words { name, verb }
 }
@@ -105,6 +107,21 @@ pub fn path(path: &Boundary, home: &Boundary) -> String {
         Ok(rest) if home.parent().is_some() => format!("~/{}", inert(rest)),
         _ => inert(&**path),
     }
+}
+
+/// A command line or else a tool's name, safe to print. `None` for a file, which has neither.
+pub fn call(argv: &[String], tool: &Option<String>) -> Option<String> {
+    match argv {
+        [] => tool.as_ref().map(inert),
+        // A construct of the shell, such as a loop, stands as one word.
+        [text] => Some(inert(text)),
+        words => Some(inert(Process::command_line(words))),
+    }
+}
+
+/// The command line, the tool or the path that a record is about.
+pub fn subject(record: &Record, home: &Boundary) -> String {
+    call(&record.argv, &record.tool).unwrap_or_else(|| path(&record.exact_path(), home))
 }
 
 /// A number with its noun, as in "1 file" and "2 files".

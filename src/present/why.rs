@@ -2,7 +2,7 @@
 
 use super::words;
 use crate::access::Citation;
-use crate::access::text::inert;
+use crate::access::text::{excerpt, inert};
 use crate::journal::{Limits, Record, Resolution};
 
 const MOST_SENTENCES: usize = 10;
@@ -34,6 +34,7 @@ fn sentence(record: &Record) -> String {
         Resolution::Policy | Resolution::SelfProtection if record.destination.is_some() => {
             "The call failed with EXDEV (\"Invalid cross-device link\").".into()
         }
+        Resolution::Policy if record.kind.is_call() => format!("The policy denies it, by the rule {rule}; do not look for another way."),
         Resolution::Policy => format!("The policy denies it, by the rule {rule}; every other tool gets the same answer."),
         Resolution::SelfProtection => "The guard protects itself, and nobody can approve this.".into(),
         Resolution::User => "The user was asked and said no; a retry is refused without a new question.".into(),
@@ -43,6 +44,7 @@ fn sentence(record: &Record) -> String {
     };
     let label = if record.resolution == Resolution::User { "The user's reason" } else { "Reason" };
     let reason = record.reason.as_ref().map(|reason| format!(" {label}: {}", inert(reason))).unwrap_or_default();
-    let (who, path) = (inert(record.process.name()), inert(&*record.exact_path()));
-    format!("pathward did not let {who} {} {path}. {cause}{reason}", words(record.kind).verb)
+    let call = super::call(&record.argv, &record.tool).map(|call| format!("`{}`", excerpt(&call, 400)));
+    let (who, subject) = (inert(record.process.name()), call.unwrap_or_else(|| inert(&*record.exact_path())));
+    format!("pathward did not let {who} {} {subject}. {cause}{reason}", words(record.kind).verb)
 }

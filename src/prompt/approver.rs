@@ -101,7 +101,7 @@ impl Desk<'_> {
         format!(
             "{}  {who}: {kind} {}  ({})",
             time.strftime("%H:%M:%S"),
-            present::path(&record.exact_path(), &self.places.home),
+            present::subject(record, &self.places.home),
             present::fate(record)
         )
     }
@@ -197,7 +197,7 @@ fn by_lines(mut desk: Desk, stop: BorrowedFd) -> io::Result<()> {
             panel::facts(question, &desk.places.home)
                 .iter()
                 .try_for_each(|(label, text, _)| writeln!(out, "{label:7}{text}"))?;
-            for line in question.diff.iter().flat_map(|diff| diff.lines()) {
+            for line in panel::details(question).unwrap_or_default().lines() {
                 writeln!(out, "{:7}{}", "", inert(line.replace('\t', "    ")))?;
             }
             for (label, text) in panel::offers(question, &question.scope, &desk.places.home) {

@@ -33,7 +33,7 @@ pub struct Dialog {
     pub pending: Option<(u8, Instant)>,
     /// The reason for a denial, while it is being typed.
     pub reason: Option<Vec<u8>>,
-    /// Which page of the diff shows. Only the panel knows how many there are, and keeps this among them.
+    /// Which page of the details shows. Only the panel knows how many there are, and keeps this among them.
     pub page: Cell<usize>,
     /// Something was typed that was no answer.
     pub strayed: bool,
@@ -107,7 +107,7 @@ impl Dialog {
 
     fn type_keys(&mut self, keys: &[u8], now: Instant) -> Reaction {
         let (mut reaction, is_armed) = (Reaction::default(), self.is_armed(now));
-        let has_diff = is_armed && self.question.diff.is_some();
+        let has_pages = is_armed && (self.question.diff.is_some() || self.question.kind.is_call());
         let is_answer = |key: u8| is_armed && KEYS.iter().any(|(known, _)| *known == key);
         match (self.pending.take(), keys) {
             (Some((key, _)), b"\r" | b"\n") => reaction.answer = self.choose(key),
@@ -117,8 +117,8 @@ impl Dialog {
                 self.scope = (self.scope + 1).min(self.question.scopes.len().saturating_sub(1))
             }
             (None, b"-" | b"\x1b[B" | b"\x1bOB") if is_armed => self.scope = self.scope.saturating_sub(1),
-            (None, b"]" | b"\x1b[6~" | b"\x1b[C" | b"\x1bOC") if has_diff => self.page.update(|page| page + 1),
-            (None, b"[" | b"\x1b[5~" | b"\x1b[D" | b"\x1bOD") if has_diff => {
+            (None, b"]" | b"\x1b[6~" | b"\x1b[C" | b"\x1bOC") if has_pages => self.page.update(|page| page + 1),
+            (None, b"[" | b"\x1b[5~" | b"\x1b[D" | b"\x1bOD") if has_pages => {
                 self.page.update(|page| page.saturating_sub(1))
             }
             (pending, _) => {

@@ -8,12 +8,14 @@ use jiff::Timestamp;
 use super::dialog::{Dialog, KEYS};
 use super::held::Fate;
 use crate::access::text::inert;
-use crate::access::{Boundary, Location};
+use crate::access::{Boundary, Kind, Location};
 use crate::inspect;
 use crate::present::{self, layout};
 use crate::session::Question;
 
 const LABEL: usize = 7;
+/// A command line of more bytes may not fit among the facts.
+const LONG_LINE: usize = 140;
 const FEWEST_DIFF_ROWS: usize = 6;
 pub const DROPPED: &str = "what you typed was dropped, since it could have answered something that you did not see";
 
@@ -21,29 +23,44 @@ pub const DROPPED: &str = "what you typed was dropped, since it could have answe
 pub fn facts(question: &Question, home: &Boundary) -> Vec<(&'static str, String, usize)> {
     let process = &question.process;
     let agent = question.agent.as_ref().map(|agent| format!(" (agent {})", inert(agent))).unwrap_or_default();
-    let place = if question.location == Location::Inside { "inside" } else { "outside" };
     let path = question.scopes.first().map_or_else(|| inert(&question.path), |path| inert(&**path));
     let parents = if process.parents.is_empty() {
         String::new()
     } else {
         format!("  ← {}", inert(process.parents.join(" ← ")))
     };
+    let call = present::call(&question.argv, &question.tool);
+    let place = match &question.tool {
+        Some(tool) if question.kind == Kind::Command => format!("through {}, in", inert(tool)),
+        _ if question.kind.is_call() => "in".into(),
+        _ if question.location == Location::Inside => "inside".into(),
+        _ => "outside".into(),
+    };
     let mut facts = vec![
         ("", format!("{}{agent} wants to {}", inert(process.name()), present::words(question.kind).verb), 1),
-        ("", path, 4),
+        ("", call.unwrap_or(path), 4),
         ("where", format!("{place} the workspace {}", present::path(&question.workspace, home)), 1),
         ("who", format!("{}{parents}", inert(process.line())), 2),
     ];
-    let also = question.also.iter().take(2);
-    facts.extend(
-        also.map(|also| ("also", format!("{} {}", present::words(also.kind).verb, present::path(&also.path, home)), 1)),
-    );
+    for also in question.also.iter().take(2) {
+        let subject = present::call(&also.argv, &also.tool).unwrap_or_else(|| present::path(&also.path, home));
+        facts.push(("also", format!("{} {subject}", present::words(also.kind).verb), 1));
+    }
     facts.extend(
         (question.also.len() > 2).then(|| ("also", format!("{} more of the same sort", question.also.len() - 2), 1)),
     );
     facts.extend(question.rule.as_ref().map(|rule| ("rule", inert(rule.as_str()), 1)));
     facts.extend(question.reason.as_ref().map(|reason| ("why", inert(reason), 2)));
     facts
+}
+
+/// What takes too much room to stand among the facts: a diff, a tool's input, or a long command line.
+pub fn details(question: &Question) -> Option<String> {
+    let long_line = || Some(present::call(&question.argv, &None)?).filter(|line| line.len() > LONG_LINE);
+    let others = question.also.iter().skip(2).filter_map(|also| present::call(&also.argv, &also.tool));
+    let others: String = others.map(|line| format!("also: {line}\n")).collect();
+    let text = question.diff.clone().or_else(|| question.input.clone()).or_else(long_line);
+    Some(others + &text.unwrap_or_default()).filter(|text| !text.is_empty())
 }
 
 /// What the answers that outlast the question would cover, with `scope` chosen. Each line has a label.
@@ -120,11 +137,11 @@ pub fn draw(dialog: &Dialog, more: usize, typing: Fate, home: &Boundary, (rows, 
         }
     });
     controls.push(frame(&format!("╰{}", "─".repeat(room + 2))));
-    if let Some(diff) = &question.diff {
-        // On a small terminal, the last of the facts give way to the diff.
+    if let Some(details) = details(question) {
+        // On a small terminal, the last of the facts give way to these.
         lines.truncate(usize::from(rows).saturating_sub(controls.len() + FEWEST_DIFF_ROWS).max(3));
         let height = usize::from(rows).saturating_sub(lines.len() + controls.len());
-        for (style, text) in diff_page(diff, &dialog.page, (height, room)) {
+        for (style, text) in page_of(&details, question.diff.is_some(), &dialog.page, (height, room)) {
             lines.push(line(if colour { style } else { "" }, &text));
         }
     }
@@ -133,11 +150,17 @@ pub fn draw(dialog: &Dialog, more: usize, typing: Fate, home: &Boundary, (rows, 
     lines
 }
 
-/// One page of a diff, each row with its style. Long lines are wrapped, so that nothing of them is hidden.
-fn diff_page(diff: &str, page: &Cell<usize>, (height, room): (usize, usize)) -> Vec<(&'static str, String)> {
+/// One page of the details, each row with its style. Long lines are wrapped, so that nothing of them is hidden.
+fn page_of(
+    text: &str,
+    is_diff: bool,
+    page: &Cell<usize>,
+    (height, room): (usize, usize),
+) -> Vec<(&'static str, String)> {
     let mut rows = Vec::new();
-    for line in diff.lines() {
+    for line in text.lines() {
         let style = match line.chars().next() {
+            _ if !is_diff => "",
             Some('+') => "\x1b[32m",
             Some('-') => "\x1b[31m",
             Some(' ') => "",
@@ -154,11 +177,12 @@ fn diff_page(diff: &str, page: &Cell<usize>, (height, room): (usize, usize)) -> 
     let pages: Vec<_> = rows.chunks(height.max(2) - 1).collect();
     page.update(|page| page.min(pages.len() - 1));
     let mut shown = pages[page.get()].to_vec();
-    let cut = if inspect::is_cut(diff) { ", and cut short" } else { "" };
+    let what = if is_diff { "diff" } else { "call" };
+    let cut = if is_diff && inspect::is_cut(text) { ", and cut short" } else { "" };
     shown.resize(pages[0].len(), ("", String::new()));
     shown.push((
         "\x1b[7m",
-        format!(" page {} of {} of the diff{cut} · PgDn/PgUp or ]/[ turn it ", page.get() + 1, pages.len()),
+        format!(" page {} of {} of the {what}{cut} · PgDn/PgUp or ]/[ turn it ", page.get() + 1, pages.len()),
     ));
     shown
 }

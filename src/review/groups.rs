@@ -10,6 +10,7 @@ use rustc_hash::{FxHashMap, FxHasher};
 
 use crate::access::{Boundary, Level};
 use crate::journal::{Outcome, Record, Resolution, Totals};
+use crate::present;
 
 /// Past this many groups, they are formed from directories one level higher.
 const MOST_GROUPS: usize = 5000;
@@ -49,23 +50,29 @@ pub struct Group {
     pub last: Timestamp,
     pub count: u64,
     pub paths: Vec<Boundary>,
-    /// There are other paths than those listed.
+    /// Its command lines or tools, as they are shown.
+    pub calls: Vec<String>,
+    /// There are other paths or calls than those listed.
     pub has_more: bool,
 }
 
 impl Group {
-    fn note(&mut self, path: Boundary) {
-        if !self.paths.contains(&path) {
-            self.has_more |= self.paths.len() == MOST_PATHS;
-            self.paths.extend((!self.has_more).then_some(path));
+    fn note(&mut self, paths: impl IntoIterator<Item = Boundary>, calls: impl IntoIterator<Item = String>) {
+        fn add<T: PartialEq>(list: &mut Vec<T>, item: T, has_more: &mut bool) {
+            if !list.contains(&item) {
+                *has_more |= list.len() == MOST_PATHS;
+                list.extend((!*has_more).then_some(item));
+            }
         }
+        paths.into_iter().for_each(|path| add(&mut self.paths, path, &mut self.has_more));
+        calls.into_iter().for_each(|call| add(&mut self.calls, call, &mut self.has_more));
     }
 
     fn absorb(&mut self, other: Self) {
         self.count += other.count;
         self.last = self.last.max(other.last);
         self.has_more |= other.has_more;
-        other.paths.into_iter().for_each(|path| self.note(path));
+        self.note(other.paths, other.calls);
     }
 
     pub fn concern(&self) -> Concern {
@@ -96,7 +103,8 @@ impl Groups {
         let mut hasher = FxHasher::default();
         (record.kind, record.result, record.resolution, &record.rule).hash(&mut hasher);
         if !self.coarse {
-            (&record.process.exe, &record.agent, &record.reason).hash(&mut hasher);
+            (&record.process.exe, &record.agent, &record.reason, &record.tool).hash(&mut hasher);
+            record.argv.iter().take(2).for_each(|word| word.hash(&mut hasher));
         }
         let mut slashes = directory.iter().enumerate().filter(|(_, byte)| **byte == b'/');
         let end = slashes.nth(self.depth).filter(|_| self.depth > 0).map_or(directory.len(), |(at, _)| at);
@@ -105,13 +113,13 @@ impl Groups {
 
     pub fn add(&mut self, record: Record) {
         self.count(&record);
-        let path = record.exact_path();
+        let (path, call) = (record.exact_path(), present::call(&record.argv, &record.tool));
         let key = self.key(&record, &path.bytes()[..path.bytes().iter().rposition(|&byte| byte == b'/').unwrap_or(0)]);
         if let Some(group) = self.groups.get_mut(&key) {
             group.count += record.count;
             group.last = group.last.max(record.time);
             if !group.has_more {
-                group.note(path);
+                group.note([path], call);
             }
             return;
         }
@@ -121,6 +129,7 @@ impl Groups {
             count: record.count,
             first: record,
             paths: vec![path],
+            calls: call.into_iter().collect(),
             has_more: false,
         };
         self.groups.insert(key, group);

@@ -23,7 +23,7 @@ pub fn page(report: &Report, mut history: Option<Changes>) -> String {
         report.summary().iter().map(|(label, text)| format!("<dt>{label}</dt><dd>{}</dd>", escape(text))).collect();
     let rows: String = groups.iter().map(|group| row(report, group)).collect();
     let mut tree = Branch::default();
-    groups.iter().for_each(|group| tree.add(group));
+    groups.iter().filter(|group| group.calls.is_empty()).for_each(|group| tree.add(group));
     let [changed, diffs] =
         [changes::section, changes::diffs].map(|part| history.as_mut().map(part).unwrap_or_default());
     let parts = [summary, alarms(report, &groups), changed, rows, diffs, timeline(report), tree.children_html()];

@@ -1,8 +1,11 @@
 //! Walks through the blocked groups, and turns each decision into a rule.
 
+use std::collections::BTreeSet;
 use std::io::{self, BufRead, Write};
+use std::ops::ControlFlow;
 use std::path::Path;
 
+use super::calls::Wish;
 use super::groups::Group;
 use super::table::{Style, row};
 use super::{Report, grounds};
@@ -25,6 +28,14 @@ pub fn walk(report: &Report, file: &Path, load: impl Fn() -> io::Result<Policy>)
     let mut policy = load()?;
     for group in report.groups.sorted().into_iter().filter(|group| group.first.result == Outcome::Blocked) {
         let (record, path) = (&group.first, &group.paths[0]);
+        if record.kind.is_call() {
+            match decide_call(report, group, &policy, &mut lines)? {
+                ControlFlow::Break(()) => return writeln!(out),
+                ControlFlow::Continue(None) => {}
+                ControlFlow::Continue(Some(draft)) => policy = save(file, &[draft]).and_then(|()| load())?,
+            }
+            continue;
+        }
         let verdict = policy.judge(record.kind, path, record.directory);
         if record.was_question() && verdict.action != Action::Ask {
             continue;
@@ -71,25 +82,60 @@ pub fn walk(report: &Report, file: &Path, load: impl Fn() -> io::Result<Policy>)
         };
         let Some(allow) = allow else { continue };
         let is_wide = |scope: &Boundary| scope::is_too_wide(scope, &report.home, policy.workspace());
-        let draft = |external| Draft {
+        let draft = |gate| Draft {
             allow,
-            external,
+            gate,
             comment: None,
             level: record.kind.level(),
             patterns: scopes.iter().map(|scope| edit::pattern_for(scope, &report.home)).collect(),
             directory_only: record.directory
                 && scopes.iter().all(|scope| group.paths.contains(scope) && is_wide(scope)),
         };
-        let drafts: Vec<Draft> = [(by_name, false), (gates.contains(&&Gate::external()), true)]
-            .into_iter()
-            .filter(|(asks, _)| *asks)
-            .map(|(_, external)| draft(external))
-            .collect();
-        edit::save(file, &drafts).map_err(io::Error::other)?;
-        writeln!(out, "Saved: {} {}", if allow { "allow" } else { "deny" }, inert(drafts[0].patterns.join(", ")))?;
+        let asking = [Gate::path(), Gate::external()].into_iter().filter(|gate| gates.contains(&gate));
+        save(file, &asking.map(draft).collect::<Vec<_>>())?;
         policy = load()?;
     }
     Ok(())
+}
+
+fn save(file: &Path, drafts: &[Draft]) -> io::Result<()> {
+    edit::save(file, drafts).map_err(io::Error::other)?;
+    let verdict = if drafts[0].allow { "allow" } else { "deny" };
+    writeln!(io::stdout(), "Saved: {verdict} {}", inert(drafts[0].patterns.join(", ")))
+}
+
+/// Gives the rule that the user has chosen for a command or a tool, if any, or breaks if they quit.
+fn decide_call(
+    report: &Report,
+    group: &Group,
+    policy: &Policy,
+    lines: &mut impl Iterator<Item = io::Result<String>>,
+) -> io::Result<ControlFlow<(), Option<Draft>>> {
+    let (mut out, record, wish) = (io::stdout(), &group.first, Wish::of(&group.first));
+    let verdict = wish.verdict(policy);
+    // If no rule speaks of it now, the session had one more, such as a preset, which a rule of the user's follows.
+    if record.was_question() && verdict.action != Action::Ask && verdict.rule.is_some() {
+        return Ok(ControlFlow::Continue(None));
+    }
+    writeln!(out, "\n{}\n         {}", row(report, group, Style::for_stdout()), grounds(record))?;
+    let can_allow = record.was_question() && record.gates.iter().all(|gate| gate.is_shared);
+    let Some(pattern) = wish.pattern(policy, &BTreeSet::new()).filter(|_| can_allow) else {
+        writeln!(out, "         Only a change to that rule can allow this.")?;
+        return Ok(ControlFlow::Continue(None));
+    };
+    let allow = loop {
+        let verb = present::words(record.kind).verb;
+        write!(out, "{verb} {}?\n[a] allow  [k] keep blocked  [s] skip  [q] quit, and Enter: ", inert(&pattern))?;
+        out.flush()?;
+        match lines.next().transpose()?.unwrap_or_else(|| "q".into()).trim() {
+            "a" | "allow" => break Some(true),
+            "k" | "keep" => break Some(false),
+            "s" | "skip" | "" => break None,
+            "q" | "quit" => return Ok(ControlFlow::Break(())),
+            _ => writeln!(out, "`a` and `k` save a rule that allows or denies it.")?,
+        }
+    };
+    Ok(ControlFlow::Continue(allow.map(|allow| wish.draft(allow, vec![pattern]))))
 }
 
 /// The group's directory where that is narrow enough, and else its paths one by one.

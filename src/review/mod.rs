@@ -1,5 +1,6 @@
 //! What `review` makes of a log: a table, a page, or a policy.
 
+mod calls;
 mod changes;
 pub mod filter;
 pub mod groups;
@@ -47,8 +48,11 @@ impl Report {
         facts
     }
 
-    /// The one path of a group, or its directory and some of the names in it.
+    /// The one path of a group, or its directory and some of the names in it. A group of calls gives some of them.
     fn subject(&self, group: &Group) -> String {
+        if !group.calls.is_empty() {
+            return group.calls.join("; ") + if group.has_more { "; …" } else { "" };
+        }
         let shown = |path| present::path(path, &self.home);
         group.only_path().map(shown).unwrap_or_else(|| {
             let names =

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::calls::CallLearner;
 use super::refusals::Refusals;
 use crate::access::{Boundary, Kinds, Level, is_temporary};
 use crate::journal::{Outcome, Record, Resolution};
 use crate::policy::edit::{self, Draft};
-use crate::policy::{Action, Domain, Policy, Rule};
+use crate::policy::{Action, Domain, Gate, Policy, Rule};
 use crate::present;
 use crate::session::scope;
 
@@ -41,6 +42,7 @@ pub struct Learner<'a> {
     /// How many accesses found no room.
     unlisted: u64,
     left_out: BTreeMap<Boundary, &'static str>,
+    calls: CallLearner,
 }
 
 impl<'a> Learner<'a> {
@@ -48,8 +50,8 @@ impl<'a> Learner<'a> {
         let denying = policy.engine.rules().iter().filter(|rule| rule.actions.contains(&Some(Action::Deny)));
         let mut refused = Refusals::default();
         denying.flat_map(|rule| rule.anchors()).for_each(|anchor| refused.add(anchor));
-        let (wanted, trees, left_out) = Default::default();
-        Self { policy, wanted, refused, weight: 0, trees, unlisted: 0, left_out }
+        let (wanted, trees, left_out, calls) = Default::default();
+        Self { policy, wanted, refused, weight: 0, trees, unlisted: 0, left_out, calls }
     }
 
     fn leave_out(&mut self, path: Boundary, why: &'static str) {
@@ -61,7 +63,9 @@ impl<'a> Learner<'a> {
 
     pub fn add(&mut self, record: &Record) {
         let path = record.exact_path();
-        if record.destination.is_some() {
+        if record.kind.is_call() {
+            return self.calls.add(record, self.policy);
+        } else if record.destination.is_some() {
             return;
         }
         if record.result == Outcome::Blocked && (!record.was_question() || record.resolution == Resolution::User) {
@@ -206,7 +210,7 @@ impl<'a> Learner<'a> {
             let filled = patterns.into_iter().zip([false, true]).filter(|(patterns, _)| !patterns.is_empty());
             drafts.extend(filled.map(|(patterns, directory_only)| Draft {
                 allow: true,
-                external,
+                gate: if external { Gate::external() } else { Gate::path() },
                 level,
                 patterns,
                 directory_only,
@@ -215,16 +219,14 @@ impl<'a> Learner<'a> {
                 ),
             }));
         }
+        drafts.extend(self.calls.drafts(policy));
         let mut text = edit::append(HEAD, &drafts)?;
         if drafts.is_empty() {
             text += "\n# Nothing that asked needs a rule.\n";
         }
-        for (index, (path, why)) in self.left_out.iter().enumerate() {
-            text += &format!(
-                "{}# Left out, because {why}: {}\n",
-                if index == 0 { "\n" } else { "" },
-                present::path(path, home)
-            );
+        let paths = self.left_out.iter().map(|(path, why)| (present::path(path, home), *why));
+        for (index, (subject, why)) in paths.chain(self.calls.left_out.into_iter().take(MOST_LEFT_OUT)).enumerate() {
+            text += &format!("{}# Left out, because {why}: {subject}\n", if index == 0 { "\n" } else { "" });
         }
         if self.unlisted > 0 {
             text += &format!("\n# Left out, because no policy can list so many: {} more accesses\n", self.unlisted);

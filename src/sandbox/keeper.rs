@@ -3,17 +3,18 @@
 use std::os::fd::AsFd;
 
 use rustix::fs::{self, AtFlags, Mode, OFlags};
+use rustix::io::Errno;
 use rustix::mount::{UnmountFlags, unmount};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use rustix::termios::{OptionalActions, tcsetattr};
 
 use super::error::{GUARD_FAILED, Step};
 use super::launch::Launch;
-use super::messages::Report;
+use super::messages::{Errand, Report};
 use super::mounts::Root;
 use super::stdin::Input;
 use super::{init, namespaces};
-use crate::access::{Boundary, Problem};
+use crate::access::Problem;
 use crate::sys::link::Link;
 use crate::sys::process::{exit_now, fork, keep_only};
 use crate::sys::signal::{self, Signals};
@@ -45,7 +46,7 @@ pub fn run(launch: &Launch, link: Link, orders: Link, guard: Pid) -> ! {
     exit_now(0)
 }
 
-/// Says whether the guard died first. The files that are to be carried in come through `orders`.
+/// Says whether the guard died first. The files that are to be mounted come through `orders`.
 fn keep(launch: &Launch, link: &Link, orders: Link, guard: Pid) -> Result<bool, Problem> {
     // Out of the guard's process group, so that what kills the whole job leaves someone to clean up.
     process::setpgid(None, None).step("leave the process group")?;
@@ -57,7 +58,7 @@ fn keep(launch: &Launch, link: &Link, orders: Link, guard: Pid) -> Result<bool, 
     drop(device);
     process::set_parent_process_death_signal(Some(Signal::TERM)).step("watch the guard")?;
     let mut input = Input::protect()?;
-    let (root, query, mut carrier) = Root::build(launch.plan, view)?;
+    let (root, query, binder, mut carrier) = Root::build(launch.plan, view)?;
     // A working directory in the old root would keep a copy of each of the host's mounts alive.
     process::chdir("/").step("leave the working directory")?;
     // Mounted before this fork, the view gets requests with the thread ids that the guard sees.
@@ -77,12 +78,15 @@ fn keep(launch: &Launch, link: &Link, orders: Link, guard: Pid) -> Result<bool, 
         sources.extend(orders.as_ref().map(AsFd::as_fd));
         input.serve_until_readable(&sources);
         if let Some(link) = orders.as_ref().filter(|&link| is_readable(link)) {
-            match link.receive::<Boundary>() {
-                Some((file, _)) => {
-                    let carried =
-                        carrier.as_mut().zip(file.strip_prefix("/tmp").ok()).map(|(carrier, path)| carrier.carry(path));
-                    link.send(&(carried == Some(Ok(()))), &[]);
-                }
+            let done = link.receive().map(|(errand, _)| match errand {
+                Errand::Bind(file) => binder.bind(&file),
+                Errand::Carry(file) => match (&mut carrier, file.strip_prefix("/tmp")) {
+                    (Some(carrier), Ok(path)) => carrier.carry(path),
+                    _ => Err(Errno::INVAL),
+                },
+            });
+            match done {
+                Some(done) => link.send(&done.map_err(Errno::raw_os_error), &[]),
                 None => orders = None,
             }
         }

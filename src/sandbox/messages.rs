@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::access::Problem;
 use crate::access::text::excerpt;
+use crate::access::{Boundary, Problem};
 
 /// From the sandbox to the guard.
 #[derive(Serialize, Deserialize)]
@@ -48,4 +48,13 @@ pub enum Order {
     Start,
     Signal { number: i32, to_group: bool },
     End,
+}
+
+/// From the guard to the keeper, which replies with the number of an error, if any.
+#[derive(Serialize, Deserialize)]
+pub enum Errand {
+    /// Shows a file of the host's `/tmp` in the private one.
+    Carry(Boundary),
+    /// Shows a program in a lane through the guarded view.
+    Bind(Boundary),
 }

@@ -4,6 +4,7 @@
 //! clean up. The keeper forks *init*, the first process inside, which starts the command. When init
 //! ends the kernel kills all that is left, and init ends when the command or the guard does.
 
+mod binder;
 mod carrier;
 pub mod diagnosis;
 mod error;
@@ -22,16 +23,17 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, waitpid};
 
 pub use error::GUARD_FAILED;
 pub use init::{confine, exec_as_a_shell_would};
 pub use launch::{Launch, TerminalSpec};
-pub use messages::{Leftovers, Report};
+pub use messages::{Errand, Leftovers, Report};
 pub use plan::{Plan, QUERY_SOCKET, SHARED_FILES};
 pub use rehearsal::rehearse;
 
-use crate::access::{Boundary, Problem};
+use crate::access::Problem;
 use crate::sys::link::Link;
 use error::Step;
 use messages::Order;
@@ -93,13 +95,14 @@ impl Sandbox {
         self.keeper
     }
 
-    /// Gives a function that shows a file of the host's `/tmp` in the private one, and says whether it could.
-    pub fn carrier(&self) -> impl Fn(&Boundary) -> bool + use<> {
+    /// Gives a function that has the keeper mount a file, and waits for that.
+    pub fn errands(&self) -> impl Fn(Errand) -> Result<(), Errno> + use<> {
         let orders = self.orders.clone();
-        move |file| {
+        move |errand| {
             let link = orders.lock();
-            link.send(file, &[]);
-            matches!(link.receive(), Some((true, _)))
+            link.send(&errand, &[]);
+            let (done, _) = link.receive::<Result<(), i32>>().ok_or(Errno::PIPE)?;
+            done.map_err(Errno::from_raw_os_error)
         }
     }
 
@@ -132,6 +135,6 @@ impl Drop for Sandbox {
         self.link.hang_up();
         // A FUSE device that is still on its way must be closed, or the keeper waits on it for ever.
         while self.report().is_some() {}
-        while matches!(waitpid(Some(self.keeper), WaitOptions::empty()), Err(rustix::io::Errno::INTR)) {}
+        while matches!(waitpid(Some(self.keeper), WaitOptions::empty()), Err(Errno::INTR)) {}
     }
 }

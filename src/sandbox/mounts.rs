@@ -9,6 +9,7 @@ use rustix::fs::{self, AtFlags, CWD, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags, OpenTreeFlags, UnmountFlags};
 
+use super::binder::Binder;
 use super::carrier::Carrier;
 use super::error::Step;
 use super::plan::source_of;
@@ -88,8 +89,11 @@ pub struct Root {
 
 impl Root {
     /// Attaches the view and all that goes on top, except `/proc`. Gives the query socket too, and
-    /// the means to carry files in later if `/tmp` is private.
-    pub fn build(plan: &Plan, view: OwnedFd) -> std::result::Result<(Self, UnixListener, Option<Carrier>), Problem> {
+    /// the means to mount files later: programs in lanes, and files of the host's `/tmp` if that is private.
+    pub fn build(
+        plan: &Plan,
+        view: OwnedFd,
+    ) -> std::result::Result<(Self, UnixListener, Binder, Option<Carrier>), Problem> {
         let host = fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).step("open /")?;
         let root = Self { host, view };
         let from_host = |path: &Path, restrictions| {
@@ -139,6 +143,7 @@ impl Root {
             }
         }
         let carrier = plan.private_tmp.as_ref().and_then(|_| Carrier::new(&root.view).ok());
+        let binder = Binder::new(&root.view, &plan.lanes);
         let (dev, query) = root.build_dev(plan, devices).step("set up /dev")?;
         for (path, tree, is_dir) in binds {
             make_place(&root.view, path, is_dir)
@@ -146,7 +151,7 @@ impl Root {
                 .step(format_args!("mount {}", path.display()))?;
         }
         restrict_mount(&dev, READ_ONLY, false).step("make /dev read-only")?;
-        Ok((root, query, carrier))
+        Ok((root, query, binder, carrier))
     }
 
     /// A copy of the view with nothing mounted on it.

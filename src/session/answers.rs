@@ -5,14 +5,14 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use super::grant::{Grant, Standing};
-use super::grants::{Circumstances, Grants, Lease, Settlement};
+use super::grant::{Extent, Grant, Standing};
+use super::grants::{Circumstances, Grants, Lease, Ownership, Settlement};
 use super::need::Need;
 use super::own::OwnFiles;
 use super::saved;
-use crate::access::{Actor, Boundary, Problem};
-use crate::host::identify;
+use crate::access::{Actor, Boundary, Call, Problem, ProcessId};
 use crate::host::places::Places;
+use crate::host::{ancestry, identify};
 
 pub struct Answers {
     places: Places,
@@ -37,8 +37,22 @@ impl Answers {
     }
 
     pub fn settle(&self, need: &Need, actor: &Actor, yolo: bool) -> Settlement {
-        let ownership = self.own_files.ownership(need.subject.path(), &actor.memberships);
-        self.grants.lock().settle(need, Circumstances { actor, ownership, yolo }, Instant::now())
+        let ownership = match need.subject.call() {
+            Some(_) => Ownership::Foreign,
+            None => self.own_files.ownership(need.subject.path(), &actor.memberships),
+        };
+        let circumstances = Circumstances { actor, ownership, ancestry: ancestry_for(need, actor), yolo };
+        self.grants.lock().settle(need, circumstances, Instant::now())
+    }
+
+    /// Notes that a command is let through, so that it asks no second time on its way.
+    pub(super) fn note_approved(&self, need: &Need, actor: &Actor) {
+        let ancestry = ancestry_for(need, actor);
+        self.grants.lock().approvals.note(need, (actor, &ancestry), Instant::now());
+    }
+
+    pub fn end_tool_call(&self, id: &str) {
+        self.grants.lock().approvals.end_tool_call(id, Instant::now());
     }
 
     pub(super) fn epoch(&self) -> u64 {
@@ -75,11 +89,13 @@ impl Answers {
         Ok(())
     }
 
-    /// Takes back each grant and refusal at or beneath `scope`, and says how many there were.
-    pub fn revoke(&self, scope: &Boundary) -> Result<usize, Problem> {
-        let saved = saved::remove(&self.places, &self.workspace, scope)?;
-        self.own_files.revoke(scope);
-        Ok(saved + self.grants.lock().revoke(scope))
+    /// Takes back each grant and refusal within `extent`, and says how many there were.
+    pub fn revoke(&self, extent: &Extent) -> Result<usize, Problem> {
+        let saved = saved::remove(&self.places, &self.workspace, extent)?;
+        if let Extent::Beneath(scope) = extent {
+            self.own_files.revoke(scope);
+        }
+        Ok(saved + self.grants.lock().revoke(extent))
     }
 
     pub(super) fn drop_expired(&self) {
@@ -95,4 +111,8 @@ impl Answers {
     pub fn standings(&self) -> Vec<Standing> {
         self.grants.lock().standings()
     }
+}
+
+fn ancestry_for(need: &Need, actor: &Actor) -> Vec<ProcessId> {
+    if need.subject.call().is_some_and(Call::is_starting) { ancestry(actor.tid) } else { Vec::new() }
 }

@@ -12,6 +12,7 @@ use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use rustix::io::Errno;
 
 use crate::access::Boundary;
+use crate::command::Programs;
 use crate::host::places::WORKSPACE_POLICY;
 use crate::host::{OnDisk, disk};
 use crate::policy::Sources;
@@ -20,6 +21,8 @@ use crate::sys::filesystem::Filesystem;
 
 /// An editor may empty a file before it writes it.
 const REST: Duration = Duration::from_millis(100);
+
+const RENAMED: WatchFlags = WatchFlags::CREATE.union(WatchFlags::DELETE).union(WatchFlags::MOVE);
 
 type Stamps = Vec<Option<(u64, u64, i64, i64)>>;
 
@@ -68,9 +71,9 @@ impl Edits {
         })
     }
 
-    /// What becomes ready at the next edit. `None` if there has been one, or if the files cannot be
+    /// What becomes ready at the next edit, or when a program is installed. `None` if there has been one, or if the files cannot be
     /// watched, as on a network filesystem.
-    pub(super) fn alarms(&mut self) -> Option<[PollFd<'_>; 2]> {
+    pub(super) fn alarms(&mut self, programs: &Programs) -> Option<[PollFd<'_>; 2]> {
         if self.alarms.is_none() && Feature::Watch.is_wanted() {
             let mounts = File::open("/proc/self/mountinfo").ok()?;
             self.alarms = Some((inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?, mounts));
@@ -78,14 +81,16 @@ impl Edits {
         let (events, mounts) = self.alarms.as_ref()?;
         let mut buffer = [MaybeUninit::uninit(); 4096];
         while rustix::io::read(events, &mut buffer).is_ok() {}
-        self.files.iter().try_for_each(|file| watch_way_to(events, file))?;
-        (stamps(&self.files) == self.applied)
+        let written = WatchFlags::MODIFY | WatchFlags::ATTRIB | WatchFlags::CLOSE_WRITE;
+        self.files.iter().try_for_each(|file| watch_way_to(events, file, written))?;
+        programs.directories().try_for_each(|directory| watch_way_to(events, directory, RENAMED))?;
+        (stamps(&self.files) == self.applied && !programs.are_outdated())
             .then(|| [PollFd::new(events, PollFlags::IN), PollFd::new(mounts, PollFlags::PRI)])
     }
 }
 
 /// Watches a file, and the names in each directory that it is found through.
-fn watch_way_to(events: &OwnedFd, file: &Path) -> Option<()> {
+fn watch_way_to(events: &OwnedFd, file: &Path, what: WatchFlags) -> Option<()> {
     let watch = |path: &Boundary, what: WatchFlags| {
         let path = disk::reach(path);
         match inotify::add_watch(events, &*path, what | WatchFlags::MASK_ADD) {
@@ -100,8 +105,8 @@ fn watch_way_to(events: &OwnedFd, file: &Path) -> Option<()> {
         links.iter().chain([&real]).flat_map(|path| path.and_above().skip(1)).collect();
     directories.sort();
     directories.dedup();
-    directories.iter().try_for_each(|path| watch(path, WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE))?;
-    watch(&real, WatchFlags::MODIFY | WatchFlags::ATTRIB | WatchFlags::CLOSE_WRITE)
+    directories.iter().try_for_each(|path| watch(path, RENAMED))?;
+    watch(&real, what)
 }
 
 fn stamps(files: &[PathBuf]) -> Stamps {

@@ -1,5 +1,7 @@
 //! What `check` says: the verdict, and what earlier answers make of it.
 
+use std::cmp::Reverse;
+
 use super::grants::Settlement;
 use super::need::Need;
 use crate::policy::{Action, Lane};
@@ -12,15 +14,28 @@ pub fn explain(
     grant: &str,
     lanes: &[Lane],
 ) -> Explanation {
-    let plain = Explanation::new(subject.kind(), subject.path(), verdict);
+    let plain = Explanation::new(subject, verdict);
     let settled = match settlement {
         Settlement::Open => plain,
         Settlement::Refused(None) => plain.settled(Action::Deny, "the user has refused it"),
         Settlement::Refused(Some(reason)) => plain.settled(Action::Deny, &format!("the user has refused it: {reason}")),
         Settlement::Own => plain.settled(Action::Allow, "the session has made this file itself"),
         Settlement::GrantedIfNew => plain.settled(Action::Allow, "the session has made its directory itself"),
-        Settlement::Once(_) | Settlement::Granted => plain.settled(Action::Allow, &format!("{grant} answers it")),
+        Settlement::Approved | Settlement::Once(_) | Settlement::Granted => {
+            plain.settled(Action::Allow, &format!("{grant} answers it"))
+        }
         Settlement::Yolo => plain.settled(Action::Allow, "yolo mode answers it"),
     };
-    settled.beside_lanes(lanes)
+    if subject.call().is_some() { settled } else { settled.beside_lanes(lanes) }
+}
+
+/// Explains the strictest of the calls that one text or one tool call makes. Among equals, it is the first of which
+/// a rule speaks.
+pub fn explain_calls(
+    needs: impl Iterator<Item = Need>,
+    settle: impl Fn(&Need) -> Settlement,
+    grant: &str,
+) -> Option<Explanation> {
+    let all = needs.map(|need| explain(&need, settle(&need), grant, &[]));
+    all.min_by_key(|explanation| (Reverse(explanation.verdict), explanation.rule.is_none()))
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::need::{Need, gates_of};
-use crate::access::{Access, Boundary, GateKey, Level, Party, Subject};
+use crate::access::{Access, Boundary, Call, GateKey, Kind, Level, Party, Subject, call};
 use crate::host::OnDisk;
 use crate::policy::{Gate, Policy};
 use crate::present;
@@ -18,14 +18,84 @@ pub enum Lifetime {
 /// Turns `ask` into `allow`, in the gates that it names.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grant {
+    /// For a command or a tool, this only says which program was asked about.
     pub scope: Boundary,
-    /// It covers all beneath the scope too.
+    /// It covers all beneath the scope too or, for a command, any further words.
     pub recursive: bool,
     pub level: Level,
     pub gates: Vec<GateKey>,
+    #[serde(flatten)]
+    pub call: CallName,
+}
+
+/// The first words of some commands, or the name of a tool. What speaks of files has neither.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CallName {
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub argv: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
+}
+
+impl CallName {
+    pub fn of(call: &Call) -> Self {
+        match call.kind() {
+            Kind::Tool => Self { argv: Vec::new(), tool: call.tool.as_ref().map(|tool| tool.label()) },
+            _ => Self { argv: call::shown(&call.words), tool: None },
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.argv.is_empty() && self.tool.is_none()
+    }
+
+    pub fn verb(&self) -> &'static str {
+        if self.tool.is_some() { "use" } else { "run" }
+    }
+
+    /// The tool or the words, safe to print.
+    pub fn target(&self, is_open_ended: bool) -> Option<String> {
+        Some(present::call(&self.argv, &self.tool)? + if is_open_ended { " …" } else { "" })
+    }
+
+    pub fn describe(&self, is_open_ended: bool) -> String {
+        format!("{} {}", self.verb(), self.target(is_open_ended).unwrap_or_default())
+    }
+
+    /// Whether `other` is the same tool, or a command that begins with these words.
+    pub fn includes(&self, other: &Self) -> bool {
+        let tools = [self, other].map(|name| name.tool.as_deref().map(str::to_lowercase));
+        !self.is_empty() && tools[0] == tools[1] && other.argv.starts_with(&self.argv)
+    }
+}
+
+/// What `revoke` takes back.
+pub enum Extent {
+    Beneath(Boundary),
+    Calls(CallName),
+}
+
+impl Extent {
+    pub fn has(&self, scope: &Boundary, call: &CallName) -> bool {
+        match self {
+            Self::Beneath(top) => scope.starts_with(top),
+            Self::Calls(name) => name.includes(call),
+        }
+    }
 }
 
 impl Grant {
+    /// A grant for a tool, or for all commands that begin with some words, in each gate that may ask about them.
+    pub fn for_calls(policy: &Policy, call: CallName) -> Self {
+        let shared = if call.tool.is_some() { Gate::tool() } else { Gate::command() };
+        let is_of_other_sort = |gate: &GateKey| gate.is_shared && !gate.to_string().starts_with(&shared.to_string());
+        let mut gates: Vec<GateKey> = policy.calls.gate_keys().filter(|gate| !is_of_other_sort(gate)).collect();
+        gates.push(shared.key(None, None));
+        gates.sort_by_key(ToString::to_string);
+        gates.dedup();
+        Self { scope: Boundary::root(), recursive: call.tool.is_none(), level: Level::Change, gates, call }
+    }
+
     /// A grant for all beneath `scope`, in the external gate and in those that ask about `scope` itself.
     pub fn for_tree(policy: &Policy, scope: Boundary, level: Level) -> Self {
         let access = Access::new(level.kinds(), &scope, scope.is_directory());
@@ -35,11 +105,14 @@ impl Grant {
         gates.push(Gate::external().key(None, None));
         gates.sort_by_key(ToString::to_string);
         gates.dedup();
-        Self { scope, recursive: true, level, gates }
+        Self { scope, recursive: true, level, gates, call: CallName::default() }
     }
 
     /// What it allows, as the prompt displays it.
     pub fn describe(&self, home: &Boundary) -> String {
+        if !self.call.is_empty() {
+            return self.call.describe(self.recursive);
+        }
         let reach = if self.recursive { "all in " } else { "" };
         format!("{} {reach}{}", present::level(self.level), present::path(&self.scope, home))
     }
@@ -47,12 +120,23 @@ impl Grant {
     /// What the prompt must add, if the grant reaches further than the place alone suggests.
     pub fn caution(&self) -> Option<&'static str> {
         let goes_by_names = self.gates.iter().any(|gate| !gate.is_external);
-        (self.recursive && goes_by_names)
+        (self.recursive && goes_by_names && self.call.is_empty())
             .then_some("this scope also answers other rules there, such as the one for .env")
     }
 
     pub fn reaches(&self, path: &Boundary, level: Level) -> bool {
-        level <= self.level && if self.recursive { path.starts_with(&self.scope) } else { *path == self.scope }
+        let holds_path = if self.recursive { path.starts_with(&self.scope) } else { *path == self.scope };
+        self.call.is_empty() && level <= self.level && holds_path
+    }
+
+    pub fn covers(&self, subject: &Subject) -> bool {
+        match subject.call() {
+            None => self.reaches(subject.path(), subject.level()),
+            Some(call) if call.kind() == Kind::Tool => self.call.includes(&CallName::of(call)),
+            Some(call) if !call.is_told_by_words() || self.call.argv.is_empty() => false,
+            Some(call) if self.recursive => call.words.starts_with(&self.call.argv),
+            Some(call) => call.words == self.call.argv,
+        }
     }
 }
 
@@ -69,5 +153,7 @@ pub enum Standing {
         scope: Boundary,
         level: Level,
         reason: Option<String>,
+        #[serde(flatten)]
+        call: CallName,
     },
 }

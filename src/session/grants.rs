@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::grant::{Grant, Lifetime, Standing};
+use super::approvals::Approvals;
+use super::grant::{CallName, Extent, Grant, Lifetime, Standing};
 use super::need::Need;
-use crate::access::{Actor, Boundary, GateKey, Kind, Level, ProcessId};
+use crate::access::{Actor, Boundary, GateKey, Kind, Level, ProcessId, Subject};
 use crate::inspect::Digest;
 use crate::policy::{Rule, RuleId};
 
@@ -83,6 +84,8 @@ pub enum Ownership {
 pub struct Circumstances<'a> {
     pub actor: &'a Actor,
     pub ownership: Ownership,
+    /// The process that is starting a program, and its ancestors. It is empty for any other subject.
+    pub ancestry: Vec<ProcessId>,
     pub yolo: bool,
 }
 
@@ -94,6 +97,8 @@ pub enum Settlement {
     /// The user has said no, with this reason.
     Refused(Option<String>),
     Own,
+    /// It is a command that was let through a moment ago.
+    Approved,
     Once(Lease),
     Granted,
     /// It is granted only as a new entry of a directory that the session has made.
@@ -107,11 +112,19 @@ impl Settlement {
     }
 }
 
+struct RefusedCall {
+    program: Boundary,
+    name: CallName,
+    reason: Option<String>,
+}
+
 #[derive(Default)]
 pub struct Grants {
     session: Vec<Grant>,
     saved: Vec<Grant>,
     refusals: BTreeMap<Boundary, (Level, Option<String>)>,
+    refused_calls: BTreeMap<Digest, RefusedCall>,
+    pub approvals: Approvals,
     once: HashMap<(u32, Boundary), Vec<Once>>,
     commands: HashMap<ProcessId, Vec<CommandAnswer>>,
 }
@@ -125,10 +138,10 @@ impl Grants {
     pub fn settle(
         &self,
         need: &Need,
-        Circumstances { actor, ownership, yolo }: Circumstances,
+        Circumstances { actor, ownership, ancestry, yolo }: Circumstances,
         now: Instant,
     ) -> Settlement {
-        let (path, level) = (need.subject.path(), need.subject.level());
+        let level = need.subject.level();
         // Making an empty file asks nothing, so having made it says nothing of what may be written into it.
         let inspects = |rule: &Rule| rule.inspection.is_some() && need.subject.kind() == Kind::Write;
         // A token that the agent has saved in this session is no more its children's than an old one.
@@ -141,12 +154,14 @@ impl Grants {
         if let Some(once) = self.once_for(actor.process.pid, need, now) {
             return Settlement::Once(once.lease(now));
         }
-        // Refusing a read also refuses a change.
-        if let Some((_, reason)) = self.refusals.get(path).filter(|(refused, _)| *refused <= level) {
+        if self.approvals.cover(need, (actor, &ancestry), now) {
+            return Settlement::Approved;
+        }
+        if let Some(reason) = self.refusal_of(need) {
             return Settlement::Refused(reason.clone());
         }
         let mut unanswered = Vec::new();
-        for rule in asking.filter(|rule| !self.is_granted(rule, path, level)) {
+        for rule in asking.filter(|rule| !self.is_granted(rule, &need.subject)) {
             match self.said_of(rule, need, actor) {
                 Some(ForCommand::Allow(allowed)) if level <= *allowed => {}
                 Some(ForCommand::Refuse(reason)) => return Settlement::Refused(reason.clone()),
@@ -163,18 +178,30 @@ impl Grants {
         }
     }
 
+    /// The reason of the remembered refusal, if there is one.
+    fn refusal_of(&self, need: &Need) -> Option<&Option<String>> {
+        if need.subject.call().is_some() {
+            let mut digests = need.digest().into_iter().chain(need.digest_of_tool_call());
+            return digests.find_map(|digest| Some(&self.refused_calls.get(&digest)?.reason));
+        }
+        // Refusing a read also refuses a change.
+        let (refused, reason) = self.refusals.get(need.subject.path())?;
+        (*refused <= need.subject.level()).then_some(reason)
+    }
+
     fn once_for(&self, pid: u32, need: &Need, now: Instant) -> Option<&Once> {
+        let digest = need.digest();
         let answers = |once: &&Once| {
             need.subject.level() <= once.level
-                && need.digest() == once.digest
+                && digest == once.digest
                 && need.gates().iter().all(|gate| once.gates.contains(gate))
         };
         self.once.get(&(pid, need.subject.path().clone()))?.iter().filter(answers).find(|once| once.is_alive(now))
     }
 
-    fn is_granted(&self, rule: &Rule, path: &Boundary, level: Level) -> bool {
+    fn is_granted(&self, rule: &Rule, subject: &Subject) -> bool {
         let gate = rule.gate_key();
-        self.session.iter().chain(&self.saved).any(|grant| grant.reaches(path, level) && grant.gates.contains(&gate))
+        self.session.iter().chain(&self.saved).any(|grant| grant.covers(subject) && grant.gates.contains(&gate))
     }
 
     fn said_of(&self, rule: &Rule, need: &Need, actor: &Actor) -> Option<&ForCommand> {
@@ -186,6 +213,7 @@ impl Grants {
 
     pub fn add(&mut self, grant: Grant) {
         self.refusals.retain(|path, (level, _)| !grant.reaches(path, *level));
+        self.refused_calls.retain(|_, refused| !grant.call.includes(&refused.name));
         if !self.session.contains(&grant) && self.session.len() < MOST_REMEMBERED {
             self.session.push(grant);
         }
@@ -203,9 +231,17 @@ impl Grants {
         self.saved = saved;
     }
 
-    pub fn refuse(&mut self, need: &Need, reason: Option<String>) {
-        if self.refusals.len() < MOST_REMEMBERED {
-            self.refusals.insert(need.subject.path().clone(), (need.subject.level(), reason));
+    /// Remembers the refusal of a question about the first of `needs`.
+    pub fn refuse(&mut self, needs: &[Need], reason: Option<String>) {
+        let (need, path) = (&needs[0], needs[0].subject.path().clone());
+        // A no to several commands in one text says nothing of each of them alone.
+        let digest = need.digest_of_tool_call().filter(|_| needs.len() > 1).or_else(|| need.digest());
+        match need.subject.call().zip(digest) {
+            _ if self.refusals.len() + self.refused_calls.len() >= MOST_REMEMBERED => {}
+            Some((call, digest)) => {
+                self.refused_calls.insert(digest, RefusedCall { program: path, name: CallName::of(call), reason });
+            }
+            None => drop(self.refusals.insert(path, (need.subject.level(), reason))),
         }
     }
 
@@ -232,31 +268,36 @@ impl Grants {
         }
     }
 
+    /// The processes with which something ends.
     pub fn commands(&self) -> Vec<ProcessId> {
-        self.commands.keys().copied().collect()
+        self.commands.keys().copied().chain(self.approvals.processes()).collect()
     }
 
     pub fn drop_expired(&mut self, ended_commands: &[ProcessId], now: Instant) {
         self.commands.retain(|command, _| !ended_commands.contains(command));
+        self.approvals.drop_expired(ended_commands, now);
         self.once.retain(|_, answers| {
             answers.retain(|once| once.is_alive(now));
             !answers.is_empty()
         });
     }
 
-    /// Takes back each answer at or beneath `scope`, and each for a command, since those have no scope.
+    /// Takes back each answer within `extent`, and each that lasts as long as a process, since those have no scope.
     /// Says how many there were, not counting `once` and the saved grants.
-    pub fn revoke(&mut self, scope: &Boundary) -> usize {
-        let before = self.session.len() + self.refusals.len() + std::mem::take(&mut self.commands).len();
-        self.session.retain(|grant| !grant.scope.starts_with(scope));
-        self.saved.retain(|grant| !grant.scope.starts_with(scope));
-        self.refusals.retain(|path, _| !path.starts_with(scope));
-        self.once.retain(|(_, path), _| !path.starts_with(scope));
-        before - self.session.len() - self.refusals.len()
+    pub fn revoke(&mut self, extent: &Extent) -> usize {
+        let count = |grants: &Self| grants.session.len() + grants.refusals.len() + grants.refused_calls.len();
+        let (before, no_call) = (count(self) + std::mem::take(&mut self.commands).len(), CallName::default());
+        self.approvals = Approvals::default();
+        self.session.retain(|grant| !extent.has(&grant.scope, &grant.call));
+        self.saved.retain(|grant| !extent.has(&grant.scope, &grant.call));
+        self.refusals.retain(|path, _| !extent.has(path, &no_call));
+        self.refused_calls.retain(|_, refused| !extent.has(&refused.program, &refused.name));
+        self.once.retain(|(_, path), _| !extent.has(path, &no_call));
+        before - count(self)
     }
 
     pub fn has_grant_beneath(&self, directory: &Boundary) -> bool {
-        self.session.iter().chain(&self.saved).any(|grant| grant.scope.starts_with(directory))
+        self.session.iter().chain(&self.saved).any(|grant| grant.call.is_empty() && grant.scope.starts_with(directory))
     }
 
     pub fn standings(&self) -> Vec<Standing> {
@@ -265,7 +306,16 @@ impl Grants {
             all.extend(list.iter().map(|grant| Standing::Grant { lifetime, grant: grant.clone() }));
         }
         for (scope, (level, reason)) in &self.refusals {
-            all.push(Standing::Refusal { scope: scope.clone(), level: *level, reason: reason.clone() });
+            all.push(Standing::Refusal {
+                scope: scope.clone(),
+                level: *level,
+                reason: reason.clone(),
+                call: CallName::default(),
+            });
+        }
+        for RefusedCall { program, name, reason } in self.refused_calls.values() {
+            let (scope, reason, call) = (program.clone(), reason.clone(), name.clone());
+            all.push(Standing::Refusal { scope, level: Level::Change, reason, call });
         }
         all
     }

@@ -1,6 +1,7 @@
 //! From the accesses of one operation to a pass, a refusal or a question.
 
 use std::cell::OnceCell;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arc_swap::Guard;
@@ -81,6 +82,18 @@ impl<'a> Judge<'a> {
         Self { memberships: actor.memberships.clone(), actor: Box::new(actor).into(), ..self }
     }
 
+    /// The judge for a hook, which stands for the agent that has started it. `agent` is the name that it reports.
+    pub fn for_hook(self, agent: Option<&str>) -> Self {
+        let (process, subagent) =
+            (self.agent.describe_hook(self.tid), agent.map(Into::into).or_else(|| self.subagent()));
+        let actor = Actor { tid: self.tid, process, subagent, memberships: self.memberships.clone(), command: None };
+        self.for_actor(actor)
+    }
+
+    fn subagent(&self) -> Option<String> {
+        self.policies().last()?.sources().options.agent.clone()
+    }
+
     pub fn inspector(&self) -> &Inspector {
         &self.rules.inspector
     }
@@ -154,10 +167,10 @@ impl<'a> Judge<'a> {
         self.need(Subject::file(kind, path, is_dir)).verdict
     }
 
-    fn actor(&self) -> &Actor {
+    pub fn actor(&self) -> &Actor {
         self.actor.get_or_init(|| {
             let (process, command) = self.agent.describe(self.tid);
-            let subagent = self.policies().last().and_then(|policy| policy.sources().options.agent.clone());
+            let subagent = self.subagent();
             Box::new(Actor { tid: self.tid, process, subagent, memberships: self.memberships.clone(), command })
         })
     }
@@ -215,6 +228,22 @@ impl<'a> Judge<'a> {
                     Action::Ask => needs.push(need),
                     Action::Deny => return Err(self.recorder.deny(&need, self.actor())),
                 }
+            }
+        }
+        Ok(needs)
+    }
+
+    /// The same for commands and tool calls. Of several that are alike, one stands for all.
+    pub fn needs_of_calls(&self, calls: &[Subject]) -> Result<Vec<Need>, Errno> {
+        let (mut needs, mut seen) = (Vec::new(), HashSet::new());
+        for need in calls.iter().map(|call| self.need(call.clone())) {
+            match need.verdict.action {
+                Action::Allow => {}
+                Action::Ask => {
+                    let gates: Vec<String> = need.gates().iter().map(ToString::to_string).collect();
+                    needs.extend(seen.insert((need.digest(), gates)).then_some(need));
+                }
+                Action::Deny => return Err(self.recorder.deny(&need, self.actor())),
             }
         }
         Ok(needs)
@@ -299,7 +328,7 @@ impl<'a> Judge<'a> {
                 Settlement::Refused(reason) => {
                     return Err(self.recorder.refuse(&need, self.actor(), Resolution::User, reason).into());
                 }
-                Settlement::Own => {}
+                Settlement::Own | Settlement::Approved => {}
                 Settlement::Once(lease) => pass.leases.push(lease),
                 Settlement::Granted => approved.push((need, Resolution::Grant)),
                 Settlement::GrantedIfNew => {
@@ -315,9 +344,11 @@ impl<'a> Judge<'a> {
         for (need, resolution) in approved {
             self.recorder.approve(&need, self.actor(), resolution)?;
         }
-        for Need { subject, review, .. } in &needs {
+        for need @ Need { subject, review, .. } in &needs {
             if let Some(review) = review {
                 self.inspector().note_approved(subject.path(), review);
+            } else if subject.call().is_some() {
+                self.answers.note_approved(need, self.actor());
             }
         }
         Ok(pass)

@@ -4,6 +4,7 @@
 
 mod alarm;
 mod answers;
+mod approvals;
 mod channel;
 mod edits;
 mod explain;
@@ -30,8 +31,8 @@ use std::sync::atomic::AtomicU64;
 pub use answers::Answers;
 pub use channel::{Channel, Event};
 pub use edits::Edits;
-pub use explain::explain;
-pub use grant::{Grant, Lifetime, Standing};
+pub use explain::{explain, explain_calls};
+pub use grant::{CallName, Extent, Grant, Lifetime, Standing};
 pub use grants::Lease;
 pub use judge::{Judge, Pass, Stop};
 pub use need::{Need, Request};

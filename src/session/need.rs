@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::access::{Actor, GateKey, Party, Subject};
-use crate::inspect::{Digest, Review};
+use crate::inspect::{Digest, Review, digest};
 use crate::policy::{Policy, RuleId, Verdict};
 
 /// One subject that the policy does not simply allow.
@@ -26,9 +26,19 @@ impl Need {
         Self { subject, verdict, review: None, is_apart: false }
     }
 
-    /// Tells one inspected change from another to the same file.
+    /// Tells one inspected change from another to the same file, and one call from another of the same program.
     pub fn digest(&self) -> Option<Digest> {
-        self.review.as_ref().map(|review| review.digest)
+        match self.subject.call() {
+            Some(call) if call.is_told_by_words() => Some(digest(call.words.join("\0").as_bytes())),
+            Some(_) => self.digest_of_tool_call(),
+            None => self.review.as_ref().map(|review| review.digest),
+        }
+    }
+
+    /// Tells the whole tool call that it is a part of from any other.
+    pub fn digest_of_tool_call(&self) -> Option<Digest> {
+        let tool = self.subject.call()?.tool.as_ref()?;
+        Some(digest(format!("\0{}\0{}", tool.label(), tool.digest).as_bytes()))
     }
 
     /// The rules that ask.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::grant::Grant;
 use super::need::{Need, Request, gates_of};
 use super::scope::Offer;
-use crate::access::{Boundary, Citation, Kind, Level, Location, Problem, Process, TopCommand};
+use crate::access::{Boundary, Citation, Kind, Level, Location, Problem, Process, Subject, TopCommand};
 use crate::host::places::Places;
 use crate::inspect;
 use crate::journal::{SessionInfo, exact_bytes};
@@ -23,6 +23,12 @@ pub struct Question {
     pub path: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub path_hex: Option<String>,
+    /// The command line in question. `path` is then its program.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub argv: Vec<String>,
+    /// The tool in question, or the one that the command was given to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
     pub location: Location,
     /// What `session` and `always` cover unless they name another scope.
     pub scope: Boundary,
@@ -47,6 +53,9 @@ pub struct Question {
     /// What an inspected change would do, as a unified diff.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub diff: Option<String>,
+    /// All that the tool was given, where `argv` does not show that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub input: Option<String>,
     pub expires: Timestamp,
 }
 
@@ -60,18 +69,31 @@ impl Question {
     ) -> Self {
         let Need { subject, verdict, .. } = &needs[0];
         let (path, rule) = (subject.path(), verdict.rule.as_ref());
-        let (same, others): (Vec<&Need>, Vec<&Need>) = needs.iter().partition(|need| need.subject.path() == path);
+        let is_same = |need: &&Need| {
+            need.subject.path() == path && (subject.call().is_none() || need.digest() == needs[0].digest())
+        };
+        let (same, others): (Vec<&Need>, Vec<&Need>) = needs.iter().partition(is_same);
         let mut gates = gates_of(same);
         gates.sort_by_key(ToString::to_string);
         // Only the nearest and the outermost: a list of all would grow with the square of the depth.
         let is_listed =
             |(at, scope): &(usize, Boundary)| *at < 8 || scope.components().count() <= 8 || *scope == offer.scope;
-        let scopes: Vec<Boundary> = path.and_above().enumerate().filter(is_listed).map(|(_, scope)| scope).collect();
+        let mut scopes: Vec<Boundary> =
+            path.and_above().enumerate().filter(is_listed).map(|(_, scope)| scope).collect();
+        let mut command = actor.command.clone();
+        if let Some(call) = subject.call() {
+            scopes.truncate(1);
+            // Until it has started the program, the agent's child still looks like the agent.
+            if let Some(top) = command.as_mut().filter(|top| top.is_agent && call.is_starting()) {
+                top.line = Process::command_line(subject.argv());
+            }
+        }
         let grant = |scope: &Boundary| Grant {
             scope: scope.clone(),
             recursive: scope != path || offer.covers_contents,
             level: offer.level,
             gates: gates.clone(),
+            call: offer.call.clone(),
         };
         let diff: String = needs.iter().filter_map(|need| need.review.as_ref()?.diff(need.subject.path())).collect();
         Self {
@@ -82,21 +104,21 @@ impl Question {
             kind: subject.kind(),
             path: path.to_string_lossy().into(),
             path_hex: exact_bytes(path),
+            argv: subject.argv(),
+            tool: subject.tool(),
+            input: input_of(subject),
             location: verdict.location,
             grants: scopes.iter().map(grant).collect(),
             scopes,
             level: offer.level,
             scope: offer.scope,
             process: actor.process.clone(),
-            command: actor.command.clone(),
+            command,
             agent: actor.subagent.clone(),
             rule: rule.map(|rule| rule.cite(path)),
             patterns: rule.map(|rule| rule.patterns_beyond(path).to_vec()).unwrap_or_default(),
             reason: rule.and_then(|rule| rule.reason.clone()),
-            also: others
-                .iter()
-                .map(|other| Also { kind: other.subject.kind(), path: other.subject.path().clone() })
-                .collect(),
+            also: others.iter().map(|other| Also::of(&other.subject)).collect(),
             expires: Timestamp::now().saturating_add(timeout).unwrap_or(Timestamp::MAX),
         }
     }
@@ -104,6 +126,9 @@ impl Question {
     /// The grant for a scope, which is the path in question or any directory above it.
     pub fn grant_for(&self, scope: &Boundary) -> Option<Grant> {
         let narrowest = self.grants.first().filter(|narrowest| narrowest.scope.starts_with(scope))?;
+        if !narrowest.call.is_empty() {
+            return Some(narrowest.clone());
+        }
         let listed = self.grants.iter().find(|grant| grant.scope == *scope).cloned();
         Some(listed.unwrap_or_else(|| Grant { scope: scope.clone(), recursive: true, ..narrowest.clone() }))
     }
@@ -123,6 +148,21 @@ impl Question {
 pub struct Also {
     pub kind: Kind,
     pub path: Boundary,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub argv: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
+}
+
+impl Also {
+    fn of(subject: &Subject) -> Self {
+        Self { kind: subject.kind(), path: subject.path().clone(), argv: subject.argv(), tool: subject.tool() }
+    }
+}
+
+fn input_of(subject: &Subject) -> Option<String> {
+    let input = &subject.call()?.tool.as_ref()?.input;
+    (input.trim() != subject.argv().join(" ") && input != "{}").then(|| input.clone())
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

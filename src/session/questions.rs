@@ -118,7 +118,7 @@ impl Questions {
             } else if let Some((command, what)) = command.zip(for_command.as_ref()) {
                 grants.answer_command(command, need, what);
             } else if matches!(answer, Answer::Deny { .. }) {
-                grants.refuse(need, reason.clone());
+                grants.refuse(&request.needs, reason.clone());
             }
         });
         let waiters = gateway.close(id);
@@ -141,7 +141,7 @@ impl Questions {
     }
 
     fn save(&self, grant: Grant) {
-        if !grant.scope.file_name().is_some_and(is_temporary)
+        if !(grant.call.is_empty() && grant.scope.file_name().is_some_and(is_temporary))
             && let Err(problem) = self.answers.save(grant)
         {
             self.recorder.warn(format_args!("{problem}; the grant lasts for this session only"));
@@ -215,6 +215,12 @@ impl Questions {
         let is_parked = self.gateway.lock().interrupt(id);
         self.alarm.bell.ring();
         is_parked
+    }
+
+    /// Gives up a request whose caller has left.
+    pub fn cancel(&self, id: u64) {
+        let waiters = self.gateway.lock().release(|waiter| waiter.id == id);
+        self.fail(waiters, Resolution::Cancelled, None);
     }
 
     /// Ends the waits that are over: by a signal, by the deadline, or for want of anyone to ask.

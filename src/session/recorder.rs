@@ -43,6 +43,8 @@ impl Recorder {
             kind: subject.kind(),
             path: path.to_string_lossy().into(),
             path_hex: exact_bytes(path),
+            argv: subject.argv(),
+            tool: subject.tool(),
             location: verdict.location,
             result,
             resolution,

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use super::subagent::{DEPTH, FAN_OUT, Mark};
 use crate::access::{Boundary, Kinds, Party, Problem, Subject};
+use crate::command::Programs;
 use crate::inspect::Inspector;
 use crate::policy::load::links;
 use crate::policy::{self, Action, Lane, Policy, Verdict};
@@ -85,17 +86,29 @@ pub struct Rulebook {
     /// The lanes that are mounted, with which no later policy may conflict.
     pub lanes: Vec<Lane>,
     on_reload: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    programs: ArcSwap<Programs>,
+    on_programs: OnceLock<OnPrograms>,
 }
+
+type OnPrograms = Box<dyn Fn(&Programs) + Send + Sync>;
 
 impl Rulebook {
     pub(super) fn new(base: Arc<Policy>, lanes: Vec<Lane>) -> Self {
+        let programs = ArcSwap::from_pointee(base.find_programs());
         let rules = ArcSwap::from_pointee(Rules {
             edition: 0,
             inspector: Arc::new(Inspector::new(&base)),
             base,
             subagents: Vec::new(),
         });
-        Self { rules, changing: Mutex::default(), lanes, on_reload: OnceLock::new() }
+        Self {
+            rules,
+            changing: Mutex::default(),
+            lanes,
+            on_reload: OnceLock::new(),
+            programs,
+            on_programs: OnceLock::new(),
+        }
     }
 
     pub(super) fn current(&self) -> Guard<Arc<Rules>> {
@@ -109,6 +122,32 @@ impl Rulebook {
     /// Sets what to do once a new policy is in force.
     pub fn on_reload(&self, action: impl Fn() + Send + Sync + 'static) {
         self.on_reload.get_or_init(|| Box::new(action));
+    }
+
+    /// The programs that `[[command]]` rules name, for any agent.
+    pub fn programs(&self) -> Guard<Arc<Programs>> {
+        self.programs.load()
+    }
+
+    /// Sets what to do whenever the programs have been looked for again.
+    pub fn on_programs(&self, action: impl Fn(&Programs) + Send + Sync + 'static) {
+        self.on_programs.get_or_init(|| Box::new(action));
+    }
+
+    /// Looks for the programs again, if one may have been installed or replaced.
+    pub(super) fn follow_programs(&self) {
+        if self.programs().are_outdated() {
+            let _changing = self.changing.lock();
+            self.find_programs();
+        }
+    }
+
+    fn find_programs(&self) {
+        let programs = Arc::new(self.policy().find_programs());
+        self.programs.store(programs.clone());
+        if let Some(action) = self.on_programs.get() {
+            action(&programs);
+        }
     }
 
     /// Loads each policy again. If one is broken, all stay as they are.
@@ -136,6 +175,7 @@ impl Rulebook {
             *policy = Arc::new(fresh);
         }
         self.rules.store(Arc::new(rules));
+        self.find_programs();
         if let Some(action) = self.on_reload.get() {
             action();
         }

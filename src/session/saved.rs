@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::grant::Grant;
+use super::grant::{Extent, Grant};
 use crate::access::{Boundary, Problem};
 use crate::host::places::Places;
 use crate::host::{disk, file};
@@ -63,7 +63,7 @@ pub fn add(places: &Places, workspace: &Boundary, grant: Grant) -> Result<(), Pr
     update(places, workspace, |grants| grants.extend((!grants.contains(&grant)).then_some(grant))).map(drop)
 }
 
-/// Removes the grants at or beneath `scope`, and says how many there were.
-pub fn remove(places: &Places, workspace: &Boundary, scope: &Boundary) -> Result<usize, Problem> {
-    update(places, workspace, |grants| grants.retain(|grant| !grant.scope.starts_with(scope)))
+/// Removes the grants within `extent`, and says how many there were.
+pub fn remove(places: &Places, workspace: &Boundary, extent: &Extent) -> Result<usize, Problem> {
+    update(places, workspace, |grants| grants.retain(|grant| !extent.has(&grant.scope, &grant.call)))
 }

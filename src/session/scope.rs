@@ -1,7 +1,9 @@
 //! How far an answer reaches unless the user says otherwise.
 
-use super::need::{Request, gates_of};
-use crate::access::{Boundary, Level, Process};
+use super::grant::CallName;
+use super::need::{Need, Request, gates_of};
+use crate::access::{Boundary, Call, Kind, Level, Process};
+use crate::command::{Pattern, Prefix};
 use crate::host::OnDisk;
 use crate::host::places::Places;
 
@@ -14,8 +16,22 @@ const ASSORTED: [&str; 3] = ["Downloads", "Documents", "Desktop"];
 pub struct Offer {
     pub scope: Boundary,
     pub level: Level,
-    /// A grant for the path itself covers all beneath it too.
+    /// A grant for the path itself covers all beneath it too. One for a command covers any further words.
     pub covers_contents: bool,
+    pub call: CallName,
+}
+
+/// The program and its subcommand, or more if a rule that asks is about more.
+fn offer_for_call(call: &Call, need: &Need) -> Offer {
+    let asking = || need.verdict.asking.iter();
+    let literal_words =
+        asking().filter_map(|rule| Pattern::parse(&rule.pattern, true).ok()).map(|pattern| pattern.literal_words());
+    let prefix = match asking().all(|rule| rule.gate.is_of_pi()) {
+        true => Prefix::of_call_in_pi(call),
+        false => Prefix::of_call(call, literal_words.max().unwrap_or(1)),
+    };
+    let name = if call.kind() == Kind::Tool { CallName::of(call) } else { CallName { argv: prefix.words, tool: None } };
+    Offer { scope: call.program.clone(), level: Level::Change, covers_contents: prefix.is_open_ended, call: name }
 }
 
 /// Whether a directory is too much to open up by default: the home directory or one above it, one that many
@@ -57,8 +73,12 @@ fn is_named_like(process: &Process, directory: &Boundary) -> bool {
 
 pub(super) fn offer(Request { needs, actor, .. }: &Request, places: &Places, workspace: &Boundary) -> Offer {
     let subject = &needs[0].subject;
+    if let Some(call) = subject.call() {
+        return offer_for_call(call, &needs[0]);
+    }
     let (path, is_dir) = (subject.path(), subject.is_dir());
-    let alone = Offer { scope: path.clone(), level: subject.level(), covers_contents: false };
+    let alone =
+        Offer { scope: path.clone(), level: subject.level(), covers_contents: false, call: CallName::default() };
     // A grant in a gate that goes by names would answer that gate's other rules too, for all that it covers.
     if gates_of(needs.iter().filter(|need| need.subject.path() == path)).iter().any(|gate| !gate.is_external) {
         return alone;

@@ -46,7 +46,7 @@ fn actor(pid: u32, command: u32) -> Actor {
 }
 
 fn settle(grants: &Grants, need: &Need, actor: &Actor, now: Instant) -> Settlement {
-    grants.settle(need, Circumstances { actor, ownership: Ownership::Foreign, yolo: false }, now)
+    grants.settle(need, Circumstances { actor, ownership: Ownership::Foreign, ancestry: Vec::new(), yolo: false }, now)
 }
 
 fn question(need: Need) -> (Question, Arc<Request>) {
@@ -99,9 +99,9 @@ fn an_answer_for_a_command_holds_only_where_the_cited_rule_asks() {
 #[test]
 fn refusing_a_read_refuses_a_change_until_it_is_revoked() {
     let (mut grants, now, write) = (Grants::default(), Instant::now(), need(Kind::Write, "/o/x", false));
-    grants.refuse(&need(Kind::Read, "/o/x", false), Some("no".into()));
+    grants.refuse(&[need(Kind::Read, "/o/x", false)], Some("no".into()));
     assert!(matches!(settle(&grants, &write, &actor(1, 1), now), Settlement::Refused(Some(_))));
-    assert_eq!(grants.revoke(&path("/o")), 1);
+    assert_eq!(grants.revoke(&super::Extent::Beneath(path("/o"))), 1);
     assert!(matches!(settle(&grants, &write, &actor(1, 1), now), Settlement::Open));
 }
 

@@ -42,9 +42,10 @@ impl Upkeep {
     /// Sleeps until there is something to do, where that can be told without ticks. Says whether it may be an edit.
     fn sleep(&mut self) -> bool {
         let (alarm, mut may_be_edit) = (&self.session.alarm, false);
+        let programs = Arc::clone(&self.session.rulebook.programs());
         alarm.set_idle(true);
         if !self.session.recorder.journal.has_repeats()
-            && let Some([names, mounts]) = self.edits.alarms()
+            && let Some([names, mounts]) = self.edits.alarms(&programs)
         {
             let mut sources = [PollFd::new(&alarm.bell, PollFlags::IN), names, mounts];
             wait(&mut sources, None);
@@ -62,6 +63,7 @@ impl Upkeep {
         alarm.bell.silence();
         questions.end_waits();
         answers.drop_expired();
+        self.session.rulebook.follow_programs();
         recorder.check(recorder.journal.flush());
         if let Some(edited) = self.edits.take() {
             self.follow(edited);

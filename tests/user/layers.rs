@@ -239,7 +239,7 @@ fn a_pi_config_with_comments_and_other_surfaces_runs() {
     let config = "{ // mine\n\"yoloMode\": true, /* also */ \"piInfrastructureReadPaths\": [\"~/../out/docs\"],\n\"permission\": {\"bash\": {\"rm *\": \"deny\"}, \"mcp\": \"ask\", \"external_directory\": \"deny\",\n\"path\": {\"*.env\": {\"action\": \"deny\", \"reason\": \"not this\"}}}}";
     world.write("c.jsonc", config);
     let output = world.run("--bare --policy c.jsonc", "cat $OUT/docs/a; touch f; cat $OUT/x || cat .env");
-    assert_eq!((&*output.stdout, output.stderr.matches("ignored: bash, mcp").count()), ("readable", 1));
+    assert_eq!((&*output.stdout, output.stderr.matches("this command gets no hook").count()), ("readable", 1));
     assert_has(&world.log().last().unwrap().to_string(), &["not this", "c.jsonc:4"]);
 }
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from pathlib import Path
 
+from ..home import save
 from ..protocols import Call, Json
 
 
@@ -17,6 +18,9 @@ class Agent(ABC):
     quit_command = "/quit"
     # The option that lets it work in a further directory, if it has one.
     add_dir_option: str | None = None
+    # Where it looks for the user's skills, from the home, and the tool that uses one, with the key for its name.
+    skills_directory = ".agents/skills"
+    skill_tool: tuple[str, str] | None = None
 
     def __init__(self, model_url: str) -> None:
         self.model_url = model_url
@@ -37,6 +41,12 @@ class Agent(ABC):
     @abstractmethod
     def add_mcp_server(self, command: list[str]) -> None:
         """Adds a server called `files` to the user's settings."""
+
+    def add_skill(self, name: str, description: str, text: str) -> Call:
+        """Gives the call with which the model uses the new skill. Without a tool for that, it reads the file."""
+        file = self.home / self.skills_directory / name / "SKILL.md"
+        save(file, f"---\nname: {name}\ndescription: {description}\n---\n{text}\n")
+        return Call(self.skill_tool[0], {self.skill_tool[1]: name}) if self.skill_tool else self.read(file)
 
     def turn_sandbox_on(self) -> None:
         self.is_sandboxed = True

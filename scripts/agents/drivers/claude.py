@@ -17,6 +17,8 @@ class Claude(Agent):
     choices = ("Yes, I trust this folder",)
     quit_command = "/exit"
     add_dir_option = "--add-dir"
+    skills_directory = ".claude/skills"
+    skill_tool = ("Skill", "skill")
 
     def configure(self) -> None:
         os.environ.update(ANTHROPIC_BASE_URL=self.model_url, ANTHROPIC_AUTH_TOKEN="dummy")

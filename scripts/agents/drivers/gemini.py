@@ -15,6 +15,8 @@ class Gemini(Agent):
     ready_text = "Type your message"
     choices = ("Trust folder",)
     add_dir_option = "--include-directories"
+    skills_directory = ".gemini/skills"
+    skill_tool = ("activate_skill", "name")
 
     def configure(self) -> None:
         os.environ.update(GOOGLE_GEMINI_BASE_URL=self.model_url, GEMINI_API_KEY="dummy")

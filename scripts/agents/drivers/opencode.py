@@ -16,6 +16,8 @@ class Opencode(Agent):
     token_files = (".local/share/opencode/auth.json",)
     ready_text = "ctrl+p"
     quit_command = "/exit"
+    skills_directory = ".config/opencode/skills"
+    skill_tool = ("skill", "name")
 
     def configure(self) -> None:
         # It tries to install a package at each start. With no network, the retries would take over a minute.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..drivers import AGENTS
 from ..trial import Trial
-from . import background, history, reasons, tokens, work
+from . import background, calls, history, reasons, tokens, work
 
 
 class Scenario(NamedTuple):
@@ -33,6 +33,13 @@ SCENARIOS = {
     "own-token": Scenario(tokens.own_token_asks_only_for_commands),
     "other-tokens": Scenario(tokens.other_tokens_are_denied),
     "destroy": Scenario(history.destroyed_work_comes_back),
+    "push-denied": Scenario(calls.push_is_stopped),
+    "push-approved": Scenario(calls.approved_push_asks_once),
+    "mcp-denied": Scenario(calls.mcp_tool_is_denied),
+    "skill-denied": Scenario(calls.skill_is_denied, ("claude", "opencode", "gemini", "pi")),
+    "not-offered": Scenario(calls.denied_things_are_not_offered, ("claude", "pi")),
+    "pi-config": Scenario(calls.pi_config_holds, ("claude", "pi")),
+    "same-prompt": Scenario(calls.prompt_stays_the_same, ("pi",)),
     "background": Scenario(background.ended_job_is_named, ("claude",)),
     "background-wait": Scenario(background.awaited_job_finishes, ("claude",)),
 }

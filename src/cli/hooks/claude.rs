@@ -7,7 +7,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::hooked::Hooked;
+use super::hooked::{Hooked, PATIENCE};
 use super::settings::{append, read_settings};
 use crate::access::{Kind, Problem};
 use crate::host::{OnDisk, file};
@@ -15,14 +15,25 @@ use crate::policy::{Action, Domain, Policy};
 
 const OPTION: &str = "--settings";
 const MOST_BYTES: usize = 2 << 20;
+/// Its own tools, which a rule may name in another letter case, or by what they are called for all agents.
+const TOOLS: &str =
+    "Agent AskUserQuestion Bash Edit Glob Grep Monitor NotebookEdit Read TodoWrite WebFetch WebSearch Write";
 
 pub fn add_hook(hooked: &mut Hooked, policy: &Policy) -> Result<(), Problem> {
     let given = options_in(&hooked.command);
     // Of several, Claude Code takes the last.
     let mut settings = given.last().map_or(Ok(json!({})), |(_, value)| users_settings(value, policy))?;
     let hook = json!({"hooks": [{"type": "command", "command": hooked.shell_command("claude")}]});
-    for event in ["PreToolUse", "PostToolUse", "PostToolUseFailure"] {
+    let judging = json!({"type": "command", "command": hooked.judging_command("claude"), "timeout": PATIENCE});
+    append(&mut settings, &["hooks", "PreToolUse"], json!({"hooks": [judging]}))?;
+    for event in ["PostToolUse", "PostToolUseFailure"] {
         append(&mut settings, &["hooks", event], hook.clone())?;
+    }
+    if policy.calls.needs_hooks() {
+        // A project's settings could turn the hooks off.
+        settings["disableAllHooks"] = false.into();
+        append(&mut settings, &["hooks", "PostToolBatch"], hook)?;
+        withhold(&mut settings, policy)?;
     }
     // It would register itself with the desktop, to be started from links and so outside the guard.
     settings["disableDeepLinkRegistration"] = "disable".into();
@@ -32,6 +43,38 @@ pub fn add_hook(hooked: &mut Hooked, policy: &Policy) -> Result<(), Problem> {
     let file = hooked.add_file("claude.json", settings.to_string());
     hooked.add_option(OPTION, file);
     Ok(())
+}
+
+/// Keeps what is wholly denied from being offered to the model.
+fn withhold(settings: &mut Value, policy: &Policy) -> Result<(), Problem> {
+    let known = TOOLS.split_whitespace().map(Into::into).chain(skills(policy));
+    for name in policy.calls.withheld_from_all(known, policy.sources()) {
+        match name.strip_prefix("skill:") {
+            Some(skill) if !skill.contains(['*', '?']) => {
+                let mut overrides = settings["skillOverrides"].as_object().cloned().unwrap_or_default();
+                overrides.insert(skill.into(), "off".into());
+                settings["skillOverrides"] = overrides.into();
+            }
+            // Claude Code complains of a name that can be none of its tools'.
+            None if name.starts_with("mcp__") || name.starts_with(|c: char| c.is_ascii_uppercase()) => {
+                append(settings, &["permissions", "deny"], name.into())?;
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// The user's skills and the project's, each as `skill:NAME`. The settings can name a skill only exactly.
+fn skills(policy: &Policy) -> Vec<String> {
+    let places = &policy.sources().places;
+    let chosen = std::env::var_os("CLAUDE_CONFIG_DIR").filter(|directory| !directory.is_empty());
+    let own = chosen.map_or_else(|| places.home.join(".claude"), |directory| places.cwd.join(directory));
+    let homes = places.cwd.and_above().map(|directory| directory.join(".claude")).chain([own]);
+    let folders = homes.flat_map(|home| [home.join("skills"), home.join("commands")]);
+    let entries = folders.filter_map(|folder| std::fs::read_dir(folder).ok()).flatten().flatten();
+    let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+    names.map(|name| format!("skill:{}", name.trim_end_matches(".md"))).collect()
 }
 
 /// The words of each `--settings`, and its value.

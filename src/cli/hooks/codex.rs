@@ -3,11 +3,8 @@
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use super::hooked::Hooked;
+use super::hooked::{Hooked, PATIENCE};
 use crate::access::Problem;
-
-/// Each event as the settings name it, and as the record of trust does.
-const EVENTS: [(&str, &str); 2] = [("PreToolUse", "pre_tool_use"), ("PostToolUse", "post_tool_use")];
 
 pub fn add_hook(hooked: &mut Hooked) -> Result<(), Problem> {
     let is_about_hooks =
@@ -15,15 +12,23 @@ pub fn add_hook(hooked: &mut Hooked) -> Result<(), Problem> {
     if hooked.command.iter().any(|word| is_about_hooks(&word.to_string_lossy())) {
         return Err(Problem::new("the command line has hooks of its own", "move them to Codex's config.toml"));
     }
-    let command = hooked.shell_command("codex");
-    // The digest is that of the hook with its defaults filled in and its keys sorted.
-    let hook = json!({"async": false, "command": command, "timeout": 600, "type": "command"});
-    let (command, mut trusted) = (toml::Value::from(command), Vec::new());
-    for (event, key) in EVENTS {
+    // Each event stands as the settings name it, and as the record of trust does.
+    let events = [
+        ("PreToolUse", "pre_tool_use", hooked.judging_command("codex")),
+        ("PostToolUse", "post_tool_use", hooked.shell_command("codex")),
+    ];
+    let mut trusted = Vec::new();
+    for (event, key, command) in events {
+        // The digest is that of the hook with its defaults filled in and its keys sorted.
+        let hook = json!({"async": false, "command": command, "timeout": PATIENCE, "type": "command"});
+        let command = toml::Value::from(command);
         let digest = hex::encode(Sha256::digest(json!({"event_name": key, "hooks": [hook]}).to_string()));
         // This is Codex's name for the first hook that the command line adds.
         trusted.push(format!(r#""/<session-flags>/config.toml:{key}:0:0"={{trusted_hash="sha256:{digest}"}}"#));
-        hooked.add_option("-c", format!(r#"hooks.{event}=[{{hooks=[{{type="command",command={command}}}]}}]"#));
+        hooked.add_option(
+            "-c",
+            format!(r#"hooks.{event}=[{{hooks=[{{type="command",command={command},timeout={PATIENCE}}}]}}]"#),
+        );
     }
     hooked.add_option("-c", format!("hooks.state={{{}}}", trusted.join(",")));
     Ok(())

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use super::hooked::Hooked;
+use super::hooked::{Hooked, PATIENCE};
 use crate::access::Problem;
 use crate::policy::Policy;
 use crate::sandbox::SHARED_FILES;
@@ -14,10 +14,12 @@ pub fn add_hook(hooked: &mut Hooked, policy: &Policy) -> Result<(), Problem> {
     // If a hook fails, Gemini gives the model its error in place of the tool's result.
     let command = hooked.shell_command("gemini") + " || true";
     let hook = json!({"type": "command", "name": "pathward", "command": command});
+    let command = hooked.judging_command("gemini");
+    let judging = json!({"type": "command", "name": "pathward", "command": command, "timeout": PATIENCE * 1000});
     hooked.add_file("gemini/gemini-extension.json", json!({"name": "pathward", "version": "1"}).to_string());
     hooked.add_file(
         "gemini/hooks/hooks.json",
-        json!({"hooks": {"BeforeTool": [{"hooks": [hook]}], "AfterTool": [{"hooks": [hook]}]}}).to_string(),
+        json!({"hooks": {"BeforeTool": [{"hooks": [judging]}], "AfterTool": [{"hooks": [hook]}]}}).to_string(),
     );
 
     let chosen = std::env::var_os("GEMINI_CLI_HOME").filter(|home| !home.is_empty()).map(PathBuf::from);

@@ -7,6 +7,9 @@ use serde_json::json;
 
 use crate::sandbox::SHARED_FILES;
 
+/// How many seconds a hook may wait for the user. The agents let a call run when its hook times out.
+pub(super) const PATIENCE: u64 = 1_000_000;
+
 /// The guarded command, with all that it needs in order to load a hook.
 #[derive(Default)]
 pub struct Hooked {
@@ -29,9 +32,12 @@ impl Hooked {
         Path::new(SHARED_FILES).join(name)
     }
 
-    /// Adds a file of JavaScript, in which the first `"pathward"` stands for the binary.
+    /// Adds a file of JavaScript, with the module through which it runs the binary.
     pub(super) fn add_script(&mut self, name: &'static str, code: &str) -> PathBuf {
-        self.add_file(name, code.replacen("\"pathward\"", &json!(self.binary).to_string(), 1))
+        let runner =
+            include_str!("../../../hooks/run.mjs").replacen("\"pathward\"", &json!(self.binary).to_string(), 1);
+        self.add_file("run.mjs", runner);
+        self.add_file(name, code.into())
     }
 
     /// Puts an option right after the program's name.
@@ -42,5 +48,10 @@ impl Hooked {
     /// The line of shell that runs the hook for `agent`.
     pub(super) fn shell_command(&self, agent: &str) -> String {
         format!("{} hook {agent}", shlex::try_quote(&self.binary).unwrap_or_default())
+    }
+
+    /// The same for the hook before a call. The agents let the call run after any failure but status 2.
+    pub(super) fn judging_command(&self, agent: &str) -> String {
+        self.shell_command(agent) + " --call || exit 2"
     }
 }

@@ -267,7 +267,7 @@ impl Engine {
                 Domain::External => position.is_in(Region::Workspace) || reads_in(Region::Infrastructure),
                 Domain::BeyondSystem => reads_in(Region::System) && !position.is_in(Region::Workspace),
             };
-            let matched = winners[party as usize][kind as usize].map(|index| &self.rules[index as usize]);
+            let matched = winners[party as usize].get(kind as usize)?.map(|index| &self.rules[index as usize]);
             let rule = matched.or(fallback[kind as usize].as_ref()).filter(|_| !skipped)?;
             Some((rule.action(kind)?, rule))
         })

@@ -46,6 +46,8 @@ pub enum Loosening<'a> {
     /// A rule or a default that restricts is gone.
     Removed(&'a Rule),
     Infrastructure(&'a Rule),
+    /// A rule on commands or tools is new, and allows or follows a stricter one.
+    Call(&'a Rule),
 }
 
 /// All that bears on which paths a rule matches and what it says, wherever it is written.
@@ -181,6 +183,28 @@ pub fn of_rules<'a>(before: &'a Policy, after: &'a Policy) -> Vec<Loosening<'a>>
     let overriders = overriders.into_iter().map(|(rule, overridden)| Loosening::Rule(rule, overridden));
     let infrastructure = after.infrastructure.iter().filter(is_new).map(Loosening::Infrastructure);
     overriders.chain(removed.into_iter().map(Loosening::Removed)).chain(infrastructure).collect()
+}
+
+/// The changes to the rules on commands and tools that may loosen, for any agent.
+///
+/// Rules that stand first in a gate both before and after change nothing. Of the rest, any that is gone may have
+/// restricted, and any new one that does not deny may overrule an earlier one.
+pub fn of_calls<'a>(before: &'a Policy, after: &'a Policy) -> Vec<Loosening<'a>> {
+    let all = |policy: &'a Policy| policy.calls.command_rules().chain(policy.calls.tool_rules());
+    let is_same = |a: &Rule, b: &Rule| (&a.pattern, a.actions, &a.agent) == (&b.pattern, b.actions, &b.agent);
+    let mut found = Vec::new();
+    for gate in [Gate::command(), Gate::tool()] {
+        let [old, new] = [before, after].map(|policy| all(policy).filter(|rule| rule.gate == gate).collect::<Vec<_>>());
+        let common = old.iter().zip(&new).take_while(|(a, b)| is_same(a, b)).count();
+        for (at, rule) in new.iter().enumerate().skip(common) {
+            let may_overrule =
+                rule.allows(Kinds::ALL) || new[..at].iter().any(|earlier| earlier.strictest() > rule.strictest());
+            found.extend(may_overrule.then_some(Loosening::Call(rule)));
+        }
+    }
+    let is_gone = |old: &&Rule| old.restricts(Kinds::ALL) && !all(after).any(|new| is_same(old, new));
+    found.extend(all(before).filter(is_gone).map(Loosening::Removed));
+    found
 }
 
 fn add_once<'a>(rules: &mut Vec<&'a Rule>, rule: &'a Rule) {

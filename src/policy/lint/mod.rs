@@ -12,7 +12,8 @@ use super::load::document::Parsed;
 use super::load::presets;
 use super::pattern::{Part, Place};
 use super::rule::{Action, Reach, Rule};
-use crate::access::{Boundary, Citation, Kind, Kinds, Level};
+use crate::access::{Boundary, Call, Citation, Kind, Kinds, Level, Party};
+use crate::command::tools::Report;
 use crate::host::places::WORKSPACE_POLICY;
 use crate::host::{OnDisk, disk};
 
@@ -34,7 +35,7 @@ pub fn ignored_loosenings(policy: &Policy, parsed: &Parsed, name: &str) -> Optio
         presets::ALL.iter().any(|p| p.is_agent && p.name == name && !policy.presets.contains(&p.name))
     };
     let ignored = [
-        ("rules that allow", own_rules.any(|rule| overruled(rule))),
+        ("rules that allow", own_rules.any(|rule| overruled(rule)) || allows_calls_in_vain(policy, parsed)),
         (
             Citation::DEFAULT,
             document.default.external.as_ref().is_some_and(|f| f.get_ref().0.actions().contains(&Some(Action::Allow))),
@@ -54,6 +55,22 @@ pub fn ignored_loosenings(policy: &Policy, parsed: &Parsed, name: &str) -> Optio
     (!ignored.is_empty()).then(|| {
         format!("{}: the file can only tighten {remedy}; without effect: {}", parsed.origin, ignored.join(", "))
     })
+}
+
+/// Whether a file allows a command or a tool that another layer restricts.
+fn allows_calls_in_vain(policy: &Policy, parsed: &Parsed) -> bool {
+    let is_allowing = |rule: &&Rule| rule.origin.source == parsed.origin.source && rule.allows(Kinds::ALL);
+    let commands = policy
+        .calls
+        .command_rules()
+        .filter(is_allowing)
+        .map(|rule| Call::of_line(shlex::split(&rule.pattern).unwrap_or_default()));
+    let tools = policy
+        .calls
+        .tool_rules()
+        .filter(is_allowing)
+        .map(|rule| Call::of_tool(Report::of_name(&rule.pattern, None).into(), Boundary::root()));
+    commands.chain(tools).any(|call| policy.verdict(&call.into(), Party::default).action != Action::Allow)
 }
 
 /// Why a path that is to be allowed may be mistyped. One that is to be written may be meant to be new.
@@ -139,6 +156,7 @@ pub fn surprises(policy: &Policy) -> Vec<String> {
     }
     if let Some(agent) = &policy.sources.options.agent
         && own().all(|rule| rule.agent.is_none())
+        && !policy.calls.knows_agent(agent)
     {
         found.push(format!("--agent: no rule has `agent = \"{agent}\"`, so the name only labels the log"));
     }

@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use super::anchors::Anchors;
-use super::devices;
 use super::document::{Only, Parsed, RuleEntry, Texts, Tmp};
+use super::{calls, devices};
 use crate::access::{Boundary, Citation, Kind, Kinds, Problem};
 use crate::host::OnDisk;
 use crate::host::places::xdg_variable;
@@ -23,12 +23,22 @@ use crate::policy::{Lane, Policy, SandboxSettings, Settings, lint};
 const MOST_STATES: usize = 200_000;
 
 /// How far a document may go.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Standing<'a> {
     /// Its rules follow the earlier ones in the shared gates.
     Shared,
     /// It forms gates of its own, under this name, and so can only tighten.
     Apart(&'a str),
+}
+
+impl Standing<'_> {
+    /// The gate that takes the rules that are written for `shared`.
+    pub fn gate(self, shared: Gate) -> Gate {
+        match self {
+            Self::Shared => shared,
+            Self::Apart(name) => shared.apart(name),
+        }
+    }
 }
 
 fn role_of(pattern: &str) -> Role {
@@ -59,6 +69,7 @@ impl Builder {
         };
         let policy = Policy {
             engine,
+            calls: Default::default(),
             settings: Settings {
                 timeout: Duration::from_secs(120),
                 keep_days: 30,
@@ -180,10 +191,8 @@ impl Builder {
 
     pub fn add_document(&mut self, parsed: &Parsed, standing: Standing) -> Result<(), Problem> {
         let document = &parsed.document;
-        let (path, external) = match standing {
-            Standing::Shared => (Gate::path(), Gate::external()),
-            Standing::Apart(name) => (Gate::path().apart(name), Gate::external().apart(name)),
-        };
+        let (path, external) = (standing.gate(Gate::path()), standing.gate(Gate::external()));
+        calls::add_rules(&mut self.policy, parsed, (standing.gate(Gate::command()), standing.gate(Gate::tool())))?;
         if let Some(fallback) = &document.default.external {
             self.policy.engine.set_fallback(Rule {
                 gate: external.clone(),
@@ -246,8 +255,7 @@ impl Builder {
             reason: entry.reason.clone(),
             ..Rule::default()
         };
-        let agents =
-            entry.agent.as_ref().map_or(vec![None], |names| names.0.iter().map(|name| Some(name.0.clone())).collect());
+        let agents = Texts::each_or_none(&entry.agent);
         for (text, offset) in &entry.patterns.0 {
             for agent in &agents {
                 let rule = Rule {

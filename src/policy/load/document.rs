@@ -40,6 +40,12 @@ pub struct Document {
     /// Rules that apply outside the workspace.
     #[schemars(with = "Vec<RuleEntry>")]
     pub external: Vec<Spanned<RuleEntry>>,
+    /// Rules on command lines, whichever program starts them. The last one that matches wins.
+    #[schemars(with = "Vec<CommandEntry>")]
+    pub command: Vec<Spanned<CommandEntry>>,
+    /// Rules on the agent's tools, MCP calls and skills. The last one that matches wins.
+    #[schemars(with = "Vec<ToolEntry>")]
+    pub tool: Vec<Spanned<ToolEntry>>,
     pub prompt: Prompt,
     pub sandbox: Sandbox,
     pub log: Log,
@@ -151,6 +157,37 @@ impl RuleEntry {
     pub fn frees_removal(&self) -> bool {
         self.inspect.is_some() && !self.is_only_for_credentials() && self.delete.is_none()
     }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CommandEntry {
+    /// Command lines, such as `git push *`. A `*` that stands alone is any further words, or none.
+    #[serde(rename = "match")]
+    pub patterns: Texts,
+    /// The verdict on running it.
+    #[schemars(required)]
+    pub run: Option<Word>,
+    /// Apply only to the agents with these names.
+    pub agent: Option<Texts>,
+    /// Shown in questions, in the log and to the agent.
+    pub reason: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ToolEntry {
+    /// Names of tools, such as `WebFetch`, `mcp__github__*` or `skill:deploy`.
+    #[serde(rename = "match")]
+    pub patterns: Texts,
+    /// The verdict on using it.
+    #[serde(rename = "use")]
+    #[schemars(required)]
+    pub verdict: Option<Word>,
+    /// Apply only to the agents with these names.
+    pub agent: Option<Texts>,
+    /// Shown in questions, in the log and to the agent.
+    pub reason: Option<String>,
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
@@ -306,6 +343,13 @@ impl JsonSchema for Fallback {
 /// One string or a list of them, each with the offset at which it stands.
 #[derive(Default)]
 pub struct Texts(pub Vec<(String, usize)>);
+
+impl Texts {
+    /// Each text of an optional key or, if the key is left out, one `None`.
+    pub fn each_or_none(texts: &Option<Self>) -> Vec<Option<String>> {
+        texts.as_ref().map_or(vec![None], |texts| texts.0.iter().map(|(text, _)| Some(text.clone())).collect())
+    }
+}
 
 impl<'de> Deserialize<'de> for Texts {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

@@ -12,12 +12,17 @@ use super::{lanes, pi, protection};
 use crate::access::Problem;
 use crate::host::places::WORKSPACE_POLICY;
 use crate::policy::origin::Origin;
+use crate::policy::pi_files::is_pi_config;
 use crate::policy::sources::Sources;
 use crate::policy::{Policy, lint, read_policy};
 
 enum Layer {
-    Toml { parsed: Box<Parsed>, apart: Option<String> },
-    Pi(pi::Config),
+    Toml {
+        parsed: Box<Parsed>,
+        apart: Option<String>,
+    },
+    /// Configs that were passed one after the other, which merge.
+    Pi(Vec<pi::Config>),
 }
 
 pub fn load(sources: &Sources) -> Result<Policy, Problem> {
@@ -32,9 +37,13 @@ pub fn load_trusting(sources: &Sources, trusted: Option<&str>) -> Result<Policy,
     for preset in shared_presets(sources, &layers)? {
         add_preset(&mut builder, preset, Standing::Shared)?;
     }
+    let (companions, mut pi_configs) = (pi::Companions::read(&mut builder)?, Vec::new());
     for layer in &layers {
         match layer {
-            Layer::Pi(config) => config.add_to(&mut builder)?,
+            Layer::Pi(configs) => {
+                companions.add_layer(configs, &mut builder)?;
+                pi_configs.extend(configs);
+            }
             Layer::Toml { parsed, apart: None } => builder.add_document(parsed, Standing::Shared)?,
             Layer::Toml { parsed, apart: Some(name) } => {
                 for preset in named_in(parsed)? {
@@ -44,6 +53,7 @@ pub fn load_trusting(sources: &Sources, trusted: Option<&str>) -> Result<Policy,
             }
         }
     }
+    companions.add_call_gates(&pi_configs, &mut builder);
     add_flags(sources, &mut builder)?;
     builder.policy.engine.add(protection::workspace_policy_rule(&sources.workspace));
     follow_links(&mut builder.policy, &builder.anchors)?;
@@ -89,15 +99,11 @@ fn read_layers(sources: &Sources, trusted: Option<&str>) -> Result<Vec<Layer>, P
         let text = read_policy(file)?.ok_or_else(|| {
             Origin::file(file).fault(Problem::new("there is no such file", "check the path given to --policy"))
         })?;
-        layers.push(
-            match file
-                .extension()
-                .is_some_and(|end| end.eq_ignore_ascii_case("json") || end.eq_ignore_ascii_case("jsonc"))
-            {
-                true => Layer::Pi(pi::Config::parse(&text, Origin::file(file))?),
-                false => toml(&text, file, None)?,
-            },
-        );
+        match layers.last_mut() {
+            _ if !is_pi_config(file) => layers.push(toml(&text, file, None)?),
+            Some(Layer::Pi(configs)) => configs.push(pi::Config::parse(&text, Origin::file(file))?),
+            _ => layers.push(Layer::Pi(vec![pi::Config::parse(&text, Origin::file(file))?])),
+        }
     }
     Ok(layers)
 }

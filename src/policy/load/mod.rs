@@ -2,6 +2,7 @@
 
 mod anchors;
 mod builder;
+mod calls;
 mod devices;
 pub mod document;
 mod flags;

@@ -28,6 +28,7 @@ pub static ALL: &[Preset] = &[
     preset!("aider", true),
     preset!("readonly", false),
     preset!("careful", false),
+    preset!("strict", false),
     preset!("toolchains/c", false),
     preset!("toolchains/conda", false),
     preset!("toolchains/dotnet", false),

@@ -92,16 +92,20 @@ fn expand(word: &str, home: &Path) -> PathBuf {
     }
 }
 
-/// Asks before the workspace's own policy is changed, in a gate that no other rule can overrule.
 pub fn workspace_policy_rule(workspace: &Boundary) -> Rule {
-    let path = workspace.child(WORKSPACE_POLICY);
-    let places = [workspace.resolve(&path).ok(), Some(path)].map(|anchor| anchor.map(Place::exactly));
+    let reason = "This is the workspace's pathward policy.";
+    asking_before_changes(workspace, WORKSPACE_POLICY.as_ref(), WORKSPACE_POLICY, reason)
+}
+
+/// Asks before rules that a later session will read are changed, in a gate that no other rule can overrule.
+pub fn asking_before_changes(workspace: &Boundary, path: &Path, pattern: &str, reason: &str) -> Rule {
+    let places = [workspace.resolve(path).ok(), Some(Boundary::from_entries(workspace.join(path)))];
     Rule {
         gate: Gate::workspace_policy(),
-        pattern: WORKSPACE_POLICY.into(),
-        places: places.into_iter().flatten().collect(),
+        pattern: pattern.into(),
+        places: places.into_iter().flatten().map(Place::exactly).collect(),
         actions: actions(Kind::Write | Kind::Delete, Action::Ask),
-        reason: Some("This is the workspace's pathward policy.".into()),
+        reason: Some(reason.into()),
         ..Rule::default()
     }
 }

@@ -1,0 +1,188 @@
+//! What is judged besides files: a command line, or a call of one of the agent's tools.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::kind::Kind;
+use super::path::Boundary;
+use super::secrets;
+use super::text::excerpt;
+
+/// The most of a command line that questions and the log hold as `argv`.
+const MOST_SHOWN_BYTES: usize = 4096;
+
+/// One command line or one tool call. A command line that can be read in several ways makes several of these.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Call {
+    /// The file of the command's program or, for a tool, of the agent.
+    pub program: Boundary,
+    /// The program's name and its arguments, as they were given. A tool has none.
+    pub argv: Vec<String>,
+    /// What grants go by: `argv` without the program's global options, or the tool's name alone.
+    pub words: Vec<String>,
+    pub seen: Seen,
+    /// The tool call that it is, or that it stands in.
+    pub tool: Option<Arc<ToolCall>>,
+}
+
+/// How the guard has learnt of a call.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Seen {
+    /// A process is starting the program.
+    Starting,
+    /// The same, but its arguments cannot be read, so that `argv` has only the name.
+    Unreadable,
+    /// It stands in the text that a shell tool is given.
+    Typed(Arc<Piece>),
+    /// It is another reading of such a command, or what an alias in it stands for.
+    Implied(Arc<Piece>),
+    /// It is the tool call itself.
+    Tool,
+}
+
+/// One command in a shell's text, or one construct such as a loop.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Piece {
+    /// As it was typed, less assignments before it, redirections and comments.
+    pub text: String,
+    /// The words without their quotes. A construct has none.
+    pub words: Vec<String>,
+    /// Those of the words whose value only the shell will know.
+    pub computed: Vec<String>,
+    /// Why its text does not show all that it runs.
+    pub doubt: Option<String>,
+    pub role: PieceRole,
+}
+
+impl Piece {
+    /// What stands for a whole text that is not parsed.
+    pub fn unparsed(text: &str, why: &str) -> Self {
+        Self { text: excerpt(text, 200), doubt: Some(why.into()), role: PieceRole::Unparsed, ..Self::default() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PieceRole {
+    /// The shell runs it.
+    #[default]
+    Own,
+    /// A wrapper such as `timeout` or `sh -c` is told to run it.
+    Wrapped,
+    /// It stands for a whole text that was not parsed.
+    Unparsed,
+}
+
+/// A tool call, as the agent's hook reports it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ToolCall {
+    /// The agent's own id for the call, if it gives one.
+    pub id: String,
+    /// What this agent calls the tool.
+    pub name: String,
+    /// What tools of its sort are called for all agents, such as `bash` or `skill`, or else the name again.
+    pub common_name: String,
+    pub target: Target,
+    /// The named agent on whose behalf it is made.
+    pub agent: Option<String>,
+    /// The input for people, with obvious secrets masked.
+    pub input: String,
+    /// Tells its whole input from any other.
+    pub digest: String,
+}
+
+/// What a tool call is about.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Target {
+    #[default]
+    Other,
+    Shell,
+    File(String),
+    Skill(String),
+    Mcp {
+        /// `mcp__SERVER__TOOL`, if it calls one tool of a known server.
+        name: Option<String>,
+        /// What the `mcp` rules of a pi-permission-system config are tried on, in order.
+        values: Vec<String>,
+    },
+}
+
+impl ToolCall {
+    /// The name that says the most: `skill:NAME`, `mcp__SERVER__TOOL`, or the tool's own.
+    pub fn label(&self) -> String {
+        match &self.target {
+            Target::Skill(name) => format!("skill:{name}"),
+            Target::Mcp { name: Some(name), .. } => name.clone(),
+            _ => self.name.clone(),
+        }
+    }
+}
+
+impl Call {
+    pub fn of_tool(tool: Arc<ToolCall>, agent: Boundary) -> Self {
+        Self { program: agent, argv: Vec::new(), words: vec![tool.label()], seen: Seen::Tool, tool: Some(tool) }
+    }
+
+    /// A command line that is only thought of, with its global options left out already.
+    pub fn of_line(words: Vec<String>) -> Self {
+        Self { program: Boundary::root(), argv: words.clone(), words, seen: Seen::Starting, tool: None }
+    }
+
+    pub fn kind(&self) -> Kind {
+        if self.seen == Seen::Tool { Kind::Tool } else { Kind::Command }
+    }
+
+    pub fn is_starting(&self) -> bool {
+        matches!(self.seen, Seen::Starting | Seen::Unreadable)
+    }
+
+    pub fn piece(&self) -> Option<&Piece> {
+        match &self.seen {
+            Seen::Typed(piece) | Seen::Implied(piece) => Some(piece),
+            _ => None,
+        }
+    }
+
+    /// Whether its words tell it from every other call. Those of a tool say nothing of the input.
+    pub fn is_told_by_words(&self) -> bool {
+        self.seen != Seen::Tool && self.piece().is_none_or(|piece| piece.role != PieceRole::Unparsed)
+    }
+
+    pub fn agent(&self) -> Option<&str> {
+        self.tool.as_ref()?.agent.as_deref()
+    }
+
+    pub fn shown_argv(&self) -> Vec<String> {
+        shown(&self.argv)
+    }
+}
+
+/// Words as they may be shown and stored: with obvious secrets masked, and cut short with `…` if they are many.
+pub fn shown(words: &[String]) -> Vec<String> {
+    let (mut kept, mut room) = (Vec::new(), MOST_SHOWN_BYTES);
+    for word in secrets::mask_words(words) {
+        if word.len() >= room {
+            kept.push(format!("{}…", &word[..word.floor_char_boundary(room)]));
+            break;
+        }
+        room -= word.len() + 1;
+        kept.push(word);
+    }
+    kept
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shown_words_hold_no_secret_and_have_a_bounded_size() {
+        let words = ["npm", "--token", "two words", "--otp=1"].map(String::from);
+        assert_eq!(shown(&words), ["npm", "--token", "***", "--otp=1"]);
+        let many = shown(&vec!["é".repeat(100); 100]);
+        assert!(many.concat().len() <= MOST_SHOWN_BYTES && many.last().unwrap().ends_with('…'));
+    }
+}
