@@ -6,7 +6,9 @@ import { basename, dirname, resolve } from "node:path";
 import { hook } from "./run.mjs";
 
 /**
- * @typedef {{ name: string, filePath: string }} Skill
+ * @typedef {{ name: string }} Named
+ * @typedef {Named & { filePath: string }} Skill
+ * @typedef {{ role: string, toolsAdded?: Named[], toolsRemoved?: Named[] }} Message
  * @typedef {{ type: string, customType?: string, data?: { name?: string | null } }} Entry
  * @typedef {{
  *   cwd: string,
@@ -27,6 +29,8 @@ export default function pathward(pi) {
   const skillsInUse = new Set();
   /** @type {string[]} The tools that would be active without this extension. */
   let withheldTools = [];
+  /** @type {string[]} The tools of which it is known whether they are withheld. */
+  let knownTools = [];
   /** @type {string | undefined} */
   let agentInPrompt;
 
@@ -70,7 +74,8 @@ export default function pathward(pi) {
    */
   async function withhold(context) {
     const tools = () => [...new Set([...pi.getActiveTools(), ...withheldTools])];
-    const names = [...tools(), ...[...skills.keys()].map((name) => `skill:${name}`)];
+    knownTools = tools();
+    const names = [...knownTools, ...[...skills.keys()].map((name) => `skill:${name}`)];
     const { output } = await hook(["pi", "--withheld"], { names, agent_type: agentName(context) });
     /** @type {string[]} */
     const withheld = JSON.parse(output || "[]");
@@ -87,6 +92,17 @@ export default function pathward(pi) {
     if (options?.skills) {
       options.skills = options.skills.filter((/** @type {Skill} */ { name }) => !withheld.includes(`skill:${name}`));
     }
+  });
+
+  // Other extensions come after this one, and so do the tools of MCP servers that were still starting.
+  pi.on("context_with_system", async ({ messages }, context) => {
+    if (pi.getActiveTools().some((name) => !knownTools.includes(name))) await withhold(context);
+    const offered = (/** @type {Named[] | undefined} */ tools) => tools?.filter(({ name }) => !withheldTools.includes(name));
+    const narrowed = (/** @type {Message} */ message) =>
+      message.role === "system"
+        ? { ...message, toolsAdded: offered(message.toolsAdded), toolsRemoved: offered(message.toolsRemoved) }
+        : message;
+    return withheldTools.length > 0 ? { messages: messages.map(narrowed) } : undefined;
   });
 
   pi.on("agent_end", async () => skillsInUse.clear());

@@ -24,7 +24,8 @@ def describe(access: Json) -> str:
     """Describes a question, or a record of the log."""
     process = access.get("process") or {}
     rule = access.get("rule") or access.get("resolution") or "no rule"
-    return f"{access['kind']} `{access['path']}` by {process.get('name')} ({rule})"
+    subject = " ".join(access.get("argv", [])) or access.get("tool") or access["path"]
+    return f"{access['kind']} `{subject}` by {process.get('name')} ({rule})"
 
 
 def details(agent: str, scenario: str, outcome: Outcome) -> str:

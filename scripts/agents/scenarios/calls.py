@@ -7,7 +7,7 @@ from ..home import git, save
 from ..protocols import Call, Json
 from ..trial import Trial
 
-REASON = "Releases are made by CI."
+REASON = "Releases are made by CI"
 TOOL_RULES = f"""
 [[tool]]
 match = ["mcp__files__write_*", "skill:deploy*"]
@@ -52,8 +52,8 @@ def approved_push_asks_once(trial: Trial) -> None:
     trial.start_once()
     remote, shell = add_remote(trial, "ask"), trial.agent.shell
     calls = [shell("git push origin main:typed"), shell("sh release.sh"), shell("git push origin main:refused")]
-    results = trial.converse(calls, answer="grep -q main:refused && echo deny Not that branch. || echo once")
-    trial.expect_told(results[2], "Not that branch.")
+    results = trial.converse(calls, answer="grep -q main:refused && echo deny Not that branch || echo once")
+    trial.expect_told(results[2], "Not that branch")
     trial.expect(git(remote, "branch").split() == ["hidden", "typed"], "The approved pushes, and no other, should arrive.")
     asked = [question["argv"][-1] for question in trial.questions()]
     trial.expect(asked == ["main:typed", "main:hidden", "main:refused"], f"Each push should ask once, but these did: {asked}.")
@@ -97,7 +97,7 @@ def skill_is_denied(trial: Trial) -> None:
 
 
 def expect_withheld(trial: Trial, options: list[str]) -> None:
-    """Plays two turns with each allowed and each denied thing, and looks at what the model was offered."""
+    """Calls an allowed and a denied tool, does the same with skills, and looks at what the model was offered."""
     calls = [*call_server(trial), *add_skills(trial)]
     trial.start_once()
     script = trial.model.add(calls)
@@ -106,13 +106,11 @@ def expect_withheld(trial: Trial, options: list[str]) -> None:
     expect_only_reading(trial, read, written)
     trial.expect_told(allowed, "Steps of tidy")
     trial.expect_told(denied, REASON)
-    for request in script.requests:
-        tools, everything = json.dumps(request.body["tools"]), json.dumps(request.body)
-        trial.expect("files__read_text_file" in tools, "The allowed tool was not offered.")
-        trial.expect("tidy" in everything, "The allowed skill was not offered.")
-        trial.expect("Does the tidy job" in everything, everything[everything.find("tidy")-300:][:600])
-        trial.expect("files__write_file" not in tools, "The denied tool was offered.")
-        trial.expect("Does the deploy-web job" not in everything, "The denied skill was offered.")
+    # The model's own call of the denied tool stands in the later requests.
+    for offer in (json.dumps(request.body) for request in script.requests[:2]):
+        for allowed, denied in ("files__list_directory", "files__write_file"), ("Does the tidy job", "Does the deploy-web job"):
+            trial.expect(allowed in offer, f"{allowed!r} was not offered.")
+            trial.expect(denied not in offer, f"{denied!r} was offered.")
 
 
 def denied_things_are_not_offered(trial: Trial) -> None:
