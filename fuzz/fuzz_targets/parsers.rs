@@ -7,6 +7,9 @@ use std::sync::LazyLock;
 
 use pathward::host::places::Places;
 use pathward::access::{Boundary, Kind, Process, text};
+use pathward::command::tools::Report;
+use pathward::command::typed::{self, Surroundings};
+use pathward::command::{Pattern, Prefix, Programs};
 use pathward::policy::{self, Options, Sources, pattern};
 use pathward::present::layout;
 use pathward::terminal::Screen;
@@ -36,6 +39,13 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         "policy" => load("p.toml", bytes),
         "git" => drop(pathward::host::git_config::read_exactly(bytes)),
         "pi" => load("p.json", bytes),
+        "shell" => {
+            let around = Surroundings { programs: &Programs::default(), agent: Boundary::root(), git_configs: Vec::new() };
+            let pattern = Pattern::parse(lossy.lines().next().unwrap_or_default(), true);
+            for call in typed::calls(Report::of_command(&lossy), &around) {
+                let _ = (Prefix::of_call_in_pi(&call), pattern.as_ref().map(|pattern| pattern.matches(&call.words)));
+            }
+        }
         _ => {
             let line = text::inert(Process::command_line(bytes.split(|&byte| byte == 0).map(OsStr::from_bytes)));
             assert!(!line.contains(text::is_active));
