@@ -50,6 +50,9 @@ pub struct Piece {
     pub words: Vec<String>,
     /// Those of the words whose value only the shell will know.
     pub computed: Vec<String>,
+    /// A wrapper such as `xargs` adds arguments to these.
+    #[serde(default)]
+    pub gets_more_words: bool,
     /// Why its text does not show all that it runs.
     pub doubt: Option<String>,
     pub role: PieceRole,

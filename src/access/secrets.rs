@@ -1,5 +1,6 @@
 //! Masks obvious secrets in a command line before it is shown or stored.
 
+use serde::Deserialize;
 use serde_json::Value;
 
 pub const MASK: &str = "***";
@@ -23,30 +24,86 @@ const PREFIXES: [&str; 16] = [
     "eyJ",
 ];
 /// How the names of options, variables and headers that carry a secret end.
-const LABELS: [&str; 9] =
-    ["token", "secret", "password", "passwd", "apikey", "api-key", "api_key", "access_key", "secret_key"];
+const LABELS: [&str; 12] = [
+    "token",
+    "secret",
+    "password",
+    "passwd",
+    "passphrase",
+    "apikey",
+    "api-key",
+    "api_key",
+    "access_key",
+    "secret_key",
+    "private_key",
+    "authorization",
+];
+/// The first word of an `Authorization` header, which is no secret itself.
+const SCHEMES: [&str; 3] = ["bearer", "basic", "token"];
+/// Options that take a secret only after one of these words, as in `docker login -p`.
+const OPTIONS_AFTER: [(&str, &[&str]); 3] = [("login", &["-p"]), ("secret", &["-b", "--body"]), ("sshpass", &["-p"])];
+
+/// Goes through the words of a command, and knows from the earlier ones whether the next is a secret.
+#[derive(Default)]
+struct Reader {
+    last: String,
+    secret_options: &'static [&'static str],
+}
+
+impl Reader {
+    /// The word as it is to be shown, if the words before it have made it a secret.
+    fn take(&mut self, word: &str) -> Option<String> {
+        let last = std::mem::replace(&mut self.last, word.into());
+        if let Some((_, options)) = OPTIONS_AFTER.iter().find(|(before, _)| *before == word) {
+            self.secret_options = options;
+        }
+        if word == ":" && is_label(&last) {
+            // This is between the quotes of `"password": "…"`.
+            self.last = last + ":";
+            None
+        } else if SCHEMES.contains(&&*word.to_lowercase()) && last.to_lowercase().ends_with("authorization:") {
+            self.last = last;
+            None
+        } else if announces_secret(&last) || self.secret_options.contains(&&*last) {
+            Some(MASK.into())
+        } else {
+            let (user, password) = word.split_once(':').filter(|_| last == "-u" || last == "--user")?;
+            // `docker run -u 1000:1000` names a group.
+            (password != user && password.parse::<u32>().is_err()).then(|| format!("{user}:{MASK}"))
+        }
+    }
+}
 
 pub fn mask(line: &str) -> String {
     let is_gap = |c: char| c.is_whitespace() || "'\"&;?".contains(c);
-    let mut masked = String::with_capacity(line.len());
-    let mut secret_follows = false;
-    for piece in line.split_inclusive(is_gap) {
-        let word = piece.trim_end_matches(is_gap);
-        if !word.is_empty() {
-            masked += &if secret_follows { MASK.into() } else { mask_word(word) };
-            secret_follows = announces_secret(word);
-        }
-        masked += &piece[word.len()..];
+    let (mut masked, mut reader, mut rest) = (String::with_capacity(line.len()), Reader::default(), line);
+    while let Some(start) = rest.find(|c| !is_gap(c)) {
+        let (gap, text) = rest.split_at(start);
+        let word = &text[..text.find(is_gap).unwrap_or(text.len())];
+        masked += gap;
+        // A backslash at the end of a line only joins it to the next.
+        let secret = if word == "\\" { None } else { reader.take(word) };
+        let length = if secret.is_some() { quoted_length(gap, text).max(word.len()) } else { word.len() };
+        masked += &secret.unwrap_or_else(|| mask_word(word));
+        rest = &text[length..];
     }
-    masked
+    masked + rest
+}
+
+/// How much of `text` stands in the quotes with which `gap` ends. It is 0 if that could hide a command from the user.
+fn quoted_length(gap: &str, text: &str) -> usize {
+    let Some(quote) = gap.chars().next_back().filter(|last| "'\"".contains(*last)) else { return 0 };
+    let end = text.find([quote, '$', '`', '\n', ';', '&', '|']);
+    end.filter(|&end| text[end..].starts_with(quote)).unwrap_or(0)
 }
 
 /// Masks the words of a command one by one.
 pub fn mask_words(words: &[String]) -> impl Iterator<Item = String> {
-    let mut secret_follows = false;
-    words.iter().map(move |word| {
-        let is_secret = std::mem::replace(&mut secret_follows, announces_secret(word));
-        if is_secret { MASK.into() } else { mask(word) }
+    let mut reader = Reader::default();
+    words.iter().map(move |word| match (reader.take(word), word.split_once('=')) {
+        (Some(secret), _) => secret,
+        (_, Some((name, _))) if name.starts_with('-') && is_label(name) => format!("{name}={MASK}"),
+        _ => mask(word),
     })
 }
 
@@ -56,7 +113,10 @@ pub fn mask_json(value: &Value) -> Value {
         |(key, value): (&String, &Value)| (key.clone(), if is_label(key) { MASK.into() } else { mask_json(value) });
     match value {
         Value::String(text) => mask(text).into(),
-        Value::Array(items) => items.iter().map(mask_json).collect(),
+        Value::Array(items) => match Vec::<String>::deserialize(value) {
+            Ok(words) => mask_words(&words).collect(),
+            Err(_) => items.iter().map(mask_json).collect(),
+        },
         Value::Object(members) => Value::Object(members.iter().map(member).collect()),
         other => other.clone(),
     }
@@ -115,9 +175,20 @@ mod tests {
             ("git clone https://me:pw@example.com/r", "git clone https://me:***@example.com/r"),
             ("x ghp_0123456789abcdef0123 y", "x *** y"),
             ("curl example.com/?token=abc&page=2", "curl example.com/?token=***&page=2"),
+            ("gh x --token \\\n abc y", "gh x --token \\\n *** y"),
+            (r#"A_TOKEN="a b" x --password 'c d' y"#, r#"A_TOKEN="***" x --password '***' y"#),
+            (r#"x --password "a $(rm b)""#, r#"x --password "*** $(rm b)""#),
+            (r#"curl -H "Authorization: token abc" -u me:pw x"#, r#"curl -H "Authorization: token ***" -u me:*** x"#),
+            (r#"-d '{"password":"a b","c":"d"}'"#, r#"-d '{"password":"***","c":"d"}'"#),
+            ("docker login -u me -p abc x", "docker login -u me -p *** x"),
+            ("gh secret set A --body abc", "gh secret set A --body ***"),
+            ("docker run -u 1:2 -p 80:80 x", "docker run -u 1:2 -p 80:80 x"),
             ("grep token src/secret npm_modules_are_here", "grep token src/secret npm_modules_are_here"),
         ] {
             assert_eq!(super::mask(line), expected);
         }
+        let input = serde_json::json!({"args": ["--token", "a", "--password=b c", "d"], "private_key": "e"});
+        let expected = serde_json::json!({"args": ["--token", "***", "--password=***", "d"], "private_key": "***"});
+        assert_eq!(super::mask_json(&input), expected);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::live;
 use super::options::{PolicyArgs, WorkspaceArg};
@@ -34,18 +34,15 @@ struct CallArgs {
     /// All commands that begin with these words, such as 'git push'
     #[arg(long, value_name = "WORDS")]
     command: Option<String>,
-    /// One tool, or skill:NAME
+    /// One tool, all those of mcp__SERVER, or skill:NAME
     #[arg(long, value_name = "NAME")]
     tool: Option<String>,
 }
 
 impl CallArgs {
     fn name(&self) -> Result<CallName> {
-        let words =
-            self.command.as_deref().map(|text| shlex::split(text).filter(|words| !words.is_empty() && words[0] != "*"));
-        let unusable = || Problem::new("--command takes the first words of a command", "write it as in 'git push'");
-        let argv = words
-            .map_or(Ok(Vec::new()), |words| words.map(|words| Prefix::of_typed(words).words).ok_or_else(unusable))?;
+        let prefix = self.command.as_deref().map(Prefix::of_typed).transpose().context("cannot use --command")?;
+        let argv = prefix.map(|prefix| prefix.words).unwrap_or_default();
         ensure!(
             !argv.iter().chain(&self.tool).any(|word| word.contains('*')),
             Problem::new("a grant has no wildcards", "write a rule in the policy for that")
@@ -207,7 +204,8 @@ pub fn list(args: ListArgs) -> Exit {
         let (what, target, detail) = match &standing {
             Standing::Grant { grant, .. } => (
                 if grant.call.is_empty() { present::level(grant.level) } else { grant.call.verb() },
-                grant.call.target(grant.recursive).unwrap_or_else(|| present::path(&grant.scope, &places.home)),
+                grant.call.target(grant.recursive).unwrap_or_else(|| present::path(&grant.scope, &places.home))
+                    + &grant.limit(),
                 format!("gates: {}", grant.gates.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")),
             ),
             Standing::Refusal { scope, reason, call, .. } => {

@@ -75,7 +75,7 @@ enum Command {
         after_help = "Without a terminal, each line of input answers one question.\n\nExample:\n  pathward approve"
     )]
     Approve,
-    /// Grant access to a path, a command or a tool, in the workspace's live sessions or for good
+    /// Grant a path, a command or a tool, to the workspace's live sessions or for good
     #[command(
         after_help = "Example:\n  pathward allow --write --always ~/notes\n  pathward allow --command 'git push'"
     )]
@@ -109,7 +109,7 @@ enum Command {
     /// Sum up the policy for a system prompt
     #[command(after_help = "Example:\n  pathward run -- claude --append-system-prompt \"$(pathward brief)\"")]
     Brief(options::PolicyArgs),
-    /// Judge an agent's tool calls, and add new refusals to their results; `run` sets this up
+    /// Judge an agent's tool calls, and tell it of refusals; `run` sets this up
     #[command(after_help = "Example:\n  echo '{\"hook_event_name\":\"PostToolUse\"}' | pathward hook claude")]
     Hook(hook::Args),
     /// Write a short policy that fits this project

@@ -10,9 +10,9 @@ use crate::host::{file, git_config};
 const MOST_STEPS: usize = 8;
 /// git carries these out by starting more of its own commands, and none that the caller could choose. `git stash`
 /// runs `git reset --hard`, for one, and must not meet a rule about that halfway.
-const SELF_CONTAINED: &str = "add am checkout cherry-pick clone commit describe diff fetch fetch-pack fsck gc log \
-    ls-remote maintenance merge pull push rebase receive-pack remote remote-http remote-https repack reset restore \
-    revert send-pack stash status switch upload-pack worktree";
+const SELF_CONTAINED: &str = "add am bisect checkout cherry-pick clone commit describe diff fetch fetch-pack fsck gc \
+    log ls-remote maintenance merge pull push rebase receive-pack remote remote-http remote-https repack reset \
+    restore revert send-pack stash status submodule submodule--helper switch upload-pack worktree";
 
 /// The command line with `git-push` written as `git push`.
 pub fn undashed(mut argv: Vec<String>) -> Vec<String> {
@@ -24,8 +24,14 @@ pub fn undashed(mut argv: Vec<String>) -> Vec<String> {
 
 /// Whether each git command that this command line starts itself is a part of it.
 pub fn is_self_contained(argv: Vec<String>) -> bool {
-    let is_one =
-        |words: &Vec<String>| words[0] == "git" && words.get(1).is_some_and(|word| is_listed(SELF_CONTAINED, word));
+    let is_one = |words: &Vec<String>| match &words[..] {
+        [git, name, rest @ ..] if git == "git" && is_listed(SELF_CONTAINED, name) => {
+            // `git bisect run` and `git submodule foreach` run whatever they are given.
+            let can_run_any = name == "bisect" || name.starts_with("submodule");
+            !(can_run_any && rest.iter().any(|word| word == "run" || word == "foreach"))
+        }
+        _ => false,
+    };
     readings(&undashed(argv)).is_some_and(|all| all.iter().all(is_one))
 }
 

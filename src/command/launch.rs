@@ -3,14 +3,16 @@
 use std::ffi::OsStr;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use rustix::fs::OFlags;
 
+use super::options::first_operands;
 use super::programs::{Programs, file_name};
 use super::{git, readings};
 use crate::access::call::Seen;
-use crate::access::program::is_interpreter;
+use crate::access::program::{is_interpreter, is_shell};
 use crate::access::{Boundary, Call, text};
 use crate::host::exec::{self, Exec};
 use crate::host::{OnDisk, disk};
@@ -30,6 +32,11 @@ fn resolve_for(tid: u32, path: &Path) -> Option<Boundary> {
     Boundary::root().resolve(exec::working_directory(tid)?.join(path)).ok()
 }
 
+fn is_same_file(one: &Boundary, other: &Boundary) -> bool {
+    let id = |file: &Boundary| file.lstat().ok().map(|found| (found.dev(), found.ino()));
+    id(one).is_some() && id(one) == id(other)
+}
+
 fn is_script(file: &Boundary) -> bool {
     let mut start = [0; 2];
     let opened = disk::open_without_links(file, OFlags::RDONLY | OFlags::NONBLOCK).map(std::fs::File::from);
@@ -44,12 +51,15 @@ pub fn executing(programs: &Programs, file: &Boundary, tid: u32) -> Vec<Call> {
     if !programs.has_file(file) && !programs.is_named(&invoked) {
         return Vec::new();
     }
+    // The guard may know a file with hard links by another of its names than the caller has used.
+    let first = resolve_for(tid, &path);
+    let file = first.as_ref().filter(|first| is_same_file(first, file)).unwrap_or(file);
     let Some(argv) = exec.and_then(|exec| exec.argv()) else {
         return programs.names_of(file, &invoked, "").into_iter().map(|name| unreadable(file, name)).collect();
     };
     let mut called = file_name(as_path(argv.first().map_or(&[], Vec::as_slice)));
     let mut arguments = as_texts(argv.get(1..).unwrap_or_default());
-    if resolve_for(tid, &path).is_some_and(|first| first != *file && is_script(&first)) {
+    if first.as_ref().is_some_and(|first| first != file && is_script(first)) {
         // The kernel has gone on from a script to its interpreter, which gets the script as an argument.
         arguments.insert(0, text::of_bytes(path.as_os_str().as_bytes()));
         (invoked, called) = Default::default();
@@ -67,18 +77,28 @@ pub fn executing(programs: &Programs, file: &Boundary, tid: u32) -> Vec<Call> {
 fn is_step_of_git(tid: u32) -> bool {
     let Some((exe, words)) = exec::running(tid) else { return false };
     let mut argv = as_texts(&words);
+    // A few of git's commands are shell scripts.
+    let is_git_script = is_shell(&exe) && argv.get(1).is_some_and(|script| script.contains("/git-core/git-"));
+    if is_git_script {
+        argv.remove(0);
+    }
     argv[0] = file_name(Path::new(&argv[0]));
-    file_name(&exe).split('-').next() == Some("git") && git::is_self_contained(argv)
+    (is_git_script || file_name(&exe).split('-').next() == Some("git")) && git::is_self_contained(argv)
 }
 
 /// The calls that thread `tid` makes by reading `file`, if it is an interpreter that was told to run that file.
 pub fn interpreting(programs: &Programs, file: &Boundary, tid: u32) -> Vec<Call> {
     let Some((exe, words)) = exec::running(tid) else { return Vec::new() };
     let is_loader = file_name(&exe).starts_with("ld-");
-    let script = words.iter().enumerate().skip(1).find(|(_, word)| !word.starts_with(b"-"));
-    match script.map(|(at, word)| (at, as_path(word))) {
-        Some((at, path)) if (is_interpreter(&exe) || is_loader) && resolve_for(tid, path).as_ref() == Some(file) => {
-            let name = file_name(path);
+    if !is_interpreter(&exe) && !is_loader {
+        return Vec::new();
+    }
+    // A word after an option may be its value, as in `bash -o pipefail deploy.sh`. The script is the first that is a file.
+    let operands = first_operands(&as_texts(&words)).into_iter();
+    let mut found = operands.filter_map(|at| Some((at, resolve_for(tid, as_path(&words[at]))?)));
+    match found.find(|(_, path)| path.lstat().is_ok_and(|found| found.is_file())) {
+        Some((at, script)) if is_same_file(&script, file) => {
+            let name = file_name(as_path(&words[at]));
             calls_of(programs, file, (&name, &name), as_texts(&words[at + 1..]))
         }
         _ => Vec::new(),

@@ -149,6 +149,11 @@ fn past_options(globals: Option<&Globals>, argv: &[String], start: usize) -> Vec
     found
 }
 
+/// The same for a program whose options are not known.
+pub(super) fn first_operands(argv: &[String]) -> Vec<usize> {
+    past_options(None, argv, 1)
+}
+
 /// Each way to read a command line with its global options left out. An unknown option gives two, since it may take
 /// the next word as its value. `None` if there are too many.
 pub fn readings(argv: &[String]) -> Option<Vec<Vec<String>>> {

@@ -2,7 +2,7 @@
 
 use wildmatch::WildMatch;
 
-use super::options;
+use super::{git, options};
 use crate::access::Problem;
 
 const OPERATORS: [&str; 7] = ["|", "||", "&&", ";", "&", ">", ">>"];
@@ -43,9 +43,12 @@ impl Pattern {
         } else if let Some(operator) = text.split_whitespace().find(|word| OPERATORS.contains(word)) {
             let fact = format!("a pattern is one command, and `{operator}` is the shell's");
             return Err(Problem::new(fact, "write a pattern for each program, or quote it if it is an argument"));
+        } else if words[0].contains('=') {
+            return Err(Problem::new("a pattern begins with the program's name", "leave out the variable"));
         }
         let mut parts = Vec::new();
         words[0] = words[0].rsplit('/').next().unwrap_or_default().into();
+        words = git::undashed(words);
         options::spell_out(&mut words);
         for word in &words {
             parts.push(if word == "*" { Part::AnyWords } else { Part::Word(WildMatch::new(word)) });
@@ -54,6 +57,10 @@ impl Pattern {
             parts.push(Part::AnyWords);
         }
         Ok(Self { words, parts })
+    }
+
+    pub(super) fn into_words(self) -> Vec<String> {
+        self.words
     }
 
     /// The pattern for the program's name. A lone `*` names no program.
@@ -133,6 +140,7 @@ mod tests {
             ("git * a * b", "git a a b b", true),
             ("/usr/bin/git   'push'  *", "git push", true),
             ("mkfs.* *", "mkfs.ext4 disk", true),
+            ("git-push *", "git push origin", true),
             ("npm i *", "npm install x", true),
             ("*", "anything at all", true),
         ] {

@@ -1,8 +1,9 @@
 //! How much of a command line an answer of `session` or `always` covers.
 
-use super::options::length_of_subcommand;
-use crate::access::Call;
+use super::options::{length_of_subcommand, readings};
+use super::pattern::Pattern;
 use crate::access::call::{self, Seen};
+use crate::access::{Call, Problem};
 
 /// The first words of the commands that a grant covers, or the name of one tool.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,14 +47,13 @@ impl Prefix {
         prefix
     }
 
-    /// The prefix that a user has typed. A final `*` goes without saying.
-    pub fn of_typed(mut words: Vec<String>) -> Self {
+    /// The prefix that a user has typed, less its global options. A final `*` goes without saying.
+    pub fn of_typed(text: &str) -> Result<Self, Problem> {
+        let mut words = Pattern::parse(text, false)?.into_words();
         words.pop_if(|last| last == "*");
-        if let Some(program) = words.first_mut() {
-            *program = program.rsplit('/').next().unwrap_or_default().into();
-        }
-        super::options::spell_out(&mut words);
-        Self { words, is_open_ended: true }
+        let plain = readings(&words).and_then(|all| all.into_iter().next());
+        let words = plain.ok_or_else(|| Problem::new("it names no program", "write it as in 'git push'"))?;
+        Ok(Self { words, is_open_ended: true })
     }
 }
 

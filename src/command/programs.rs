@@ -42,6 +42,11 @@ fn own_names(name: String) -> Vec<String> {
     other.map(String::from).into_iter().chain([name]).collect()
 }
 
+/// `python3` and `python3.11` are one program if they are one file.
+fn without_version(name: &str) -> &str {
+    name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.' || c == '-')
+}
+
 fn executable_at(directory: &Boundary, name: &str) -> Option<Boundary> {
     let file = directory.resolve(name).ok()?;
     file.lstat().is_ok_and(|found| found.is_file() && found.mode() & 0o111 != 0).then_some(file)
@@ -130,11 +135,13 @@ impl Programs {
     pub(super) fn names_of(&self, file: &Boundary, invoked: &str, called: &str) -> BTreeSet<String> {
         let mut names = BTreeSet::from_iter(own_names(file_name(file)));
         names.insert(invoked.into());
+        let found_as = self.files.get(file).into_iter().flatten().cloned();
         // One file may be many programs, as rustup and busybox are. It then goes by `argv[0]`.
         if self.search_path.iter().any(|directory| executable_at(directory, called).as_ref() == Some(file)) {
             names.insert(called.into());
+            names.extend(found_as.filter(|name| without_version(name) == without_version(called)));
         } else {
-            names.extend(self.files.get(file).into_iter().flatten().cloned());
+            names.extend(found_as);
         }
         names.retain(|name| self.is_named(name));
         names

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use tree_sitter::{Node, ParseOptions, Parser, Tree};
 
 use super::options::is_listed;
-use super::wrappers::{Payload, payload};
+use super::wrappers::{Payload, adds_arguments, payload};
 use crate::access::call::{Piece, PieceRole};
 
 const MOST_BYTES: usize = 1 << 20;
@@ -206,6 +206,10 @@ impl Finder {
                     piece.doubt = Some("The shell computes the program's name.".into());
                 }
             }
+            if is_before_lost_dash(node, nodes, text) {
+                piece.text += " -";
+                piece.words.push("-".into());
+            }
         }
         if piece.words.is_empty() { Ok(()) } else { self.add_with_payload(piece, place) }
     }
@@ -220,11 +224,15 @@ impl Finder {
             Payload::Unknown | Payload::Words([]) => Ok(()),
             Payload::Text(text) => self.read(&text, place),
             Payload::Words(words) => {
-                let (text, computed) = (words.join(" "), piece.computed.clone());
-                self.add_with_payload(
-                    Piece { text, words: words.into(), computed, doubt: None, role: place.role },
-                    place,
-                )
+                let inner = Piece {
+                    text: words.join(" "),
+                    words: words.into(),
+                    computed: piece.computed.clone(),
+                    gets_more_words: piece.gets_more_words || adds_arguments(&piece.words),
+                    doubt: None,
+                    role: place.role,
+                };
+                self.add_with_payload(inner, place)
             }
         }
     }
@@ -232,6 +240,13 @@ impl Finder {
 
 fn children(node: Node) -> Vec<Node> {
     node.named_children(&mut node.walk()).collect()
+}
+
+/// The grammar skips a lone `-` before some redirections, as in `cat - <<EOF`. `words` are in the order of the text.
+fn is_before_lost_dash(word: Node, words: &[Node], text: &str) -> bool {
+    let rest = text[word.end_byte()..].trim_start_matches([' ', '\t']);
+    let start = text.len() - rest.len();
+    rest.starts_with("- ") && words.binary_search_by_key(&start, Node::start_byte).is_err()
 }
 
 fn is_quoted_heredoc(parts: &[Node], text: &str) -> bool {
@@ -309,7 +324,10 @@ mod tests {
             ("a && b >x c | d 2>&- e", &["a", "b c", "d e"]),
             ("export A=$(b) C", &["export A=$(b) C", "b"]),
             ("while [ -f x ]; do a; done", &["while [ -f x ]; do a; done", "a"]),
-            ("cat <<E x | b && c\n`d` \\`no\\` $(e \")\")\nE", &["cat x", "b", "c", "d", "e \")\""]),
+            ("cat <<E | b && c\n`d` \\`no\\` $(e \")\")\nE", &["cat", "b", "c", "d", "e \")\""]),
+            ("cat <<E x\nE", &["cat x"]),
+            ("a - b - <<E\nE", &["a - b -"]),
+            ("a - 2>&1 | b - >x", &["a -", "b -"]),
             ("cat <<-E\n\t$(a)\n\tE", &["cat", "a"]),
             ("cat <<\"E\"\n`no` $(no)\nE", &["cat"]),
             ("echo ${A:-`b`} '$(no)'", &["echo ${A:-`b`} '$(no)'", "b"]),

@@ -44,6 +44,11 @@ pub fn common_name(name: &str) -> &str {
     COMMON_NAMES.iter().find(|(_, names)| is_listed(names, name)).map_or(name, |(common, _)| common)
 }
 
+/// As in Claude Code's rules, `mcp__SERVER` stands for all tools of that server.
+pub fn is_mcp_server(name: &str) -> bool {
+    name.strip_prefix("mcp__").is_some_and(|rest| !rest.contains("__") && !rest.contains('*'))
+}
+
 /// The first of some keys that holds text.
 fn text_at<'a>(object: &'a Value, keys: &[&str]) -> Option<&'a str> {
     keys.iter().find_map(|key| object[key].as_str().map(str::trim).filter(|text| !text.is_empty()))

@@ -2,8 +2,27 @@
 
 use super::options::is_listed;
 
-const WRAPPERS: &str = "sudo doas env xargs time timeout nohup nice parallel rust-parallel rush setsid stdbuf watch \
-    flock command exec builtin";
+/// Each wrapper, with those of its options whose value could be taken for the command.
+const WRAPPERS: [(&str, &str); 18] = [
+    ("sudo", "-u -g -h -p -C -D -R -U --user --group --chdir"),
+    ("doas", "-u -C"),
+    ("env", "-u -C -a --unset --chdir"),
+    ("xargs", "-I -a -d -E --arg-file --delimiter"),
+    ("time", "-f -o --format --output"),
+    ("timeout", "-s --signal"),
+    ("exec", "-a"),
+    ("stdbuf", "-i -o -e"),
+    ("parallel", "-a -I"),
+    ("rust-parallel", ""),
+    ("rush", ""),
+    ("nohup", ""),
+    ("nice", ""),
+    ("setsid", ""),
+    ("watch", ""),
+    ("flock", ""),
+    ("command", ""),
+    ("builtin", ""),
+];
 const SHELLS: &str = "bash sh dash zsh ksh";
 
 /// What a wrapper is told to run, as far as its words show.
@@ -29,18 +48,35 @@ pub fn payload(words: &[String]) -> Option<Payload<'_>> {
         // This only says where a program is.
         "command" if arguments.first().is_some_and(|option| option == "-v" || option == "-V") => Some(Payload::Unknown),
         name if is_listed(SHELLS, name) => payload_of_shell(arguments),
-        name if is_listed(WRAPPERS, name) => {
-            let is_own =
-                |word: &String| word.starts_with(|c: char| c == '-' || c.is_ascii_digit()) || word.contains('=');
-            Some(
-                arguments
-                    .iter()
-                    .position(|word| !is_own(word))
-                    .map_or(Payload::Unknown, |at| Payload::Words(&arguments[at..])),
-            )
+        name => {
+            let (_, with_value) = WRAPPERS.iter().find(|(wrapper, _)| *wrapper == name)?;
+            Some(match (name, past_own_words(arguments, with_value)) {
+                (_, []) => Payload::Unknown,
+                ("watch", words) => Payload::Text(words.join(" ")),
+                ("flock", [_lock, option, text]) if is_listed("-c --command", option) => Payload::Text(text.clone()),
+                ("flock", [_, words @ ..]) | (_, words) => Payload::Words(words),
+            })
         }
-        _ => None,
     }
+}
+
+/// Whether the wrapper runs its command with more arguments than its own words show.
+pub fn adds_arguments(words: &[String]) -> bool {
+    words[0].rsplit('/').next().is_some_and(|name| is_listed("xargs parallel rust-parallel rush", name))
+}
+
+/// What follows a wrapper's own options, numbers and assignments.
+fn past_own_words<'a>(mut words: &'a [String], with_value: &str) -> &'a [String] {
+    while let [word, rest @ ..] = words {
+        if is_listed(with_value, word) {
+            words = rest.get(1..).unwrap_or_default();
+        } else if word.starts_with(|c: char| c == '-' || c.is_ascii_digit()) || word.contains('=') {
+            words = rest;
+        } else {
+            break;
+        }
+    }
+    words
 }
 
 /// A shell that runs a script is no wrapper. One without a script runs whatever comes on its input.

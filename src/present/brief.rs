@@ -22,7 +22,10 @@ pub fn brief(policy: &Policy) -> String {
         } else {
             "Everywhere"
         };
-        let _ = writeln!(text, "{place}, unless listed below: {}.", verdicts(says));
+        let line = format!("{place}, unless listed below: {}.\n", verdicts(says));
+        if !text.contains(&line) {
+            text += &line;
+        }
     }
     text += match policy.presets.contains(&"default") {
         true => {
@@ -80,6 +83,12 @@ fn calls(policy: &Policy) -> String {
     }
     if policy.calls.has_pi_config() {
         text += "Each tool call is also judged by the user's pi-permission-system config.\n";
+        // A denied skill or tool is withheld, and must not come back into the prompt here.
+        let is_of_shell = |rule: &&Rule| rule.pattern.starts_with("bash: ");
+        let of_shell: Vec<&Rule> = policy.calls.pi_rules().filter(is_of_shell).collect();
+        for alike in of_shell.chunk_by(|a, b| (a.actions, &a.reason) == (b.actions, &b.reason)) {
+            text += &line(alike, says_of_call(alike[0]));
+        }
     }
     text
 }

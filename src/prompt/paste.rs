@@ -53,8 +53,14 @@ pub fn consent(session: &Session, readings: &[Vec<PathBuf>]) -> Vec<Boundary> {
         let need = session.judge_for(0).need(Subject::file(Kind::Read, file, false));
         let gates: Vec<_> = need.gates().into_iter().filter(|gate| gate.is_external).collect();
         if need.verdict.action == Action::Ask && !gates.is_empty() {
-            let grant =
-                Grant { scope: file.clone(), recursive: false, level: Level::Read, gates, call: Default::default() };
+            let grant = Grant {
+                scope: file.clone(),
+                recursive: false,
+                level: Level::Read,
+                gates,
+                call: Default::default(),
+                patterns: Vec::new(),
+            };
             // Only a grant that is saved can fail.
             let _ = session.grant(grant, Lifetime::Session);
         }

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::access::secrets::MASK;
 use crate::access::{Call, Kind, Level, Party};
-use crate::command::tools::Report;
+use crate::command::tools::{Report, is_mcp_server};
 use crate::command::{Pattern, Prefix, readings};
 use crate::journal::{Outcome, Record, Resolution};
 use crate::policy::edit::Draft;
-use crate::policy::{Action, Gate, Policy, Verdict};
+use crate::policy::{Action, Gate, Policy, Rule, Verdict};
 use crate::present;
 
 /// How many different command lines and tools are remembered, of each sort.
@@ -43,22 +43,23 @@ impl Wish {
     }
 
     /// The pattern for the tool, or for the program and its subcommand. It is for the exact words if more would
-    /// overrule a denial, or cover one of `refused`. There is none if the log's words cannot be written as one.
+    /// overrule a denial or a narrower question, or cover one of `refused`. There is none if the log's words cannot be written as one.
     pub fn pattern(&self, policy: &Policy, refused: &BTreeSet<Self>) -> Option<String> {
         let is_plain = |word: &String| !word.contains(['*', '?', '…', '\0']) && !word.contains(MASK);
         let (words, fewest) = match self {
             Self::Tool(name) => {
                 let is_name = !name.is_empty() && !name.contains([' ', ',', '|', '(']);
-                let is_server = name.starts_with("mcp__") && name.matches("__").count() == 1;
-                return Some(name.clone()).filter(|name| is_plain(name) && is_name && !is_server);
+                return Some(name.clone()).filter(|name| is_plain(name) && is_name && !is_mcp_server(name));
             }
             Self::Command(words, fewest) => (words, *fewest),
         };
         let prefix = Prefix::of_words(words, fewest);
-        let denying = policy.calls.command_rules().filter(|rule| rule.strictest() == Action::Deny);
-        let overrules = denying
-            .filter_map(|rule| Pattern::parse(&rule.pattern, true).ok())
-            .any(|deny| deny.may_begin_with(&prefix.words));
+        let is_overruled = |rule: &Rule| {
+            let Ok(pattern) = Pattern::parse(&rule.pattern, true) else { return false };
+            let is_in_question = rule.strictest() == Action::Ask && pattern.matches(&prefix.words);
+            rule.strictest() != Action::Allow && !is_in_question && pattern.may_begin_with(&prefix.words)
+        };
+        let overrules = policy.calls.command_rules().any(is_overruled);
         let covers =
             refused.iter().any(|other| matches!(other, Self::Command(words, _) if words.starts_with(&prefix.words)));
         let (words, rest) =

@@ -222,7 +222,8 @@ impl<'a> Learner<'a> {
         drafts.extend(self.calls.drafts(policy));
         let mut text = edit::append(HEAD, &drafts)?;
         if drafts.is_empty() {
-            text += "\n# Nothing that asked needs a rule.\n";
+            let rest = if self.left_out.is_empty() && self.calls.left_out.is_empty() { "" } else { " else" };
+            text += &format!("\n# Nothing{rest} that asked needs a rule.\n");
         }
         let paths = self.left_out.iter().map(|(path, why)| (present::path(path, home), *why));
         for (index, (subject, why)) in paths.chain(self.calls.left_out.into_iter().take(MOST_LEFT_OUT)).enumerate() {

@@ -97,7 +97,7 @@ pub(super) fn row(report: &Report, group: &Group, style: Style) -> String {
     let actor = actor(&group.first);
     let actor = if style.width.is_some() { layout::pad(&actor, 12) } else { format!("{actor:12}") };
     style.fit(
-        &format!("{:>7}× {:7} {actor} ", group.count, present::words(group.first.kind).name),
+        &format!("{:>7}× {:6} {actor} ", group.count, present::words(group.first.kind).name),
         &report.subject(group),
     )
 }
@@ -105,7 +105,7 @@ pub(super) fn row(report: &Report, group: &Group, style: Style) -> String {
 /// One record as it comes, for `--follow`.
 pub fn line(record: &Record, home: &Boundary, style: Style) -> String {
     let times = if record.count > 1 { format!(" ({}×)", record.count) } else { String::new() };
-    let lead = format!("{} {:7} {}: ", &local_time(record.time)[11..], present::words(record.kind).name, actor(record));
+    let lead = format!("{} {:6} {}: ", &local_time(record.time)[11..], present::words(record.kind).name, actor(record));
     style.fit(&lead, &format!("{}{times} · {}", present::subject(record, home), present::fate(record)))
 }
 

@@ -61,6 +61,7 @@ impl Approvals {
         let (mut words, mut is_open_ended) = (call.words.clone(), false);
         let holder = match (call.piece(), &call.tool, ancestry.first()) {
             (Some(piece), Some(tool), _) => {
+                is_open_ended = piece.gets_more_words;
                 if let Some(at) = words.iter().position(|word| piece.computed.contains(word)) {
                     words.truncate(at);
                     is_open_ended = true;

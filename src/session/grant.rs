@@ -3,9 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use super::need::{Need, gates_of};
+use crate::access::text::inert;
 use crate::access::{Access, Boundary, Call, GateKey, Kind, Level, Party, Subject, call};
+use crate::command::tools::is_mcp_server;
 use crate::host::OnDisk;
-use crate::policy::{Gate, Policy};
+use crate::policy::{Gate, Policy, Rule};
 use crate::present;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,6 +28,9 @@ pub struct Grant {
     pub gates: Vec<GateKey>,
     #[serde(flatten)]
     pub call: CallName,
+    /// The patterns of the only `[[command]]` rules that it answers. If there are none, it answers all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub patterns: Vec<String>,
 }
 
 /// The first words of some commands, or the name of a tool. What speaks of files has neither.
@@ -62,10 +67,14 @@ impl CallName {
         format!("{} {}", self.verb(), self.target(is_open_ended).unwrap_or_default())
     }
 
-    /// Whether `other` is the same tool, or a command that begins with these words.
+    /// Whether `other` is the same tool, a tool of this server, or a command that begins with these words.
     pub fn includes(&self, other: &Self) -> bool {
-        let tools = [self, other].map(|name| name.tool.as_deref().map(str::to_lowercase));
-        !self.is_empty() && tools[0] == tools[1] && other.argv.starts_with(&self.argv)
+        match [self, other].map(|name| name.tool.as_deref().map(str::to_lowercase)) {
+            [Some(server), Some(tool)] if is_mcp_server(&server) => {
+                tool == server || tool.starts_with(&(server + "__"))
+            }
+            [own, theirs] => !self.is_empty() && own == theirs && other.argv.starts_with(&self.argv),
+        }
     }
 }
 
@@ -93,7 +102,14 @@ impl Grant {
         gates.push(shared.key(None, None));
         gates.sort_by_key(ToString::to_string);
         gates.dedup();
-        Self { scope: Boundary::root(), recursive: call.tool.is_none(), level: Level::Change, gates, call }
+        Self {
+            scope: Boundary::root(),
+            recursive: call.tool.is_none(),
+            level: Level::Change,
+            gates,
+            call,
+            patterns: Vec::new(),
+        }
     }
 
     /// A grant for all beneath `scope`, in the external gate and in those that ask about `scope` itself.
@@ -105,16 +121,31 @@ impl Grant {
         gates.push(Gate::external().key(None, None));
         gates.sort_by_key(ToString::to_string);
         gates.dedup();
-        Self { scope, recursive: true, level, gates, call: CallName::default() }
+        Self { scope, recursive: true, level, gates, call: CallName::default(), patterns: Vec::new() }
     }
 
     /// What it allows, as the prompt displays it.
     pub fn describe(&self, home: &Boundary) -> String {
         if !self.call.is_empty() {
-            return self.call.describe(self.recursive);
+            return self.call.describe(self.recursive) + &self.limit();
         }
         let reach = if self.recursive { "all in " } else { "" };
         format!("{} {reach}{}", present::level(self.level), present::path(&self.scope, home))
+    }
+
+    /// Names the rules that it answers, unless they are simply about its words.
+    pub fn limit(&self) -> String {
+        let is_about_words = |pattern: &String| *pattern == self.call.argv.join(" ") + " *";
+        match self.patterns.iter().all(is_about_words) {
+            true => String::new(),
+            false => format!(", where the rule is {}", inert(self.patterns.join(" or "))),
+        }
+    }
+
+    /// Whether it answers `rule`, given that it covers the subject.
+    pub fn answers(&self, rule: &Rule) -> bool {
+        let is_meant = self.patterns.is_empty() || rule.gate.is_of_pi() || self.patterns.contains(&rule.pattern);
+        is_meant && self.gates.contains(&rule.gate_key())
     }
 
     /// What the prompt must add, if the grant reaches further than the place alone suggests.

@@ -200,8 +200,7 @@ impl Grants {
     }
 
     fn is_granted(&self, rule: &Rule, subject: &Subject) -> bool {
-        let gate = rule.gate_key();
-        self.session.iter().chain(&self.saved).any(|grant| grant.covers(subject) && grant.gates.contains(&gate))
+        self.session.iter().chain(&self.saved).any(|grant| grant.covers(subject) && grant.answers(rule))
     }
 
     fn said_of(&self, rule: &Rule, need: &Need, actor: &Actor) -> Option<&ForCommand> {

@@ -94,6 +94,7 @@ impl Question {
             level: offer.level,
             gates: gates.clone(),
             call: offer.call.clone(),
+            patterns: offer.patterns.clone(),
         };
         let diff: String = needs.iter().filter_map(|need| need.review.as_ref()?.diff(need.subject.path())).collect();
         Self {

@@ -19,6 +19,8 @@ pub struct Offer {
     /// A grant for the path itself covers all beneath it too. One for a command covers any further words.
     pub covers_contents: bool,
     pub call: CallName,
+    /// The `[[command]]` rules that ask. A yes to `git push` is none to a rule of its own about `--force`.
+    pub patterns: Vec<String>,
 }
 
 /// The program and its subcommand, or more if a rule that asks is about more.
@@ -31,7 +33,14 @@ fn offer_for_call(call: &Call, need: &Need) -> Offer {
         false => Prefix::of_call(call, literal_words.max().unwrap_or(1)),
     };
     let name = if call.kind() == Kind::Tool { CallName::of(call) } else { CallName { argv: prefix.words, tool: None } };
-    Offer { scope: call.program.clone(), level: Level::Change, covers_contents: prefix.is_open_ended, call: name }
+    let own_rules = asking().filter(|rule| call.kind() == Kind::Command && !rule.gate.is_of_pi());
+    Offer {
+        scope: call.program.clone(),
+        level: Level::Change,
+        covers_contents: prefix.is_open_ended,
+        call: name,
+        patterns: own_rules.map(|rule| rule.pattern.clone()).collect(),
+    }
 }
 
 /// Whether a directory is too much to open up by default: the home directory or one above it, one that many
@@ -77,8 +86,13 @@ pub(super) fn offer(Request { needs, actor, .. }: &Request, places: &Places, wor
         return offer_for_call(call, &needs[0]);
     }
     let (path, is_dir) = (subject.path(), subject.is_dir());
-    let alone =
-        Offer { scope: path.clone(), level: subject.level(), covers_contents: false, call: CallName::default() };
+    let alone = Offer {
+        scope: path.clone(),
+        level: subject.level(),
+        covers_contents: false,
+        call: CallName::default(),
+        patterns: Vec::new(),
+    };
     // A grant in a gate that goes by names would answer that gate's other rules too, for all that it covers.
     if gates_of(needs.iter().filter(|need| need.subject.path() == path)).iter().any(|gate| !gate.is_external) {
         return alone;

@@ -149,6 +149,9 @@ fn the_steps_of_a_git_command_do_not_meet_the_rules_but_its_hooks_do() {
     let world = with_remote(&format!("{DENY_PUSH}[[command]]\nmatch = 'git reset --hard *'\nrun = 'deny'"));
     world.run("", "echo a > f; git add f; git stash -q; git stash pop -q; git commit -qm two").quiet();
     world.run("", "git reset --hard").denied();
+    world.policy(&format!("{DENY_PUSH}[[command]]\nmatch = 'git checkout *'\nrun = 'deny'"));
+    world.run("", "git -c protocol.file.allow=always submodule add -q $PWD sub").quiet();
+    world.run("", "git submodule foreach git checkout main").denied();
     world.write(".git/hooks/post-commit", "#!/bin/sh\ngit push\n");
     world.host("chmod +x .git/hooks/post-commit").ok();
     assert_has(&world.run("", "git commit -qm three --allow-empty").stderr, &["Permission denied"]);
@@ -228,6 +231,12 @@ fn check_judges_each_command_of_a_text() {
         ("cd x && FOO=1 git -C y push -f | tee log", "ask command git -C y push -f"),
         ("timeout 5 bash -c 'git up'", "ask command git push"),
         ("echo git push; git log", "allow command echo git push"),
+        ("env -u X -C web git push", "ask command git push"),
+        ("sudo -u me flock /tmp/l xargs -I {} git push {}", "ask command git push"),
+        ("watch 'git push'", "ask command git push"),
+        ("./gradlew :a:publish", "ask"),
+        ("yarn workspace a publish", "ask"),
+        ("docker compose build --push", "ask"),
         ("npm -w a pub", "ask"),
         ("pnpm -r publish", "ask"),
         ("cargo +nightly publish", "ask"),
@@ -261,6 +270,7 @@ fn a_mistyped_rule_is_an_error_that_says_what_to_write() {
         ("command = [{match = 'git push:*', run = 'deny'}]", "write `git push *`"),
         ("command = [{match = 'curl * | sh', run = 'deny'}]", "a pattern is one command"),
         ("command = [{match = \"git 'push\", run = 'deny'}]", "a quote is not closed"),
+        ("command = [{match = 'CI=1 git push *', run = 'deny'}]", "leave out the variable"),
         ("command = [{match = ' ', run = 'deny'}]", "it is empty"),
         ("command = [{match = 'git', all = 'deny'}]", "unknown key `all`"),
         ("command = [{match = 'git'}]", r#"such as `run = "deny"`"#),
@@ -295,4 +305,40 @@ fn review_shows_commands_inertly_and_suggests_no_more_than_was_allowed() {
 
     assert_has(&world.host("echo a | pathward review --interactive").ok(), &["Saved: allow git notes *"]);
     world.run("", "git notes").quiet();
+}
+
+#[test]
+fn a_yes_to_one_rule_is_none_to_a_narrower_one() {
+    let world = with_remote(&format!("{ASK_PUSH}[[command]]\nmatch = 'git push * --force *'\nrun = 'ask'"));
+    world
+        .run(&world.answering("session"), "git push -q; git push -q origin; git push --force; git push -q --force")
+        .ok();
+    assert_eq!(lines(&world.questions()), ["git push -q", "git push --force"]);
+    world.run("--yolo", "git push -q").ok();
+    assert_has(&world.host("pathward review --suggest").ok(), &["match = \"git push -q\""]);
+}
+
+#[test]
+fn allow_takes_a_command_as_it_is_typed_and_a_whole_server() {
+    let world = with_remote(&format!("{ASK_PUSH}[[tool]]\nmatch = 'mcp__*'\nuse = 'ask'"));
+    world.host("pathward allow --always --command 'cd a && git push'").fails("a pattern is one command");
+    world.host("pathward allow --always --command 'git -C . push' && pathward allow --always --tool mcp__db").ok();
+    world.host("pathward check command 'git push origin' && pathward check tool mcp__db__query").ok();
+    assert_eq!(world.host("pathward check tool mcp__dbx__query").code, 1);
+}
+
+#[test]
+fn a_program_is_known_behind_its_interpreters_options_its_version_and_its_hard_links() {
+    let world = World::new();
+    world.write("deploy.sh", "echo deployed");
+    world.write("../pi.json", r#"{"permission": {"*": "allow"}}"#);
+    world.host("git init -q; mkdir bin; cp /usr/bin/git bin; ln bin/git bin/git-write-tree").ok();
+    let ways = ["bash -euo pipefail deploy.sh", "$(readlink -f /usr/bin/python3) -V"];
+    ways.iter().for_each(|way| drop(world.run("", way).quiet()));
+    world.policy(
+        "command = [{match = ['deploy.sh *', 'python3 *', 'git *'], run = 'deny'}, {match = 'git status *', run = 'allow'}]",
+    );
+    ways.iter().for_each(|way| world.run("", way).denied());
+    world.run("--policy ../pi.json", "ls -l bin/git bin/git-write-tree; bin/git status -s").ok();
+    world.run("--policy ../pi.json", "bin/git-write-tree").denied();
 }

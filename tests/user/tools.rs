@@ -84,12 +84,14 @@ fn a_question_about_a_tool_shows_its_masked_input_and_once_is_one_call() {
 #[test]
 fn one_approval_serves_the_hook_and_the_execve_that_follows() {
     let world = with_remote(ASK_PUSH);
-    world.host("git config alias.up push").ok();
+    world.host("git config alias.up push; git -C remote.git config receive.advertisePushOptions true").ok();
     for text in [
         "git push -q",
         "cd . && timeout 9 git -C . push -q",
         "for r in origin origin; do git push -q $r; done",
         "git up -q",
+        "echo main | xargs git push -q origin",
+        "git push -q -o - 2>&1",
     ] {
         world.run(&world.answering("once"), &format!("{}; sh -c {}", before_shell(text), quote(text))).ok();
         assert!(was_pushed(&world), "{text}");
@@ -177,4 +179,15 @@ fn claudes_settings_withhold_what_is_wholly_denied_and_no_more() {
     assert_eq!(settings()["skillOverrides"], json!({"deploy-web": "off"}));
     world.host("pathward run -- $OUT/bin/claude --settings '{'").fails("the rules on tools need a hook");
     assert_has(&world.host("pathward run --no-hooks -- true").stderr, &["the rules on tools do not hold"]);
+}
+
+#[test]
+fn under_a_pi_config_one_approval_serves_both_too() {
+    let world = with_remote("");
+    world.write("../pi.json", r#"{"permission": {"*": "allow", "bash": {"*": "ask", "git push *": "ask"}}}"#);
+    for text in ["git -C . push -q", "env -u X git push -q"] {
+        let flags = format!("--policy ../pi.json {}", world.answering("once"));
+        world.run(&flags, &format!("{}; {text}", before_shell(text))).ok();
+        assert!(was_pushed(&world) && world.questions().len() == 1, "{text}");
+    }
 }

@@ -30,12 +30,12 @@ pub struct Calls {
 
 impl Calls {
     pub fn is_empty(&self) -> bool {
-        !self.needs_hooks() && self.commands.all().next().is_none()
+        !self.needs_hooks() && self.pi.is_empty() && self.commands.all().next().is_none()
     }
 
     /// Whether some rule holds only where the agent has a hook.
     pub fn needs_hooks(&self) -> bool {
-        !self.pi.is_empty() || self.tools.all().any(|(_, rule)| rule.restricts(Kinds::ALL))
+        self.tool_rules().chain(self.all_pi_tables().flat_map(PiTable::rules)).any(|rule| rule.restricts(Kinds::ALL))
     }
 
     /// The `[[command]]` rules, for all agents.
@@ -46,6 +46,11 @@ impl Calls {
     /// The `[[tool]]` rules, for all agents.
     pub fn tool_rules(&self) -> impl Iterator<Item = &Rule> {
         self.tools.all().map(|(_, rule)| &**rule)
+    }
+
+    /// What the pi-permission-system configs say of tools, for no agent in particular.
+    pub fn pi_rules(&self) -> impl Iterator<Item = &Rule> {
+        self.pi.iter().flat_map(|gate| gate.general.rules())
     }
 
     pub fn has_pi_config(&self) -> bool {

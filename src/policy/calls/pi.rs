@@ -119,6 +119,11 @@ impl PiTable {
         Self { entries, fallback: fallback.into() }
     }
 
+    /// Its rules, with what holds where none matches.
+    pub fn rules(&self) -> impl Iterator<Item = &Rule> {
+        self.entries.iter().map(|entry| &*entry.rule).chain([&*self.fallback])
+    }
+
     pub fn gate_key(&self) -> GateKey {
         self.fallback.gate_key()
     }
@@ -135,7 +140,7 @@ impl PiTable {
 
     fn deciding(&self, call: &Call, sources: &Sources) -> Option<Arc<Rule>> {
         let rule = match (&call.seen, call.tool.as_deref()) {
-            (Seen::Typed(piece), _) => self.on_command(piece, &call.argv),
+            (Seen::Typed(piece), _) => self.on_command(piece, call),
             (Seen::Starting, _) => self.on_start(call)?,
             // Its wrapper asks in any case, and that answer is to serve the `execve` too.
             (Seen::Implied(piece), _) if piece.role == PieceRole::Wrapped => {
@@ -160,10 +165,12 @@ impl PiTable {
         entry.guarded_program().map(|_| &entry.rule)
     }
 
-    /// The plain spelling of a command can only tighten what is said of its text.
-    fn on_command(&self, piece: &Piece, argv: &[String]) -> &Arc<Rule> {
-        let plain = self.last(&["bash"], &[&argv.join(" ")]).filter(|entry| !entry.is_for_all());
-        stricter(self.or_fallback(self.last(&["bash"], &[&piece.text])), plain.map(|entry| &entry.rule))
+    /// The plain spelling of a command can only tighten what is said of its text. Among equals, the rule that the
+    /// `execve` will meet decides, so that one answer serves both.
+    fn on_command(&self, piece: &Piece, call: &Call) -> &Arc<Rule> {
+        let plain = self.last(&["bash"], &[&call.argv.join(" ")]).filter(|entry| !entry.is_for_all());
+        let typed = stricter(self.or_fallback(self.last(&["bash"], &[&piece.text])), plain.map(|entry| &entry.rule));
+        self.on_start(call).map_or(typed, |at_start| stricter(at_start, Some(typed)))
     }
 
     fn on_file(&self, tool: &ToolCall, path: &str, sources: &Sources) -> &Arc<Rule> {

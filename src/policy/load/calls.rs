@@ -5,6 +5,7 @@ use wildmatch::WildMatch;
 use super::document::{Parsed, Texts, Word};
 use crate::access::{Kinds, Problem};
 use crate::command::Pattern;
+use crate::command::tools::is_mcp_server;
 use crate::policy::Policy;
 use crate::policy::gate::Gate;
 use crate::policy::rule::{Rule, actions};
@@ -107,9 +108,7 @@ fn add_tool(policy: &mut Policy, rule: Rule) -> Result<(), Problem> {
     if let Some(cause) = fault {
         return Err(rule.origin.bad_pattern(text, cause));
     }
-    // As in Claude Code's rules, the name of a server stands for all its tools.
-    let is_server = text.strip_prefix("mcp__").is_some_and(|rest| !rest.contains("__") && !rest.contains('*'));
-    let rule = if is_server { Rule { pattern: format!("{text}__*"), ..rule } } else { rule };
+    let rule = if is_mcp_server(text) { Rule { pattern: format!("{text}__*"), ..rule } } else { rule };
     policy.calls.tools.add(WildMatch::new_case_insensitive(&rule.pattern), rule);
     Ok(())
 }
