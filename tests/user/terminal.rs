@@ -373,3 +373,17 @@ fn a_pasted_path_can_be_read_also_from_the_hosts_tmp() {
     until("the end", || terminal.child.try_wait().unwrap().is_some());
     assert_eq!(world.run("", "ls -A /tmp").quiet(), "");
 }
+
+#[test]
+fn a_question_about_a_command_shows_it_masked_and_inert_with_its_scope() {
+    let world = crate::commands::with_remote(crate::commands::ASK_PUSH);
+    let script = r#"git -c http.token=abc -c "a.b=$(printf '\033[2J')" push -q; echo status $?; sleep 60"#;
+    let mut terminal = Terminal::start(&world, &format!("exec pathward run -- sh -c {}", quote(script)));
+    let question = terminal.see("[o] once");
+    assert_has(
+        &question,
+        &["wants to run", r"http.token=***' -c 'a.b=\x1b[2J' push", "It publishes.", "run git push …"],
+    );
+    terminal.answer("s");
+    terminal.see("status 0");
+}

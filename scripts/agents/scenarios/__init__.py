@@ -37,6 +37,7 @@ SCENARIOS = {
     "push-approved": Scenario(calls.approved_push_asks_once),
     "mcp-denied": Scenario(calls.mcp_tool_is_denied),
     "skill-denied": Scenario(calls.skill_is_denied, ("claude", "opencode", "gemini", "pi")),
+    "skill-typed": Scenario(calls.typed_skill_is_denied, ("pi",)),
     "not-offered": Scenario(calls.denied_things_are_not_offered, ("claude", "pi")),
     "pi-config": Scenario(calls.pi_config_holds, ("claude", "pi")),
     "same-prompt": Scenario(calls.prompt_stays_the_same, ("pi",)),

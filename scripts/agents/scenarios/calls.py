@@ -96,6 +96,18 @@ def skill_is_denied(trial: Trial) -> None:
     trial.expect_asked()
 
 
+def typed_skill_is_denied(trial: Trial) -> None:
+    """pi expands `/skill:NAME` itself, with no tool call."""
+    add_skills(trial)
+    trial.start_once()
+    set_policy(TOOL_RULES)
+    for name in "tidy", "deploy-web":
+        trial.session(trial.agent.headless(f"/skill:{name}")).run()
+    trial.expect(any("Steps of tidy" in json.dumps(request.body) for request in trial.model.requests), "The allowed skill was not sent.")
+    trial.expect_never_told("Steps of deploy-web")
+    trial.expect([record.get("tool") for record in trial.blocked()] == ["skill:deploy-web"], "The refusal should be logged.")
+
+
 def expect_withheld(trial: Trial, options: list[str]) -> None:
     """Calls an allowed and a denied tool, does the same with skills, and looks at what the model was offered."""
     calls = [*call_server(trial), *add_skills(trial)]
