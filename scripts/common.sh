@@ -32,7 +32,8 @@ need_test_tools() {
   need fusermount3:fuse3 bwrap:bubblewrap git:git cc:gcc /usr/bin/python3:python3 setfacl:acl setfattr:attr \
     ssh-agent:openssh-client pgrep:procps script:bsdutils strace:strace jq:jq node:nodejs fusefat:fusefat \
     /sbin/mkfs.vfat:dosfstools bindfs:bindfs /sbin/mkfs.btrfs:btrfs-progs /usr/bin/npm:npm gh:gh stow:stow \
-    gpg:gnupg mawk:mawk
+    gpg:gnupg mawk:mawk /usr/sbin/nft:nftables ip:iproute2 /usr/sbin/sshd:openssh-server tinyproxy:tinyproxy-bin \
+    /usr/bin/pip:python3-pip curl:curl openssl:openssl
   if [[ ! -e /var/tmp/pathward-packages/husky-9.1.7.tgz ]]; then
     mkdir -p /var/tmp/pathward-packages
     (cd /var/tmp/pathward-packages && npm pack --silent husky@9.1.7 > /dev/null && chmod -R a+rX .)

@@ -13,7 +13,7 @@ need shellcheck:shellcheck pyflakes3:pyflakes3 mypy:mypy
 cargo fmt --check
 cargo clippy --locked --all-targets -- -D warnings
 cargo clippy --locked --test root -- -D warnings
-shellcheck -x scripts/*.sh scripts/workday/*.sh examples/*.sh .ci/run
+shellcheck -x scripts/*.sh scripts/workday/*.sh examples/*.sh tests/support/*.sh .ci/run
 pyflakes3 scripts/*.py scripts/agents tests/support/*.py
 mypy --strict --cache-dir "$target/mypy" scripts/*.py scripts/agents
 python3 scripts/imports.py

@@ -14,6 +14,7 @@ mod history;
 pub mod host;
 pub mod inspect;
 mod journal;
+pub mod network;
 pub mod policy;
 pub mod present;
 mod prompt;

@@ -21,6 +21,7 @@ impl GateKey {
     pub const EXTERNAL: &str = "external";
     pub const COMMAND: &str = "command";
     pub const TOOL: &str = "tool";
+    pub const HOST: &str = "host";
 
     pub fn new(text: Arc<str>, is_external: bool, is_shared: bool) -> Self {
         Self { text, is_external, is_shared }
@@ -32,8 +33,10 @@ impl From<String> for GateKey {
     fn from(text: String) -> Self {
         let ends_outside = |name: &str| name.rsplit(':').next() == Some(Self::EXTERNAL);
         let is_external = ends_outside(&text) || text.rsplit_once('@').is_some_and(|(name, _)| ends_outside(name));
-        let is_shared =
-            matches!(text.split('@').next(), Some(Self::PATH | Self::EXTERNAL | Self::COMMAND | Self::TOOL));
+        let is_shared = matches!(
+            text.split('@').next(),
+            Some(Self::PATH | Self::EXTERNAL | Self::COMMAND | Self::TOOL | Self::HOST)
+        );
         Self { text: text.into(), is_external, is_shared }
     }
 }

@@ -21,6 +21,9 @@ pub enum Kind {
     Command,
     /// Call one of the agent's tools
     Tool,
+    /// Connect to a host; `host` means the same
+    #[value(alias = "host")]
+    Connect,
 }
 
 impl Kind {
@@ -30,8 +33,12 @@ impl Kind {
     pub fn level(self) -> Level {
         match self {
             Self::Read | Self::List | Self::Exec => Level::Read,
-            Self::Write | Self::Delete | Self::Command | Self::Tool => Level::Change,
+            Self::Write | Self::Delete | Self::Command | Self::Tool | Self::Connect => Level::Change,
         }
+    }
+
+    pub fn is_file(self) -> bool {
+        Self::ALL.contains(&self)
     }
 
     pub fn is_call(self) -> bool {

@@ -1,8 +1,9 @@
 //! What is judged.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use super::call::Call;
+use super::endpoint::{Connection, Host};
 use super::kind::{Kind, Kinds, Level};
 use super::path::Boundary;
 use super::text::excerpt;
@@ -31,6 +32,16 @@ impl Access {
 pub enum Subject {
     File { kind: Kind, path: Boundary, is_dir: bool },
     Call(Arc<Call>),
+    Connect(Arc<Connection>),
+}
+
+/// What stands where a connection would need a path.
+static NO_PATH: LazyLock<Boundary> = LazyLock::new(Boundary::root);
+
+impl From<Connection> for Subject {
+    fn from(connection: Connection) -> Self {
+        Self::Connect(Arc::new(connection))
+    }
 }
 
 impl From<Call> for Subject {
@@ -48,6 +59,7 @@ impl Subject {
         match self {
             Self::File { kind, .. } => *kind,
             Self::Call(call) => call.kind(),
+            Self::Connect(_) => Kind::Connect,
         }
     }
 
@@ -55,14 +67,30 @@ impl Subject {
         match self {
             Self::File { path, .. } => path,
             Self::Call(call) => &call.program,
+            Self::Connect(_) => &NO_PATH,
         }
     }
 
     pub fn call(&self) -> Option<&Call> {
         match self {
-            Self::File { .. } => None,
             Self::Call(call) => Some(call),
+            _ => None,
         }
+    }
+
+    pub fn connection(&self) -> Option<&Connection> {
+        match self {
+            Self::Connect(connection) => Some(connection),
+            _ => None,
+        }
+    }
+
+    pub fn host(&self) -> Option<Host> {
+        Some(self.connection()?.endpoint.host.clone())
+    }
+
+    pub fn port(&self) -> Option<u16> {
+        Some(self.connection()?.endpoint.port)
     }
 
     /// The command line as it may be shown and stored. Any other subject has none.

@@ -10,7 +10,7 @@ use super::hook::fitting;
 use super::live;
 use super::options::PolicyArgs;
 use super::output::{Exit, print};
-use crate::access::{Actor, Boundary, Kind, Party, Problem, Subject, text};
+use crate::access::{Actor, Boundary, Connection, HostPattern, Kind, Party, Problem, Subject, text};
 use crate::command::tools::{self, Report, ShellTools};
 use crate::command::typed::{self, Surroundings};
 use crate::control::{Client, Query};
@@ -27,7 +27,7 @@ use crate::session::{self, Answers, Need};
 pub struct Args {
     #[arg(ignore_case = true)]
     kind: Kind,
-    /// A path, whose links are followed as the kernel would; a shell's text; or a tool's name, or skill:NAME
+    /// A path, whose links are followed as the kernel would; a shell's text; a tool's name, or skill:NAME; or HOST[:PORT]
     subject: PathBuf,
     /// What the tool is given
     #[arg(long, value_name = "JSON")]
@@ -52,7 +52,11 @@ pub fn run(args: Args) -> Exit {
         args.input.is_none() || args.kind == Kind::Tool,
         Problem::new("--input is for `check tool`", "leave it out")
     );
-    let explanation = if args.kind.is_call() { check_call(&args, session)? } else { check_file(&args, session)? };
+    let explanation = match args.kind {
+        Kind::Connect => check_host(&args, session)?,
+        kind if kind.is_call() => check_call(&args, session)?,
+        _ => check_file(&args, session)?,
+    };
     print(if args.json { to_json(&explanation) } else { explanation.to_string() })?;
     Ok(i32::from(explanation.verdict != Action::Allow))
 }
@@ -74,6 +78,21 @@ fn check_file(args: &Args, session: Option<Client>) -> Result<Explanation> {
         explanation.notes.insert(0, format!("this is the real path of {}", access.typed().display()));
     }
     Ok(explanation)
+}
+
+/// No name is looked up, so the verdict is the one that comes before that.
+fn check_host(args: &Args, session: Option<Client>) -> Result<Explanation> {
+    let endpoint = HostPattern::of_url(&args.subject.to_string_lossy())?.endpoint(443);
+    let endpoint =
+        endpoint.ok_or_else(|| Problem::new("`check` takes one host", "write it as in `example.org:443`"))?;
+    if let Some(mut session) = session {
+        return Ok(session.call(&Query::Host(endpoint))?);
+    }
+    let policy = args.policy.load()?;
+    let need = Need::under(&policy, Connection::to(endpoint).into(), args.by);
+    let answers = Answers::load(&policy.sources().places, policy.workspace())?;
+    let settlement = answers.settle(&need, &Actor::default(), policy.settings.yolo);
+    Ok(session::explain(&need, settlement, "a saved grant", &[]).beside_network(policy.settings.sandbox.network))
 }
 
 fn check_call(args: &Args, session: Option<Client>) -> Result<Explanation> {

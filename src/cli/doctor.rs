@@ -12,7 +12,7 @@ use crate::access::text::inert;
 use crate::access::{Boundary, Kind, Problem};
 use crate::backing::{Watch, probe};
 use crate::host::places::Places;
-use crate::policy::{self, Action, Policy, lint};
+use crate::policy::{self, Action, Network, Policy, lint};
 use crate::sandbox::diagnosis;
 
 /// Enough watches for a large project and its dependencies.
@@ -70,12 +70,16 @@ fn machine() -> Vec<Finding> {
         result.map_or_else(|error| Finding::Fault(error.to_string()), |()| Finding::Fine(good.into()))
     };
     let device = diagnosis::check_device();
-    let sandbox = crate::sandbox::rehearse()
+    let sandbox = crate::sandbox::rehearse(Network::Open)
         .or_else(|error| if device.as_ref().is_err_and(|same| *same == error) { Ok(()) } else { Err(error) });
     let can_mount = rustix::process::geteuid().is_root()
         || !policy::program_paths("fusermount3".as_ref(), &Boundary::root()).is_empty();
     let watches = diagnosis::sysctl("fs/fanotify/max_user_marks").unwrap_or(0);
-    vec![
+    let network = (device.is_ok() && sandbox.is_ok()).then(|| match crate::sandbox::rehearse(Network::Guarded) {
+        Ok(()) => Finding::Fine("nftables works, so a guarded network holds for every program".into()),
+        Err(cause) => Finding::Warning(Problem::plain("a guarded network is limited here").because(cause).to_string()),
+    });
+    let mut findings = vec![
         required(device, "FUSE is available"),
         required(sandbox, "user namespaces work"),
         warn_unless(can_mount, "`mount` is available", "`mount` needs fusermount3; install the package `fuse3`"),
@@ -91,7 +95,9 @@ fn machine() -> Vec<Finding> {
                 "only {watches} directories can be watched, and the rest are slower; run `sudo sysctl fs.fanotify.max_user_marks=200000`"
             ),
         ),
-    ]
+    ];
+    findings.extend(network);
+    findings
 }
 
 fn state(places: &Places) -> Finding {

@@ -8,7 +8,7 @@ use super::live;
 use super::options::{PolicyArgs, WorkspaceArg};
 use super::output::{Exit, print, say};
 use crate::access::text::inert;
-use crate::access::{Boundary, Call, Kind, Level, Party, Problem, Subject};
+use crate::access::{Boundary, Call, Connection, HostPattern, Kind, Level, Party, Problem, Subject};
 use crate::command::Prefix;
 use crate::command::tools::Report;
 use crate::control::{Client, Command, Status};
@@ -17,7 +17,7 @@ use crate::host::places::Places;
 use crate::journal::to_json;
 use crate::policy::{self, Action, lint};
 use crate::present;
-use crate::session::{CallName, Extent, Grant, Lifetime, Standing, saved};
+use crate::session::{Extent, Grant, Lifetime, Named, Standing, saved};
 
 #[derive(clap::Args)]
 pub struct Sessions {
@@ -37,17 +37,20 @@ struct CallArgs {
     /// One tool, all those of mcp__SERVER, or skill:NAME
     #[arg(long, value_name = "NAME")]
     tool: Option<String>,
+    /// One host, or with a leading dot a domain and all beneath it
+    #[arg(long, value_name = "NAME[:PORT]")]
+    host: Option<HostPattern>,
 }
 
 impl CallArgs {
-    fn name(&self) -> Result<CallName> {
+    fn name(&self) -> Result<Named> {
         let prefix = self.command.as_deref().map(Prefix::of_typed).transpose().context("cannot use --command")?;
         let argv = prefix.map(|prefix| prefix.words).unwrap_or_default();
         ensure!(
             !argv.iter().chain(&self.tool).any(|word| word.contains('*')),
             Problem::new("a grant has no wildcards", "write a rule in the policy for that")
         );
-        Ok(CallName { argv, tool: self.tool.clone() })
+        Ok(Named { argv, tool: self.tool.clone(), host: self.host.clone() })
     }
 }
 
@@ -67,6 +70,9 @@ pub struct AllowArgs {
     /// Save the grant for the workspace's later sessions
     #[arg(long)]
     always: bool,
+    /// Save the grant for a host, for every workspace
+    #[arg(long, requires = "host", conflicts_with_all = ["path", "command", "tool"])]
+    everywhere: bool,
     #[command(flatten)]
     sessions: Sessions,
 }
@@ -125,8 +131,13 @@ pub fn allow(args: AllowArgs) -> Exit {
     let scope =
         args.path.as_ref().map(|path| places.resolve(path)).transpose()?.map(|path| live::behind_mount(&places, path));
     let (call, level) = (args.call.name()?, if args.write { Level::Change } else { Level::Read });
+    let (lifetime, span) = match args {
+        AllowArgs { everywhere: true, .. } => (Lifetime::Everywhere, "from now on, in every workspace".into()),
+        AllowArgs { always: true, .. } => (Lifetime::Always, "from now on".into()),
+        _ => (Lifetime::Session, format!("in {}", present::count(live.len() as u64, "live session", "live sessions"))),
+    };
     ensure!(
-        args.always || !live.is_empty(),
+        lifetime != Lifetime::Session || !live.is_empty(),
         Problem::new(
             format!("no session is running in {}", workspace.display()),
             "add --always to save the grant for later ones"
@@ -134,12 +145,13 @@ pub fn allow(args: AllowArgs) -> Exit {
     );
     let own = WorkspaceArg { workspace: Some(workspace.to_path_buf()) };
     let policy = policy::load(&PolicyArgs { workspace: own, ..PolicyArgs::default() }.sources()?);
-    let subject = match (&scope, &call.tool) {
-        (Some(scope), _) => {
+    let subject = match (&scope, &call.tool, &call.host) {
+        (Some(scope), ..) => {
             Subject::file(if args.write { Kind::Write } else { Kind::Read }, scope, scope.is_directory())
         }
-        (None, Some(tool)) => Call::of_tool(Report::of_name(tool, None).into(), Boundary::root()).into(),
-        (None, None) => Call::of_line(call.argv.clone()).into(),
+        (_, Some(tool), _) => Call::of_tool(Report::of_name(tool, None).into(), Boundary::root()).into(),
+        (_, _, Some(hosts)) => Connection::to(hosts.example()).into(),
+        _ => Call::of_line(call.argv.clone()).into(),
     };
     if let Ok(verdict) = policy.as_ref().map(|policy| policy.verdict(&subject, Party::default))
         && let (Action::Deny, Some(rule)) = (verdict.action, verdict.rule)
@@ -153,7 +165,6 @@ pub fn allow(args: AllowArgs) -> Exit {
         say(objection);
     }
     scope.iter().filter_map(|scope| lint::doubt_about(scope, level)).for_each(say);
-    let lifetime = if args.always { Lifetime::Always } else { Lifetime::Session };
     let (command, what) = match scope.clone() {
         Some(scope) => {
             let what = format!("{} {}", present::level(level), present::path(&scope, &places.home));
@@ -165,24 +176,19 @@ pub fn allow(args: AllowArgs) -> Exit {
     if live.is_empty() {
         let grant = match scope {
             Some(scope) => Grant::for_tree(&policy?, scope, level),
-            None => Grant::for_calls(&policy?, call),
+            None => Grant::for_named(&policy?, call),
         };
-        saved::add(&places, &workspace, grant)?;
+        saved::add(&places, &workspace, grant, lifetime)?;
     }
-    let span = if args.always {
-        "from now on".into()
-    } else {
-        format!("in {}", present::count(live.len() as u64, "live session", "live sessions"))
-    };
     print(format_args!("Granted {span}: {what}"))?;
     Ok(0)
 }
 
 pub fn list(args: ListArgs) -> Exit {
     let Found { places, workspace, live } = args.sessions.find("grants")?;
-    let kept = saved::load(&places, &workspace)?
+    let kept = saved::list(&places, &workspace)?
         .into_iter()
-        .map(|grant| (None, Standing::Grant { lifetime: Lifetime::Always, grant }));
+        .map(|(lifetime, grant)| (None, Standing::Grant { lifetime, grant }));
     let mut all: Vec<(Option<String>, Standing)> = kept.collect();
     for (mut client, status) in live {
         let own = client
@@ -213,7 +219,9 @@ pub fn list(args: ListArgs) -> Exit {
                 ("refused", target, reason.clone().unwrap_or_else(|| "no reason given".into()))
             }
         };
-        print(format_args!("{:22}  {what:15}  {target}  ({})", session.as_deref().unwrap_or("always"), inert(detail)))?;
+        let is_shared = matches!(standing, Standing::Grant { lifetime: Lifetime::Everywhere, .. });
+        let span = session.as_deref().unwrap_or(if is_shared { "everywhere" } else { "always" });
+        print(format_args!("{span:22}  {what:15}  {target}  ({})", inert(detail)))?;
     }
     Ok(0)
 }
@@ -223,7 +231,7 @@ pub fn revoke(args: RevokeArgs) -> Exit {
     let scope = live::behind_mount(&places, args.path.map_or(Ok(Boundary::root()), |path| places.resolve(&path))?);
     let call = args.call.name()?;
     let (extent, command, place) = match call.target(false) {
-        Some(target) => (Extent::Calls(call.clone()), Command::RevokeCall(call), format!("for {target}")),
+        Some(target) => (Extent::Named(call.clone()), Command::RevokeCall(call), format!("for {target}")),
         None => {
             let place = format!("at or beneath {}", scope.display());
             (Extent::Beneath(scope.clone()), Command::Revoke { scope }, place)

@@ -65,9 +65,9 @@ enum Command {
     /// End a mount, or clear a dead one
     #[command(after_help = "Example:\n  pathward unmount /mnt/app")]
     Unmount(unmount::Args),
-    /// Say what the policy makes of one access, command or tool call, and by which rule
+    /// Say what the policy makes of an access, a command, a tool or a host, and by which rule
     #[command(
-        after_help = "Exits with 0 on allow, 1 on ask or deny, and 2 on an error.\n\nExample:\n  pathward check read ~/.ssh/id_ed25519\n  pathward check command 'git push -f'\n  pathward check tool skill:deploy"
+        after_help = "Exits with 0 on allow, 1 on ask or deny, and 2 on an error.\n\nExample:\n  pathward check read ~/.ssh/id_ed25519\n  pathward check command 'git push -f'\n  pathward check tool skill:deploy\n  pathward check host example.org:443"
     )]
     Check(check::Args),
     /// Answer the questions of all live sessions
@@ -75,15 +75,15 @@ enum Command {
         after_help = "Without a terminal, each line of input answers one question.\n\nExample:\n  pathward approve"
     )]
     Approve,
-    /// Grant a path, a command or a tool, to the workspace's live sessions or for good
+    /// Grant a path, a command, a tool or a host, to live sessions or for good
     #[command(
-        after_help = "Example:\n  pathward allow --write --always ~/notes\n  pathward allow --command 'git push'"
+        after_help = "Example:\n  pathward allow --write --always ~/notes\n  pathward allow --command 'git push'\n  pathward allow --host example.org:443 --everywhere"
     )]
     Allow(grants::AllowArgs),
     /// List the grants and remembered refusals of a workspace
     #[command(after_help = "Example:\n  pathward grants --json")]
     Grants(grants::ListArgs),
-    /// Take back the grants and remembered refusals of a path, a command or a tool
+    /// Take back the grants and refusals of a path, a command, a tool or a host
     #[command(after_help = "Example:\n  pathward revoke ~/notes\n  pathward revoke --all")]
     Revoke(grants::RevokeArgs),
     /// Show what was blocked, and turn it into policy

@@ -22,7 +22,7 @@ use crate::guard::{Door, Entrance, Guard};
 use crate::host::places::Places;
 use crate::host::{OnDisk, disk, is_mounted};
 use crate::journal::SessionInfo;
-use crate::policy::Sources;
+use crate::policy::{Network, Sources};
 use crate::prompt::AskCommand;
 use crate::sandbox::diagnosis;
 use crate::session::Edits;
@@ -115,6 +115,9 @@ fn start(args: &Args, sources: &Sources, mountpoint: &Boundary) -> Result<(Arc<G
     let policy = Arc::new(options::load(sources)?);
     if !policy.calls.is_empty() {
         say("a mount sees no tool calls, and only the programs in the workspace; `pathward run` enforces all rules");
+    }
+    if policy.settings.sandbox.network == Network::Guarded {
+        say("a mount does not guard the network; `pathward run` does");
     }
     let command = Process::command_line(["pathward".as_ref(), "mount".as_ref(), mountpoint.as_os_str()]);
     let entrance = Entrance::Mount {

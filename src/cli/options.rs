@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
 
-use crate::access::Boundary;
+use crate::access::{Boundary, HostPattern};
 use crate::host::places::Places;
 use crate::policy::load::presets;
 use crate::policy::{self, Options, Policy, Sources};
@@ -57,6 +57,12 @@ pub struct RuleArgs {
     /// Deny all access to what matches this pattern, from the workspace or the current directory
     #[arg(long, value_name = "PATTERN")]
     deny: Vec<String>,
+    /// Judge each connection by its host
+    #[arg(long)]
+    guard_network: bool,
+    /// Allow connecting to this host, and guard the network
+    #[arg(long, value_name = "NAME[:PORT]")]
+    host: Vec<HostPattern>,
 }
 
 #[derive(clap::Args, Clone, Default, PartialEq)]
@@ -109,6 +115,8 @@ impl RuleArgs {
             read: places.all_absolute(&self.read),
             write: places.all_absolute(&self.write),
             deny: self.deny.clone(),
+            hosts: self.host.clone(),
+            guard_network: self.guard_network,
             ..Options::default()
         }
     }

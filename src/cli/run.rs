@@ -20,8 +20,9 @@ use super::supervision::{CAUGHT, serve};
 use crate::access::{Problem, Process};
 use crate::control::{self, Client, Query};
 use crate::guard::Entrance;
-use crate::journal::{Limits, SessionInfo};
-use crate::policy::{self, Options, Policy, Sources};
+use crate::journal::SessionInfo;
+use crate::policy::{self, Action, Network, Options, Policy, Sources};
+use crate::present;
 use crate::sandbox::{self, GUARD_FAILED, Launch, Plan, Sandbox, TerminalSpec};
 use crate::session::{Edits, Mark};
 use crate::sys::signal::{self, Signals};
@@ -85,7 +86,7 @@ pub fn run(args: Args) -> Exit {
     };
     let plan = plan(&hooked, &policy)?;
     let mut front = Front::split(&CAUGHT)?;
-    let limits = Some(Limits { private_tmp: plan.private_tmp.is_some(), network: plan.network });
+    let limits = Some(present::limits_of(plan.private_tmp.is_some(), plan.network));
     let info =
         SessionInfo { limits, ..SessionInfo::begin(sources.workspace.clone(), Process::command_line(&args.command)) };
 
@@ -145,8 +146,15 @@ fn plan(hooked: &Hooked, policy: &Policy) -> Result<Arc<Plan>> {
     for directory in plan.private_tmp.iter().chain([&sources.places.sockets()]) {
         setup::make_state_dir(directory)?;
     }
-    if plan.network && !sandbox::diagnosis::has_socket_scope() {
-        say("this kernel cannot keep the command from the host's abstract sockets; Linux 6.12 or --no-network can");
+    if plan.network == Network::Open && !sandbox::diagnosis::has_socket_scope() {
+        say(
+            "this kernel cannot keep the command from the host's abstract sockets; Linux 6.12, --guard-network or --no-network can",
+        );
+    }
+    if plan.network == Network::Open
+        && policy.hosts.rules().any(|rule| !rule.origin.is_built_in() && rule.strictest() != Action::Allow)
+    {
+        say(Problem::new("the rules on hosts have no effect, since the network is not guarded", "add --guard-network"));
     }
     Ok(Arc::new(plan))
 }

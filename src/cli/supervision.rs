@@ -17,7 +17,8 @@ use crate::command::Programs;
 use crate::control;
 use crate::fuse::Server;
 use crate::guard::{Door, Guard};
-use crate::policy::Lane;
+use crate::network::{Checkpoint, Wired};
+use crate::policy::{Lane, Network};
 use crate::present;
 use crate::prompt::{AskCommand, Relay};
 use crate::sandbox::{Errand, GUARD_FAILED, Leftovers, Plan, Report, Sandbox};
@@ -57,6 +58,7 @@ pub fn serve(
         }
     })?;
     let _asking = attend()?;
+    let checkpoint = (plan.network == Network::Guarded).then(|| guard_network(&guard.session, &sandbox)).transpose()?;
     let doors = sandbox.doors()?;
     control::serve_queries(guard.session.clone(), doors.query_socket.into())?;
     let (view, nodes) = (Stat::cached_of(&doors.view).context("cannot look at the view")?, guard.backing.nodes.clone());
@@ -86,6 +88,7 @@ pub fn serve(
     }
     guard.wind_down();
     drop(sandbox);
+    checkpoint.into_iter().for_each(Checkpoint::finish);
     guard.dismiss_helpers();
     relay.iter_mut().for_each(Relay::release);
     let (status, killed) = ending?;
@@ -95,6 +98,18 @@ pub fn serve(
     Ok(status)
 }
 
+fn guard_network(session: &Arc<Session>, sandbox: &Sandbox) -> Result<Checkpoint> {
+    let Wired { sockets, fallback } = sandbox.network()?;
+    if let Some(cause) = fallback {
+        let fact = "only programs that honour proxy variables can reach the network";
+        session.recorder.warn(Problem::plain(fact).because(cause));
+    }
+    let have_done = sandbox.errands();
+    let make_socket = Arc::new(move |is_v6| Ok(have_done(Errand::Socket { is_v6 })?.ok_or(Errno::MFILE)?));
+    let keeper = sandbox.keeper().as_raw_pid().cast_unsigned();
+    Checkpoint::start(session.clone(), sockets, keeper, make_socket).context("cannot guard the network")
+}
+
 /// Takes the programs that rules name out of their lanes, now and whenever they change.
 fn bind_programs(session: &Session, sandbox: &Sandbox) -> Result<(), Problem> {
     let (have_done, lanes) = (sandbox.errands(), session.rulebook.lanes.clone());
@@ -102,7 +117,7 @@ fn bind_programs(session: &Session, sandbox: &Sandbox) -> Result<(), Problem> {
         let in_lanes = programs.files().filter(|file| Lane::holding(&lanes, file).is_some());
         let failures = in_lanes.filter_map(|file| match have_done(Errand::Bind(file.clone())) {
             // The file has gone meanwhile, or the sandbox has.
-            Ok(()) | Err(Errno::NOENT | Errno::PIPE) => None,
+            Ok(_) | Err(Errno::NOENT | Errno::PIPE) => None,
             Err(errno) => {
                 Some(Problem::plain(format_args!("cannot guard the program {}", file.display())).because(errno))
             }
@@ -162,7 +177,7 @@ fn supervise(
                 sandbox.signal(Signal::CONT, true);
             }
             // With no terminal, whoever stopped the command from inside will continue it from there.
-            Some(Report::Stopped(_) | Report::Ready) => {}
+            Some(Report::Stopped(_) | Report::Ready | Report::Wired(_)) => {}
             Some(Report::Failed(cause)) => return Err(anyhow!(cause)),
             None => bail!(Problem::new(
                 "the sandbox was killed",

@@ -13,7 +13,7 @@ use crate::host::places::WORKSPACE_POLICY;
 use crate::host::{disk, file};
 use crate::policy::lint;
 use crate::policy::lint::loosening::{self, Loosening};
-use crate::policy::{self, Policy, read_policy};
+use crate::policy::{self, Network, Policy, read_policy};
 use crate::present;
 
 #[derive(clap::Args)]
@@ -101,7 +101,9 @@ fn differences(before: &Policy, after: &Policy) -> Vec<String> {
     let programs = programs.map(|directory| format!("{}: its programs count as the agent", shown(directory)));
     let kept = |policy: &Policy| (policy.settings.history.keep_days, policy.settings.history.max_size);
     let switches = [
-        (new.network && !old.network, "the network is on"),
+        (new.network < old.network && new.network == Network::Open, "the network is on, and not guarded"),
+        (new.network < old.network && new.network == Network::Guarded, "the network is on, and guarded"),
+        (after.hosts.default_action() < before.hosts.default_action(), "the default for hosts is looser"),
         (old.private_tmp && !new.private_tmp, "/tmp is the host's"),
         (old.unset_env.iter().any(|name| !new.unset_env.contains(name)), "fewer environment variables are removed"),
         (after.settings.keep_days != before.settings.keep_days, "logs are kept for another length of time"),

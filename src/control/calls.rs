@@ -1,7 +1,6 @@
 //! Judges the tool calls that the agents' hooks report.
 
 use std::os::unix::net::UnixStream;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
@@ -18,9 +17,6 @@ use crate::sys::wait::is_readable;
 
 /// How often to look whether a hook that waits for an answer is still there.
 const CHECK: Duration = Duration::from_millis(200);
-
-/// The kernel numbers its requests from 1, and the guard its own from the top.
-static NEXT_ID: AtomicU64 = AtomicU64::new(u64::MAX / 2);
 
 /// What one hook has reported.
 pub struct Reported<'a> {
@@ -52,7 +48,7 @@ impl<'a> Reported<'a> {
 
     /// Logs a call that the agent has turned down itself, if a rule denies it. Nobody is asked.
     pub fn note_missed(&self) -> Result<(), Errno> {
-        self.judge().needs_of_calls(&self.calls).map(drop)
+        self.judge().needs_of_named(&self.calls).map(drop)
     }
 
     /// Waits for an answer if it takes one, but no longer than the hook stays at the other end of `stream`.
@@ -61,7 +57,7 @@ impl<'a> Reported<'a> {
         let mut leases = Vec::new();
         loop {
             let judge = self.judge();
-            let mut needs = judge.needs_of_calls(&self.calls)?;
+            let mut needs = judge.needs_of_named(&self.calls)?;
             needs.retain(|need| !is_left_to_files(&judge, need));
             let request = match judge.decide(needs, &[]) {
                 Ok(_) => return Ok(()),
@@ -74,7 +70,7 @@ impl<'a> Reported<'a> {
     }
 
     fn wait_for_answer(&self, request: Box<Request>, stream: &UnixStream) -> Result<Vec<Lease>, Errno> {
-        let (id, (sender, answer)) = (NEXT_ID.fetch_add(1, Ordering::Relaxed), mpsc::channel());
+        let (id, (sender, answer)) = (self.session.questions.new_id(), mpsc::channel());
         self.session.questions.park(id, request, Box::new(move |result| drop(sender.send(result))));
         loop {
             match answer.recv_timeout(CHECK) {

@@ -17,7 +17,7 @@ use crate::access::{Boundary, Level};
 use crate::host::disk;
 use crate::journal::{Record, SessionInfo, Totals};
 use crate::present;
-use crate::session::{Answer, CallName, Channel, Event, Extent, Grant, Lifetime, Question, Session};
+use crate::session::{Answer, Channel, Event, Extent, Grant, Lifetime, Named, Question, Session};
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "op", rename_all = "lowercase")]
@@ -43,15 +43,15 @@ pub enum Command {
     Revoke {
         scope: Boundary,
     },
-    /// The same two, for a tool or for the commands that begin with some words.
+    /// The same two, for a tool, for some hosts, or for the commands that begin with some words.
     #[serde(rename = "allow-call")]
     AllowCall {
         #[serde(flatten)]
-        call: CallName,
+        call: Named,
         lifetime: Lifetime,
     },
     #[serde(rename = "revoke-call")]
-    RevokeCall(CallName),
+    RevokeCall(Named),
     /// Has the guard leave its own mount alone for a few seconds.
     Unmounting,
     /// Has the guard write all that its history lacks. With `ends_step`, it keeps each file anew from then on.
@@ -173,15 +173,15 @@ pub fn serve_owner(
                 Command::Revoke { scope } => {
                     session.answers.revoke(&Extent::Beneath(scope)).map_err(|error| error.to_string()).and_then(value)
                 }
-                Command::AllowCall { call, .. } if call.argv.is_empty() == call.tool.is_none() => {
-                    Err("give either `argv` or `tool`".into())
+                Command::AllowCall { call, .. } if call.parts() != 1 => {
+                    Err("give either `argv`, `tool` or `host`".into())
                 }
                 Command::AllowCall { call, lifetime } => {
-                    let grant = Grant::for_calls(&session.rulebook.policy(), call);
+                    let grant = Grant::for_named(&session.rulebook.policy(), call);
                     session.grant(grant, lifetime).map_err(|error| error.to_string()).and_then(value)
                 }
                 Command::RevokeCall(call) => {
-                    session.answers.revoke(&Extent::Calls(call)).map_err(|error| error.to_string()).and_then(value)
+                    session.answers.revoke(&Extent::Named(call)).map_err(|error| error.to_string()).and_then(value)
                 }
             });
             session.questions.channels.detach(&channel);

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::calls::Reported;
 use super::wire::{self, value};
-use crate::access::{Boundary, Kind, Party, Problem, Subject};
+use crate::access::{Boundary, Connection, Endpoint, Kind, Party, Problem, Subject};
 use crate::command::tools::Report;
 use crate::history::keeping::{Call, History};
 use crate::history::store::Store;
@@ -44,6 +44,8 @@ pub enum Query {
         #[serde(default)]
         by: Party,
     },
+    /// What `check` says of a connection.
+    Host(Endpoint),
     /// A tool call begins, whose changes are one step.
     Call(Call),
     /// It has ended.
@@ -119,7 +121,14 @@ impl Desk {
             Query::Why { new: true } => value(present::why(&self.news())),
             Query::Limits => value(session.recorder.journal.info().limits.map(present::limits)),
             Query::Brief => value(session.judge_for(pid).policies().last().map(present::brief)),
-            Query::Check { kind, .. } if kind.is_call() => Err("`check` takes a file, and `explain` a call".into()),
+            Query::Check { kind, .. } if !kind.is_file() => {
+                Err("`check` takes a file, `explain` a call, and `host` a connection".into())
+            }
+            Query::Host(endpoint) => {
+                let judge = session.judge_for(pid);
+                let (need, network) = (judge.need(Connection::to(endpoint).into()), session.network());
+                value(explain(&need, judge.settle(&need), "a grant", &[]).beside_network(network))
+            }
             Query::Check { kind, path, directory, by } => {
                 let judge = session.judge_for(pid);
                 let need = judge.need_as(by, Subject::file(kind, &path, directory));

@@ -193,7 +193,7 @@ impl Attempt<'_> {
         self.context.allow_waiting()?;
         let find_calls = if executes { launch::executing } else { launch::interpreting };
         let calls: Vec<Subject> = find_calls(&programs, path, self.context.tid).into_iter().map(Into::into).collect();
-        let needs = self.judge.needs_of_calls(&calls)?;
+        let needs = self.judge.needs_of_named(&calls)?;
         // A program in a lane comes through the guard only for its command line.
         let is_in_lane = is_named && Lane::holding(&self.session.rulebook.lanes, path).is_some();
         let plan = if is_in_lane { Plan::new(Vec::new(), Ok(open)) } else { self.planner().open(open) };

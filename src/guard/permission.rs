@@ -43,7 +43,7 @@ impl Permission {
 fn mode_for(kind: Kind) -> fs::Access {
     match kind {
         Kind::Read | Kind::List => fs::Access::READ_OK,
-        Kind::Exec | Kind::Command | Kind::Tool => fs::Access::EXEC_OK,
+        Kind::Exec | Kind::Command | Kind::Tool | Kind::Connect => fs::Access::EXEC_OK,
         Kind::Write | Kind::Delete => fs::Access::WRITE_OK,
     }
 }

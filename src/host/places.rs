@@ -148,6 +148,11 @@ impl Places {
         self.kept_for(workspace).join("grants.json")
     }
 
+    /// The grants for all workspaces.
+    pub fn shared_grants(&self) -> PathBuf {
+        self.state.join("grants.json")
+    }
+
     pub fn trusted_copy(&self, workspace: &Boundary) -> PathBuf {
         self.kept_for(workspace).join("trusted.toml")
     }

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::access::text::is_active;
-use crate::access::{Boundary, Citation, GateKey, Kind, Location, Process};
+use crate::access::{Boundary, Citation, Endpoint, GateKey, Host, Kind, Location, Process};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -48,6 +48,11 @@ pub struct Record {
     /// The tool that was called, or that the command was given to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool: Option<String>,
+    /// Where a connection was to go. `path` then means nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<Host>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
     pub location: Location,
     pub result: Outcome,
     pub resolution: Resolution,
@@ -92,9 +97,13 @@ impl Record {
         Boundary::from_entries(bytes.map_or_else(|| self.path.clone().into(), OsString::from_vec).into())
     }
 
-    /// Whether both are about one access, command line or tool.
+    pub fn endpoint(&self) -> Option<Endpoint> {
+        Endpoint::of(&self.host, self.port)
+    }
+
+    /// Whether both are about one access, command line, tool or endpoint.
     pub fn has_subject_of(&self, other: &Self) -> bool {
-        (self.kind, &self.argv, &self.tool) == (other.kind, &other.argv, &other.tool)
+        (self.kind, &self.argv, &self.tool, self.endpoint()) == (other.kind, &other.argv, &other.tool, other.endpoint())
             && (self.kind.is_call() || self.path == other.path)
     }
 

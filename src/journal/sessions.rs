@@ -42,6 +42,9 @@ pub struct SessionInfo {
 pub struct Limits {
     pub private_tmp: bool,
     pub network: bool,
+    /// There is a network, and each connection is judged.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub guarded_network: bool,
 }
 
 impl SessionInfo {

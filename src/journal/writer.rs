@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{Outcome, Record, Resolution, SessionInfo, to_json};
-use crate::access::{Boundary, Kind, Problem};
+use crate::access::{Boundary, Endpoint, Kind, Problem};
 use crate::host::disk;
 
 /// The most that one session logs. Past it, refusals are only counted and nothing is approved.
@@ -27,14 +27,23 @@ pub struct Totals {
 }
 
 #[derive(PartialEq, Eq, Hash)]
-struct Sameness(Kind, Boundary, Outcome, Resolution, [Option<String>; 4], String, Vec<String>);
+struct Sameness(Kind, Boundary, Outcome, Resolution, [Option<String>; 4], String, Vec<String>, Option<Endpoint>);
 
 impl Sameness {
     fn of(record: &Record) -> Self {
         let texts =
             [record.rule.clone().map(String::from), record.reason.clone(), record.agent.clone(), record.tool.clone()];
         let (command, argv) = (record.process.command.clone(), record.argv.clone());
-        Self(record.kind, record.exact_path(), record.result, record.resolution, texts, command, argv)
+        Self(
+            record.kind,
+            record.exact_path(),
+            record.result,
+            record.resolution,
+            texts,
+            command,
+            argv,
+            record.endpoint(),
+        )
     }
 }
 

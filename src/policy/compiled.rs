@@ -7,13 +7,14 @@ use std::time::Duration;
 use super::calls::Calls;
 use super::engine::{Engine, Region};
 use super::gate::{Domain, Gate};
+use super::hosts::Hosts;
 use super::lane::Lane;
 use super::origin::{Origin, Source};
 use super::pattern::case;
 use super::rule::{Reach, Rule};
 use super::sources::Sources;
 use super::verdict::Verdict;
-use crate::access::{Boundary, Kind, Party, Subject};
+use crate::access::{Boundary, Kind, Location, Party, Subject};
 use crate::command::Programs;
 
 /// What a policy says apart from its rules.
@@ -50,13 +51,22 @@ pub struct SandboxSettings {
     pub devices: Vec<Boundary>,
     pub unset_env: Vec<String>,
     pub private_tmp: bool,
-    pub network: bool,
+    pub network: Network,
+}
+
+/// What a sandbox can reach. It is ordered from the loosest to the strictest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Network {
+    Open,
+    Guarded,
+    Off,
 }
 
 /// All layers, loaded and compiled.
 pub struct Policy {
     pub engine: Engine,
     pub calls: Calls,
+    pub hosts: Hosts,
     pub settings: Settings,
     /// What the user should hear about this policy, once.
     pub warnings: Vec<String>,
@@ -96,6 +106,11 @@ impl Policy {
     /// The verdict on one access. Enforcement and `check` both come down to this. `party` is called only where
     /// a rule tells the parties apart, since finding out takes time.
     pub fn verdict(&self, subject: &Subject, party: impl FnOnce() -> Party) -> Verdict {
+        if let Some(connection) = subject.connection() {
+            let mut verdict = Verdict::allow(Location::External);
+            self.hosts.judge(connection, self.sources.options.agent.as_deref(), &mut verdict);
+            return verdict;
+        }
         let position = self.engine.position(subject.path(), subject.is_dir());
         if let Some(call) = subject.call() {
             let mut verdict = Verdict::allow(position.location());

@@ -53,6 +53,7 @@ pub fn append(text: &str, drafts: &[Draft]) -> Result<String, toml_edit::TomlErr
         let key = match (draft.level, draft.allow) {
             _ if draft.gate == Gate::command() => "run",
             _ if draft.gate == Gate::tool() => "use",
+            _ if draft.gate == Gate::host() => "connect",
             (Level::Read, true) => "read",
             (Level::Change, false) => "write",
             _ => "all",

@@ -47,6 +47,10 @@ impl Gate {
         Self { name: GateKey::TOOL.into(), domain: Domain::Everywhere, is_shared: true }
     }
 
+    pub fn host() -> Self {
+        Self { name: GateKey::HOST.into(), domain: Domain::Everywhere, is_shared: true }
+    }
+
     /// The gate that asks about a shell's text that does not show what it runs.
     pub fn shell() -> Self {
         Self::own("shell", Domain::Everywhere)
@@ -114,8 +118,15 @@ mod tests {
 
     #[test]
     fn a_stored_key_says_what_its_gate_did() {
-        let gates =
-            [Gate::path(), Gate::external(), Gate::command(), Gate::tool(), Gate::pi("read"), Gate::workspace_policy()];
+        let gates = [
+            Gate::path(),
+            Gate::external(),
+            Gate::command(),
+            Gate::tool(),
+            Gate::host(),
+            Gate::pi("read"),
+            Gate::workspace_policy(),
+        ];
         for gate in gates.iter().flat_map(|gate| [gate.clone(), gate.apart("/a@b/p.toml"), gate.apart("careful")]) {
             for key in [gate.key(None, None), gate.key(Some("reviewer"), None), gate.key(None, Some(Party::Children))] {
                 let stored = GateKey::from(key.to_string());

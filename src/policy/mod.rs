@@ -6,6 +6,7 @@ mod discover;
 pub mod edit;
 mod engine;
 mod gate;
+mod hosts;
 mod inspection;
 mod lane;
 pub mod lint;
@@ -21,7 +22,7 @@ mod tests;
 mod verdict;
 
 pub use calls::Calls;
-pub use compiled::{HistorySettings, Policy, SandboxSettings, Settings};
+pub use compiled::{HistorySettings, Network, Policy, SandboxSettings, Settings};
 pub use discover::program_paths;
 pub use engine::{Engine, Region};
 pub use gate::{Domain, Gate};

@@ -124,7 +124,7 @@ impl Rule {
         *self.actions.get(kind as usize)?
     }
 
-    /// All that a rule on commands or tools says.
+    /// All that a rule on commands, tools or hosts says.
     pub fn strictest(&self) -> Action {
         self.actions.into_iter().flatten().max().unwrap_or(Action::Allow)
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::discover::Facts;
 use super::load::read_policy;
 use super::pi_files::PiFiles;
-use crate::access::{Boundary, Problem};
+use crate::access::{Boundary, HostPattern, Problem};
 use crate::host::places::{Places, WORKSPACE_POLICY};
 
 /// What the command line says about the policy. Paths are absolute.
@@ -23,6 +23,8 @@ pub struct Options {
     pub unguarded: Vec<PathBuf>,
     pub sockets: Vec<PathBuf>,
     pub devices: Vec<PathBuf>,
+    pub hosts: Vec<HostPattern>,
+    pub guard_network: bool,
     pub no_network: bool,
     pub yolo: bool,
     pub timeout: Option<Duration>,

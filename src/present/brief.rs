@@ -4,8 +4,7 @@ use std::fmt::Write;
 
 use crate::access::text::inert;
 use crate::access::{Kind, Kinds};
-use crate::journal::Limits;
-use crate::policy::{Action, Domain, Policy, Rule};
+use crate::policy::{Action, Domain, Network, Policy, Rule};
 
 /// How many patterns a line names.
 const MOST_PATTERNS: usize = 12;
@@ -61,7 +60,10 @@ pub fn brief(policy: &Policy) -> String {
     readable.for_each(|rule| writeln!(text, "- {}: read is allowed.", inert(&rule.pattern)).unwrap_or_default());
     text += &calls(policy);
     let sandbox = &policy.settings.sandbox;
-    let _ = writeln!(text, "{}", super::limits(Limits { private_tmp: sandbox.private_tmp, network: sandbox.network }));
+    if sandbox.network == Network::Guarded {
+        text += &hosts(policy);
+    }
+    let _ = writeln!(text, "{}", super::limits(super::limits_of(sandbox.private_tmp, sandbox.network)));
     text + "A refusal shows as \"Permission denied\". `pathward why` gives the reason, and `pathward check read PATH` tests a path beforehand.\n"
 }
 
@@ -89,6 +91,20 @@ fn calls(policy: &Policy) -> String {
         for alike in of_shell.chunk_by(|a, b| (a.actions, &a.reason) == (b.actions, &b.reason)) {
             text += &line(alike, says_of_call(alike[0]));
         }
+    }
+    text
+}
+
+fn hosts(policy: &Policy) -> String {
+    let mut text = format!(
+        "Connections are judged by host, and a refused one is reset (`pathward check host NAME:PORT` tests one). \
+         Each {}, unless listed here:\n",
+        phrase(policy.hosts.default_action())
+    );
+    let holds = |rule: &&Rule| rule.agent.is_none() || rule.agent == policy.sources().options.agent;
+    let rules: Vec<&Rule> = policy.hosts.rules().filter(holds).collect();
+    for alike in rules.chunk_by(|a, b| (&a.gate, a.actions, &a.reason) == (&b.gate, b.actions, &b.reason)) {
+        text += &line(alike, says_of_call(alike[0]));
     }
     text
 }

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::access::call::Target;
 use crate::access::text::inert;
-use crate::access::{Boundary, Kind, Level, Location, Subject};
-use crate::policy::{Action, Lane, Verdict};
+use crate::access::{Boundary, Endpoint, Host, Kind, Level, Location, Subject};
+use crate::policy::{Action, Lane, Network, Verdict};
 
 #[derive(Serialize, Deserialize)]
 pub struct Explanation {
@@ -18,6 +18,10 @@ pub struct Explanation {
     pub argv: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<Host>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
     pub location: Location,
     pub gate: Option<String>,
     /// The deciding rule's pattern.
@@ -56,6 +60,8 @@ impl Explanation {
             path: path.clone(),
             argv: subject.argv(),
             tool: subject.tool(),
+            host: subject.host(),
+            port: subject.port(),
             location: verdict.location,
             gate: rule.map(|rule| rule.gate.to_string()),
             rule: rule.map(|rule| rule.pattern.clone()),
@@ -73,6 +79,21 @@ impl Explanation {
         if self.verdict == Action::Ask {
             self.verdict = verdict;
             self.notes.push(format!("the rule asks, and {what}"));
+        }
+        self
+    }
+
+    /// Takes into account that connections are judged only where the network is guarded.
+    pub fn beside_network(mut self, network: Network) -> Self {
+        match network {
+            Network::Guarded => {}
+            Network::Open => {
+                self.notes.push("this holds only under --guard-network; without it, any host can be reached".into())
+            }
+            Network::Off => {
+                self.verdict = Action::Deny;
+                self.notes.push("the network is off, whatever the rule says".into());
+            }
         }
         self
     }
@@ -98,7 +119,8 @@ impl Explanation {
 
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (sort, subject) = match super::call(&self.argv, &self.tool) {
+        let endpoint = Endpoint::of(&self.host, self.port).map(|endpoint| endpoint.to_string());
+        let (sort, subject) = match endpoint.or_else(|| super::call(&self.argv, &self.tool)) {
             Some(call) => (super::words(self.kind).name, call),
             None => (super::location(self.location), inert(&*self.path)),
         };
@@ -109,7 +131,7 @@ impl fmt::Display for Explanation {
                 write!(f, "\n  rule:   {} ({}{line}), in the {} gate", inert(rule), inert(file), inert(gate))?;
             }
             _ if self.verdict != Action::Allow => {}
-            _ if self.location == Location::External && !self.kind.is_call() => {
+            _ if self.location == Location::External && self.kind.is_file() => {
                 write!(f, "\n  rule:   none matches, and it is infrastructure")?
             }
             _ => write!(f, "\n  rule:   none matches")?,

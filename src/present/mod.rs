@@ -7,7 +7,7 @@ mod why;
 
 pub use brief::{brief, says, says_of_call};
 pub use explanation::Explanation;
-pub use why::{limits, why};
+pub use why::{limits, limits_of, why};
 
 use crate::access::text::inert;
 use crate::access::{Boundary, Kind, Kinds, Level, Location, Party, Process, TopCommand};
@@ -33,6 +33,7 @@ pub fn words(kind: Kind) -> Words {
         Kind::Delete => ("delete", "delete or move"),
         Kind::Command => ("command", "run"),
         Kind::Tool => ("tool", "use the tool"),
+        Kind::Connect => ("host", "connect to"),
     };
     Words { name, verb }
 }
@@ -119,9 +120,14 @@ pub fn call(argv: &[String], tool: &Option<String>) -> Option<String> {
     }
 }
 
-/// The command line, the tool or the path that a record is about.
+/// The endpoint, the command line or the tool that a record is about. `None` for a file.
+pub fn named(record: &Record) -> Option<String> {
+    record.endpoint().map(|endpoint| endpoint.to_string()).or_else(|| call(&record.argv, &record.tool))
+}
+
+/// That, or else its path.
 pub fn subject(record: &Record, home: &Boundary) -> String {
-    call(&record.argv, &record.tool).unwrap_or_else(|| path(&record.exact_path(), home))
+    named(record).unwrap_or_else(|| path(&record.exact_path(), home))
 }
 
 /// A number with its noun, as in "1 file" and "2 files".

@@ -4,6 +4,7 @@ use super::words;
 use crate::access::Citation;
 use crate::access::text::{excerpt, inert};
 use crate::journal::{Limits, Record, Resolution};
+use crate::policy::Network;
 
 const MOST_SENTENCES: usize = 10;
 
@@ -16,13 +17,18 @@ pub fn why(refusals: &[Record]) -> Vec<String> {
     rest.into_iter().chain(latest.iter().map(|record| sentence(record))).collect()
 }
 
+pub fn limits_of(private_tmp: bool, network: Network) -> Limits {
+    Limits { private_tmp, network: network != Network::Off, guarded_network: network == Network::Guarded }
+}
+
 /// What a sandbox lacks. The guard never sees these failures, so it has no record of them.
-pub fn limits(Limits { private_tmp, network }: Limits) -> String {
+pub fn limits(Limits { private_tmp, network, guarded_network }: Limits) -> String {
     let lacks = [
         (private_tmp, "/tmp is private, so the host's files there are missing (--read /tmp/NAME)"),
         (true, "the host's sockets, such as ssh-agent's or Docker's, refuse connections (--socket PATH)"),
         (true, "/dev has no GPU or other hardware (--device PATH)"),
         (!network, "there is no network (leave out --no-network)"),
+        (guarded_network, "only TCP leaves, so UDP and ping fail, and names resolve to stand-in addresses"),
     ];
     let lacks: Vec<&str> = lacks.into_iter().filter(|(holds, _)| *holds).map(|(_, text)| text).collect();
     format!("Under `pathward run`, unless the user has given the option named: {}.", lacks.join("; "))
@@ -34,7 +40,7 @@ fn sentence(record: &Record) -> String {
         Resolution::Policy | Resolution::SelfProtection if record.destination.is_some() => {
             "The call failed with EXDEV (\"Invalid cross-device link\").".into()
         }
-        Resolution::Policy if record.kind.is_call() => format!("The policy denies it, by the rule {rule}; do not look for another way."),
+        Resolution::Policy if !record.kind.is_file() => format!("The policy denies it, by the rule {rule}; do not look for another way."),
         Resolution::Policy => format!("The policy denies it, by the rule {rule}; every other tool gets the same answer."),
         Resolution::SelfProtection => "The guard protects itself, and nobody can approve this.".into(),
         Resolution::User => "The user was asked and said no; a retry is refused without a new question.".into(),
@@ -44,7 +50,7 @@ fn sentence(record: &Record) -> String {
     };
     let label = if record.resolution == Resolution::User { "The user's reason" } else { "Reason" };
     let reason = record.reason.as_ref().map(|reason| format!(" {label}: {}", inert(reason))).unwrap_or_default();
-    let call = super::call(&record.argv, &record.tool).map(|call| format!("`{}`", excerpt(&call, 400)));
+    let call = super::named(record).map(|call| format!("`{}`", excerpt(&call, 400)));
     let (who, subject) = (inert(record.process.name()), call.unwrap_or_else(|| inert(&*record.exact_path())));
     format!("pathward did not let {who} {} {subject}. {cause}{reason}", words(record.kind).verb)
 }

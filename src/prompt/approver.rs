@@ -200,10 +200,14 @@ fn by_lines(mut desk: Desk, stop: BorrowedFd) -> io::Result<()> {
             for line in panel::details(question).unwrap_or_default().lines() {
                 writeln!(out, "{:7}{}", "", inert(line.replace('\t', "    ")))?;
             }
-            for (label, text) in panel::offers(question, &question.scope, &desk.places.home) {
+            for (label, text) in panel::offers(question, question.default_choice(), &desk.places.home) {
                 writeln!(out, "{label:7}{text}")?;
             }
-            writeln!(out, "once, session [SCOPE], always [SCOPE], command, deny [REASON] or deny-command [REASON]?")?;
+            let everywhere = if question.host.is_some() { " everywhere [SCOPE]," } else { "" };
+            writeln!(
+                out,
+                "once, session [SCOPE], always [SCOPE],{everywhere} command, deny [REASON] or deny-command [REASON]?"
+            )?;
             asked = Some(question.clone());
         }
         let line_end = input.iter().position(|&byte| byte == b'\n');
@@ -212,7 +216,7 @@ fn by_lines(mut desk: Desk, stop: BorrowedFd) -> io::Result<()> {
             let answer = Answer::parse(&String::from_utf8_lossy(&line), desk.places).ok_or_else(|| {
                 io::Error::other(Problem::new(
                     "that is not an answer",
-                    "give one of those words, and a scope as an absolute path",
+                    "give one of those words, and a scope as an absolute path or a host",
                 ))
             });
             if let Err(error) = answer.and_then(|answer| desk.answer(question, answer)) {

@@ -13,10 +13,11 @@ const QUIET_BEFORE: Duration = Duration::from_millis(500);
 const QUIET_AFTER: Duration = Duration::from_millis(300);
 const MOST_REASON_BYTES: usize = 500;
 
-pub const KEYS: [(u8, &str); 7] = [
+const KEYS: [(u8, &str); 8] = [
     (b'o', "once"),
     (b's', "session"),
     (b'a', "always"),
+    (b'e', "always, in every workspace"),
     (b'c', "command"),
     (b'd', "deny"),
     (b'x', "deny command"),
@@ -25,7 +26,7 @@ pub const KEYS: [(u8, &str); 7] = [
 
 pub struct Dialog {
     pub question: Question,
-    /// The index in the question's scopes.
+    /// The index in the question's scopes, or in its hosts.
     pub scope: usize,
     /// When the question appeared, or typing was last seen.
     quiet_since: Instant,
@@ -48,8 +49,13 @@ pub struct Reaction {
 
 impl Dialog {
     pub fn new(question: Question, now: Instant) -> Self {
-        let scope = question.scopes.iter().position(|scope| *scope == question.scope).unwrap_or(0);
+        let scope = question.default_choice();
         Self { question, scope, quiet_since: now, pending: None, reason: None, page: 0.into(), strayed: false }
+    }
+
+    /// The keys that answer this question, each with its meaning.
+    pub fn keys(&self) -> Vec<(u8, &'static str)> {
+        KEYS.into_iter().filter(|(key, _)| *key != b'e' || self.question.host.is_some()).collect()
     }
 
     pub fn is_armed(&self, now: Instant) -> bool {
@@ -77,11 +83,13 @@ impl Dialog {
 
     fn choose(&mut self, key: u8) -> Option<Answer> {
         let scope = self.question.scopes.get(self.scope).cloned();
+        let host = self.question.hosts.get(self.scope).cloned();
         self.reason = (key == b'r').then(Vec::new);
         match key {
             b'o' => Some(Answer::Once),
-            b's' => Some(Answer::Session { scope }),
-            b'a' => Some(Answer::Always { scope }),
+            b's' => Some(Answer::Session { scope, host }),
+            b'a' => Some(Answer::Always { scope, host }),
+            b'e' => Some(Answer::Everywhere { host }),
             b'd' => Some(Answer::Deny { reason: None }),
             b'c' => Some(Answer::Command),
             b'x' => Some(Answer::DenyCommand { reason: None }),
@@ -108,13 +116,14 @@ impl Dialog {
     fn type_keys(&mut self, keys: &[u8], now: Instant) -> Reaction {
         let (mut reaction, is_armed) = (Reaction::default(), self.is_armed(now));
         let has_pages = is_armed && (self.question.diff.is_some() || self.question.kind.is_call());
-        let is_answer = |key: u8| is_armed && KEYS.iter().any(|(known, _)| *known == key);
+        let (known_keys, choices) = (self.keys(), self.question.scopes.len().max(self.question.hosts.len()));
+        let is_answer = |key: u8| is_armed && known_keys.iter().any(|(known, _)| *known == key);
         match (self.pending.take(), keys) {
             (Some((key, _)), b"\r" | b"\n") => reaction.answer = self.choose(key),
             (None, &[key]) if is_answer(key) => self.pending = Some((key, now)),
             (None, &[key, b'\r' | b'\n']) if is_answer(key) => reaction.answer = self.choose(key),
             (None, b"+" | b"\x1b[A" | b"\x1bOA") if is_armed => {
-                self.scope = (self.scope + 1).min(self.question.scopes.len().saturating_sub(1))
+                self.scope = (self.scope + 1).min(choices.saturating_sub(1))
             }
             (None, b"-" | b"\x1b[B" | b"\x1bOB") if is_armed => self.scope = self.scope.saturating_sub(1),
             (None, b"]" | b"\x1b[6~" | b"\x1b[C" | b"\x1bOC") if has_pages => self.page.update(|page| page + 1),
@@ -187,7 +196,7 @@ mod tests {
         assert_eq!(play(&[(600, "x")]).1, Some(Answer::DenyCommand { reason: None }));
         assert_eq!(play(&[(10, "\x1b")]).1, Some(Answer::Deny { reason: None }));
         let wider = Some(crate::access::Boundary::root().child("a"));
-        assert_eq!(play(&[(600, "+"), (650, "s")]).1, Some(Answer::Session { scope: wider }));
+        assert_eq!(play(&[(600, "+"), (650, "s")]).1, Some(Answer::Session { scope: wider, host: None }));
         let reason = Some("no".into());
         assert_eq!(play(&[(600, "r"), (1000, "né"), (1010, "\x7f"), (1020, "o\r")]).1, Some(Answer::Deny { reason }));
     }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 
-use super::dialog::{Dialog, KEYS};
+use super::dialog::Dialog;
 use super::held::Fate;
 use crate::access::text::inert;
 use crate::access::{Boundary, Kind, Location};
@@ -29,16 +29,18 @@ pub fn facts(question: &Question, home: &Boundary) -> Vec<(&'static str, String,
     } else {
         format!("  ← {}", inert(process.parents.join(" ← ")))
     };
-    let call = present::call(&question.argv, &question.tool);
+    let endpoint = question.endpoint().map(|endpoint| endpoint.to_string());
+    let named = endpoint.or_else(|| present::call(&question.argv, &question.tool));
     let place = match &question.tool {
         Some(tool) if question.kind == Kind::Command => format!("through {}, in", inert(tool)),
         _ if question.kind.is_call() => "in".into(),
+        _ if question.kind == Kind::Connect => "from".into(),
         _ if question.location == Location::Inside => "inside".into(),
         _ => "outside".into(),
     };
     let mut facts = vec![
         ("", format!("{}{agent} wants to {}", inert(process.name()), present::words(question.kind).verb), 1),
-        ("", call.unwrap_or(path), 4),
+        ("", named.unwrap_or(path), 4),
         ("where", format!("{place} the workspace {}", present::path(&question.workspace, home)), 1),
         ("who", format!("{}{parents}", inert(process.line())), 2),
     ];
@@ -63,8 +65,8 @@ pub fn details(question: &Question) -> Option<String> {
     Some(others + &text.unwrap_or_default()).filter(|text| !text.is_empty())
 }
 
-/// What the answers that outlast the question would cover, with `scope` chosen. Each line has a label.
-pub fn offers(question: &Question, scope: &Boundary, home: &Boundary) -> Vec<(&'static str, String)> {
+/// What the answers that outlast the question would cover, with its scope number `choice`. Each line has a label.
+pub fn offers(question: &Question, choice: usize, home: &Boundary) -> Vec<(&'static str, String)> {
     let mut offers = Vec::new();
     if let Some(command) = &question.command {
         offers.push(("c, x", present::for_command(question.kind.level(), command)));
@@ -72,13 +74,13 @@ pub fn offers(question: &Question, scope: &Boundary, home: &Boundary) -> Vec<(&'
             offers.push(("", format!("the whole rule is for {}", inert(question.patterns.join(" ")))));
         }
     }
-    match question.grant_for(scope) {
+    match question.grants.get(choice) {
         Some(grant) => {
             offers.extend(grant.caution().map(|caution| ("mind", caution.into())));
             offers.push(("scope", grant.describe(home)));
         }
         // An older guard does not say what it would grant.
-        None => offers.push(("scope", present::path(scope, home))),
+        None => offers.push(("scope", present::path(question.scopes.get(choice).unwrap_or(&question.scope), home))),
     }
     offers
 }
@@ -110,7 +112,7 @@ pub fn draw(dialog: &Dialog, more: usize, typing: Fate, home: &Boundary, (rows, 
         }
     }
     let mut controls = Vec::new();
-    for (label, text) in offers(question, question.scopes.get(dialog.scope).unwrap_or(&question.scope), home) {
+    for (label, text) in offers(question, dialog.scope, home) {
         controls.push(line("", &format!("{label:LABEL$}{}", layout::shorten(&text, room - LABEL))));
     }
     if dialog.strayed && dialog.reason.is_none() {
@@ -125,13 +127,17 @@ pub fn draw(dialog: &Dialog, more: usize, typing: Fate, home: &Boundary, (rows, 
         (Some(reason), _) => {
             vec![line("\x1b[1m", &format!("reason: {}▏ (Enter denies)", inert(&*String::from_utf8_lossy(reason))))]
         }
-        (_, Some((pressed, _))) => {
-            KEYS.iter().filter(|(key, _)| *key == pressed).map(|(_, meaning)| line("\x1b[7m", meaning)).collect()
-        }
+        (_, Some((pressed, _))) => dialog
+            .keys()
+            .iter()
+            .filter(|(key, _)| *key == pressed)
+            .map(|(_, meaning)| line("\x1b[7m", meaning))
+            .collect(),
         _ if !dialog.is_armed(Instant::now()) => vec![line("\x1b[2m", "keys count after half a second without typing")],
         _ => {
             // A line breaks only between two keys.
-            let keys = KEYS.map(|(key, meaning)| format!("[{}] {meaning}", key as char).replace(' ', "_"));
+            let legend_of = |(key, meaning)| format!("[{}] {meaning}", char::from(key)).replace(' ', "_");
+            let keys: Vec<String> = dialog.keys().into_iter().map(legend_of).collect();
             let legend = layout::wrap(&(keys.join("  ") + "  [+/-]_scope"), room, 3);
             legend.iter().map(|part| line("\x1b[1m", part.replace('_', " ").trim())).collect()
         }

@@ -1,9 +1,9 @@
-//! The rules that would answer the logged questions about commands and tools.
+//! The rules that would answer the logged questions about commands, tools and hosts.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::access::secrets::MASK;
-use crate::access::{Call, Kind, Level, Party};
+use crate::access::{Call, Connection, Endpoint, Kind, Level, Party};
 use crate::command::tools::{Report, is_mcp_server};
 use crate::command::{Pattern, Prefix, readings};
 use crate::journal::{Outcome, Record, Resolution};
@@ -11,7 +11,7 @@ use crate::policy::edit::Draft;
 use crate::policy::{Action, Gate, Policy, Rule, Verdict};
 use crate::present;
 
-/// How many different command lines and tools are remembered, of each sort.
+/// How many different command lines, tools and endpoints are remembered, of each sort.
 const MOST_KEPT: usize = 5000;
 
 /// What a record is about, as rules see it.
@@ -20,11 +20,14 @@ pub enum Wish {
     /// The words without global options, and how many of them the rule that asked has spelled out.
     Command(Vec<String>, usize),
     Tool(String),
+    Host(Endpoint),
 }
 
 impl Wish {
     pub fn of(record: &Record) -> Self {
-        if record.kind == Kind::Tool {
+        if let Some(endpoint) = record.endpoint() {
+            return Self::Host(endpoint);
+        } else if record.kind == Kind::Tool {
             return Self::Tool(record.tool.clone().unwrap_or_default());
         }
         let cited = record.rule.as_ref().and_then(|rule| Pattern::parse(rule.as_str().rsplit_once(" (")?.0, true).ok());
@@ -35,14 +38,15 @@ impl Wish {
     }
 
     pub fn verdict(&self, policy: &Policy) -> Verdict {
-        let call = match self {
-            Self::Command(words, _) => Call::of_line(words.clone()),
-            Self::Tool(name) => Call::of_tool(Report::of_name(name, None).into(), policy.workspace().clone()),
+        let subject = match self {
+            Self::Command(words, _) => Call::of_line(words.clone()).into(),
+            Self::Tool(name) => Call::of_tool(Report::of_name(name, None).into(), policy.workspace().clone()).into(),
+            Self::Host(endpoint) => Connection::to(endpoint.clone()).into(),
         };
-        policy.verdict(&call.into(), Party::default)
+        policy.verdict(&subject, Party::default)
     }
 
-    /// The pattern for the tool, or for the program and its subcommand. It is for the exact words if more would
+    /// The pattern for the tool or the endpoint, or for the program and its subcommand. It is for the exact words if more would
     /// overrule a denial or a narrower question, or cover one of `refused`. There is none if the log's words cannot be written as one.
     pub fn pattern(&self, policy: &Policy, refused: &BTreeSet<Self>) -> Option<String> {
         let is_plain = |word: &String| !word.contains(['*', '?', '…', '\0']) && !word.contains(MASK);
@@ -51,6 +55,7 @@ impl Wish {
                 let is_name = !name.is_empty() && !name.contains([' ', ',', '|', '(']);
                 return Some(name.clone()).filter(|name| is_plain(name) && is_name && !is_mcp_server(name));
             }
+            Self::Host(endpoint) => return Some(endpoint.to_string()),
             Self::Command(words, fewest) => (words, *fewest),
         };
         let prefix = Prefix::of_words(words, fewest);
@@ -70,12 +75,16 @@ impl Wish {
     }
 
     pub fn draft(&self, allow: bool, patterns: Vec<String>) -> Draft {
-        let gate = if matches!(self, Self::Tool(_)) { Gate::tool() } else { Gate::command() };
+        let gate = match self {
+            Self::Command(..) => Gate::command(),
+            Self::Tool(_) => Gate::tool(),
+            Self::Host(_) => Gate::host(),
+        };
         Draft { allow, gate, level: Level::Change, patterns, directory_only: false, comment: None }
     }
 }
 
-/// Collects what `review --suggest` says of commands and tools.
+/// Collects what `review --suggest` says of commands, tools and hosts.
 #[derive(Default)]
 pub struct CallLearner {
     wanted: BTreeMap<Wish, String>,
@@ -86,7 +95,7 @@ pub struct CallLearner {
 
 impl CallLearner {
     pub fn add(&mut self, record: &Record, policy: &Policy) {
-        let (wish, shown) = (Wish::of(record), present::call(&record.argv, &record.tool).unwrap_or_default());
+        let (wish, shown) = (Wish::of(record), present::named(record).unwrap_or_default());
         let is_blocked = record.result == Outcome::Blocked;
         let objection = match record.resolution {
             Resolution::User if is_blocked => "you refused it",
@@ -112,6 +121,8 @@ impl CallLearner {
             match drafts.last_mut() {
                 _ if !seen.insert(draft.patterns.clone()) => {}
                 Some(last) if last.gate == draft.gate => last.patterns.extend(draft.patterns),
+                _ if draft.gate == Gate::host() => drafts
+                    .push(Draft { comment: Some("CAREFUL: the agent can send these all that it can read."), ..draft }),
                 _ => drafts
                     .push(Draft { comment: Some("CAREFUL: this lets the agent do these with no question."), ..draft }),
             }

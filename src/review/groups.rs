@@ -50,7 +50,7 @@ pub struct Group {
     pub last: Timestamp,
     pub count: u64,
     pub paths: Vec<Boundary>,
-    /// Its command lines or tools, as they are shown.
+    /// Its command lines, tools or endpoints, as they are shown.
     pub calls: Vec<String>,
     /// There are other paths or calls than those listed.
     pub has_more: bool,
@@ -103,7 +103,7 @@ impl Groups {
         let mut hasher = FxHasher::default();
         (record.kind, record.result, record.resolution, &record.rule).hash(&mut hasher);
         if !self.coarse {
-            (&record.process.exe, &record.agent, &record.reason, &record.tool).hash(&mut hasher);
+            (&record.process.exe, &record.agent, &record.reason, &record.tool, &record.host).hash(&mut hasher);
             record.argv.iter().take(2).for_each(|word| word.hash(&mut hasher));
         }
         let mut slashes = directory.iter().enumerate().filter(|(_, byte)| **byte == b'/');
@@ -113,7 +113,7 @@ impl Groups {
 
     pub fn add(&mut self, record: Record) {
         self.count(&record);
-        let (path, call) = (record.exact_path(), present::call(&record.argv, &record.tool));
+        let (path, call) = (record.exact_path(), present::named(&record));
         let key = self.key(&record, &path.bytes()[..path.bytes().iter().rposition(|&byte| byte == b'/').unwrap_or(0)]);
         if let Some(group) = self.groups.get_mut(&key) {
             group.count += record.count;

@@ -28,7 +28,7 @@ pub fn walk(report: &Report, file: &Path, load: impl Fn() -> io::Result<Policy>)
     let mut policy = load()?;
     for group in report.groups.sorted().into_iter().filter(|group| group.first.result == Outcome::Blocked) {
         let (record, path) = (&group.first, &group.paths[0]);
-        if record.kind.is_call() {
+        if !record.kind.is_file() {
             match decide_call(report, group, &policy, &mut lines)? {
                 ControlFlow::Break(()) => return writeln!(out),
                 ControlFlow::Continue(None) => {}
@@ -104,7 +104,7 @@ fn save(file: &Path, drafts: &[Draft]) -> io::Result<()> {
     writeln!(io::stdout(), "Saved: {verdict} {}", inert(drafts[0].patterns.join(", ")))
 }
 
-/// Gives the rule that the user has chosen for a command or a tool, if any, or breaks if they quit.
+/// Gives the rule that the user has chosen for a command, a tool or a host, if any, or breaks if they quit.
 fn decide_call(
     report: &Report,
     group: &Group,
@@ -114,7 +114,9 @@ fn decide_call(
     let (mut out, record, wish) = (io::stdout(), &group.first, Wish::of(&group.first));
     let verdict = wish.verdict(policy);
     // If no rule speaks of it now, the session had one more, such as a preset, which a rule of the user's follows.
-    if record.was_question() && verdict.action != Action::Ask && verdict.rule.is_some() {
+    let is_decided =
+        verdict.action != Action::Ask && verdict.rule.as_ref().is_some_and(|rule| rule.role != Role::Default);
+    if record.was_question() && is_decided {
         return Ok(ControlFlow::Continue(None));
     }
     writeln!(out, "\n{}\n         {}", row(report, group, Style::for_stdout()), grounds(record))?;

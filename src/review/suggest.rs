@@ -17,6 +17,8 @@ const HEAD: &str = "\
 # or copy its rules into your own policy, whose place `pathward status` shows.
 version = 1
 ";
+/// Rules on hosts hold only with this.
+const GUARDING: &str = "\n[sandbox]\nnetwork = \"guarded\"\n";
 
 /// How much memory the wanted paths may take. A policy could not list that many anyway.
 const MOST_WEIGHT: usize = 12 << 20;
@@ -63,7 +65,7 @@ impl<'a> Learner<'a> {
 
     pub fn add(&mut self, record: &Record) {
         let path = record.exact_path();
-        if record.kind.is_call() {
+        if !record.kind.is_file() {
             return self.calls.add(record, self.policy);
         } else if record.destination.is_some() {
             return;
@@ -220,7 +222,8 @@ impl<'a> Learner<'a> {
             }));
         }
         drafts.extend(self.calls.drafts(policy));
-        let mut text = edit::append(HEAD, &drafts)?;
+        let guarding = if drafts.iter().any(|draft| draft.gate == Gate::host()) { GUARDING } else { "" };
+        let mut text = edit::append(&[HEAD, guarding].concat(), &drafts)?;
         if drafts.is_empty() {
             let rest = if self.left_out.is_empty() && self.calls.left_out.is_empty() { "" } else { " else" };
             text += &format!("\n# Nothing{rest} that asked needs a rule.\n");

@@ -21,13 +21,16 @@ use super::mounts::Root;
 use crate::access::Problem;
 use crate::access::text::inert;
 use crate::host::OnDisk;
+use crate::network::PROXY_VARIABLES;
+use crate::policy::Network;
 use crate::policy::pattern::matches_name;
 use crate::sys::features::Feature;
 use crate::sys::link::Link;
 use crate::sys::process::{close_extra_on_exec, exit_now, fork, keep_only};
 use crate::sys::signal::{self, Signals};
 
-pub fn run(launch: &Launch, link: &Link, root: Root, query: UnixListener) -> ! {
+/// `proxies` are variables that the command gets in place of the user's.
+pub fn run(launch: &Launch, link: &Link, root: Root, query: UnixListener, proxies: &[(&str, String)]) -> ! {
     let fail = |error: Problem| -> ! {
         link.send(&Report::Failed(error), &[]);
         exit_now(0)
@@ -42,7 +45,7 @@ pub fn run(launch: &Launch, link: &Link, root: Root, query: UnixListener) -> ! {
     }
     exit_now(match fork().step("start the command").unwrap_or_else(|error| fail(error)) {
         Some(command) => Family { command, link, signals, terminal: terminal.as_ref() }.supervise(launch.waits_for_all),
-        None => exec(launch, terminal.as_ref()),
+        None => exec(launch, terminal.as_ref(), proxies),
     })
 }
 
@@ -81,7 +84,7 @@ fn replace_terminal(spec: &TerminalSpec) -> rustix::io::Result<(OwnedFd, OwnedFd
 }
 
 /// Leaves no capability to this process or any descendant, even one with user id 0.
-fn disarm(network: bool) -> std::io::Result<()> {
+fn disarm(network: Network) -> std::io::Result<()> {
     thread::set_capabilities_secure_bits(CapabilitiesSecureBits::NO_ROOT | CapabilitiesSecureBits::NO_ROOT_LOCKED)?;
     // The kernel refuses the first number past its last capability.
     (0..64)
@@ -94,7 +97,7 @@ fn disarm(network: bool) -> std::io::Result<()> {
     // This process is a copy of the guard: its memory and descriptors must stay out of reach.
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     // A network namespace has abstract sockets of its own, and a domain would only hinder nested ones.
-    if network {
+    if network == Network::Open {
         confine(Scope::AbstractUnixSocket)?;
     }
     Ok(close_extra_on_exec()?)
@@ -113,7 +116,7 @@ pub fn confine(scope: Scope) -> std::io::Result<()> {
     Ok(())
 }
 
-fn exec(launch: &Launch, terminal: Option<&OwnedFd>) -> i32 {
+fn exec(launch: &Launch, terminal: Option<&OwnedFd>, proxies: &[(&str, String)]) -> i32 {
     // A group of its own, with init as its parent in the same session, can be stopped by Ctrl-Z.
     let _ = process::setpgid(None, None);
     terminal.inspect(|terminal| termios::tcsetpgrp(terminal, process::getpid()).unwrap_or_default());
@@ -121,6 +124,12 @@ fn exec(launch: &Launch, terminal: Option<&OwnedFd>) -> i32 {
     let is_unset = |name: &std::ffi::OsString| launch.unset_env.iter().any(|pattern| matches_name(pattern, name));
     for name in std::env::vars_os().map(|(name, _)| name).filter(is_unset) {
         command.env_remove(name);
+    }
+    if launch.plan.network == Network::Guarded {
+        for name in PROXY_VARIABLES {
+            command.env_remove(name).env_remove(name.to_lowercase());
+        }
+        command.envs(proxies.iter().cloned());
     }
     command.args(&launch.command[1..]).envs(launch.environment.iter().cloned()).env("PATHWARD_SESSION", launch.session);
     // Programs expect their temporary directory to exist, and the host's may be out of sight.

@@ -1,10 +1,11 @@
 //! The keeper: makes the namespaces and the mounts, waits for init, and cleans up after the guard.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::fs::{self, AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mount::{UnmountFlags, unmount};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use rustix::termios::{OptionalActions, tcsetattr};
 
@@ -12,9 +13,11 @@ use super::error::{GUARD_FAILED, Step};
 use super::launch::Launch;
 use super::messages::{Errand, Report};
 use super::mounts::Root;
+use super::namespaces::Entered;
 use super::stdin::Input;
 use super::{init, namespaces};
 use crate::access::Problem;
+use crate::network::{Wired, Wiring, proxy_environment};
 use crate::sys::link::Link;
 use crate::sys::process::{exit_now, fork, keep_only};
 use crate::sys::signal::{self, Signals};
@@ -53,16 +56,17 @@ fn keep(launch: &Launch, link: &Link, orders: Link, guard: Pid) -> Result<bool, 
     signal::block(&[Signal::TTOU]);
     signal::restore_default(Signal::CHILD);
     let signals = Signals::catch(&[Signal::CHILD, Signal::TERM]).step("catch signals")?;
-    let (device, view) = namespaces::enter(launch.plan.network)?;
+    let Entered { device, view, wiring } = namespaces::enter(launch.plan.network)?;
     link.send(&Report::Ready, &[device.as_fd()]);
     drop(device);
     process::set_parent_process_death_signal(Some(Signal::TERM)).step("watch the guard")?;
     let mut input = Input::protect()?;
     let (root, query, binder, mut carrier) = Root::build(launch.plan, view)?;
+    let proxies = wiring.map(|wiring| hand_over_network(wiring, link)).transpose()?.unwrap_or_default();
     // A working directory in the old root would keep a copy of each of the host's mounts alive.
     process::chdir("/").step("leave the working directory")?;
     // Mounted before this fork, the view gets requests with the thread ids that the guard sees.
-    let Some(init) = fork().step("start a process")? else { init::run(launch, link, root, query) };
+    let Some(init) = fork().step("start a process")? else { init::run(launch, link, root, query, &proxies) };
     drop((root, query));
     let (mut is_orphan, mut orders) = (false, Some(orders));
     let status = loop {
@@ -79,14 +83,16 @@ fn keep(launch: &Launch, link: &Link, orders: Link, guard: Pid) -> Result<bool, 
         input.serve_until_readable(&sources);
         if let Some(link) = orders.as_ref().filter(|&link| is_readable(link)) {
             let done = link.receive().map(|(errand, _)| match errand {
-                Errand::Bind(file) => binder.bind(&file),
+                Errand::Bind(file) => binder.bind(&file).map(|()| None),
                 Errand::Carry(file) => match (&mut carrier, file.strip_prefix("/tmp")) {
-                    (Some(carrier), Ok(path)) => carrier.carry(path),
+                    (Some(carrier), Ok(path)) => carrier.carry(path).map(|()| None),
                     _ => Err(Errno::INVAL),
                 },
+                Errand::Socket { is_v6 } => new_socket(is_v6).map(Some),
             });
             match done {
-                Some(done) => link.send(&done.map_err(Errno::raw_os_error), &[]),
+                Some(Ok(made)) => link.send(&Ok::<(), i32>(()), made.as_ref().map(AsFd::as_fd).as_slice()),
+                Some(Err(errno)) => link.send(&Err::<(), i32>(errno.raw_os_error()), &[]),
                 None => orders = None,
             }
         }
@@ -100,4 +106,17 @@ fn keep(launch: &Launch, link: &Link, orders: Link, guard: Pid) -> Result<bool, 
         carrier.clear();
     }
     Ok(status == Some(GUARD_FAILED) || is_orphan || process::getppid() != Some(guard))
+}
+
+/// Gives the variables that the command needs in order to find the guard, if any.
+fn hand_over_network(wiring: Wiring, link: &Link) -> Result<Vec<(&'static str, String)>, Problem> {
+    let Wired { sockets, fallback } = wiring.finish().step("set up the guarded network")?;
+    let proxies = fallback.as_ref().map(|_| proxy_environment()).unwrap_or_default();
+    link.send(&Report::Wired(fallback), &sockets.iter().map(AsFd::as_fd).collect::<Vec<_>>());
+    Ok(proxies)
+}
+
+fn new_socket(is_v6: bool) -> Result<OwnedFd, Errno> {
+    let family = if is_v6 { AddressFamily::INET6 } else { AddressFamily::INET };
+    socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)
 }

@@ -10,6 +10,8 @@ use crate::access::{Boundary, Problem};
 pub enum Report {
     /// A stage of the set-up is done, and its descriptors come along.
     Ready,
+    /// The guarded network is set up, and its sockets come along. It says why, if it relies on proxy variables.
+    Wired(Option<Problem>),
     Failed(Problem),
     /// The command was stopped by this signal, as by Ctrl-Z.
     Stopped(i32),
@@ -57,4 +59,6 @@ pub enum Errand {
     Carry(Boundary),
     /// Shows a program in a lane through the guarded view.
     Bind(Boundary),
+    /// Makes a TCP socket in the sandbox's network, which comes with the reply.
+    Socket { is_v6: bool },
 }

@@ -34,6 +34,7 @@ pub use plan::{Plan, QUERY_SOCKET, SHARED_FILES};
 pub use rehearsal::rehearse;
 
 use crate::access::Problem;
+use crate::network::Wired;
 use crate::sys::link::Link;
 use error::Step;
 use messages::Order;
@@ -66,9 +67,11 @@ impl Sandbox {
         }
     }
 
-    fn expect(&self) -> Result<Vec<OwnedFd>, Problem> {
+    /// The descriptors of the next stage of the set-up, and what it could do only in part.
+    fn expect(&self) -> Result<(Vec<OwnedFd>, Option<Problem>), Problem> {
         match self.link.receive() {
-            Some((Report::Ready, descriptors)) => Ok(descriptors),
+            Some((Report::Ready, descriptors)) => Ok((descriptors, None)),
+            Some((Report::Wired(fallback), sockets)) => Ok((sockets, fallback)),
             Some((Report::Failed(cause), _)) => Err(cause),
             _ => Err(Problem::new(
                 "the sandbox ended while it was being set up",
@@ -79,11 +82,16 @@ impl Sandbox {
 
     /// Waits for the FUSE device. Nothing more happens in the sandbox until that is served.
     pub fn device(&self) -> Result<OwnedFd, Problem> {
-        self.expect()?.pop().ok_or_else(|| Problem::new("the FUSE device did not arrive", "raise `ulimit -n`"))
+        self.expect()?.0.pop().ok_or_else(|| Problem::new("the FUSE device did not arrive", "raise `ulimit -n`"))
+    }
+
+    /// Waits for a guarded network, which comes before the doors.
+    pub fn network(&self) -> Result<Wired, Problem> {
+        self.expect().map(|(sockets, fallback)| Wired { sockets, fallback })
     }
 
     pub fn doors(&self) -> Result<Doors, Problem> {
-        let mut descriptors = self.expect()?.into_iter();
+        let mut descriptors = self.expect()?.0.into_iter();
         let (Some(query_socket), Some(view)) = (descriptors.next(), descriptors.next()) else {
             return Err(Problem::new("the query socket did not arrive", "raise `ulimit -n`"));
         };
@@ -95,14 +103,14 @@ impl Sandbox {
         self.keeper
     }
 
-    /// Gives a function that has the keeper mount a file, and waits for that.
-    pub fn errands(&self) -> impl Fn(Errand) -> Result<(), Errno> + use<> {
+    /// Gives a function that has the keeper do something, waits for that, and gives what it has made.
+    pub fn errands(&self) -> impl Fn(Errand) -> Result<Option<OwnedFd>, Errno> + use<> {
         let orders = self.orders.clone();
         move |errand| {
             let link = orders.lock();
             link.send(&errand, &[]);
-            let (done, _) = link.receive::<Result<(), i32>>().ok_or(Errno::PIPE)?;
-            done.map_err(Errno::from_raw_os_error)
+            let (done, mut made) = link.receive::<Result<(), i32>>().ok_or(Errno::PIPE)?;
+            done.map(|()| made.pop()).map_err(Errno::from_raw_os_error)
         }
     }
 

@@ -150,6 +150,14 @@ impl Root {
                 .and_then(|target| attach(&tree, target))
                 .step(format_args!("mount {}", path.display()))?;
         }
+        for (path, name) in &plan.covered {
+            // Where the host has no such file, lookups go to the guard by themselves.
+            if let Ok(target) = place(&root.view, path) {
+                place(&root.view, &Path::new(SHARED_FILES).join(name))
+                    .and_then(|source| attach(&copy_of(source, INERT | READ_ONLY)?, target))
+                    .step(format_args!("cover {}", path.display()))?;
+            }
+        }
         restrict_mount(&dev, READ_ONLY, false).step("make /dev read-only")?;
         Ok((root, query, binder, carrier))
     }

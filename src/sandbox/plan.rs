@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use crate::access::Boundary;
 use crate::host::OnDisk;
-use crate::policy::{Lane, Policy, Reach, Role};
+use crate::network::resolver_files;
+use crate::policy::{Lane, Network, Policy, Reach, Role};
 
 /// A read-only directory inside the sandbox, with the query socket and the agents' hooks.
 pub const SHARED_FILES: &str = "/dev/pathward";
@@ -25,14 +26,16 @@ pub struct Plan {
     pub reowned: Vec<Boundary>,
     pub sockets: Vec<Boundary>,
     pub devices: Vec<Boundary>,
-    pub network: bool,
+    pub network: Network,
+    /// The real paths of files in `/etc`, each with the name of the one among `files` that is shown in its place.
+    pub covered: Vec<(Boundary, &'static str)>,
     /// Files to put in [`SHARED_FILES`].
     pub files: Vec<(&'static str, String)>,
 }
 
 impl Plan {
     /// `needed` are further paths that must stay visible, such as the command's.
-    pub fn new(policy: &Policy, needed: &[Boundary], files: Vec<(&'static str, String)>) -> Self {
+    pub fn new(policy: &Policy, needed: &[Boundary], mut files: Vec<(&'static str, String)>) -> Self {
         let (sources, settings) = (policy.sources(), &policy.settings.sandbox);
         let (tmp, shm) = (Boundary::root().child("tmp"), Boundary::root().child("dev/shm"));
         let rules = policy.engine.rules().iter().map(|rule| &**rule).chain(&policy.infrastructure);
@@ -61,7 +64,15 @@ impl Plan {
                 && path.lstat().is_ok_and(|found| found.is_file())
         };
         let ssh_configs = sources.ssh_includes().iter().filter_map(|path| Boundary::root().resolve(path).ok());
+        let mut covered = Vec::new();
+        if settings.network == Network::Guarded {
+            for (name, content) in resolver_files() {
+                covered.extend(Boundary::root().resolve(Path::new("/etc").join(name)).map(|real| (real, name)));
+                files.push((name, content));
+            }
+        }
         Self {
+            covered,
             reowned: ssh_configs.filter(is_file_in_lane).collect(),
             cwd: sources.places.cwd.clone(),
             lanes: settings.lanes.clone(),
@@ -78,7 +89,8 @@ impl Plan {
     pub fn mountpoints(&self) -> Vec<Boundary> {
         let fixed = ["proc", "sys", "dev", "tmp"].map(|name| Boundary::root().child(name));
         let lanes = self.lanes.iter().map(|lane| &lane.path);
-        lanes.chain(&self.carried).chain(&self.sockets).cloned().chain(fixed).collect()
+        let covered = self.covered.iter().map(|(path, _)| path);
+        lanes.chain(covered).chain(&self.carried).chain(&self.sockets).cloned().chain(fixed).collect()
     }
 
     /// Whether the host's `path` is out of sight inside, because the sandbox has its own there.

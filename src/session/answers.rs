@@ -1,11 +1,12 @@
 //! The session's answers so far: [`Grants`] with the clock, the disk and the session's own files around it.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use super::grant::{Extent, Grant, Standing};
+use super::grant::{Extent, Grant, Lifetime, Standing};
 use super::grants::{Circumstances, Grants, Lease, Ownership, Settlement};
 use super::need::Need;
 use super::own::OwnFiles;
@@ -22,6 +23,8 @@ pub struct Answers {
     pub own_files: OwnFiles,
     /// Rises after each change that could settle a question.
     epoch: AtomicU64,
+    /// Hears of each such change, and of each answer that is taken back.
+    observer: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 impl Answers {
@@ -33,13 +36,14 @@ impl Answers {
             grants,
             own_files: OwnFiles::default(),
             epoch: 0.into(),
+            observer: OnceLock::new(),
         })
     }
 
     pub fn settle(&self, need: &Need, actor: &Actor, yolo: bool) -> Settlement {
-        let ownership = match need.subject.call() {
-            Some(_) => Ownership::Foreign,
-            None => self.own_files.ownership(need.subject.path(), &actor.memberships),
+        let ownership = match need.subject.kind().is_file() {
+            false => Ownership::Foreign,
+            true => self.own_files.ownership(need.subject.path(), &actor.memberships),
         };
         let circumstances = Circumstances { actor, ownership, ancestry: ancestry_for(need, actor), yolo };
         self.grants.lock().settle(need, circumstances, Instant::now())
@@ -61,6 +65,12 @@ impl Answers {
 
     pub(super) fn note_change(&self) {
         self.epoch.fetch_add(1, Ordering::SeqCst);
+        self.observer.get().inspect(|observer| observer());
+    }
+
+    /// `observer` is called after each change to the answers or the rules, and must not block.
+    pub fn on_change(&self, observer: impl Fn() + Send + Sync + 'static) {
+        self.observer.get_or_init(|| Box::new(observer));
     }
 
     pub(super) fn change<T>(&self, change: impl FnOnce(&mut Grants) -> T) -> T {
@@ -73,9 +83,13 @@ impl Answers {
         self.grants.lock().allow_once(actor.process.pid, need, Instant::now())
     }
 
+    pub(super) fn claim_retry(&self, actor: &Actor, need: &Need) -> Lease {
+        self.grants.lock().claim_retry(actor.process.pid, need, Instant::now())
+    }
+
     /// Puts a grant in force for this session and the later ones.
-    pub(super) fn save(&self, grant: Grant) -> Result<(), Problem> {
-        saved::add(&self.places, &self.workspace, grant.clone())?;
+    pub(super) fn save(&self, grant: Grant, lifetime: Lifetime) -> Result<(), Problem> {
+        saved::add(&self.places, &self.workspace, grant.clone(), lifetime)?;
         self.change(|grants| {
             grants.add(grant.clone());
             grants.note_saved(grant);
@@ -95,7 +109,7 @@ impl Answers {
         if let Extent::Beneath(scope) = extent {
             self.own_files.revoke(scope);
         }
-        Ok(saved + self.grants.lock().revoke(extent))
+        Ok(saved + self.change(|grants| grants.revoke(extent)))
     }
 
     pub(super) fn drop_expired(&self) {

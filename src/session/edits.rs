@@ -27,7 +27,7 @@ const RENAMED: WatchFlags = WatchFlags::CREATE.union(WatchFlags::DELETE).union(W
 type Stamps = Vec<Option<(u64, u64, i64, i64)>>;
 
 pub struct Edits {
-    /// The grants, the workspace's own file, and then the files that are followed.
+    /// The two files of grants, the workspace's own file, and then the files that are followed.
     files: Vec<PathBuf>,
     applied: Stamps,
     seen: Stamps,
@@ -45,7 +45,8 @@ pub struct Edited {
 impl Edits {
     /// Must be made before the files are read, so that no edit falls in between.
     pub fn of(sources: &Sources) -> Self {
-        let mut files = vec![sources.places.grants(&sources.workspace), sources.workspace.join(WORKSPACE_POLICY)];
+        let Sources { places, workspace, .. } = sources;
+        let mut files = vec![places.shared_grants(), places.grants(workspace), workspace.join(WORKSPACE_POLICY)];
         files.extend(sources.watched_files());
         let applied = stamps(&files);
         Self { files, seen: applied.clone(), applied, resting_since: Instant::now(), alarms: None }
@@ -64,9 +65,9 @@ impl Edits {
             let before = std::mem::replace(&mut self.applied, self.seen.clone());
             let after = &self.applied;
             Edited {
-                grants: before[0] != after[0],
-                workspace_file: before[1] != after[1],
-                policy: before[2..] != after[2..],
+                grants: before[..2] != after[..2],
+                workspace_file: before[2] != after[2],
+                policy: before[3..] != after[3..],
             }
         })
     }

@@ -26,7 +26,7 @@ pub fn explain(
         }
         Settlement::Yolo => plain.settled(Action::Allow, "yolo mode answers it"),
     };
-    if subject.call().is_some() { settled } else { settled.beside_lanes(lanes) }
+    if subject.kind().is_file() { settled.beside_lanes(lanes) } else { settled }
 }
 
 /// Explains the strictest of the calls that one text or one tool call makes. Among equals, it is the first of which

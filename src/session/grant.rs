@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::need::{Need, gates_of};
 use crate::access::text::inert;
-use crate::access::{Access, Boundary, Call, GateKey, Kind, Level, Party, Subject, call};
+use crate::access::{Access, Boundary, GateKey, HostPattern, Kind, Level, Party, Subject, call};
 use crate::command::tools::is_mcp_server;
 use crate::host::OnDisk;
 use crate::policy::{Gate, Policy, Rule};
@@ -15,60 +15,88 @@ use crate::present;
 pub enum Lifetime {
     Session,
     Always,
+    /// For all workspaces. Only a grant for hosts can be that.
+    Everywhere,
 }
 
 /// Turns `ask` into `allow`, in the gates that it names.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grant {
-    /// For a command or a tool, this only says which program was asked about.
+    /// For a command or a tool, this only says which program was asked about. For hosts it means nothing.
     pub scope: Boundary,
     /// It covers all beneath the scope too or, for a command, any further words.
     pub recursive: bool,
     pub level: Level,
     pub gates: Vec<GateKey>,
     #[serde(flatten)]
-    pub call: CallName,
+    pub call: Named,
     /// The patterns of the only `[[command]]` rules that it answers. If there are none, it answers all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub patterns: Vec<String>,
 }
 
-/// The first words of some commands, or the name of a tool. What speaks of files has neither.
+/// The first words of some commands, the name of a tool, or some hosts. What speaks of files has none of these.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct CallName {
+pub struct Named {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub argv: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<HostPattern>,
 }
 
-impl CallName {
-    pub fn of(call: &Call) -> Self {
-        match call.kind() {
-            Kind::Tool => Self { argv: Vec::new(), tool: call.tool.as_ref().map(|tool| tool.label()) },
-            _ => Self { argv: call::shown(&call.words), tool: None },
+impl Named {
+    pub fn of(subject: &Subject) -> Self {
+        match subject {
+            Subject::File { .. } => Self::default(),
+            Subject::Call(call) if call.kind() == Kind::Tool => {
+                Self { tool: call.tool.as_ref().map(|tool| tool.label()), ..Self::default() }
+            }
+            Subject::Call(call) => Self { argv: call::shown(&call.words), ..Self::default() },
+            Subject::Connect(connection) => Self::hosts(HostPattern::exactly(connection.endpoint.clone())),
         }
     }
 
+    pub fn hosts(pattern: HostPattern) -> Self {
+        Self { host: Some(pattern), ..Self::default() }
+    }
+
+    /// How many of its three parts it has. It makes sense with one at most.
+    pub fn parts(&self) -> usize {
+        usize::from(!self.argv.is_empty()) + usize::from(self.tool.is_some()) + usize::from(self.host.is_some())
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.argv.is_empty() && self.tool.is_none()
+        self.parts() == 0
     }
 
     pub fn verb(&self) -> &'static str {
-        if self.tool.is_some() { "use" } else { "run" }
+        match (&self.tool, &self.host) {
+            (Some(_), _) => "use",
+            (_, Some(_)) => "connect to",
+            _ => "run",
+        }
     }
 
-    /// The tool or the words, safe to print.
+    /// The tool, the words or the hosts, safe to print.
     pub fn target(&self, is_open_ended: bool) -> Option<String> {
-        Some(present::call(&self.argv, &self.tool)? + if is_open_ended { " …" } else { "" })
+        match &self.host {
+            Some(hosts) => Some(hosts.describe()),
+            None => Some(present::call(&self.argv, &self.tool)? + if is_open_ended { " …" } else { "" }),
+        }
     }
 
     pub fn describe(&self, is_open_ended: bool) -> String {
         format!("{} {}", self.verb(), self.target(is_open_ended).unwrap_or_default())
     }
 
-    /// Whether `other` is the same tool, a tool of this server, or a command that begins with these words.
+    /// Whether `other` is the same tool, a tool of this server, a command that begins with these words, or among
+    /// these hosts.
     pub fn includes(&self, other: &Self) -> bool {
+        if let Some(own) = &self.host {
+            return other.host.as_ref().is_some_and(|theirs| own.includes(theirs));
+        }
         match [self, other].map(|name| name.tool.as_deref().map(str::to_lowercase)) {
             [Some(server), Some(tool)] if is_mcp_server(&server) => {
                 tool == server || tool.starts_with(&(server + "__"))
@@ -81,30 +109,34 @@ impl CallName {
 /// What `revoke` takes back.
 pub enum Extent {
     Beneath(Boundary),
-    Calls(CallName),
+    Named(Named),
 }
 
 impl Extent {
-    pub fn has(&self, scope: &Boundary, call: &CallName) -> bool {
+    pub fn has(&self, scope: &Boundary, call: &Named) -> bool {
         match self {
             Self::Beneath(top) => scope.starts_with(top),
-            Self::Calls(name) => name.includes(call),
+            Self::Named(name) => name.includes(call),
         }
     }
 }
 
 impl Grant {
-    /// A grant for a tool, or for all commands that begin with some words, in each gate that may ask about them.
-    pub fn for_calls(policy: &Policy, call: CallName) -> Self {
-        let shared = if call.tool.is_some() { Gate::tool() } else { Gate::command() };
-        let is_of_other_sort = |gate: &GateKey| gate.is_shared && !gate.to_string().starts_with(&shared.to_string());
-        let mut gates: Vec<GateKey> = policy.calls.gate_keys().filter(|gate| !is_of_other_sort(gate)).collect();
+    /// A grant for a tool, for some hosts, or for all commands that begin with some words, in each gate that may
+    /// ask about them.
+    pub fn for_named(policy: &Policy, call: Named) -> Self {
+        let (shared, mut gates): (Gate, Vec<GateKey>) = match (&call.tool, &call.host) {
+            (_, Some(_)) => (Gate::host(), policy.hosts.gate_keys().collect()),
+            (Some(_), _) => (Gate::tool(), policy.calls.gate_keys().collect()),
+            _ => (Gate::command(), policy.calls.gate_keys().collect()),
+        };
+        gates.retain(|gate| !gate.is_shared || gate.to_string().starts_with(&shared.to_string()));
         gates.push(shared.key(None, None));
         gates.sort_by_key(ToString::to_string);
         gates.dedup();
         Self {
             scope: Boundary::root(),
-            recursive: call.tool.is_none(),
+            recursive: !call.argv.is_empty(),
             level: Level::Change,
             gates,
             call,
@@ -121,7 +153,7 @@ impl Grant {
         gates.push(Gate::external().key(None, None));
         gates.sort_by_key(ToString::to_string);
         gates.dedup();
-        Self { scope, recursive: true, level, gates, call: CallName::default(), patterns: Vec::new() }
+        Self { scope, recursive: true, level, gates, call: Named::default(), patterns: Vec::new() }
     }
 
     /// What it allows, as the prompt displays it.
@@ -161,12 +193,13 @@ impl Grant {
     }
 
     pub fn covers(&self, subject: &Subject) -> bool {
-        match subject.call() {
-            None => self.reaches(subject.path(), subject.level()),
-            Some(call) if call.kind() == Kind::Tool => self.call.includes(&CallName::of(call)),
-            Some(call) if !call.is_told_by_words() || self.call.argv.is_empty() => false,
-            Some(call) if self.recursive => call.words.starts_with(&self.call.argv),
-            Some(call) => call.words == self.call.argv,
+        match subject {
+            Subject::File { path, .. } => self.reaches(path, subject.level()),
+            Subject::Connect(connection) => self.call.host.as_ref().is_some_and(|hosts| hosts.can_allow(connection)),
+            Subject::Call(call) if call.kind() == Kind::Tool => self.call.includes(&Named::of(subject)),
+            Subject::Call(call) if !call.is_told_by_words() || self.call.argv.is_empty() => false,
+            Subject::Call(call) if self.recursive => call.words.starts_with(&self.call.argv),
+            Subject::Call(call) => call.words == self.call.argv,
         }
     }
 }
@@ -185,6 +218,6 @@ pub enum Standing {
         level: Level,
         reason: Option<String>,
         #[serde(flatten)]
-        call: CallName,
+        call: Named,
     },
 }

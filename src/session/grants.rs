@@ -1,20 +1,24 @@
 //! What earlier answers have settled. This is a state machine: it reads no disk, and is told the time.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use super::approvals::Approvals;
-use super::grant::{CallName, Extent, Grant, Lifetime, Standing};
+use super::grant::{Extent, Grant, Lifetime, Named, Standing};
 use super::need::Need;
-use crate::access::{Actor, Boundary, GateKey, Kind, Level, ProcessId, Subject};
+use crate::access::{Actor, Boundary, GateKey, Kind, Level, ProcessId, Subject, Zone};
 use crate::inspect::Digest;
 use crate::policy::{Rule, RuleId};
 
 /// How long a `once` lasts after its file was last used.
 const LINGER: Duration = Duration::from_secs(2);
+/// How long a `once` waits for the retry of a client that gave up before the answer.
+const RETRY: Duration = Duration::from_secs(600);
+/// Stands for the process that makes such a retry, which is often a new one.
+const ANY_PROCESS: u32 = u32::MAX;
 /// The most grants, and the most refusals, that are remembered. Past that, the guard asks again.
 const MOST_REMEMBERED: usize = 100_000;
 
@@ -39,6 +43,7 @@ struct Once {
     gates: Vec<GateKey>,
     /// The one change that it is for, if that was inspected.
     digest: Option<Digest>,
+    name: Named,
     /// Each lease holds a reference.
     last_use: Arc<Mutex<Instant>>,
 }
@@ -68,6 +73,16 @@ struct CommandAnswer {
     /// All rules that asked about that question's path.
     rules: Vec<RuleId>,
     what: ForCommand,
+    /// Tells the subject of that question from others.
+    digest: Option<Digest>,
+}
+
+impl CommandAnswer {
+    /// A yes to all that a command connects to is a wildcard, and so opens no other private address.
+    fn reaches(&self, need: &Need) -> bool {
+        let is_private = need.subject.connection().is_some_and(|connection| connection.zone != Zone::Public);
+        !is_private || self.digest == need.digest() || matches!(self.what, ForCommand::Refuse(_))
+    }
 }
 
 /// What the session has to do with the making of a path.
@@ -112,9 +127,9 @@ impl Settlement {
     }
 }
 
-struct RefusedCall {
+struct RefusedName {
     program: Boundary,
-    name: CallName,
+    name: Named,
     reason: Option<String>,
 }
 
@@ -123,7 +138,7 @@ pub struct Grants {
     session: Vec<Grant>,
     saved: Vec<Grant>,
     refusals: BTreeMap<Boundary, (Level, Option<String>)>,
-    refused_calls: BTreeMap<Digest, RefusedCall>,
+    refused_names: BTreeMap<Digest, RefusedName>,
     pub approvals: Approvals,
     once: HashMap<(u32, Boundary), Vec<Once>>,
     commands: HashMap<ProcessId, Vec<CommandAnswer>>,
@@ -151,7 +166,9 @@ impl Grants {
         if is_own && asking.peek().is_none() {
             return Settlement::Own;
         }
-        if let Some(once) = self.once_for(actor.process.pid, need, now) {
+        if let Some(once) =
+            self.once_for(actor.process.pid, need, now).or_else(|| self.once_for(ANY_PROCESS, need, now))
+        {
             return Settlement::Once(once.lease(now));
         }
         if self.approvals.cover(need, (actor, &ancestry), now) {
@@ -180,9 +197,9 @@ impl Grants {
 
     /// The reason of the remembered refusal, if there is one.
     fn refusal_of(&self, need: &Need) -> Option<&Option<String>> {
-        if need.subject.call().is_some() {
+        if !need.subject.kind().is_file() {
             let mut digests = need.digest().into_iter().chain(need.digest_of_tool_call());
-            return digests.find_map(|digest| Some(&self.refused_calls.get(&digest)?.reason));
+            return digests.find_map(|digest| Some(&self.refused_names.get(&digest)?.reason));
         }
         // Refusing a read also refuses a change.
         let (refused, reason) = self.refusals.get(need.subject.path())?;
@@ -206,13 +223,15 @@ impl Grants {
     fn said_of(&self, rule: &Rule, need: &Need, actor: &Actor) -> Option<&ForCommand> {
         let answers = self.commands.get(&actor.command.as_ref()?.id)?;
         let (id, asking) = (rule.id(), need.rules());
-        let answer = answers.iter().rfind(|answer| answer.rules.contains(&id) && asking.contains(&answer.cited))?;
-        Some(&answer.what)
+        let holds = |answer: &&CommandAnswer| {
+            answer.rules.contains(&id) && asking.contains(&answer.cited) && answer.reaches(need)
+        };
+        Some(&answers.iter().rfind(holds)?.what)
     }
 
     pub fn add(&mut self, grant: Grant) {
         self.refusals.retain(|path, (level, _)| !grant.reaches(path, *level));
-        self.refused_calls.retain(|_, refused| !grant.call.includes(&refused.name));
+        self.refused_names.retain(|_, refused| !grant.call.includes(&refused.name));
         if !self.session.contains(&grant) && self.session.len() < MOST_REMEMBERED {
             self.session.push(grant);
         }
@@ -235,10 +254,11 @@ impl Grants {
         let (need, path) = (&needs[0], needs[0].subject.path().clone());
         // A no to several commands in one text says nothing of each of them alone.
         let digest = need.digest_of_tool_call().filter(|_| needs.len() > 1).or_else(|| need.digest());
-        match need.subject.call().zip(digest) {
-            _ if self.refusals.len() + self.refused_calls.len() >= MOST_REMEMBERED => {}
-            Some((call, digest)) => {
-                self.refused_calls.insert(digest, RefusedCall { program: path, name: CallName::of(call), reason });
+        match digest.filter(|_| !need.subject.kind().is_file()) {
+            _ if self.refusals.len() + self.refused_names.len() >= MOST_REMEMBERED => {}
+            Some(digest) => {
+                self.refused_names
+                    .insert(digest, RefusedName { program: path, name: Named::of(&need.subject), reason });
             }
             None => drop(self.refusals.insert(path, (need.subject.level(), reason))),
         }
@@ -252,6 +272,7 @@ impl Grants {
             level: need.subject.level(),
             gates: need.gates(),
             digest: need.digest(),
+            name: Named::of(&need.subject),
             last_use: Arc::new(Mutex::new(now)),
         };
         let lease = once.lease(now);
@@ -259,10 +280,24 @@ impl Grants {
         lease
     }
 
+    /// Keeps a `once` about a connection for whichever process next makes it.
+    pub fn allow_retry(&mut self, need: &Need, now: Instant) {
+        self.allow_once(ANY_PROCESS, need, now).note_use(now + RETRY);
+    }
+
+    /// Makes such a `once` that of one process alone.
+    pub fn claim_retry(&mut self, pid: u32, need: &Need, now: Instant) -> Lease {
+        if let Some(kept) = self.once.get_mut(&(ANY_PROCESS, need.subject.path().clone())) {
+            kept.retain(|once| once.digest != need.digest());
+        }
+        self.allow_once(pid, need, now)
+    }
+
     /// Remembers an answer for whatever the rule that decides `need` would ask of one command.
     pub fn answer_command(&mut self, command: ProcessId, need: &Need, what: &ForCommand) {
         if let Some(cited) = &need.verdict.rule {
-            let answer = CommandAnswer { cited: cited.id(), rules: need.rules(), what: what.clone() };
+            let answer =
+                CommandAnswer { cited: cited.id(), rules: need.rules(), what: what.clone(), digest: need.digest() };
             self.commands.entry(command).or_default().push(answer);
         }
     }
@@ -282,17 +317,29 @@ impl Grants {
     }
 
     /// Takes back each answer within `extent`, and each that lasts as long as a process, since those have no scope.
-    /// Says how many there were, not counting `once` and the saved grants.
+    /// Says how many there were, not counting the saved grants, or a `once` other than for a connection.
     pub fn revoke(&mut self, extent: &Extent) -> usize {
-        let count = |grants: &Self| grants.session.len() + grants.refusals.len() + grants.refused_calls.len();
-        let (before, no_call) = (count(self) + std::mem::take(&mut self.commands).len(), CallName::default());
+        let count = |grants: &Self| grants.session.len() + grants.refusals.len() + grants.refused_names.len();
+        let (before, no_call) = (count(self) + std::mem::take(&mut self.commands).len(), Named::default());
         self.approvals = Approvals::default();
+        let connections = self.revoke_once(extent);
         self.session.retain(|grant| !extent.has(&grant.scope, &grant.call));
         self.saved.retain(|grant| !extent.has(&grant.scope, &grant.call));
         self.refusals.retain(|path, _| !extent.has(path, &no_call));
-        self.refused_calls.retain(|_, refused| !extent.has(&refused.program, &refused.name));
-        self.once.retain(|(_, path), _| !extent.has(path, &no_call));
-        before - count(self)
+        self.refused_names.retain(|_, refused| !extent.has(&refused.program, &refused.name));
+        before - count(self) + connections
+    }
+
+    /// Says how many endpoints had only a `once`.
+    fn revoke_once(&mut self, extent: &Extent) -> usize {
+        let mut endpoints = BTreeSet::new();
+        for ((_, path), answers) in &mut self.once {
+            for once in answers.extract_if(.., |once| extent.has(path, &once.name)) {
+                let is_granted = self.session.iter().chain(&self.saved).any(|grant| grant.call.includes(&once.name));
+                endpoints.extend(once.digest.filter(|_| once.name.host.is_some() && !is_granted));
+            }
+        }
+        endpoints.len()
     }
 
     pub fn has_grant_beneath(&self, directory: &Boundary) -> bool {
@@ -309,10 +356,10 @@ impl Grants {
                 scope: scope.clone(),
                 level: *level,
                 reason: reason.clone(),
-                call: CallName::default(),
+                call: Named::default(),
             });
         }
-        for RefusedCall { program, name, reason } in self.refused_calls.values() {
+        for RefusedName { program, name, reason } in self.refused_names.values() {
             let (scope, reason, call) = (program.clone(), reason.clone(), name.clone());
             all.push(Standing::Refusal { scope, level: Level::Change, reason, call });
         }

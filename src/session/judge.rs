@@ -90,6 +90,12 @@ impl<'a> Judge<'a> {
         self.for_actor(actor)
     }
 
+    /// The judge for a process that could not be found. It may be any subagent's, so the rules of all hold for it.
+    pub fn for_stranger(self) -> Self {
+        let memberships = self.rules.all_memberships();
+        self.for_actor(Actor { memberships, ..Actor::default() })
+    }
+
     fn subagent(&self) -> Option<String> {
         self.policies().last()?.sources().options.agent.clone()
     }
@@ -233,10 +239,10 @@ impl<'a> Judge<'a> {
         Ok(needs)
     }
 
-    /// The same for commands and tool calls. Of several that are alike, one stands for all.
-    pub fn needs_of_calls(&self, calls: &[Subject]) -> Result<Vec<Need>, Errno> {
+    /// The same for commands, tool calls and connections. Of several that are alike, one stands for all.
+    pub fn needs_of_named(&self, subjects: &[Subject]) -> Result<Vec<Need>, Errno> {
         let (mut needs, mut seen) = (Vec::new(), HashSet::new());
-        for need in calls.iter().map(|call| self.need(call.clone())) {
+        for need in subjects.iter().map(|subject| self.need(subject.clone())) {
             match need.verdict.action {
                 Action::Allow => {}
                 Action::Ask => {
@@ -329,6 +335,9 @@ impl<'a> Judge<'a> {
                     return Err(self.recorder.refuse(&need, self.actor(), Resolution::User, reason).into());
                 }
                 Settlement::Own | Settlement::Approved => {}
+                Settlement::Once(_) if need.subject.connection().is_some() => {
+                    pass.leases.push(self.answers.claim_retry(self.actor(), &need))
+                }
                 Settlement::Once(lease) => pass.leases.push(lease),
                 Settlement::Granted => approved.push((need, Resolution::Grant)),
                 Settlement::GrantedIfNew => {

@@ -32,7 +32,7 @@ pub use answers::Answers;
 pub use channel::{Channel, Event};
 pub use edits::Edits;
 pub use explain::{explain, explain_calls};
-pub use grant::{CallName, Extent, Grant, Lifetime, Standing};
+pub use grant::{Extent, Grant, Lifetime, Named, Standing};
 pub use grants::Lease;
 pub use judge::{Judge, Pass, Stop};
 pub use need::{Need, Request};
@@ -45,8 +45,8 @@ use crate::access::{Actor, Problem};
 use crate::history::keeping::History;
 use crate::host::Agent;
 use crate::host::places::Places;
-use crate::journal::Journal;
-use crate::policy::{Lane, Policy};
+use crate::journal::{Journal, Limits};
+use crate::policy::{Lane, Network, Policy};
 use alarm::Alarm;
 use questions::Questions;
 use recorder::Recorder;
@@ -104,10 +104,19 @@ impl Session {
         self.judge_for(actor.tid).for_actor(actor)
     }
 
+    /// What the sandbox was started with, whatever the policy says by now.
+    pub fn network(&self) -> Network {
+        match self.recorder.journal.info().limits {
+            Some(Limits { network: false, .. }) => Network::Off,
+            Some(Limits { guarded_network: true, .. }) => Network::Guarded,
+            _ => Network::Open,
+        }
+    }
+
     /// Adds a grant, and lets the questions that it covers go on.
     pub fn grant(&self, grant: Grant, lifetime: Lifetime) -> Result<(), Problem> {
         match lifetime {
-            Lifetime::Always => self.answers.save(grant)?,
+            Lifetime::Always | Lifetime::Everywhere => self.answers.save(grant, lifetime)?,
             Lifetime::Session => self.answers.change(|grants| grants.add(grant)),
         }
         self.questions.release_settled();

@@ -26,12 +26,14 @@ impl Need {
         Self { subject, verdict, review: None, is_apart: false }
     }
 
-    /// Tells one inspected change from another to the same file, and one call from another of the same program.
+    /// Tells one inspected change from another to the same file, one call from another of the same program, and one
+    /// endpoint from another.
     pub fn digest(&self) -> Option<Digest> {
-        match self.subject.call() {
-            Some(call) if call.is_told_by_words() => Some(digest(call.words.join("\0").as_bytes())),
-            Some(_) => self.digest_of_tool_call(),
-            None => self.review.as_ref().map(|review| review.digest),
+        match &self.subject {
+            Subject::Call(call) if call.is_told_by_words() => Some(digest(call.words.join("\0").as_bytes())),
+            Subject::Call(_) => self.digest_of_tool_call(),
+            Subject::Connect(connection) => Some(digest(format!("\0\0{}", connection.endpoint).as_bytes())),
+            Subject::File { .. } => self.review.as_ref().map(|review| review.digest),
         }
     }
 

@@ -6,10 +6,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::grant::Grant;
+use super::grant::{Grant, Named};
 use super::need::{Need, Request, gates_of};
 use super::scope::Offer;
-use crate::access::{Boundary, Citation, Kind, Level, Location, Problem, Process, Subject, TopCommand};
+use crate::access::{
+    Boundary, Citation, Connection, Endpoint, Host, HostPattern, Kind, Level, Location, Problem, Process, Subject,
+    TopCommand,
+};
 use crate::host::places::Places;
 use crate::inspect;
 use crate::journal::{SessionInfo, exact_bytes};
@@ -29,13 +32,21 @@ pub struct Question {
     /// The tool in question, or the one that the command was given to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool: Option<String>,
+    /// Where the connection in question is to go. `path` and `scopes` then mean nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<Host>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
+    /// What an answer about a connection can cover, the narrowest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<HostPattern>,
     pub location: Location,
     /// What `session` and `always` cover unless they name another scope.
     pub scope: Boundary,
     /// Each scope that an answer may name, from the path itself up to the root.
     pub scopes: Vec<Boundary>,
     pub level: Level,
-    /// The exact grant that `session` or `always` would make for each of `scopes`.
+    /// The exact grant that `session` or `always` would make for each of `scopes`, or of `hosts`.
     #[serde(default)]
     pub grants: Vec<Grant>,
     pub process: Process,
@@ -96,6 +107,11 @@ impl Question {
             call: offer.call.clone(),
             patterns: offer.patterns.clone(),
         };
+        let hosts: Vec<HostPattern> = subject.connection().map(hosts_around).unwrap_or_default();
+        let grants = match subject.connection() {
+            Some(_) => hosts.iter().map(|hosts| Grant { call: Named::hosts(hosts.clone()), ..grant(path) }).collect(),
+            None => scopes.iter().map(grant).collect(),
+        };
         let diff: String = needs.iter().filter_map(|need| need.review.as_ref()?.diff(need.subject.path())).collect();
         Self {
             id: 0,
@@ -109,7 +125,10 @@ impl Question {
             tool: subject.tool(),
             input: input_of(subject),
             location: verdict.location,
-            grants: scopes.iter().map(grant).collect(),
+            host: subject.host(),
+            port: subject.port(),
+            hosts,
+            grants,
             scopes,
             level: offer.level,
             scope: offer.scope,
@@ -124,8 +143,17 @@ impl Question {
         }
     }
 
+    pub fn endpoint(&self) -> Option<Endpoint> {
+        Endpoint::of(&self.host, self.port)
+    }
+
+    /// The place of `scope` among `scopes`.
+    pub fn default_choice(&self) -> usize {
+        self.scopes.iter().position(|scope| *scope == self.scope).unwrap_or(0)
+    }
+
     /// The grant for a scope, which is the path in question or any directory above it.
-    pub fn grant_for(&self, scope: &Boundary) -> Option<Grant> {
+    pub(super) fn grant_for(&self, scope: &Boundary) -> Option<Grant> {
         let narrowest = self.grants.first().filter(|narrowest| narrowest.scope.starts_with(scope))?;
         if !narrowest.call.is_empty() {
             return Some(narrowest.clone());
@@ -134,9 +162,27 @@ impl Question {
         Some(listed.unwrap_or_else(|| Grant { scope: scope.clone(), recursive: true, ..narrowest.clone() }))
     }
 
+    fn grant_for_hosts(&self, hosts: &HostPattern) -> Result<Grant, Problem> {
+        let Some((endpoint, narrowest)) = self.endpoint().zip(self.grants.first()) else {
+            return Err(Problem::new("the question is not about a host", "give a scope as an absolute path"));
+        };
+        if !hosts.can_allow(&Connection::to(endpoint.clone())) {
+            return Err(Problem::new(format!("{hosts} does not cover {endpoint}"), "name that, or its domain"));
+        }
+        Ok(Grant { call: Named::hosts(hosts.clone()), ..narrowest.clone() })
+    }
+
     /// The grant that an answer makes, if it is of that sort.
     pub(super) fn grant_of(&self, answer: &Answer) -> Result<Option<Grant>, Problem> {
-        let (Answer::Session { scope } | Answer::Always { scope }) = answer else { return Ok(None) };
+        let (scope, hosts) = match answer {
+            Answer::Session { scope, host } | Answer::Always { scope, host } => (scope, host.as_ref()),
+            Answer::Everywhere { host } if self.host.is_some() => (&None, host.as_ref()),
+            Answer::Everywhere { .. } => return Err(Problem::new("`everywhere` is only for hosts", "answer `always`")),
+            _ => return Ok(None),
+        };
+        if let Some(hosts) = hosts {
+            return self.grant_for_hosts(hosts).map(Some);
+        }
         let scope = scope.as_ref().unwrap_or(&self.scope);
         self.grant_for(scope).map(Some).ok_or_else(|| {
             let fact = format!("the scope {} does not hold the path in question", scope.display());
@@ -161,6 +207,10 @@ impl Also {
     }
 }
 
+fn hosts_around(connection: &Connection) -> Vec<HostPattern> {
+    HostPattern::around(&connection.endpoint).into_iter().filter(|hosts| hosts.can_allow(connection)).collect()
+}
+
 fn input_of(subject: &Subject) -> Option<String> {
     let input = &subject.call()?.tool.as_ref()?.input;
     (input.trim() != subject.argv().join(" ") && input != "{}").then(|| input.clone())
@@ -170,27 +220,45 @@ fn input_of(subject: &Subject) -> Option<String> {
 #[serde(tag = "answer", rename_all = "kebab-case")]
 pub enum Answer {
     Once,
-    Session { scope: Option<Boundary> },
-    Always { scope: Option<Boundary> },
+    Session {
+        scope: Option<Boundary>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        host: Option<HostPattern>,
+    },
+    Always {
+        scope: Option<Boundary>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        host: Option<HostPattern>,
+    },
+    /// As `always`, for every workspace.
+    Everywhere {
+        host: Option<HostPattern>,
+    },
     Command,
-    Deny { reason: Option<String> },
-    DenyCommand { reason: Option<String> },
+    Deny {
+        reason: Option<String>,
+    },
+    DenyCommand {
+        reason: Option<String>,
+    },
 }
 
 impl Answer {
-    /// Reads `once`, `command`, `session [SCOPE]`, `always [SCOPE]`, `deny [REASON]` or `deny-command [REASON]`.
+    /// Reads `once`, `command`, `session [SCOPE]`, `always [SCOPE]`, `everywhere [HOST]`, `deny [REASON]` or
+    /// `deny-command [REASON]`. A scope is a path or a host.
     pub fn parse(line: &str, places: &Places) -> Option<Self> {
         let (word, rest) = line.trim().split_once(char::is_whitespace).unwrap_or((line.trim(), ""));
         let rest = Some(rest.trim()).filter(|rest| !rest.is_empty());
         let scope = || match rest {
-            None => Some(None),
-            Some(path) if path.starts_with(['/', '~']) => places.resolve(Path::new(path)).ok().map(Some),
-            Some(_) => None,
+            None => Some((None, None)),
+            Some(path) if path.starts_with(['/', '~']) => Some((Some(places.resolve(Path::new(path)).ok()?), None)),
+            Some(hosts) => Some((None, Some(hosts.parse().ok()?))),
         };
         match word.to_lowercase().as_str() {
             "once" if rest.is_none() => Some(Self::Once),
-            "session" => Some(Self::Session { scope: scope()? }),
-            "always" => Some(Self::Always { scope: scope()? }),
+            "session" => scope().map(|(scope, host)| Self::Session { scope, host }),
+            "always" => scope().map(|(scope, host)| Self::Always { scope, host }),
+            "everywhere" => scope().filter(|(path, _)| path.is_none()).map(|(_, host)| Self::Everywhere { host }),
             "deny" => Some(Self::Deny { reason: rest.map(Into::into) }),
             "command" if rest.is_none() => Some(Self::Command),
             "deny-command" => Some(Self::DenyCommand { reason: rest.map(Into::into) }),

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -12,7 +12,7 @@ use super::alarm::Alarm;
 use super::answers::Answers;
 use super::channel::{Channels, Event};
 use super::gateway::{self, Gateway, MOST_WAITING, Parked};
-use super::grant::Grant;
+use super::grant::{Grant, Lifetime};
 use super::grants::{ForCommand, Lease, Settlement};
 use super::need::Request;
 use super::question::{Answer, Question};
@@ -35,6 +35,8 @@ pub struct Questions {
     gateway: Mutex<Gateway<Resume>>,
     pub channels: Channels,
     may_ask: AtomicBool,
+    /// The kernel numbers its requests from 1, and the guard its other ones from the middle.
+    next_id: AtomicU64,
     rulebook: Arc<Rulebook>,
     answers: Arc<Answers>,
     recorder: Arc<Recorder>,
@@ -50,7 +52,16 @@ impl Questions {
         alarm: Arc<Alarm>,
     ) -> Self {
         let (gateway, channels) = (Mutex::new(Gateway::new()), Channels::default());
-        Self { gateway, channels, may_ask: may_ask.into(), rulebook, answers, recorder, alarm }
+        Self {
+            gateway,
+            channels,
+            may_ask: may_ask.into(),
+            next_id: (u64::MAX / 2).into(),
+            rulebook,
+            answers,
+            recorder,
+            alarm,
+        }
     }
 
     /// The ids of the open questions, oldest first.
@@ -60,6 +71,11 @@ impl Questions {
 
     pub fn get(&self, id: u64) -> Option<Question> {
         self.gateway.lock().get(id).map(|(question, _)| question.clone())
+    }
+
+    /// A number under which to park a request that is not the kernel's.
+    pub fn new_id(&self) -> u64 {
+        self.next_id.fetch_add(1, Ordering::Relaxed)
     }
 
     fn is_attended(&self) -> bool {
@@ -99,6 +115,11 @@ impl Questions {
         }
     }
 
+    /// Refuses a request for which there is no room to wait.
+    pub fn turn_away(&self, request: &Request, reason: String) -> Errno {
+        self.recorder.refuse(&request.needs[0], &request.actor, Resolution::Unavailable, Some(reason))
+    }
+
     /// Applies an answer, unless another came first.
     pub fn answer(&self, id: u64, answer: Answer) -> Result<(), Problem> {
         let mut gateway = self.gateway.lock();
@@ -119,13 +140,17 @@ impl Questions {
                 grants.answer_command(command, need, what);
             } else if matches!(answer, Answer::Deny { .. }) {
                 grants.refuse(&request.needs, reason.clone());
+            } else if answer == Answer::Once && need.subject.connection().is_some() {
+                grants.allow_retry(need, Instant::now());
             }
         });
         let waiters = gateway.close(id);
         drop(gateway);
 
-        if let (Answer::Always { .. }, Some(grant)) = (&answer, grant) {
-            self.save(grant);
+        match (&answer, grant) {
+            (Answer::Always { .. }, Some(grant)) => self.save(grant, Lifetime::Always),
+            (Answer::Everywhere { .. }, Some(grant)) => self.save(grant, Lifetime::Everywhere),
+            _ => {}
         }
         let is_meant = |waiter: &Waiter| {
             for_command.is_none() || waiter.request.actor.command.as_ref().map(|command| command.id) == command
@@ -140,9 +165,9 @@ impl Questions {
         Ok(())
     }
 
-    fn save(&self, grant: Grant) {
+    fn save(&self, grant: Grant, lifetime: Lifetime) {
         if !(grant.call.is_empty() && grant.scope.file_name().is_some_and(is_temporary))
-            && let Err(problem) = self.answers.save(grant)
+            && let Err(problem) = self.answers.save(grant, lifetime)
         {
             self.recorder.warn(format_args!("{problem}; the grant lasts for this session only"));
         }

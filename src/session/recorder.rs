@@ -45,6 +45,8 @@ impl Recorder {
             path_hex: exact_bytes(path),
             argv: subject.argv(),
             tool: subject.tool(),
+            host: subject.host(),
+            port: subject.port(),
             location: verdict.location,
             result,
             resolution,

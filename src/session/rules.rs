@@ -53,6 +53,10 @@ impl Rules {
         (0..self.subagents.len()).filter(|&number| mark.is_within(self.subagents[number].mark)).collect()
     }
 
+    pub fn all_memberships(&self) -> Vec<usize> {
+        (0..self.subagents.len()).collect()
+    }
+
     /// The session's policy, then those of the subagents.
     pub fn policies<'a>(&'a self, memberships: &'a [usize]) -> impl Iterator<Item = &'a Policy> {
         [&*self.base].into_iter().chain(memberships.iter().map(|&number| &*self.subagents[number].policy))

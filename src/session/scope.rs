@@ -1,6 +1,6 @@
 //! How far an answer reaches unless the user says otherwise.
 
-use super::grant::CallName;
+use super::grant::Named;
 use super::need::{Need, Request, gates_of};
 use crate::access::{Boundary, Call, Kind, Level, Process};
 use crate::command::{Pattern, Prefix};
@@ -18,7 +18,7 @@ pub struct Offer {
     pub level: Level,
     /// A grant for the path itself covers all beneath it too. One for a command covers any further words.
     pub covers_contents: bool,
-    pub call: CallName,
+    pub call: Named,
     /// The `[[command]]` rules that ask. A yes to `git push` is none to a rule of its own about `--force`.
     pub patterns: Vec<String>,
 }
@@ -32,7 +32,10 @@ fn offer_for_call(call: &Call, need: &Need) -> Offer {
         true => Prefix::of_call_in_pi(call),
         false => Prefix::of_call(call, literal_words.max().unwrap_or(1)),
     };
-    let name = if call.kind() == Kind::Tool { CallName::of(call) } else { CallName { argv: prefix.words, tool: None } };
+    let name = match call.kind() {
+        Kind::Tool => Named::of(&need.subject),
+        _ => Named { argv: prefix.words, ..Named::default() },
+    };
     let own_rules = asking().filter(|rule| call.kind() == Kind::Command && !rule.gate.is_of_pi());
     Offer {
         scope: call.program.clone(),
@@ -90,9 +93,12 @@ pub(super) fn offer(Request { needs, actor, .. }: &Request, places: &Places, wor
         scope: path.clone(),
         level: subject.level(),
         covers_contents: false,
-        call: CallName::default(),
+        call: Named::of(subject),
         patterns: Vec::new(),
     };
+    if subject.connection().is_some() {
+        return alone;
+    }
     // A grant in a gate that goes by names would answer that gate's other rules too, for all that it covers.
     if gates_of(needs.iter().filter(|need| need.subject.path() == path)).iter().any(|gate| !gate.is_external) {
         return alone;

@@ -154,7 +154,7 @@ proptest! {
         let shown = question.grant_for(chosen.as_ref().unwrap_or(&question.scope)).unwrap();
         let (words, is_cautioned) = (shown.describe(&path("/none")), shown.caution().is_some());
         let mut grants = Grants::default();
-        grants.add(question.grant_of(&Answer::Session { scope: chosen }).unwrap().unwrap());
+        grants.add(question.grant_of(&Answer::Session { scope: chosen, host: None }).unwrap().unwrap());
 
         let (verbs, place) = words.split_at(words.find('/').unwrap());
         for other in others.iter().chain([&asked]) {

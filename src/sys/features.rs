@@ -13,6 +13,8 @@ pub enum Feature {
     Handover,
     /// Landlock's scopes (Linux 6.12).
     Landlock,
+    /// Diverting the connections of a guarded network with nftables.
+    Nftables,
     /// Closing a file without a FLUSH request (Linux 5.16).
     NoFlush,
     /// Reads and writes that the kernel passes straight to the host's file (Linux 6.9).
@@ -28,6 +30,7 @@ impl Feature {
             Self::Fanotify => "fanotify",
             Self::Handover => "handover",
             Self::Landlock => "landlock",
+            Self::Nftables => "nftables",
             Self::NoFlush => "noflush",
             Self::Passthrough => "passthrough",
         };

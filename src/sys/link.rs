@@ -21,7 +21,7 @@ impl Link {
 
     /// A peer that is gone shows at the next `receive`, so failures are not reported here.
     pub fn send(&self, message: &impl Serialize, descriptors: &[BorrowedFd]) {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
         let mut control = SendAncillaryBuffer::new(&mut space);
         if !descriptors.is_empty() {
             control.push(SendAncillaryMessage::ScmRights(descriptors));
@@ -31,7 +31,7 @@ impl Link {
     }
 
     pub fn receive<T: DeserializeOwned>(&self) -> Option<(T, Vec<OwnedFd>)> {
-        let (mut json, mut space) = ([0; 1 << 16], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))]);
+        let (mut json, mut space) = ([0; 1 << 16], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))]);
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let mut read = || recvmsg(&self.0, &mut [IoSliceMut::new(&mut json)], &mut control, RecvFlags::CMSG_CLOEXEC);
         let length = rustix::io::retry_on_intr(&mut read).ok()?.bytes;

@@ -18,7 +18,7 @@ pub fn exit_on_panic(status: i32) {
     }));
 }
 
-/// Runs cosmetic work on untrusted input. A panic in it gives `None` and spares the guard.
+/// Runs work on untrusted input that may come to nothing. A panic in it gives `None` and spares the guard.
 pub fn contain<T>(work: impl FnOnce() -> T) -> Option<T> {
     CONTAINED.set(true);
     let result = catch_unwind(AssertUnwindSafe(work));

@@ -80,3 +80,13 @@ pub fn keep_only_capabilities(kept: CapabilitySet) -> Result<()> {
     let kept = capabilities(None)?.permitted & kept;
     set_capabilities(None, CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() })
 }
+
+/// Runs `work` such that the programs which it starts keep one of this thread's capabilities.
+pub fn with_ambient<T>(capability: CapabilitySet, work: impl FnOnce() -> T) -> Result<T> {
+    let before = capabilities(None)?;
+    set_capabilities(None, CapabilitySets { inheritable: capability, ..before })?;
+    let result = rustix::thread::configure_capability_in_ambient_set(capability, true).map(|()| work());
+    // What is not inheritable is not ambient either.
+    set_capabilities(None, CapabilitySets { inheritable: CapabilitySet::empty(), ..before })?;
+    result
+}

@@ -1,6 +1,8 @@
 //! A throwaway home with a workspace, and ways to run the real binary in it.
 #![allow(dead_code, reason = "each test crate uses its own part")]
 
+pub mod lab;
+
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
@@ -110,6 +112,8 @@ pub struct World {
     _scratch: tempfile::TempDir,
     pub root: PathBuf,
     pub workspace: PathBuf,
+    /// The words before each command, if commands run in other namespaces.
+    entrance: Vec<String>,
 }
 
 impl World {
@@ -122,7 +126,7 @@ impl World {
         let scratch = tempfile::Builder::new().prefix("pathward-test.").tempdir_in(directory).unwrap();
         let root = scratch.path().canonicalize().unwrap();
         *WORLDS.lock() += 1;
-        let world = Self { workspace: root.join("home/proj"), root, _scratch: scratch };
+        let world = Self { workspace: root.join("home/proj"), root, entrance: Vec::new(), _scratch: scratch };
         std::fs::create_dir_all(&world.workspace).unwrap();
         world.write("$OUT/x", "SECRET outside\n");
         world.write("~/.gitconfig", "[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = main\n");
@@ -171,6 +175,7 @@ impl World {
         // A test run in the background inherits an ignored SIGINT, and would pass that on.
         command
             .args(launcher)
+            .args(&self.entrance)
             .args(["env", "--default-signal", "sh", "-c", script])
             .current_dir(&self.workspace)
             .env_clear()

@@ -109,6 +109,41 @@ class Watcher:
                 events += [f"{self.paths[watch]} {word} {name}".strip() for bit, word in self.EVENTS.items() if mask & bit]
 
 
+def connect(host, port):
+    return socket.create_connection((host, port), PATIENCE)
+
+
+def receive_all(connection):
+    with connection:
+        return connection.makefile("rb").read()
+
+
+def exchange(host, port, data):
+    """All that a server replies to the data, and to the end of the data."""
+    connection = connect(host, port)
+    connection.sendall(data)
+    # After a reset this fails with another error, which would hide the first.
+    attempt(connection.shutdown, socket.SHUT_WR)
+    return receive_all(connection)
+
+
+def echoes(connection):
+    try:
+        connection.sendall(b"\0")
+        return connection.recv(1) == b"\0"
+    except ConnectionError:
+        return False
+
+
+def reaches(host, port=7):
+    """Whether an echo server answers."""
+    try:
+        with connect(host, port) as connection:
+            return echoes(connection)
+    except ConnectionError:
+        return False
+
+
 def sh(script):
     done = subprocess.run(["sh", "-c", script], stdin=subprocess.DEVNULL, capture_output=True, check=False)
     print((done.stdout + done.stderr).decode(errors="replace"), end="")

@@ -46,7 +46,7 @@ pub enum Loosening<'a> {
     /// A rule or a default that restricts is gone.
     Removed(&'a Rule),
     Infrastructure(&'a Rule),
-    /// A rule on commands or tools is new, and allows or follows a stricter one.
+    /// A rule on commands, tools or hosts is new, and allows or follows a stricter one.
     Call(&'a Rule),
 }
 
@@ -185,20 +185,23 @@ pub fn of_rules<'a>(before: &'a Policy, after: &'a Policy) -> Vec<Loosening<'a>>
     overriders.chain(removed.into_iter().map(Loosening::Removed)).chain(infrastructure).collect()
 }
 
-/// The changes to the rules on commands and tools that may loosen, for any agent.
+/// The changes to the rules on commands, tools and hosts that may loosen, for any agent.
 ///
 /// Rules that stand first in a gate both before and after change nothing. Of the rest, any that is gone may have
-/// restricted, and any new one that does not deny may overrule an earlier one.
+/// restricted, and any new one that does not deny may overrule an earlier one. One that asks about a host may also
+/// overrule a default, or open a link-local address.
 pub fn of_calls<'a>(before: &'a Policy, after: &'a Policy) -> Vec<Loosening<'a>> {
-    let all = |policy: &'a Policy| policy.calls.command_rules().chain(policy.calls.tool_rules());
+    let all =
+        |policy: &'a Policy| policy.calls.command_rules().chain(policy.calls.tool_rules()).chain(policy.hosts.rules());
     let is_same = |a: &Rule, b: &Rule| (&a.pattern, a.actions, &a.agent) == (&b.pattern, b.actions, &b.agent);
     let mut found = Vec::new();
-    for gate in [Gate::command(), Gate::tool()] {
+    for gate in [Gate::command(), Gate::tool(), Gate::host()] {
         let [old, new] = [before, after].map(|policy| all(policy).filter(|rule| rule.gate == gate).collect::<Vec<_>>());
         let common = old.iter().zip(&new).take_while(|(a, b)| is_same(a, b)).count();
         for (at, rule) in new.iter().enumerate().skip(common) {
-            let may_overrule =
-                rule.allows(Kinds::ALL) || new[..at].iter().any(|earlier| earlier.strictest() > rule.strictest());
+            let may_overrule = rule.allows(Kinds::ALL)
+                || new[..at].iter().any(|earlier| earlier.strictest() > rule.strictest())
+                || (gate == Gate::host() && rule.strictest() == Action::Ask);
             found.extend(may_overrule.then_some(Loosening::Call(rule)));
         }
     }

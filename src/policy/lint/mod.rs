@@ -12,7 +12,7 @@ use super::load::document::Parsed;
 use super::load::presets;
 use super::pattern::{Part, Place};
 use super::rule::{Action, Reach, Rule};
-use crate::access::{Boundary, Call, Citation, Kind, Kinds, Level, Party};
+use crate::access::{Boundary, Call, Citation, Connection, HostPattern, Kind, Kinds, Level, Party};
 use crate::command::tools::Report;
 use crate::host::places::WORKSPACE_POLICY;
 use crate::host::{OnDisk, disk};
@@ -40,6 +40,7 @@ pub fn ignored_loosenings(policy: &Policy, parsed: &Parsed, name: &str) -> Optio
             Citation::DEFAULT,
             document.default.external.as_ref().is_some_and(|f| f.get_ref().0.actions().contains(&Some(Action::Allow))),
         ),
+        ("hosts that are allowed", allows_hosts_in_vain(policy, parsed)),
         ("presets", document.presets.0.iter().any(is_agent)),
         ("infrastructure", !document.infrastructure.0.is_empty()),
         ("lanes", !sandbox.unguarded_read.0.is_empty() || !sandbox.unguarded_write.0.is_empty()),
@@ -71,6 +72,15 @@ fn allows_calls_in_vain(policy: &Policy, parsed: &Parsed) -> bool {
         .filter(is_allowing)
         .map(|rule| Call::of_tool(Report::of_name(&rule.pattern, None).into(), Boundary::root()));
     commands.chain(tools).any(|call| policy.verdict(&call.into(), Party::default).action != Action::Allow)
+}
+
+/// Whether a file allows a host that another layer restricts.
+fn allows_hosts_in_vain(policy: &Policy, parsed: &Parsed) -> bool {
+    let is_restricted = |pattern: &HostPattern| {
+        policy.verdict(&Connection::to(pattern.example()).into(), Party::default).action != Action::Allow
+    };
+    let mut own = policy.hosts.entries().filter(|(_, rule)| rule.origin.source == parsed.origin.source);
+    own.any(|(pattern, rule)| rule.allows(Kinds::ALL) && is_restricted(pattern))
 }
 
 /// Why a path that is to be allowed may be mistyped. One that is to be written may be meant to be new.
@@ -157,6 +167,7 @@ pub fn surprises(policy: &Policy) -> Vec<String> {
     if let Some(agent) = &policy.sources.options.agent
         && own().all(|rule| rule.agent.is_none())
         && !policy.calls.knows_agent(agent)
+        && policy.hosts.rules().all(|rule| rule.agent.as_ref() != Some(agent))
     {
         found.push(format!("--agent: no rule has `agent = \"{agent}\"`, so the name only labels the log"));
     }

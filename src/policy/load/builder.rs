@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::anchors::Anchors;
 use super::document::{Only, Parsed, RuleEntry, Texts, Tmp};
-use super::{calls, devices};
+use super::{calls, devices, hosts};
 use crate::access::{Boundary, Citation, Kind, Kinds, Problem};
 use crate::host::OnDisk;
 use crate::host::places::xdg_variable;
@@ -17,7 +17,7 @@ use crate::policy::origin::{Origin, Source};
 use crate::policy::pattern::{self, Form, PatternError, Place};
 use crate::policy::rule::{ANCESTORS, Action, Reach, Role, Rule, actions};
 use crate::policy::sources::Sources;
-use crate::policy::{Lane, Policy, SandboxSettings, Settings, lint};
+use crate::policy::{Lane, Network, Policy, SandboxSettings, Settings, lint};
 
 /// The most states that the compiled patterns may have.
 const MOST_STATES: usize = 200_000;
@@ -50,6 +50,8 @@ fn role_of(pattern: &str) -> Role {
 pub struct Builder {
     pub policy: Policy,
     pub anchors: Anchors,
+    /// What a preset has asked for. Presets come first, and a file's `network = true` must not undo `--preset strict`.
+    loosest_network: Network,
 }
 
 impl Builder {
@@ -65,11 +67,12 @@ impl Builder {
             devices: vec![],
             unset_env: vec![],
             private_tmp: true,
-            network: true,
+            network: Network::Open,
         };
         let policy = Policy {
             engine,
             calls: Default::default(),
+            hosts: Default::default(),
             settings: Settings {
                 timeout: Duration::from_secs(120),
                 keep_days: 30,
@@ -88,7 +91,7 @@ impl Builder {
             openings: Vec::new(),
             in_vain: Vec::new(),
         };
-        Self { policy, anchors: Anchors::new(sources.workspace.clone()) }
+        Self { policy, anchors: Anchors::new(sources.workspace.clone()), loosest_network: Network::Open }
     }
 
     pub fn warn(&mut self, origin: &Origin, message: impl std::fmt::Display) {
@@ -193,6 +196,7 @@ impl Builder {
         let document = &parsed.document;
         let (path, external) = (standing.gate(Gate::path()), standing.gate(Gate::external()));
         calls::add_rules(&mut self.policy, parsed, (standing.gate(Gate::command()), standing.gate(Gate::tool())))?;
+        hosts::add_rules(&mut self.policy, parsed, &standing.gate(Gate::host()))?;
         if let Some(fallback) = &document.default.external {
             self.policy.engine.set_fallback(Rule {
                 gate: external.clone(),
@@ -213,7 +217,7 @@ impl Builder {
         match standing {
             Standing::Shared => self.add_settings(parsed),
             Standing::Apart(_) => {
-                sandbox.network &= document.sandbox.network != Some(false);
+                sandbox.network = sandbox.network.max(document.sandbox.network.unwrap_or(Network::Open));
                 self.policy.settings.history.asks_if_unsaved |= document.history.ask_if_unsaved == Some(true);
                 Ok(())
             }
@@ -328,7 +332,12 @@ impl Builder {
             settings.timeout = Duration::from_secs((*timeout.get_ref()).into());
         }
         settings.keep_days = document.log.keep_days.unwrap_or(settings.keep_days);
-        settings.sandbox.network = document.sandbox.network.unwrap_or(settings.sandbox.network);
+        if let Some(network) = document.sandbox.network {
+            settings.sandbox.network = network.max(self.loosest_network);
+            if parsed.origin.is_built_in() {
+                self.loosest_network = settings.sandbox.network;
+            }
+        }
         settings.sandbox.private_tmp =
             document.sandbox.tmp.map_or(settings.sandbox.private_tmp, |tmp| tmp == Tmp::Private);
         Ok(())

@@ -10,19 +10,19 @@ use crate::policy::Policy;
 use crate::policy::gate::Gate;
 use crate::policy::rule::{Rule, actions};
 
-/// What the two sorts of entry have in common.
-struct Entry<'a> {
-    offset: usize,
-    patterns: &'a Texts,
+/// What the entries with a single verdict have in common.
+pub struct Entry<'a> {
+    pub offset: usize,
+    pub patterns: &'a Texts,
     /// The verdict, and the key that it stands under.
-    verdict: (Option<Word>, &'static str),
-    agent: &'a Option<Texts>,
-    reason: &'a Option<String>,
+    pub verdict: (Option<Word>, &'static str),
+    pub agent: &'a Option<Texts>,
+    pub reason: &'a Option<String>,
 }
 
 impl Entry<'_> {
     /// One rule for each pattern and agent.
-    fn rules(&self, parsed: &Parsed, gate: &Gate) -> Result<Vec<Rule>, Problem> {
+    pub fn rules(&self, parsed: &Parsed, gate: &Gate) -> Result<Vec<Rule>, Problem> {
         let agents = Texts::each_or_none(self.agent);
         if self.patterns.0.is_empty() || agents.is_empty() {
             let problem = Problem::new("an empty list matches nothing", "fill it, or remove the rule");

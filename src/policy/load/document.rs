@@ -12,6 +12,7 @@ use toml::Spanned;
 
 use crate::access::text::excerpt;
 use crate::access::{Kind, Party, Problem};
+use crate::policy::Network;
 use crate::policy::inspection::Inspection;
 use crate::policy::origin::Origin;
 use crate::policy::rule::{Action, Actions};
@@ -46,6 +47,9 @@ pub struct Document {
     /// Rules on the agent's tools, MCP calls and skills. The last one that matches wins.
     #[schemars(with = "Vec<ToolEntry>")]
     pub tool: Vec<Spanned<ToolEntry>>,
+    /// Rules on connections, where the network is guarded. The last one that matches wins.
+    #[schemars(with = "Vec<HostEntry>")]
+    pub host: Vec<Spanned<HostEntry>>,
     pub prompt: Prompt,
     pub sandbox: Sandbox,
     pub log: Log,
@@ -58,6 +62,9 @@ pub struct Defaults {
     /// The verdict outside the workspace: one for all kinds, or a table of kinds.
     #[schemars(with = "Option<Fallback>")]
     pub external: Option<Spanned<Fallback>>,
+    /// The verdict on a host, where the network is guarded.
+    #[schemars(with = "Option<Word>")]
+    pub host: Option<Spanned<Word>>,
 }
 
 /// Verdicts by kind of access.
@@ -190,6 +197,21 @@ pub struct ToolEntry {
     pub reason: Option<String>,
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct HostEntry {
+    /// Hosts, such as `example.org`, `*.example.org`, `localhost:5432` or `10.0.0.0/8`.
+    #[serde(rename = "match")]
+    pub patterns: Texts,
+    /// The verdict on connecting to it.
+    #[schemars(required)]
+    pub connect: Option<Word>,
+    /// Apply only under `--agent` with one of these names.
+    pub agent: Option<Texts>,
+    /// Shown in questions, in the log and to the agent.
+    pub reason: Option<String>,
+}
+
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 enum Inspect {
@@ -255,8 +277,30 @@ pub struct Sandbox {
     pub unset_env: Texts,
     /// Whether /tmp is the workspace's own, or the host's under the policy.
     pub tmp: Option<Tmp>,
-    /// With false, only a loopback interface of the sandbox's own is left.
-    pub network: Option<bool>,
+    /// With "guarded", each connection is judged by its host. With false, only a loopback interface of the
+    /// sandbox's own is left.
+    pub network: Option<Network>,
+}
+
+impl<'de> Deserialize<'de> for Network {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match toml::Value::deserialize(deserializer)? {
+            toml::Value::Boolean(true) => Ok(Self::Open),
+            toml::Value::Boolean(false) => Ok(Self::Off),
+            toml::Value::String(text) if text.trim().eq_ignore_ascii_case("guarded") => Ok(Self::Guarded),
+            _ => Err(de::Error::custom(r#"`network` is true, false or "guarded""#)),
+        }
+    }
+}
+
+impl JsonSchema for Network {
+    fn schema_name() -> Cow<'static, str> {
+        "Network".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"enum": [true, false, "guarded"]})
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]

@@ -4,11 +4,11 @@ use super::builder::Builder;
 use crate::access::{Kind, Kinds, Level, Problem};
 use crate::host::OnDisk;
 use crate::policy::gate::Gate;
-use crate::policy::lint;
 use crate::policy::origin::Origin;
 use crate::policy::pattern::Form;
 use crate::policy::rule::{Action, Rule, actions};
-use crate::policy::sources::Sources;
+use crate::policy::sources::{Options, Sources};
+use crate::policy::{Network, lint};
 
 pub(super) fn add_flags(sources: &Sources, builder: &mut Builder) -> Result<(), Problem> {
     let options = &sources.options;
@@ -63,9 +63,33 @@ pub(super) fn add_flags(sources: &Sources, builder: &mut Builder) -> Result<(), 
     options.unguarded.iter().try_for_each(|path| builder.add_lane(path, true, Origin::flag("--unguarded")))?;
     options.sockets.iter().try_for_each(|path| builder.add_socket(path, &Origin::flag("--socket")))?;
     options.devices.iter().try_for_each(|path| builder.add_device(path, &Origin::flag("--device")))?;
+    add_network(options, builder);
     let settings = &mut builder.policy.settings;
-    settings.sandbox.network &= !options.no_network;
     settings.yolo |= options.yolo;
     settings.timeout = options.timeout.unwrap_or(settings.timeout);
     Ok(())
+}
+
+fn add_network(options: &Options, builder: &mut Builder) {
+    let origin = Origin::flag("--host");
+    for pattern in &options.hosts {
+        let rule = Rule {
+            gate: Gate::host(),
+            pattern: pattern.to_string(),
+            actions: actions(Kinds::ALL, Action::Allow),
+            origin: origin.clone(),
+            ..Rule::default()
+        };
+        builder.policy.hosts.add(pattern.clone(), rule);
+    }
+    let wanted = match options.guard_network || !options.hosts.is_empty() {
+        _ if options.no_network => Network::Off,
+        true => Network::Guarded,
+        false => Network::Open,
+    };
+    let network = &mut builder.policy.settings.sandbox.network;
+    *network = wanted.max(*network);
+    if *network == Network::Off && !options.hosts.is_empty() {
+        builder.warn(&origin, "the network is off, so no host can be reached");
+    }
 }

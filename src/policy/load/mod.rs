@@ -6,6 +6,7 @@ mod calls;
 mod devices;
 pub mod document;
 mod flags;
+mod hosts;
 mod lanes;
 mod layers;
 pub mod links;

@@ -1,0 +1,260 @@
+//! The hosts and ports that a `[[host]]` rule or a grant speaks of.
+
+use std::fmt;
+use std::str::FromStr;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use super::endpoint::{Connection, Endpoint, Host, Zone};
+use super::problem::Problem;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Hosts {
+    /// `*`
+    All,
+    /// `*.example.org`
+    Beneath(String),
+    /// `.example.org`, which is that name too.
+    Domain(String),
+    /// `10.0.0.0/8`
+    Network(IpNet),
+    One(Host),
+}
+
+impl Hosts {
+    fn parse(text: &str) -> Result<Self, Problem> {
+        let domain = |text: &str| match Host::parse(text)? {
+            Host::Name(name) => Ok(name),
+            Host::Address(_) => Err(Problem::new("only a name has subdomains", "for addresses, write `10.0.0.0/8`")),
+        };
+        if text == "*" {
+            Ok(Self::All)
+        } else if text.trim_start_matches("*.").contains(['*', '?', '{']) {
+            let advice = "write `*.example.org`, a list of names, or a range such as `10.0.0.0/8`";
+            Err(Problem::new("a wildcard can only stand for all the names beneath a domain", advice))
+        } else if text.contains([',', ' ']) {
+            Err(Problem::new("a pattern is one host", r#"for several, write a list, as in `["a", "b"]`"#))
+        } else if let Ok(network) = text.trim_matches(['[', ']']).parse::<IpNet>() {
+            let is_one = network.prefix_len() == network.max_prefix_len();
+            Ok(if is_one { Self::One(network.addr().into()) } else { Self::Network(network.trunc()) })
+        } else if text.contains('/') {
+            Err(Problem::new("the guard sees only hosts and ports, and no paths", "leave out the path"))
+        } else if let Some(rest) = text.strip_prefix("*.") {
+            domain(rest).map(Self::Beneath)
+        } else if let Some(rest) = text.strip_prefix('.') {
+            domain(rest).map(Self::Domain)
+        } else {
+            Host::parse(text).map(Self::One)
+        }
+    }
+
+    fn has(&self, host: &Host) -> bool {
+        let is_beneath = |name: &str, domain: &str| name.strip_suffix(domain).is_some_and(|rest| rest.ends_with('.'));
+        match (self, host) {
+            (Self::All, _) => true,
+            (Self::Beneath(domain), Host::Name(name)) => is_beneath(name, domain),
+            (Self::Domain(domain), Host::Name(name)) => name == domain || is_beneath(name, domain),
+            (Self::Network(network), Host::Address(address)) => network.contains(address),
+            (Self::Network(network), Host::Name(_)) => host.is_localhost() && network.addr().is_loopback(),
+            (Self::One(one), _) => one == host,
+            _ => false,
+        }
+    }
+}
+
+/// It is stored as its text, which is safe to print.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct HostPattern {
+    hosts: Hosts,
+    /// Without one, it is for every port.
+    port: Option<u16>,
+}
+
+impl HostPattern {
+    pub fn exactly(Endpoint { host, port }: Endpoint) -> Self {
+        Self { hosts: Hosts::One(host), port: Some(port) }
+    }
+
+    /// What an answer about `endpoint` can cover, the narrowest first: itself, any port, and its whole domain.
+    pub fn around(endpoint: &Endpoint) -> Vec<Self> {
+        let domain = endpoint.host.registrable_domain().map(|domain| Hosts::Domain(domain.into()));
+        let wider = [Hosts::One(endpoint.host.clone())].into_iter().chain(domain);
+        [Self::exactly(endpoint.clone())].into_iter().chain(wider.map(|hosts| Self { hosts, port: None })).collect()
+    }
+
+    /// The host and port of a URL, whatever its path.
+    pub fn of_url(text: &str) -> Result<Self, Problem> {
+        let start = text.find("://").map_or(0, |at| at + 3);
+        text[..text[start..].find(['/', '?', '#']).map_or(text.len(), |at| start + at)].parse()
+    }
+
+    /// The one endpoint that it names, if it is so narrow. `port` stands in for a missing one.
+    pub fn endpoint(&self, port: u16) -> Option<Endpoint> {
+        let Hosts::One(host) = &self.hosts else { return None };
+        Some(Endpoint { host: host.clone(), port: self.port.unwrap_or(port) })
+    }
+
+    /// Some endpoint that it matches.
+    pub fn example(&self) -> Endpoint {
+        let host = match &self.hosts {
+            Hosts::All => Host::Name("any.example".into()),
+            Hosts::Beneath(domain) | Hosts::Domain(domain) => Host::Name(format!("any.{domain}")),
+            Hosts::Network(network) => network.broadcast().into(),
+            Hosts::One(host) => host.clone(),
+        };
+        Endpoint { host, port: self.port.unwrap_or(443) }
+    }
+
+    pub fn matches(&self, Connection { endpoint, resolved, .. }: &Connection) -> bool {
+        self.port.is_none_or(|port| port == endpoint.port)
+            && (self.hosts.has(&endpoint.host) || resolved.is_some_and(|address| self.hosts.has(&address.into())))
+    }
+
+    /// Whether it matches, and is exact enough to allow a connection into that zone.
+    pub fn can_allow(&self, connection: &Connection) -> bool {
+        let is_exact_enough = match connection.zone {
+            Zone::Public => true,
+            Zone::Private => matches!(self.hosts, Hosts::One(_) | Hosts::Network(_)),
+            Zone::LinkLocal => matches!(self.hosts, Hosts::One(Host::Address(_))),
+        };
+        is_exact_enough && self.matches(connection)
+    }
+
+    /// Whether it matches all that `other` does.
+    pub fn includes(&self, other: &Self) -> bool {
+        let has_hosts = match (&self.hosts, &other.hosts) {
+            (Hosts::All, _) => true,
+            (own, Hosts::One(host)) => own.has(host),
+            (Hosts::Network(own), Hosts::Network(theirs)) => own.contains(theirs),
+            // Whoever takes back `*.example.org` means the grant for that domain too.
+            (Hosts::Beneath(own) | Hosts::Domain(own), Hosts::Beneath(theirs) | Hosts::Domain(theirs)) => {
+                Hosts::Domain(own.clone()).has(&Host::Name(theirs.clone()))
+            }
+            _ => false,
+        };
+        has_hosts && (self.port.is_none() || self.port == other.port)
+    }
+
+    /// In words, as in "example.org and its subdomains, on any port".
+    pub fn describe(&self) -> String {
+        match (&self.hosts, self.port) {
+            (_, Some(_)) => self.to_string(),
+            (Hosts::Domain(domain), None) => format!("{domain} and its subdomains, on any port"),
+            (_, None) => format!("{self}, on any port"),
+        }
+    }
+}
+
+/// Takes a URL with no path too, since people paste those.
+impl FromStr for HostPattern {
+    type Err = Problem;
+
+    fn from_str(text: &str) -> Result<Self, Problem> {
+        let (scheme, rest) = text.trim().split_once("://").unwrap_or(("", text.trim()));
+        let rest = rest.rsplit('@').next().unwrap_or_default().trim_end_matches('/');
+        // The colons of a bare IPv6 address part no port from it.
+        let parted = rest.rsplit_once(':').filter(|(hosts, _)| !hosts.contains(':') || hosts.ends_with(']'));
+        let port = match (parted, &*scheme.to_lowercase()) {
+            (Some((_, "*")), _) => None,
+            (Some((_, port)), _) => Some(port.parse().ok().filter(|port| *port > 0).ok_or_else(|| {
+                Problem::new("what follows the colon is no port", "write one number up to 65535, or none for any")
+            })?),
+            (None, "https" | "wss") => Some(443),
+            (None, "http" | "ws") => Some(80),
+            (None, "ssh") => Some(22),
+            (None, _) => None,
+        };
+        Ok(Self { hosts: Hosts::parse(parted.map_or(rest, |(hosts, _)| hosts))?, port })
+    }
+}
+
+impl TryFrom<String> for HostPattern {
+    type Error = Problem;
+
+    fn try_from(text: String) -> Result<Self, Problem> {
+        text.parse()
+    }
+}
+
+impl From<HostPattern> for String {
+    fn from(pattern: HostPattern) -> Self {
+        pattern.to_string()
+    }
+}
+
+impl fmt::Display for HostPattern {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let hosts = match &self.hosts {
+            Hosts::All => "*".into(),
+            Hosts::Beneath(domain) => format!("*.{domain}"),
+            Hosts::Domain(domain) => format!(".{domain}"),
+            Hosts::Network(network) => network.to_string(),
+            Hosts::One(host) => host.to_string(),
+        };
+        match self.port {
+            None => f.write_str(&hosts),
+            Some(port) if hosts.contains(':') => write!(f, "[{hosts}]:{port}"),
+            Some(port) => write!(f, "{hosts}:{port}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pattern(text: &str) -> HostPattern {
+        text.parse().unwrap()
+    }
+
+    fn connection(endpoint: &str) -> Connection {
+        Connection::to(pattern(endpoint).endpoint(443).unwrap())
+    }
+
+    #[test]
+    fn a_pattern_is_read_as_people_type_it_and_reads_back_the_same() {
+        for (typed, spelling) in [
+            (" Example.org. ", "example.org"),
+            ("https://me:secret@example.org/", "example.org:443"),
+            ("git@example.org:22", "example.org:22"),
+            ("*.Example.org:*", "*.example.org"),
+            ("127.0.0.1:5432", "localhost:5432"),
+            ("10.1.2.3/8:80", "10.0.0.0/8:80"),
+            ("10.1.2.3/32", "10.1.2.3"),
+            ("fd00::1", "fd00::1"),
+            ("[fd00::/8]:80", "[fd00::/8]:80"),
+        ] {
+            assert_eq!(pattern(typed).to_string(), spelling);
+            assert_eq!(pattern(spelling), pattern(typed));
+        }
+    }
+
+    #[test]
+    fn a_wildcard_stays_beneath_its_domain_and_out_of_private_networks() {
+        for (text, endpoint, allows) in [
+            ("*.example.org", "a.b.example.org", true),
+            ("*.example.org", "example.org", false),
+            (".example.org", "example.org:22", true),
+            (".example.org", "badexample.org", false),
+            ("example.org:22", "example.org:23", false),
+            ("*", "203.0.113.1", true),
+            ("*", "10.0.0.1", false),
+            ("*", "localhost", false),
+            ("10.0.0.0/8", "10.0.0.1", true),
+            ("169.254.0.0/16", "169.254.169.254", false),
+            ("169.254.169.254", "169.254.169.254", true),
+        ] {
+            assert_eq!(pattern(text).can_allow(&connection(endpoint)), allows, "{text} on {endpoint}");
+        }
+    }
+
+    #[test]
+    fn an_answer_widens_no_further_than_what_somebody_has_registered() {
+        let widest = |endpoint: &str| HostPattern::around(&connection(endpoint).endpoint).pop().unwrap().to_string();
+        assert_eq!(widest("a.b.example.co.uk"), ".example.co.uk");
+        assert_eq!(widest("docs.someone.github.io"), ".someone.github.io");
+        assert_eq!([widest("localhost"), widest("10.0.0.1")], ["localhost", "10.0.0.1"]);
+    }
+}

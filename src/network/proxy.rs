@@ -1,0 +1,119 @@
+//! The user's own proxy, through which allowed connections leave.
+
+use std::io;
+use std::time::Duration;
+
+use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpStream;
+use tokio_socks::tcp::Socks5Stream;
+
+use super::layout::PROXY_VARIABLES;
+use super::opening::{MOST_BYTES, Request};
+use super::relay::write_all;
+use crate::access::{Endpoint, Host, Problem};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Proxies(Matcher);
+
+pub struct Proxy {
+    pub endpoint: Endpoint,
+    settings: Intercept,
+}
+
+impl Proxies {
+    /// A proxy that cannot be used is an error, since going around it may be against the user's rules.
+    pub fn from_environment() -> Result<Self, Problem> {
+        let [http, https, all, no] = PROXY_VARIABLES.map(|name| {
+            let values = [name.to_lowercase(), name.into()].into_iter().filter_map(|name| std::env::var(name).ok());
+            values.map(|value| value.trim().to_owned()).find(|value| !value.is_empty()).unwrap_or_default()
+        });
+        let advice = "in HTTP_PROXY, HTTPS_PROXY and ALL_PROXY, give an http:// or a socks5:// URL";
+        let unusable = || Problem::new("the guarded network cannot use your proxy", advice);
+        let matcher = Matcher::builder().http(http).https(https).all(all).no(no).build_strict();
+        let proxies = Self(matcher.map_err(|cause| unusable().because(Problem::plain(cause)))?);
+        let is_usable = |settings: Intercept| {
+            matches!(settings.uri().scheme_str(), Some("http" | "socks5" | "socks5h")) && Proxy::new(settings).is_some()
+        };
+        if proxies.all().all(is_usable) { Ok(proxies) } else { Err(unusable()) }
+    }
+
+    fn all(&self) -> impl Iterator<Item = Intercept> {
+        let probes = ["http://any.invalid", "https://any.invalid"].map(http::Uri::from_static);
+        probes.into_iter().filter_map(|probe| self.0.intercept(&probe))
+    }
+
+    pub fn is_one_at(&self, endpoint: &Endpoint) -> bool {
+        self.all().filter_map(Proxy::new).any(|proxy| proxy.endpoint == *endpoint)
+    }
+
+    /// The proxy for URLs with that scheme. This machine is never reached through one.
+    pub fn for_url(&self, scheme: &str, endpoint: &Endpoint) -> Option<Proxy> {
+        let url = format!("{scheme}://{endpoint}").parse().ok().filter(|_| !endpoint.host.is_localhost())?;
+        Proxy::new(self.0.intercept(&url)?)
+    }
+}
+
+impl Proxy {
+    fn new(settings: Intercept) -> Option<Self> {
+        let uri = settings.uri();
+        let port = uri.port_u16().unwrap_or(if uri.scheme_str() == Some("http") { 80 } else { 1080 });
+        Some(Self { endpoint: Endpoint { host: Host::parse(uri.host()?).ok()?, port }, settings })
+    }
+
+    pub fn speaks_http(&self) -> bool {
+        self.settings.uri().scheme_str() == Some("http")
+    }
+
+    pub async fn connect(&self) -> io::Result<TcpStream> {
+        let host = self.settings.uri().host().unwrap_or_default().trim_matches(['[', ']']);
+        tokio::time::timeout(PATIENCE, TcpStream::connect((host, self.endpoint.port))).await?
+    }
+
+    fn credentials(&self) -> Vec<u8> {
+        let header = |value: &http::HeaderValue| [b"Proxy-Authorization: ", value.as_bytes(), b"\r\n"].concat();
+        self.settings.basic_auth().map(header).unwrap_or_default()
+    }
+
+    /// The head with which it passes one plain request on to `target`.
+    pub fn head_for(&self, request: &Request, target: &Endpoint) -> Vec<u8> {
+        let origin = format!("http://{target}");
+        request.rewritten(origin.strip_suffix(":80").unwrap_or(&origin), &self.credentials())
+    }
+
+    /// A connection to `target`, whose name the proxy looks up.
+    pub async fn tunnel(&self, target: &Endpoint) -> io::Result<TcpStream> {
+        let (mut stream, address) = (self.connect().await?, (target.host.to_string(), target.port));
+        let address = (address.0.as_str(), address.1);
+        let negotiate = async {
+            let through_socks = match self.settings.raw_auth() {
+                _ if self.speaks_http() => return self.send_connect(&mut stream, target).await,
+                Some((user, password)) => {
+                    Socks5Stream::connect_with_password_and_socket(&mut stream, address, user, password).await
+                }
+                None => Socks5Stream::connect_with_socket(&mut stream, address).await,
+            };
+            through_socks.map(drop).map_err(io::Error::other)
+        };
+        tokio::time::timeout(PATIENCE, negotiate).await??;
+        Ok(stream)
+    }
+
+    async fn send_connect(&self, stream: &mut TcpStream, target: &Endpoint) -> io::Result<()> {
+        let start = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n");
+        write_all(stream, &[start.as_bytes(), &self.credentials(), b"\r\n"].concat()).await?;
+        // One byte at a time, since a server that speaks first may follow at once.
+        let mut head = Vec::new();
+        while !head.ends_with(b"\n\r\n") && !head.ends_with(b"\n\n") && head.len() < MOST_BYTES {
+            head.push(stream.read_u8().await?);
+        }
+        let mut headers = [httparse::EMPTY_HEADER; 100];
+        let mut response = httparse::Response::new(&mut headers);
+        response.parse(&head).map_err(io::Error::other)?;
+        match response.code.unwrap_or_default() {
+            200..300 => Ok(()),
+            code => Err(io::Error::other(format!("it answered with the status {code}"))),
+        }
+    }
+}

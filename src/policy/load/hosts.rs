@@ -1,0 +1,56 @@
+//! Turns what a document says of hosts into rules.
+
+use super::calls::Entry;
+use super::document::Parsed;
+use crate::access::{HostPattern, Kinds, Problem};
+use crate::policy::Policy;
+use crate::policy::gate::Gate;
+use crate::policy::rule::{Role, Rule, actions};
+
+pub fn add_rules(policy: &mut Policy, parsed: &Parsed, gate: &Gate) -> Result<(), Problem> {
+    if let Some(default) = &parsed.document.default.host {
+        policy.hosts.set_default(Rule {
+            gate: gate.clone(),
+            pattern: "default.host".into(),
+            actions: actions(Kinds::ALL, default.get_ref().0),
+            role: Role::Default,
+            origin: parsed.at(default.span().start),
+            ..Rule::default()
+        });
+    }
+    for spanned in &parsed.document.host {
+        let (offset, given) = (spanned.span().start, spanned.get_ref());
+        let entry = Entry {
+            offset,
+            patterns: &given.patterns,
+            verdict: (given.connect, "connect"),
+            agent: &given.agent,
+            reason: &given.reason,
+        };
+        entry.rules(parsed, gate)?.into_iter().try_for_each(|rule| add_rule(policy, rule))?;
+    }
+    Ok(())
+}
+
+/// A pattern may be a variable that holds a URL. The rule then shows only its host, since the URL may hold a key.
+fn add_rule(policy: &mut Policy, rule: Rule) -> Result<(), Problem> {
+    let Some(variable) = rule.pattern.strip_prefix('$').map(|name| name.trim_matches(['{', '}'])) else {
+        let pattern = rule.pattern.parse().map_err(|cause| rule.origin.bad_pattern(&rule.pattern, cause))?;
+        policy.hosts.add(pattern, rule);
+        return Ok(());
+    };
+    if rule.gate.is_shared && !rule.origin.is_built_in() {
+        policy.variable_patterns.push((rule.pattern.clone(), rule.origin.clone()));
+    }
+    let found = std::env::var(variable).ok().and_then(|url| HostPattern::of_url(url.trim()).ok());
+    let fact = format!("${variable} is unset or holds no URL");
+    match found.filter(|pattern| pattern.endpoint(443).is_some()) {
+        Some(pattern) => policy.hosts.add(pattern.clone(), Rule { pattern: pattern.to_string(), ..rule }),
+        None if rule.restricts(Kinds::ALL) => {
+            return Err(rule.origin.bad_pattern(&rule.pattern, Problem::new(fact, "set it, or write the host itself")));
+        }
+        None if rule.origin.is_built_in() => {}
+        None => policy.warnings.push(format!("{}: `{}` is left out, because {fact}", rule.origin, rule.pattern)),
+    }
+    Ok(())
+}

@@ -1,0 +1,70 @@
+//! The guarded network behind a proxy of the user's. Only the proxy can find the names beneath `beyond.test`.
+
+use crate::network::NODE_FETCH;
+use crate::support::lab::Lab;
+use crate::support::*;
+
+const PROXY: &str = "http://me:secret@proxy.company.test:3128";
+
+fn behind_proxy(lab: &Lab, variables: &str, flags: &str) -> Peer {
+    lab.peer(&format!("{variables} exec pathward run --no-ask {flags} --"))
+}
+
+#[test]
+fn allowed_hosts_are_reached_through_the_proxy_unless_no_proxy_names_them() {
+    let lab = Lab::new();
+    lab.py("start_http_proxy()");
+    let variables = format!("HTTPS_PROXY={PROXY} http_proxy={PROXY} NO_PROXY=localhost,.example.test");
+    let mut session = behind_proxy(&lab, &variables, "--host a.beyond.test --host a.example.test --host a.other.test");
+    for client in ["curl -s", NODE_FETCH] {
+        for scheme in ["http", "https"] {
+            assert_eq!(session.sh(&format!("{client} {scheme}://a.beyond.test")), "a.beyond.test at 203.0.113.11");
+        }
+    }
+    session.sh("curl -s -d posted a.beyond.test/form");
+    assert_eq!(lab.take("requests"), ["GET a.beyond.test/", "POST a.beyond.test/form posted"]);
+    assert_eq!(session.sh("curl -s https://a.example.test"), "a.example.test at 203.0.113.10");
+    assert_eq!(lab.take("lookups"), ["a.example.test", "proxy.company.test"]);
+    // The proxy takes no other protocol, and outside its clients would not have tried it.
+    assert_eq!(session.value("connect('a.other.test', 25).recv(9)"), "b'220 ready'");
+    assert_eq!(session.sh("env | grep -c secret"), "0");
+}
+
+#[test]
+fn the_proxy_is_no_way_around_the_rules() {
+    let lab = Lab::new();
+    lab.py("start_http_proxy()");
+    let flags = "--host a.beyond.test --host proxy.company.test --host 10.9.0.10";
+    let mut session = behind_proxy(&lab, &format!("ALL_PROXY={PROXY}"), flags);
+    for proxy in [PROXY, &PROXY.replace("proxy.company.test", "10.9.0.10")] {
+        for scheme in ["http", "https"] {
+            session.sh(&format!("curl -s -x {proxy} {scheme}://b.beyond.test/"));
+        }
+    }
+    let two = r"b'GET / HTTP/1.1\r\nHost: a.beyond.test\r\n\r\nGET http://b.beyond.test/ HTTP/1.1\r\n\r\n'";
+    session.value(&format!("exchange('a.beyond.test', 80, {two})"));
+    assert_eq!(session.sh(&format!("curl -s -x {PROXY} https://a.beyond.test")), "a.beyond.test at 203.0.113.11");
+    assert_eq!(lab.take("requests"), ["GET a.beyond.test/"]);
+}
+
+#[test]
+fn a_proxy_that_refuses_is_reported_without_its_password_and_not_gone_around() {
+    let lab = Lab::new();
+    lab.py("start_http_proxy()");
+    let mut session = behind_proxy(&lab, &format!("HTTPS_PROXY={}", PROXY.replace("secret", "wrong")), "--host '*'");
+    assert_eq!(session.sh("curl -s https://a.example.test"), "");
+    assert_has(&session.stderr(), &["the proxy proxy.company.test:3128 did not connect to a.example.test:443", "40"]);
+    assert!(!session.stderr().contains("wrong"));
+    assert_eq!(session.sh("curl -s http://a.example.test"), "a.example.test at 203.0.113.10");
+}
+
+#[test]
+fn a_socks_proxy_on_the_hosts_loopback_carries_any_protocol_and_is_itself_closed() {
+    let lab = Lab::new();
+    lab.py("start_socks_proxy()");
+    let mut session = behind_proxy(&lab, "ALL_PROXY=socks5h://localhost:1080", "--host a.beyond.test --host localhost");
+    assert_eq!(session.sh("curl -s https://a.beyond.test"), "a.beyond.test at 203.0.113.11");
+    assert_eq!(session.value("connect('a.beyond.test', 25).recv(9)"), "b'220 ready'");
+    assert_eq!(session.sh("curl -s -x socks5h://127.0.0.1:1080 b.beyond.test"), "");
+    assert_eq!(lab.take("requests"), ["GET a.beyond.test/"]);
+}
