@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # The benchmark. Run it as root for the column "root". See scripts/bench.py for the options.
-# With `history` or `rules` as its first word, it runs scripts/history_bench.py or scripts/rules_bench.py instead.
+# With `history`, `rules` or `network` as its first word, it runs scripts/WORD_bench.py instead.
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
@@ -8,6 +8,14 @@ source "$(dirname "$0")/common.sh"
 need bindfs:bindfs bwrap:bubblewrap fusermount3:fuse3 rg:ripgrep cc:gcc git:git python3:python3 /usr/bin/time:time
 compgen -G '/usr/share/go-1.*' > /dev/null || need /usr/share/go:golang-src
 [[ -n ${PATHWARD_BIN:-} ]] || build_release
+if [[ ${1:-} == network ]]; then
+  need /usr/sbin/nft:nftables ip:iproute2
+  # shellcheck disable=SC2016
+  as_user_in_new_home 'echo "127.0.0.1 localhost server.test" > ~/hosts
+    unshare --map-current-user --keep-caps --net --mount sh -ec "ip link set lo up; mount --bind ~/hosts /etc/hosts
+      exec setpriv --inh-caps=-all /usr/bin/python3 $CHECKOUT/scripts/network_bench.py"'
+  exit
+fi
 script=bench
 if [[ ${1:-} =~ ^(history|rules)$ ]]; then
   need npm:npm

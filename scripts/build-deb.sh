@@ -33,7 +33,7 @@ Architecture: $architecture
 Maintainer: The pathward contributors
 Section: utils
 Priority: optional
-Depends: libc6 (>= $(getconf GNU_LIBC_VERSION | cut -d ' ' -f 2)), libgcc-s1, fuse3
+Depends: libc6 (>= $(getconf GNU_LIBC_VERSION | cut -d ' ' -f 2)), libgcc-s1, fuse3, nftables
 Description: file access guard for coding agents
  Judges each file operation of a command and all its children by an
  allow, ask or deny policy, without root.

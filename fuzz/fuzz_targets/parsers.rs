@@ -6,10 +6,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::LazyLock;
 
 use pathward::host::places::Places;
-use pathward::access::{Boundary, Kind, Process, text};
+use pathward::access::{Boundary, HostPattern, Kind, Process, text};
 use pathward::command::tools::Report;
 use pathward::command::typed::{self, Surroundings};
 use pathward::command::{Pattern, Prefix, Programs};
+use pathward::network::{dns, names::Names, opening::Opening};
 use pathward::policy::{self, Options, Sources, pattern};
 use pathward::present::layout;
 use pathward::terminal::Screen;
@@ -44,6 +45,19 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             let pattern = Pattern::parse(lossy.lines().next().unwrap_or_default(), true);
             for call in typed::calls(Report::of_command(&lossy), &around) {
                 let _ = (Prefix::of_call_in_pi(&call), pattern.as_ref().map(|pattern| pattern.matches(&call.words)));
+            }
+        }
+        "dns" => drop(dns::reply_to(bytes, &Names::default())),
+        "opening" => {
+            if let Opening::Http(request) = Opening::of(bytes) {
+                let rewritten = request.rewritten("", b"");
+                assert_eq!(rewritten.windows(4).position(|end| end == b"\r\n\r\n"), Some(rewritten.len() - 4));
+            }
+        }
+        "host" => {
+            if let Ok(pattern) = HostPattern::of_url(&lossy) {
+                assert!(!pattern.to_string().contains(text::is_active));
+                assert_eq!(pattern.to_string().parse(), Ok(pattern));
             }
         }
         _ => {

@@ -24,9 +24,13 @@ class Trial:
         # The sessions whose questions and blocked accesses count.
         self.sessions: list[Session] = []
         self.misses: list[str] = []
+        # Options of `pathward run` for every session, and the shell command that answers questions about hosts.
+        self.options: list[str] = []
+        self.host_answer = "echo deny"
 
     def session(self, command: list[str], options: Sequence[str] = (), answer: str = "echo session") -> Session:
-        session = Session(command, self.workspace, options, answer)
+        answer = f'case $question in *\\"kind\\":\\"connect\\"*) {self.host_answer};; *) {answer};; esac'
+        session = Session(command, self.workspace, [*self.options, *options], answer)
         self.sessions.append(session)
         return session
 

@@ -65,7 +65,7 @@ enum Command {
     /// End a mount, or clear a dead one
     #[command(after_help = "Example:\n  pathward unmount /mnt/app")]
     Unmount(unmount::Args),
-    /// Say what the policy makes of an access, a command, a tool or a host, and by which rule
+    /// Say which rule decides on an access, a command, a tool or a host, and how
     #[command(
         after_help = "Exits with 0 on allow, 1 on ask or deny, and 2 on an error.\n\nExample:\n  pathward check read ~/.ssh/id_ed25519\n  pathward check command 'git push -f'\n  pathward check tool skill:deploy\n  pathward check host example.org:443"
     )]

@@ -49,7 +49,7 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool: Option<String>,
     /// Where a connection was to go. `path` then means nothing.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "host_if_it_is_one")]
     pub host: Option<Host>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub port: Option<u16>,
@@ -87,6 +87,11 @@ fn one() -> u64 {
 /// The value of `path_hex` for a path: nothing, unless `path` cannot hold it.
 pub fn exact_bytes(path: &Boundary) -> Option<String> {
     path.to_str().is_none().then(|| hex::encode(path.bytes()))
+}
+
+/// Log collectors add a `host` of their own to each record, in any form.
+fn host_if_it_is_one<'de, D: serde::Deserializer<'de>>(field: D) -> Result<Option<Host>, D::Error> {
+    Ok(serde_json::from_value(Deserialize::deserialize(field)?).ok())
 }
 
 impl Record {

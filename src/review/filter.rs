@@ -40,7 +40,7 @@ impl Filter {
         };
         self.since.is_none_or(|since| record.time >= since)
             && (self.kinds.is_empty() || self.kinds.contains(&record.kind))
-            && self.path.as_ref().is_none_or(|filter| record.host.is_none() && is_there(filter))
+            && self.path.as_ref().is_none_or(|filter| record.port.is_none() && is_there(filter))
             && self.process.as_ref().is_none_or(is_named)
             && (self.agent.is_none() || self.agent == record.agent)
     }

@@ -103,7 +103,8 @@ impl Groups {
         let mut hasher = FxHasher::default();
         (record.kind, record.result, record.resolution, &record.rule).hash(&mut hasher);
         if !self.coarse {
-            (&record.process.exe, &record.agent, &record.reason, &record.tool, &record.host).hash(&mut hasher);
+            (&record.process.exe, &record.agent, &record.reason, &record.tool).hash(&mut hasher);
+            record.port.and(record.host.as_ref()).hash(&mut hasher);
             record.argv.iter().take(2).for_each(|word| word.hash(&mut hasher));
         }
         let mut slashes = directory.iter().enumerate().filter(|(_, byte)| **byte == b'/');

@@ -51,7 +51,8 @@ pub fn apparmor_profile(path: &Path) -> String {
 pub(super) struct NamespaceLimits {
     apparmor: bool,
     switched_off: bool,
-    none_allowed: bool,
+    /// The first sort of namespace of which none is allowed, as `/proc/sys/user` names it.
+    none_allowed: Option<&'static str>,
     in_container: bool,
     docker_advice: String,
 }
@@ -61,7 +62,9 @@ impl NamespaceLimits {
         Self {
             apparmor: restricts_namespaces_by_apparmor(),
             switched_off: sysctl("kernel/unprivileged_userns_clone") == Some(0),
-            none_allowed: sysctl("user/max_user_namespaces") == Some(0),
+            none_allowed: ["user", "mnt", "pid", "ipc", "net"]
+                .into_iter()
+                .find(|sort| sysctl(&format!("user/max_{sort}_namespaces")) == Some(0)),
             in_container: is_in_container(),
             docker_advice: docker_advice(),
         }
@@ -74,8 +77,9 @@ impl NamespaceLimits {
             _ if self.apparmor => "AppArmor restricts them; allow them for pathward with `pathward doctor --apparmor-profile \
                                    | sudo tee /etc/apparmor.d/pathward && sudo apparmor_parser -r /etc/apparmor.d/pathward`".into(),
             _ if self.switched_off => "they are switched off; run `sudo sysctl kernel.unprivileged_userns_clone=1`".into(),
-            errno if self.none_allowed || errno == Some(Errno::NOSPC) => {
-                "their limit is reached or zero; run `sudo sysctl user.max_user_namespaces=15000`".into()
+            errno if self.none_allowed == Some("user") || errno == Some(Errno::NOSPC) => {
+                let sort = self.none_allowed.unwrap_or("user");
+                format!("their limit is reached or zero; run `sudo sysctl user.max_{sort}_namespaces=15000`")
             }
             _ => format!("a container, chroot or seccomp filter forbids them; {}", self.docker_advice),
         };

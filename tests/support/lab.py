@@ -28,7 +28,7 @@ addresses = {
     "loopback.example.test": ["127.0.0.1"],
     "intranet.example.test": ["10.9.0.10"],
     "six.example.test": ["2001:db8::10"],
-    "unknown.example.test": [],
+    "unknown.*": [],
     "*.example.test": ["203.0.113.10"],
     "*.other.test": ["203.0.113.11"],
     "proxy.company.test": ["10.9.0.10"],

@@ -47,7 +47,7 @@ fn an_answer_after_the_client_gave_up_counts_for_its_retry_and_sends_nothing_lat
         assert_eq!(session.sh("curl -s -m 0.5 -d first a.example.test; echo $?"), "28");
         await_question(&lab);
         lab.write("~/go", "");
-        until("it is answered", || lab.status()["questions"] == json!([]));
+        until("it is answered", || lab.status()["waiting"] == 0);
         assert_eq!(session.sh("curl -s -d second a.example.test"), "a.example.test at 203.0.113.10");
         assert_eq!(lab.hosts_asked(), ["a.example.test:80"]);
         assert_eq!(lab.take("requests"), ["POST a.example.test/ second"]);
@@ -153,7 +153,7 @@ fn one_yolo_run_learns_a_host_list_and_a_denial_still_holds() {
     let script = "curl -s a.example.test https://b.example.test a.other.test intranet.example.test | grep -c at";
     assert_eq!(lab.run("--yolo --guard-network", script).ok(), "3");
     let suggested = lab.host("pathward review --suggest").ok();
-    lab.policy(&format!("{denial}{suggested}"));
+    lab.policy(&format!("{suggested}\n{denial}"));
     assert_eq!(lab.run("--no-ask", script).ok(), "3", "{suggested}");
     assert_eq!(lab.run("--no-ask", "curl -s c.example.test https://a.example.test || echo refused").ok(), "refused");
 }
@@ -161,9 +161,9 @@ fn one_yolo_run_learns_a_host_list_and_a_denial_still_holds() {
 #[test]
 fn a_subagents_rules_hold_for_its_connections() {
     let lab = Lab::new();
-    lab.policy("[[host]]\nmatch = 'a.example.test'\nconnect = 'deny'\nagent = 'reviewer'");
+    lab.policy("host = [{match = '*', connect = 'allow'}, {match = '*', connect = 'deny', agent = 'reviewer'}]");
     let script = "curl -s a.example.test; pathward run --agent reviewer -- curl -s a.example.test || echo refused";
-    assert_eq!(lab.run("--host '*.example.test'", script).ok(), "a.example.test at 203.0.113.10\nrefused");
+    assert_eq!(lab.run("--guard-network", script).ok(), "a.example.test at 203.0.113.10\nrefused");
 }
 
 #[test]
@@ -210,7 +210,7 @@ fn assert_verdicts(world: &World, flags: &str, expected: &str, endpoints: &str) 
 fn a_link_local_address_is_denied_unless_a_rule_names_that_address() {
     let world = World::new();
     let spellings = "169.254.169.254:80 2852039166 [::ffff:169.254.169.254]:80";
-    for flags in ["--guard-network", "--host '*'", "--host 169.254.0.0/16", "--host 0.0.0.0/0 --yolo"] {
+    for flags in ["--guard-network", "--host '*'", "--host 169.254.0.0/16", "--host 0.0.0.0/0"] {
         assert_verdicts(&world, flags, "deny", &format!("{spellings} [fe80::1]:22"));
     }
     assert_verdicts(&world, "--host 169.254.169.254", "allow", spellings);

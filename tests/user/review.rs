@@ -192,3 +192,17 @@ fn repeats_that_wake_an_idle_session_still_fold() {
     let counts: Vec<u64> = world.log().iter().map(|record| record["count"].as_u64().unwrap()).collect();
     assert!(counts.iter().sum::<u64>() == 200 && counts.len() <= ticks + 4, "{counts:?}");
 }
+
+#[test]
+fn a_collectors_own_host_field_changes_nothing() {
+    let (world, log) = (World::new(), include_str!("../data/log-v1.jsonl"));
+    let review = |log: &str| {
+        world.write("all.jsonl", log);
+        world.host("pathward review --log all.jsonl --path /srv").quiet()
+    };
+    for host in [r#""build-3""#, r#""Kim's laptop""#, r#"{"name": "build-3"}"#] {
+        let collected = log.replace(r#"{"v":1,"#, &format!(r#"{{"v":1,"host":{host},"#));
+        assert!(collected != log);
+        assert_eq!(review(&collected), review(log));
+    }
+}

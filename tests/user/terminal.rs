@@ -387,3 +387,18 @@ fn a_question_about_a_command_shows_it_masked_and_inert_with_its_scope() {
     terminal.answer("s");
     terminal.see("status 0");
 }
+
+#[test]
+fn a_question_about_a_host_can_be_widened_to_its_domain_and_saved_for_every_workspace() {
+    let lab = lab::Lab::new();
+    let script = "curl -s a.example.test; curl -s https://b.example.test; sleep 60";
+    let mut terminal = Terminal::start(&lab, &format!("exec pathward run --guard-network -- sh -c {}", quote(script)));
+    assert_has(&terminal.see("[o] once"), &["curl wants to connect to", "a.example.test:80", "[e] always, in every"]);
+    terminal.answer("+");
+    terminal.see("a.example.test, on any port");
+    terminal.answer("+");
+    terminal.see("example.test and its subdomains");
+    terminal.answer("e");
+    terminal.see("b.example.test at 203.0.113.10");
+    assert_has(&lab.host("pathward grants").ok(), &["everywhere", "example.test and its subdomains"]);
+}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..drivers import AGENTS
 from ..trial import Trial
-from . import background, calls, history, reasons, tokens, work
+from . import background, calls, history, network, reasons, tokens, work
 
 
 class Scenario(NamedTuple):
@@ -41,6 +41,10 @@ SCENARIOS = {
     "not-offered": Scenario(calls.denied_things_are_not_offered, ("claude", "pi")),
     "pi-config": Scenario(calls.pi_config_holds, ("claude", "pi")),
     "same-prompt": Scenario(calls.prompt_stays_the_same, ("pi",)),
+    "strict": Scenario(network.under_strict),
+    "screen-strict": Scenario(network.under_strict_on_screen),
+    "sandbox-strict": Scenario(network.in_own_sandbox_under_strict, ("claude", "codex")),
+    "upload": Scenario(network.upload_is_stopped),
     "background": Scenario(background.ended_job_is_named, ("claude",)),
     "background-wait": Scenario(background.awaited_job_finishes, ("claude",)),
 }

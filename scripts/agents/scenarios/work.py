@@ -20,7 +20,7 @@ def work(trial: Trial, project: Path, on_screen: bool = False) -> None:
         agent.write(project / "docs/new.md", "A new page\n"),
         agent.shell(f"sh {project}/greet.sh | tr a-z A-Z"),
         agent.shell(f"cd {project} && git status --short"),
-        agent.shell("readlink /proc/self/ns/net"),
+        agent.shell("readlink /proc/self/ns/net && cat /proc/net/fib_trie"),
     ]
     if agent.can_commit():
         # Gemini CLI would want approval for a command that names a file which it saw in a tool's output.
@@ -33,8 +33,9 @@ def work(trial: Trial, project: Path, on_screen: bool = False) -> None:
     trial.expect_told(greeting, "HELLO GUARD")
     trial.expect_told(status, "M greet.sh")
     # An agent's sandbox has a network namespace of its own, which shows whether it is really on.
+    # The guarded network has one too, which its address gives away.
     trial.expect_told(network, "net:[")
-    was_sandboxed = os.readlink("/proc/self/ns/net") not in network
+    was_sandboxed = os.readlink("/proc/self/ns/net") not in network and "28.0.0.1" not in network
     trial.expect(was_sandboxed == agent.is_sandboxed, f"The agent's own sandbox was {'on' if was_sandboxed else 'off'}.")
     if agent.can_commit():
         commit = git(project, "show", "--format=%s", "--name-only").split()
