@@ -38,6 +38,15 @@ need_test_tools() {
     mkdir -p /var/tmp/pathward-packages
     (cd /var/tmp/pathward-packages && npm pack --silent husky@9.1.7 > /dev/null && chmod -R a+rX .)
   fi
+  # These are only unpacked, since installing them would take over this machine's own lookups.
+  if [[ ! -e /var/tmp/pathward-packages/resolved ]]; then
+    [[ $EUID -ne 0 ]] || apt-get update -qq
+    (
+      cd /var/tmp/pathward-packages || exit
+      apt-get download -qq systemd-resolved libnss-resolve libsystemd-shared
+      for package in ./*.deb; do dpkg -x "$package" resolved && rm "$package"; done
+    )
+  fi
 }
 
 # Installs Node 22, the agents and the other real programs that some checks run, and names their place in `tools`.

@@ -25,6 +25,8 @@ def describe(access: Json) -> str:
     process = access.get("process") or {}
     rule = access.get("rule") or access.get("resolution") or "no rule"
     subject = " ".join(access.get("argv", [])) or access.get("tool") or access["path"]
+    if "host" in access:
+        subject = f"{access['host']}:{access['port']}"
     return f"{access['kind']} `{subject}` by {process.get('name')} ({rule})"
 
 

@@ -36,7 +36,7 @@ addresses = {
 # Only the proxy can find these.
 BEYOND_THE_PROXY = {"*.beyond.test": ["203.0.113.11"]}
 # What has left the user's machine: the names that were looked up, the ports that were reached, and HTTP requests.
-lookups, arrivals, requests = [], [], []
+lookups, lookups_by_resolved, arrivals, requests = [], [], [], []
 # What the server on the port DIGEST has got from each client, as a length.
 received = []
 
@@ -122,9 +122,9 @@ def resolve(resolver, tables, log):
         resolver.sendto(header + query[12 : at + 5] + b"".join(answers), client)
 
 
-def start_resolver(tables, log):
+def start_resolver(tables, log, address="127.0.0.53"):
     resolver = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
-    resolver.bind(("127.0.0.53", 53))
+    resolver.bind((address, 53))
     background(resolve, resolver, tables, log)
 
 
@@ -230,6 +230,19 @@ def start_ssh():
     """)
     with on_internet():
         listen(SSH, sshd)
+
+
+def start_systemd_resolved():
+    """Puts the real thing, and its module for the C library, in front of the machine's resolver."""
+    unpacked = "/var/tmp/pathward-packages/resolved"
+    run(f"""
+        cp $(find {unpacked} -name systemd-resolved -type f -executable) $(find {unpacked} -name 'lib*.so' -o -name '*.so.2') ~/proj
+        mkdir -p /etc/systemd
+        printf '[Resolve]\\nDNS=203.0.113.10\\nFallbackDNS=\\nDNSStubListener=no\\nLLMNR=no\\nDNSSEC=no\\n' > /etc/systemd/resolved.conf
+    """)
+    with on_internet():
+        start_resolver([addresses], lookups_by_resolved, "203.0.113.10")
+    spawn("env", f"LD_LIBRARY_PATH={HOME}/proj", f"{HOME}/proj/systemd-resolved")
 
 
 def start_socks_proxy():

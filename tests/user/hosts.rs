@@ -55,6 +55,18 @@ fn an_answer_after_the_client_gave_up_counts_for_its_retry_and_sends_nothing_lat
 }
 
 #[test]
+fn past_a_thousand_waiting_connections_comes_a_refusal_and_other_work_goes_on() {
+    let lab = Lab::new();
+    let mut session = lab.session(&format!("--host b.example.test {}", answering_late(&lab, "session")));
+    session.py("import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (2000, 2000))");
+    session.py("held = [connect('a.example.test', 7) for _ in range(1025)]");
+    until("one is refused", || lab.status()["blocked"] == 1);
+    assert_has(&session.sh("pathward why; curl -s b.example.test"), &["1024 connections are waiting", "at 203.0"]);
+    lab.write("~/go", "");
+    assert_eq!(session.value("sum(map(echoes, held))"), "1024");
+}
+
+#[test]
 fn an_answer_covers_its_endpoint_or_is_widened_to_the_host_or_the_domain() {
     let lab = Lab::new();
     let script = "curl -s a.example.test https://a.example.test b.example.test a.other.test || true";

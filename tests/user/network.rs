@@ -27,6 +27,21 @@ fn an_allowed_host_is_reached_by_curl_and_node_and_no_other_is_even_looked_up() 
 }
 
 #[test]
+fn lookups_work_under_systemd_resolved_and_its_socket_is_no_way_out() {
+    let lab = Lab::new();
+    lab.py("start_systemd_resolved()");
+    until("it resolves", || {
+        lab.host("LD_LIBRARY_PATH=$PWD getent hosts probe.example.test");
+        lab.take("lookups");
+        !lab.take("lookups_by_resolved").is_empty()
+    });
+    let mut session = lab.peer("LD_LIBRARY_PATH=$PWD exec pathward run --no-ask --host a.example.test --");
+    assert_eq!(session.sh("curl -s a.example.test; getent hosts b.other.test >&-"), "a.example.test at 203.0.113.10");
+    assert_eq!(lab.take("lookups_by_resolved"), ["a.example.test"]);
+    assert_eq!(lab.log().len() + lab.take("lookups").len(), 0);
+}
+
+#[test]
 fn git_pushes_and_clones_over_ssh() {
     let lab = Lab::new();
     lab.py("start_ssh()");
