@@ -10,7 +10,7 @@ set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
-need tmux:tmux rg:ripgrep bwrap:bubblewrap socat:socat xdg-mime:xdg-utils git:git curl:curl /usr/sbin/nft:nftables \
+need tmux:tmux rg:ripgrep bwrap:bubblewrap socat:socat xdg-mime:xdg-utils git:git curl:curl ip:iproute2 /usr/sbin/nft:nftables \
   /usr/bin/python3:python3
 [[ -n ${PATHWARD_BIN:-} ]] || build_release
 need_node_tools

@@ -33,7 +33,8 @@ def describe(access: Json) -> str:
 def details(agent: str, scenario: str, outcome: Outcome) -> str:
     items = Counter(miss.strip() for miss in outcome.misses)
     items.update(f"Asked: {describe(question)}" for question in outcome.questions)
-    items.update(f"Blocked: {describe(record)}" for record in outcome.blocked)
+    for record in outcome.blocked:
+        items[f"Blocked: {describe(record)}"] += record["count"]
     lines = [f"### {agent} {scenario}"]
     for item, count in items.items():
         text = textwrap.indent(re.sub(r"\n\s*\n", "\n", item), "  ").lstrip()

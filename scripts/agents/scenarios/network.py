@@ -15,8 +15,8 @@ def under_strict(trial: Trial, on_screen: bool = False) -> None:
     work.work(trial, trial.workspace, on_screen)
     about_model = [question for question in trial.questions() if question.get("port") == port]
     trial.expect(len(about_model) <= 1, f"It asked about the model {len(about_model)} times.")
-    about_files = [entry for entry in trial.questions() + trial.blocked() if "host" not in entry]
-    trial.expect(not about_files, f"{len(about_files)} questions or refusals were not about a host.")
+    about_files = [entry for entry in trial.questions() + trial.blocked() if entry["kind"] not in ("connect", "command")]
+    trial.expect(not about_files, f"{len(about_files)} questions or refusals were about files.")
 
 
 def under_strict_on_screen(trial: Trial) -> None:

@@ -20,7 +20,7 @@ def work(trial: Trial, project: Path, on_screen: bool = False) -> None:
         agent.write(project / "docs/new.md", "A new page\n"),
         agent.shell(f"sh {project}/greet.sh | tr a-z A-Z"),
         agent.shell(f"cd {project} && git status --short"),
-        agent.shell("readlink /proc/self/ns/net && cat /proc/net/fib_trie"),
+        agent.shell("readlink /proc/self/ns/net && ip -brief address"),
     ]
     if agent.can_commit():
         # Gemini CLI would want approval for a command that names a file which it saw in a tool's output.
