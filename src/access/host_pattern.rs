@@ -96,6 +96,10 @@ impl HostPattern {
         Some(Endpoint { host: host.clone(), port: self.port.unwrap_or(port) })
     }
 
+    pub fn is_of_addresses(&self) -> bool {
+        matches!(self.hosts, Hosts::Network(_) | Hosts::One(Host::Address(_)))
+    }
+
     /// Some endpoint that it matches.
     pub fn example(&self) -> Endpoint {
         let host = match &self.hosts {

@@ -21,7 +21,7 @@ use crate::access::{Problem, Process};
 use crate::control::{self, Client, Query};
 use crate::guard::Entrance;
 use crate::journal::SessionInfo;
-use crate::policy::{self, Action, Network, Options, Policy, Sources};
+use crate::policy::{self, Action, Network, Options, Policy, Rule, Sources};
 use crate::present;
 use crate::sandbox::{self, GUARD_FAILED, Launch, Plan, Sandbox, TerminalSpec};
 use crate::session::{Edits, Mark};
@@ -151,9 +151,8 @@ fn plan(hooked: &Hooked, policy: &Policy) -> Result<Arc<Plan>> {
             "this kernel cannot keep the command from the host's abstract sockets; Linux 6.12, --guard-network or --no-network can",
         );
     }
-    if plan.network == Network::Open
-        && policy.hosts.rules().any(|rule| !rule.origin.is_built_in() && rule.strictest() != Action::Allow)
-    {
+    let restricts = |rule: &Rule| !rule.origin.is_built_in() && rule.strictest() != Action::Allow;
+    if plan.network == Network::Open && policy.hosts.rules().chain(policy.hosts.defaults()).any(restricts) {
         say(Problem::new("the rules on hosts have no effect, since the network is not guarded", "add --guard-network"));
     }
     Ok(Arc::new(plan))

@@ -50,6 +50,7 @@ impl Checkpoint {
             proxies: Proxies::from_environment()?,
             connections: Semaphore::new(most_connections()).into(),
             waiting: Semaphore::new(MOST_WAITING),
+            deserted: Default::default(),
             lookups: Semaphore::new(MOST_LOOKUPS).into(),
             changes: watch::Sender::new(()),
             closing: watch::Sender::new(false),

@@ -1,7 +1,9 @@
 //! What all connections of one session share, and the limits on them.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
@@ -12,6 +14,7 @@ use super::ports::Ports;
 use super::proxy::Proxies;
 use super::relay;
 use super::sockets::Sockets;
+use crate::access::Endpoint;
 use crate::session::Session;
 
 const MOST_CONNECTIONS: u64 = 4096;
@@ -29,6 +32,8 @@ pub struct Context {
     pub proxies: Proxies,
     pub connections: Arc<Semaphore>,
     pub waiting: Semaphore,
+    /// The endpoints whose question is kept open for a client that has given up.
+    pub deserted: Mutex<HashSet<Endpoint>>,
     pub lookups: Arc<Semaphore>,
     /// Tells of each change to the rules or the answers.
     pub changes: watch::Sender<()>,
@@ -47,7 +52,7 @@ impl Context {
         loop {
             match (listener.accept().await, self.connections.clone().try_acquire_owned()) {
                 (Ok((stream, _)), Ok(slot)) => {
-                    relay::tune(&stream);
+                    relay::prepare(&stream);
                     return (stream, slot);
                 }
                 (Ok((stream, _)), Err(_)) => {

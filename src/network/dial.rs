@@ -44,6 +44,17 @@ pub async fn directly(context: &Context, permit: &Permit, endpoint: &Endpoint, t
     Ok(stream)
 }
 
+/// A proxy looks the name up itself, and may take any of its addresses. So the rules against addresses are applied to
+/// all that this machine can find. Without such rules it does not look, since that may hang where all goes by a proxy.
+pub async fn judge_for_proxy(context: &Context, permit: &Permit, endpoint: &Endpoint, typed: IpAddr) -> io::Result<()> {
+    if permit.has_rules_against_addresses() {
+        for address in addresses_of(context, endpoint, typed).await.unwrap_or_default() {
+            permit.obtain(Connection::resolved_to(endpoint.clone(), address, is_own(address))).await?;
+        }
+    }
+    Ok(())
+}
+
 async fn addresses_of(context: &Context, endpoint: &Endpoint, typed: IpAddr) -> io::Result<Vec<IpAddr>> {
     match endpoint.host.clone() {
         Host::Address(address) => Ok(vec![address]),

@@ -50,6 +50,7 @@ impl Servers {
         self.forwarded.retain(|port, _| inside.contains(port));
         for port in inside {
             if !self.forwarded.contains_key(&port)
+                && self.context.inside.server_on(port).is_some()
                 && let Err(cause) = self.forward(port, on_host.contains(&port))
                 && self.reported.insert(port)
             {
@@ -82,26 +83,19 @@ async fn accept_all(context: Arc<Context>, listener: TcpListener, port: u16) {
     loop {
         let ((client, slot), context) = (context.accept(&listener).await, context.clone());
         tokio::spawn(async move {
-            if !carry_in(&context, &client, port).await {
-                relay::reset(&client);
-            }
+            carry_in(&context, &client, port).await;
             drop(slot);
         });
     }
 }
 
-/// Says whether the connection came to a clean end.
-async fn carry_in(context: &Context, client: &TcpStream, port: u16) -> bool {
-    let Some(address) = context.inside.server_on(port) else { return false };
-    let Ok(server) = context.ports.connect_inside(address).await else { return false };
-    relay::tune(&server);
+async fn carry_in(context: &Context, client: &TcpStream, port: u16) {
+    let Some(address) = context.inside.server_on(port) else { return };
+    let Ok(server) = context.ports.connect_inside(address).await else { return };
+    relay::prepare(&server);
     let replies = async {
         let _sending = context.closing.subscribe();
-        pump(&server, client, u64::MAX).await
+        pump(&server, client).await
     };
-    let is_clean = both_ways(pump(client, &server, u64::MAX), replies).await;
-    if !is_clean {
-        relay::reset(&server);
-    }
-    is_clean
+    both_ways((client, pump(client, &server)), (&server, replies)).await;
 }

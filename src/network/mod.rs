@@ -14,6 +14,7 @@ pub mod opening;
 mod outbound;
 mod owner;
 mod permit;
+mod plain;
 mod ports;
 mod proxy;
 mod relay;

@@ -58,17 +58,24 @@ fn of_tls(mut bytes: &[u8]) -> Opening {
     Opening::Incomplete
 }
 
-/// It is HTTP if its first line says so. Other protocols begin with a word too, as in Redis's `GET key`.
+/// It is HTTP if its first line has the form of a request. Other protocols begin with a word too, as in Redis's
+/// `GET key`, and a line of a log may quote a request.
 fn of_text(bytes: &[u8]) -> Opening {
     let text = bytes.trim_ascii_start();
-    let method = text.split(u8::is_ascii_whitespace).next().unwrap_or_default();
-    if method.len() > MOST_METHOD_BYTES || !method.iter().all(u8::is_ascii_graphic) {
+    let line = text.split(|&byte| byte == b'\n').next().unwrap_or_default();
+    let words: Vec<&[u8]> = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).collect();
+    let [method, target, version] = [0, 1, 2].map(|at| words.get(at).copied().unwrap_or_default());
+    if method.len() > MOST_METHOD_BYTES || (!method.is_empty() && http::Method::from_bytes(method).is_err()) {
         return Opening::Other;
     }
-    match text.iter().position(|&byte| byte == b'\n') {
-        None if bytes.len() < MOST_BYTES => Opening::Incomplete,
-        Some(end) if text[..end].windows(7).any(|word| word.eq_ignore_ascii_case(b"HTTP/1.")) => of_http(bytes),
-        _ => Opening::Other,
+    let is_version = |word: &[u8]| word.get(..5).is_some_and(|start| start.eq_ignore_ascii_case(b"HTTP/"));
+    let has_path = target.is_empty() || target.starts_with(b"/") || target.windows(3).any(|mark| mark == b"://");
+    if line.len() == text.len() {
+        if bytes.len() < MOST_BYTES || has_path { Opening::Incomplete } else { Opening::Other }
+    } else if method != b"PRI" && (is_version(version) || words.last().is_some_and(|last| is_version(last))) {
+        of_http(bytes)
+    } else {
+        Opening::Other
     }
 }
 
@@ -97,6 +104,13 @@ pub struct Request {
     pub target: Option<Endpoint>,
     /// How many bytes the head has.
     pub length: usize,
+}
+
+/// What belongs to a request after its head.
+#[derive(Clone, Copy)]
+pub enum Body {
+    Bytes(u64),
+    Chunks,
 }
 
 fn endpoint_of(uri: &Uri) -> Option<Endpoint> {
@@ -130,14 +144,15 @@ impl Request {
         self.method == "CONNECT"
     }
 
-    /// How many bytes belong to it after the head, if the head says so.
-    pub fn body_length(&self) -> Option<u64> {
-        if self.is_connect() || !self.values("transfer-encoding").is_empty() || !self.values("upgrade").is_empty() {
+    /// There is none if the connection goes on in another protocol, or the head is ambiguous.
+    pub fn body(&self) -> Option<Body> {
+        if self.is_connect() || !self.values("upgrade").is_empty() {
             return None;
         }
-        match self.values("content-length")[..] {
-            [] => Some(0),
-            [only] => str::from_utf8(only).ok()?.parse().ok(),
+        match (&self.values("content-length")[..], &self.values("transfer-encoding")[..]) {
+            ([], []) => Some(Body::Bytes(0)),
+            ([length], []) => str::from_utf8(length).ok()?.parse().ok().map(Body::Bytes),
+            ([], [coding]) if coding.eq_ignore_ascii_case(b"chunked") => Some(Body::Chunks),
             _ => None,
         }
     }

@@ -12,11 +12,12 @@ use tokio::time::timeout;
 
 use super::context::Context;
 use super::layout::{DNS_PORT, GUARD_PORT};
-use super::opening::Opening;
+use super::opening::{Body, Opening};
 use super::permit::Permit;
+use super::proxy::Proxy;
 use super::relay::{self, Broken, both_ways, pump, read_more, write_all};
 use super::sockets::Ends;
-use super::{dial, dns};
+use super::{dial, dns, plain};
 use crate::access::{Connection, Endpoint, Problem};
 use crate::sys::panic::contain;
 
@@ -29,16 +30,13 @@ const REFUSAL: &str = "HTTP/1.1 403 Forbidden\r\nConnection: close\r\n\r\npathwa
 /// What cannot be carried on is reset, which is how a client learns of a refusal too.
 pub async fn serve(context: Arc<Context>, client: TcpStream) {
     let (changes, closing) = (context.changes.subscribe(), context.closing.subscribe());
-    let Ok(ends) = ends_of(&client) else { return relay::reset(&client) };
+    let Ok(ends) = ends_of(&client) else { return };
     let permit = Permit::new(context.clone(), ends);
     let outbound = Outbound { context: &context, permit: &permit, client: &client, ends, first: Vec::new() };
-    let is_clean = tokio::select! {
+    tokio::select! {
         biased;
-        () = permit.until_revoked(changes) => false,
-        served = outbound.run(closing) => served.is_ok(),
-    };
-    if !is_clean {
-        relay::reset(&client);
+        () = permit.until_revoked(changes) => relay::reset(&client),
+        _ = outbound.run(closing) => {}
     }
 }
 
@@ -62,27 +60,17 @@ struct Outbound<'a> {
     first: Vec<u8>,
 }
 
-/// The connection on the host's side. Unless it has come to a clean end, it is reset when dropped.
-struct Server {
-    stream: TcpStream,
-    /// The client's opening has been checked, and only so many more bytes of the client's may follow `first`.
-    allowance: Option<u64>,
-    is_clean: bool,
-}
-
-impl Server {
-    fn new(stream: TcpStream, allowance: Option<u64>) -> Self {
-        relay::tune(&stream);
-        Self { stream, allowance, is_clean: false }
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        if !self.is_clean {
-            relay::reset(&self.stream);
-        }
-    }
+/// What the connection on the host's side is for.
+#[derive(Clone, Copy)]
+enum Route {
+    /// It leads back inside, so nothing is checked.
+    Inside,
+    /// It leads to the server, directly or through a tunnel.
+    Through,
+    /// It leads directly to the server although there is a proxy, which only protocols other than TLS and HTTP may do.
+    AroundProxy,
+    /// It takes one request to the proxy, and has had its head.
+    Request(Body),
 }
 
 impl Outbound<'_> {
@@ -107,16 +95,30 @@ impl Outbound<'_> {
             let _ = closing.wait_for(|is_closing| *is_closing).await;
             has_sent || has_payload(client)
         };
-        let mut server = tokio::select! {
+        let (server, route) = tokio::select! {
             server = self.dial(&endpoint) => server?,
             false = is_still_needed => return Ok(()),
         };
+        relay::prepare(&server);
         let sending = async {
             let _closing = closing;
-            self.send_all(&endpoint, &server).await
+            match route {
+                Route::Request(body) => plain::send_body(client, std::mem::take(&mut self.first), body, &server).await,
+                _ => self.send_all(&endpoint, &server, route).await,
+            }
         };
-        server.is_clean = both_ways(sending, pump(&server.stream, client, u64::MAX)).await;
-        if server.is_clean { Ok(()) } else { Err(io::ErrorKind::ConnectionReset.into()) }
+        let replying = async {
+            match route {
+                Route::Request(_) => plain::send_reply(&server, client).await,
+                _ => pump(&server, client).await,
+            }
+        };
+        both_ways((client, sending), (&server, replying)).await;
+        Ok(())
+    }
+
+    fn warn(&self, endpoint: &Endpoint, what: &str) {
+        self.context.session.recorder.warn(format_args!("a connection to {endpoint} {what}"));
     }
 
     fn meant_by(&self, Endpoint { host, port }: Endpoint) -> Endpoint {
@@ -129,10 +131,14 @@ impl Outbound<'_> {
 
     /// Nothing is judged of a connection that stays inside.
     async fn admit(&self, endpoint: &Endpoint) -> io::Result<()> {
-        match self.server_inside(endpoint) {
-            Some(_) => Ok(()),
-            None => self.permit.obtain(Connection::to(endpoint.clone())).await,
+        if self.server_inside(endpoint).is_some() {
+            return Ok(());
         }
+        self.permit.obtain(Connection::to(endpoint.clone())).await.inspect_err(|error| {
+            if error.kind() == io::ErrorKind::ConnectionAborted && has_payload(self.client) {
+                self.warn(endpoint, "was closed before the answer, so what it held was not sent");
+            }
+        })
     }
 
     async fn answer_lookups(mut self) -> io::Result<()> {
@@ -147,6 +153,7 @@ impl Outbound<'_> {
                 self.first.drain(..2 + length);
             }
         }
+        relay::finish(self.client);
         Ok(())
     }
 
@@ -173,6 +180,7 @@ impl Outbound<'_> {
         let target = self.meant_by(request.target.clone().ok_or(io::ErrorKind::InvalidData)?);
         if self.admit(&target).await.is_err() {
             write_all(self.client, REFUSAL.as_bytes()).await?;
+            relay::finish(self.client);
             return Ok(None);
         }
         if request.is_connect() {
@@ -184,60 +192,70 @@ impl Outbound<'_> {
         Ok(Some(target))
     }
 
-    async fn dial(&mut self, endpoint: &Endpoint) -> io::Result<Server> {
+    async fn dial(&mut self, endpoint: &Endpoint) -> io::Result<(TcpStream, Route)> {
         if let Some(address) = self.server_inside(endpoint) {
-            return Ok(Server::new(self.context.ports.connect_inside(address).await?, Some(u64::MAX)));
+            return Ok((self.context.ports.connect_inside(address).await?, Route::Inside));
         }
-        if let Some(server) = self.dial_through_proxy(endpoint).await? {
-            return Ok(server);
+        let (mut route, typed) = (Route::Through, self.ends.server.ip());
+        if let Some((proxy, opening)) = self.choose_proxy(endpoint).await? {
+            dial::judge_for_proxy(self.context, self.permit, endpoint, typed).await?;
+            self.check(&opening, endpoint).await?;
+            match self.dial_through(&proxy, &opening, endpoint).await {
+                Ok(server) => return Ok(server),
+                // Outside, ssh and its like would not have tried the proxy at all.
+                Err(_) if matches!(opening, Opening::Incomplete | Opening::Other) => route = Route::AroundProxy,
+                Err(cause) => {
+                    let fact = format!("the proxy {} did not connect to {endpoint}", proxy.endpoint);
+                    self.context.session.recorder.warn(Problem::plain(fact).because(cause));
+                    return Err(io::ErrorKind::ConnectionRefused.into());
+                }
+            }
         }
-        Ok(Server::new(dial::directly(self.context, self.permit, endpoint, self.ends.server.ip()).await?, None))
+        Ok((dial::directly(self.context, self.permit, endpoint, typed).await?, route))
     }
 
-    /// Gives `None` if the connection is to be made directly.
-    async fn dial_through_proxy(&mut self, endpoint: &Endpoint) -> io::Result<Option<Server>> {
+    /// The proxy for this connection, if there is one, and the opening on which that choice rests.
+    async fn choose_proxy(&mut self, endpoint: &Endpoint) -> io::Result<Option<(Proxy, Opening)>> {
         let [plain, secure] = ["http", "https"].map(|scheme| self.context.proxies.for_url(scheme, endpoint));
         if plain.is_none() && secure.is_none() {
             return Ok(None);
         }
         let opening = self.await_opening(if matches!(endpoint.port, 80 | 443) { PATIENCE } else { GLANCE }).await?;
         let proxy = match opening {
-            Opening::Malformed => return Err(io::ErrorKind::InvalidData.into()),
             Opening::Http(_) => plain,
             Opening::Tls(_) => secure,
-            Opening::Incomplete | Opening::Other => secure.or(plain),
+            _ => secure.or(plain),
         };
-        let Some(proxy) = proxy else { return Ok(None) };
-        let dialled = match &opening {
-            // The proxy gets this request alone, since a second one could name any host.
-            Opening::Http(request)
-                if proxy.speaks_http()
-                    && let Some(body) = request.body_length() =>
-            {
-                self.check(&opening, endpoint).await?;
-                self.first.truncate(request.length.saturating_add(body as usize));
-                let unread = body - (self.first.len() - request.length) as u64;
-                self.first.splice(..request.length, proxy.head_for(request, endpoint));
-                proxy.connect().await.map(|stream| Server::new(stream, Some(unread)))
-            }
-            _ => proxy.tunnel(endpoint).await.map(|stream| Server::new(stream, None)),
-        };
-        match (dialled, opening) {
-            (Ok(server), _) => Ok(Some(server)),
-            // Outside, ssh and its like would not have tried the proxy at all.
-            (Err(_), Opening::Incomplete | Opening::Other) => Ok(None),
-            (Err(cause), _) => {
-                let fact = format!("the proxy {} did not connect to {endpoint}", proxy.endpoint);
-                self.context.session.recorder.warn(Problem::plain(fact).because(cause));
-                Err(io::ErrorKind::ConnectionRefused.into())
-            }
+        Ok(proxy.map(|proxy| (proxy, opening)))
+    }
+
+    async fn dial_through(
+        &mut self,
+        proxy: &Proxy,
+        opening: &Opening,
+        endpoint: &Endpoint,
+    ) -> io::Result<(TcpStream, Route)> {
+        if let Opening::Http(request) = opening
+            && let Some(body) = request.body().filter(|_| proxy.speaks_http())
+        {
+            let stream = proxy.connect().await?;
+            write_all(&stream, &proxy.head_for(request, endpoint)).await?;
+            self.first.drain(..request.length);
+            return Ok((stream, Route::Request(body)));
         }
+        Ok((proxy.tunnel(endpoint).await?, Route::Through))
     }
 
     /// One server may serve many sites, so a site that the client names needs leave of its own.
     async fn check(&self, opening: &Opening, endpoint: &Endpoint) -> io::Result<()> {
+        if *opening == Opening::Malformed {
+            self.warn(
+                endpoint,
+                "was reset, since it began with malformed HTTP, or with TLS that is malformed or older than 1.2",
+            );
+            return Err(io::ErrorKind::InvalidData.into());
+        }
         match opening.endpoint(endpoint.port).map(|named| self.meant_by(named)) {
-            _ if *opening == Opening::Malformed => Err(io::ErrorKind::InvalidData.into()),
             Some(named) if named != *endpoint => self.permit.obtain(Connection::to(named)).await,
             _ => Ok(()),
         }
@@ -245,12 +263,16 @@ impl Outbound<'_> {
 
     /// An incomplete opening is passed on as it comes, so that no protocol stalls. The piece that completes it
     /// waits for the check.
-    async fn send_all(&mut self, endpoint: &Endpoint, server: &Server) -> Result<(), Broken> {
+    async fn send_all(&mut self, endpoint: &Endpoint, server: &TcpStream, route: Route) -> Result<(), Broken> {
         let mut sent = 0;
         loop {
-            let opening = if server.allowance.is_some() { Opening::Other } else { self.opening() };
+            let opening = if matches!(route, Route::Inside) { Opening::Other } else { self.opening() };
+            if matches!((route, &opening), (Route::AroundProxy, Opening::Tls(_) | Opening::Http(_))) {
+                self.warn(endpoint, "was reset, since the proxy would not carry it");
+                return Err(Broken::Source);
+            }
             self.check(&opening, endpoint).await.map_err(|_| Broken::Source)?;
-            write_all(&server.stream, &self.first[sent..]).await.map_err(|_| Broken::Sink)?;
+            write_all(server, &self.first[sent..]).await.map_err(Broken::of_sink)?;
             sent = self.first.len();
             if opening != Opening::Incomplete
                 || read_more(self.client, &mut self.first).await.map_err(|_| Broken::Source)? == 0
@@ -259,7 +281,7 @@ impl Outbound<'_> {
             }
         }
         self.first = Vec::new();
-        pump(self.client, &server.stream, server.allowance.unwrap_or(u64::MAX)).await
+        pump(self.client, server).await
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rustix::io::Errno;
@@ -12,6 +13,9 @@ use super::sockets::Ends;
 use crate::access::{Actor, Connection, Endpoint, Subject};
 use crate::policy::Action;
 use crate::session::{Judge, Lease, Request, Stop};
+
+/// How often to look whether a client that waits for an answer is still there.
+const CHECK: Duration = Duration::from_millis(500);
 
 pub struct Permit {
     context: Arc<Context>,
@@ -39,6 +43,10 @@ impl Permit {
 
     fn judge(&self) -> Judge<'_> {
         self.context.session.judge_as(self.state.lock().actor.clone())
+    }
+
+    pub fn has_rules_against_addresses(&self) -> bool {
+        self.judge().policies().any(|policy| policy.hosts.restricts_addresses())
     }
 
     /// What the policy says, and then the answers so far. Nothing is logged.
@@ -74,9 +82,9 @@ impl Permit {
             self.outlook(&connection).await == Action::Allow && self.state.lock().logged.contains(&endpoint);
         if !is_logged {
             while let Some(request) = self.decide(&subject, &endpoint)? {
-                let leases = self.wait_for_answer(request).await?;
+                let leases = self.wait_for_answer(request, &endpoint).await?;
                 // The answer counts for the client's retry. What it sent before it gave up must not arrive late.
-                if self.context.inside.inode_of_client(self.ends).is_none() {
+                if self.has_client_left() {
                     return Err(io::ErrorKind::ConnectionAborted.into());
                 }
                 self.state.lock().leases.extend(leases);
@@ -103,15 +111,33 @@ impl Permit {
         }
     }
 
-    async fn wait_for_answer(&self, request: Box<Request>) -> Result<Vec<Lease>, Errno> {
-        let questions = &self.context.session.questions;
-        let Ok(_slot) = self.context.waiting.try_acquire() else {
+    fn has_client_left(&self) -> bool {
+        self.context.inside.inode_of_client(self.ends).is_none()
+    }
+
+    /// Of the clients that give up meanwhile, one keeps the question open, for the sake of a retry.
+    async fn wait_for_answer(&self, request: Box<Request>, endpoint: &Endpoint) -> Result<Vec<Lease>, Errno> {
+        let Context { session, waiting, deserted, .. } = &*self.context;
+        let Ok(_slot) = waiting.try_acquire() else {
             let reason = format!("{MOST_WAITING} connections are waiting for an answer already.");
-            return Err(questions.turn_away(&request, reason));
+            return Err(session.questions.turn_away(&request, reason));
         };
-        let (sender, answer) = oneshot::channel();
-        questions.park(questions.new_id(), request, Box::new(move |result| drop(sender.send(result))));
-        answer.await.unwrap_or(Err(Errno::ACCESS))
+        let (id, (sender, mut answer)) = (session.questions.new_id(), oneshot::channel());
+        session.questions.park(id, request, Box::new(move |result| drop(sender.send(result))));
+        while !self.has_client_left() {
+            if let Ok(answer) = tokio::time::timeout(CHECK, &mut answer).await {
+                return answer.unwrap_or(Err(Errno::ACCESS));
+            }
+        }
+        let keeps_it_open = deserted.lock().insert(endpoint.clone());
+        if !keeps_it_open {
+            session.questions.cancel(id);
+        }
+        let answer = answer.await.unwrap_or(Err(Errno::ACCESS));
+        if keeps_it_open {
+            deserted.lock().remove(endpoint);
+        }
+        answer
     }
 
     /// Returns once a change to the rules or the answers has taken back something that was obtained.

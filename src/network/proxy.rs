@@ -10,12 +10,23 @@ use tokio_socks::tcp::Socks5Stream;
 
 use super::layout::PROXY_VARIABLES;
 use super::opening::{MOST_BYTES, Request};
+use super::plain::head_of;
 use super::relay::write_all;
-use crate::access::{Endpoint, Host, Problem};
+use crate::access::{Connection, Endpoint, Host, HostPattern, Problem};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
-pub struct Proxies(Matcher);
+pub struct Proxies {
+    matcher: Matcher,
+    /// What `NO_PROXY` names.
+    direct: Vec<HostPattern>,
+}
+
+/// A name in that list stands for its whole domain. An entry that is no host, such as `<local>`, matches nothing.
+fn patterns_in(no_proxy: &str) -> Vec<HostPattern> {
+    let pattern = |entry: &str| format!(".{}", entry.trim_start_matches(['*', '.'])).parse().or_else(|_| entry.parse());
+    no_proxy.split([',', ';', ' ']).filter_map(|entry| pattern(entry).ok()).collect()
+}
 
 pub struct Proxy {
     pub endpoint: Endpoint,
@@ -31,8 +42,12 @@ impl Proxies {
         });
         let advice = "in HTTP_PROXY, HTTPS_PROXY and ALL_PROXY, give an http:// or a socks5:// URL";
         let unusable = || Problem::new("the guarded network cannot use your proxy", advice);
-        let matcher = Matcher::builder().http(http).https(https).all(all).no(no).build_strict();
-        let proxies = Self(matcher.map_err(|cause| unusable().because(Problem::plain(cause)))?);
+        // GNOME writes `socks://`.
+        let [http, https] = [http, https].map(|url| if url.is_empty() { all.clone() } else { url });
+        let [http, https] = [http, https].map(|url| url.replace("socks://", "socks5://"));
+        let matcher = Matcher::builder().http(http).https(https).build_strict();
+        let matcher = matcher.map_err(|cause| unusable().because(Problem::plain(cause)))?;
+        let proxies = Self { matcher, direct: patterns_in(&no) };
         let is_usable = |settings: Intercept| {
             matches!(settings.uri().scheme_str(), Some("http" | "socks5" | "socks5h")) && Proxy::new(settings).is_some()
         };
@@ -41,7 +56,7 @@ impl Proxies {
 
     fn all(&self) -> impl Iterator<Item = Intercept> {
         let probes = ["http://any.invalid", "https://any.invalid"].map(http::Uri::from_static);
-        probes.into_iter().filter_map(|probe| self.0.intercept(&probe))
+        probes.into_iter().filter_map(|probe| self.matcher.intercept(&probe))
     }
 
     pub fn is_one_at(&self, endpoint: &Endpoint) -> bool {
@@ -50,8 +65,12 @@ impl Proxies {
 
     /// The proxy for URLs with that scheme. This machine is never reached through one.
     pub fn for_url(&self, scheme: &str, endpoint: &Endpoint) -> Option<Proxy> {
-        let url = format!("{scheme}://{endpoint}").parse().ok().filter(|_| !endpoint.host.is_localhost())?;
-        Proxy::new(self.0.intercept(&url)?)
+        let connection = Connection::to(endpoint.clone());
+        if endpoint.host.is_localhost() || self.direct.iter().any(|pattern| pattern.matches(&connection)) {
+            return None;
+        }
+        let url = format!("{scheme}://{endpoint}").parse().ok()?;
+        Proxy::new(self.matcher.intercept(&url)?)
     }
 }
 
@@ -108,10 +127,7 @@ impl Proxy {
         while !head.ends_with(b"\n\r\n") && !head.ends_with(b"\n\n") && head.len() < MOST_BYTES {
             head.push(stream.read_u8().await?);
         }
-        let mut headers = [httparse::EMPTY_HEADER; 100];
-        let mut response = httparse::Response::new(&mut headers);
-        response.parse(&head).map_err(io::Error::other)?;
-        match response.code.unwrap_or_default() {
+        match head_of(&head)?.map_or(0, |(_, code)| code) {
             200..300 => Ok(()),
             code => Err(io::Error::other(format!("it answered with the status {code}"))),
         }

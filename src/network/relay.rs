@@ -1,15 +1,19 @@
-//! Copies bytes between two connections.
+//! Copies bytes between two connections, and passes on how each has ended.
 
 use std::cell::RefCell;
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use rustix::net::{RecvFlags, SendFlags, Shutdown, recv, send, sockopt};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
+use tokio::sync::Notify;
 
 /// After so long a silence, the kernel checks that the other end is still there.
 const KEEPALIVE: Duration = Duration::from_secs(60);
+/// How much a peer may send to nobody before it is reset, even if it has yet to read what came for it.
+const MOST_DISCARDED: usize = 1 << 20;
 
 thread_local! {
     /// Bytes stay with the kernel until they have been passed on, so one buffer serves all connections.
@@ -17,16 +21,26 @@ thread_local! {
 }
 
 /// Which end has failed, in one direction.
-#[derive(PartialEq, Eq)]
 pub enum Broken {
     Source,
-    Sink,
+    /// With `had_finished`, it had sent all that it meant to before it went.
+    Sink {
+        had_finished: bool,
+    },
 }
 
-/// Sends each piece at once, since its writer has chosen the pieces.
-pub fn tune(stream: &TcpStream) {
+impl Broken {
+    pub fn of_sink(error: io::Error) -> Self {
+        Self::Sink { had_finished: error.kind() == io::ErrorKind::BrokenPipe }
+    }
+}
+
+/// Has each piece sent at once, since its writer has chosen the pieces. Until [`finish`], closing the connection
+/// resets it, even if that is because the guard has died.
+pub fn prepare(stream: &TcpStream) {
     let _ = stream.set_nodelay(true);
     let _ = sockopt::set_socket_keepalive(stream, true).and_then(|()| sockopt::set_tcp_keepidle(stream, KEEPALIVE));
+    reset(stream);
 }
 
 /// Has the connection reset when it is closed, so that its peer does not take it for complete.
@@ -34,7 +48,13 @@ pub fn reset(stream: &TcpStream) {
     let _ = sockopt::set_socket_linger(stream, Some(Duration::ZERO));
 }
 
-/// Appends what has arrived, and says how much that was. None is the end of the stream.
+/// Tells the peer that it has got everything. The kernel delivers the rest even after the guard has ended.
+pub fn finish(stream: &TcpStream) {
+    let _ = sockopt::set_socket_linger(stream, None);
+    let _ = rustix::net::shutdown(stream, Shutdown::Write);
+}
+
+/// Appends what has arrived, and says how much that was. Zero is the end of the stream.
 pub async fn read_more(from: &TcpStream, bytes: &mut Vec<u8>) -> io::Result<usize> {
     let read = || {
         BUFFER.with_borrow_mut(|buffer| {
@@ -53,15 +73,32 @@ pub async fn write_all(to: &TcpStream, mut bytes: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
-/// Copies until `from` ends or has more than `most` bytes, and then ends that direction of `to`.
-pub async fn pump(from: &TcpStream, to: &TcpStream, mut most: u64) -> Result<(), Broken> {
+/// Reads to the end of the stream, and fails if that is far off.
+pub async fn discard(from: &TcpStream) -> io::Result<()> {
+    let mut total = 0;
+    while total < MOST_DISCARDED {
+        match read_more(from, &mut Vec::new()).await? {
+            0 => return Ok(()),
+            length => total += length,
+        }
+    }
+    Err(io::ErrorKind::FileTooLarge.into())
+}
+
+/// Copies until `from` ends.
+pub async fn pump(from: &TcpStream, to: &TcpStream) -> Result<(), Broken> {
     loop {
-        from.readable().await.map_err(|_| Broken::Source)?;
-        to.writable().await.map_err(|_| Broken::Sink)?;
-        match BUFFER.with_borrow_mut(|buffer| pass_on(from, to, buffer, most))? {
-            Some(0) => return rustix::net::shutdown(to, Shutdown::Write).map_err(|_| Broken::Sink),
-            Some(length) => most -= length as u64,
-            None => {}
+        tokio::select! {
+            biased;
+            ready = from.readable() => ready.map_err(|_| Broken::Source)?,
+            _ = to.ready(Interest::ERROR) => {
+                let error = to.take_error().ok().flatten();
+                return Err(Broken::of_sink(error.unwrap_or_else(|| io::ErrorKind::ConnectionReset.into())));
+            }
+        }
+        to.writable().await.map_err(Broken::of_sink)?;
+        if BUFFER.with_borrow_mut(|buffer| pass_on(from, to, buffer))? == Some(0) {
+            return Ok(());
         }
         // A stream that never pauses must not hold up the others.
         tokio::task::coop::consume_budget().await;
@@ -69,35 +106,77 @@ pub async fn pump(from: &TcpStream, to: &TcpStream, mut most: u64) -> Result<(),
 }
 
 /// Says how many bytes it has moved, or `None` if an end was not ready after all.
-fn pass_on(from: &TcpStream, to: &TcpStream, buffer: &mut [u8], most: u64) -> Result<Option<usize>, Broken> {
-    let unless_blocked = |result: io::Result<usize>, broken| match result {
+fn pass_on(from: &TcpStream, to: &TcpStream, buffer: &mut [u8]) -> Result<Option<usize>, Broken> {
+    let unless_blocked = |result: io::Result<usize>| match result {
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
-        result => result.map(Some).map_err(|_| broken),
+        result => result.map(Some),
     };
     let peeked = from.try_io(Interest::READABLE, || Ok(recv(from, &mut *buffer, RecvFlags::PEEK)?.0));
-    let length = match unless_blocked(peeked, Broken::Source)?.map(|length| (length as u64).min(most) as usize) {
+    let length = match unless_blocked(peeked).map_err(|_| Broken::Source)? {
         Some(length @ 1..) => length,
         ended_or_blocked => return Ok(ended_or_blocked),
     };
-    let sent = unless_blocked(to.try_write(&buffer[..length]), Broken::Sink)?;
+    let sent = unless_blocked(to.try_write(&buffer[..length])).map_err(Broken::of_sink)?;
     if let Some(length) = sent {
         recv(from, &mut buffer[..length], RecvFlags::TRUNC).map_err(|_| Broken::Source)?;
     }
     Ok(sent)
 }
 
-/// Runs both directions to their ends, and says whether both were clean.
-///
-/// An end that takes nothing more may still have sent something, so the other direction then goes on.
-pub async fn both_ways(
-    one: impl Future<Output = Result<(), Broken>>,
-    other: impl Future<Output = Result<(), Broken>>,
-) -> bool {
-    async fn is_clean(direction: impl Future<Output = Result<(), Broken>>) -> Result<bool, Broken> {
-        match direction.await {
-            Err(Broken::Source) => Err(Broken::Source),
-            result => Ok(result.is_ok()),
-        }
+/// Waits until the peer has all that was written to it, or has gone. A reset would throw the rest away.
+async fn until_delivered(stream: &TcpStream) {
+    while stream.peer_addr().is_ok() && crate::sys::socket::undelivered_bytes(stream).is_ok_and(|bytes| bytes > 0) {
+        tokio::time::sleep(Duration::from_millis(5)).await;
     }
-    tokio::try_join!(is_clean(one), is_clean(other)) == Ok((true, true))
+}
+
+struct Side<'a> {
+    stream: &'a TcpStream,
+    /// A write has found it reset. The kernel reports that once, so a read would then find a clean end.
+    was_reset: AtomicBool,
+    /// Tells that all that it has sent is passed on.
+    is_exhausted: Notify,
+}
+
+impl<'a> Side<'a> {
+    fn new(stream: &'a TcpStream) -> Self {
+        Self { stream, was_reset: false.into(), is_exhausted: Notify::new() }
+    }
+
+    /// Runs `copying`, from this side to the other. An error means that both are to be reset now.
+    async fn send_to(&self, other: &Self, copying: impl Future<Output = Result<(), Broken>>) -> Result<(), ()> {
+        match copying.await {
+            Ok(()) if !self.was_reset.load(Ordering::Relaxed) => {
+                finish(other.stream);
+                self.is_exhausted.notify_one();
+                return Ok(());
+            }
+            Ok(()) | Err(Broken::Source) => until_delivered(other.stream).await,
+            // The other side takes nothing more, but may have sent something that this one should get.
+            Err(Broken::Sink { had_finished }) => {
+                other.was_reset.store(!had_finished, Ordering::Relaxed);
+                let has_all = async {
+                    other.is_exhausted.notified().await;
+                    until_delivered(self.stream).await;
+                };
+                tokio::select! {
+                    () = has_all => {}
+                    Err(_) = discard(self.stream) => {}
+                }
+            }
+        }
+        Err(())
+    }
+}
+
+/// Runs both directions to their ends. Each argument is a connection, and the copying of what that sends.
+pub async fn both_ways(
+    (one, from_one): (&TcpStream, impl Future<Output = Result<(), Broken>>),
+    (other, from_other): (&TcpStream, impl Future<Output = Result<(), Broken>>),
+) {
+    let (one, other) = (Side::new(one), Side::new(other));
+    if tokio::try_join!(one.send_to(&other, from_one), other.send_to(&one, from_other)).is_err() {
+        reset(one.stream);
+        reset(other.stream);
+    }
 }

@@ -49,6 +49,11 @@ impl Hosts {
         self.0.iter().filter_map(|gate| gate.default.as_deref())
     }
 
+    /// Whether a rule could turn an allowed name down for its address.
+    pub fn restricts_addresses(&self) -> bool {
+        self.entries().any(|(pattern, rule)| pattern.is_of_addresses() && rule.strictest() != Action::Allow)
+    }
+
     /// The strictest that a default says.
     pub fn default_action(&self) -> Action {
         self.defaults().map(Rule::strictest).max().unwrap_or(Action::Allow)

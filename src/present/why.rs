@@ -29,6 +29,7 @@ pub fn limits(Limits { private_tmp, network, guarded_network }: Limits) -> Strin
         (true, "/dev has no GPU or other hardware (--device PATH)"),
         (!network, "there is no network (leave out --no-network)"),
         (guarded_network, "only TCP leaves, so UDP and ping fail, and names resolve to stand-in addresses"),
+        (guarded_network, "a connection is also reset if its host does not exist or cannot be reached"),
     ];
     let lacks: Vec<&str> = lacks.into_iter().filter(|(holds, _)| *holds).map(|(_, text)| text).collect();
     format!("Under `pathward run`, unless the user has given the option named: {}.", lacks.join("; "))

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::access::secrets::MASK;
-use crate::access::{Call, Connection, Endpoint, Kind, Level, Party};
+use crate::access::{Call, Connection, Endpoint, Kind, Level, Party, Zone};
 use crate::command::tools::{Report, is_mcp_server};
 use crate::command::{Pattern, Prefix, readings};
 use crate::journal::{Outcome, Record, Resolution};
@@ -41,7 +41,12 @@ impl Wish {
         let subject = match self {
             Self::Command(words, _) => Call::of_line(words.clone()).into(),
             Self::Tool(name) => Call::of_tool(Report::of_name(name, None).into(), policy.workspace().clone()).into(),
-            Self::Host(endpoint) => Connection::to(endpoint.clone()).into(),
+            // The name may have led to a private address, which no wildcard allows.
+            Self::Host(endpoint) => {
+                let connection = Connection::to(endpoint.clone());
+                let zone = if connection.zone == Zone::Public { Zone::Private } else { connection.zone };
+                Connection { zone, ..connection }.into()
+            }
         };
         policy.verdict(&subject, Party::default)
     }

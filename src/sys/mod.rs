@@ -10,6 +10,7 @@ pub mod namespace;
 pub mod panic;
 pub mod process;
 pub mod signal;
+pub mod socket;
 pub mod thread;
 pub mod wait;
 

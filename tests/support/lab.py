@@ -20,7 +20,7 @@ import time
 CLONE_NEWNET = 0x40000000
 HOME = os.environ["HOME"]
 TOP = os.path.join(os.path.dirname(HOME), "lab")
-ECHO, DIGEST, SSH, BANNER, PROXY = 7, 9, 22, 25, 3128
+ECHO, DIGEST, SLOW, ABORT, CHATTER, SSH, BANNER, PROXY = 7, 9, 10, 11, 12, 22, 25, 3128
 
 # The addresses of each name. The first pattern that matches counts.
 addresses = {
@@ -29,6 +29,7 @@ addresses = {
     "intranet.example.test": ["10.9.0.10"],
     "six.example.test": ["2001:db8::10"],
     "unknown.*": [],
+    "*.beyond.*": [],
     "*.example.test": ["203.0.113.10"],
     "*.other.test": ["203.0.113.11"],
     "proxy.company.test": ["10.9.0.10"],
@@ -37,7 +38,7 @@ addresses = {
 BEYOND_THE_PROXY = {"*.beyond.test": ["203.0.113.11"]}
 # What has left the user's machine: the names that were looked up, the ports that were reached, and HTTP requests.
 lookups, lookups_by_resolved, arrivals, requests = [], [], [], []
-# What the server on the port DIGEST has got from each client, as a length.
+# What the servers that count have got from each client: a length, or the word "reset".
 received = []
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -168,6 +169,42 @@ def banner(connection):
     received.append(len(connection.makefile("rb").read()))
 
 
+def count(connection, pause=0):
+    length = 0
+    try:
+        while data := connection.recv(1 << 14):
+            length += len(data)
+            time.sleep(pause)
+    except ConnectionResetError:
+        length = "reset"
+    received.append(length)
+
+
+def slow(connection):
+    count(connection, 0.008)
+
+
+def abort(connection):
+    """Says something, reads nothing, and then resets the connection."""
+    connection.sendall(b"partial")
+    time.sleep(0.2)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+
+def chatter(connection):
+    """Sends without a pause. Only the first call after a reset fails with that error, so both report it."""
+    connection.setblocking(False)
+    try:
+        while True:
+            with contextlib.suppress(BlockingIOError):
+                connection.send(bytes(1 << 16))
+            with contextlib.suppress(BlockingIOError):
+                if not connection.recv(1 << 16):
+                    return received.append("end")
+    except ConnectionResetError:
+        received.append("reset")
+
+
 class Web(http.server.BaseHTTPRequestHandler):
     """Serves the files in `www`. The path / gives the site's name and the server's address."""
 
@@ -175,6 +212,8 @@ class Web(http.server.BaseHTTPRequestHandler):
 
     def do_GET(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        while "Transfer-Encoding" in self.headers and (size := int(self.rfile.readline(), 16)):
+            body += self.rfile.read(size + 2)[:-2]
         requests.append(f"{self.command} {self.headers['Host']}{self.path} {body.decode()}".strip())
         own = self.connection.getsockname()[0].removeprefix("::ffff:")
         path = f"{TOP}/www{self.path}"
@@ -266,6 +305,7 @@ make_etc()
 lay_cable()
 start_resolver([addresses], lookups)
 with on_internet():
-    start_resolver([addresses, BEYOND_THE_PROXY], [])
-    for port, handler in {ECHO: echo, DIGEST: digest, BANNER: banner, 80: web, 443: secure_web}.items():
+    start_resolver([BEYOND_THE_PROXY, addresses], [])
+    plain = {ECHO: echo, DIGEST: digest, SLOW: slow, ABORT: abort, CHATTER: chatter, BANNER: banner}
+    for port, handler in {**plain, 80: web, 443: secure_web, 8443: secure_web}.items():
         listen(port, handler)

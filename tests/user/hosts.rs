@@ -67,6 +67,27 @@ fn past_a_thousand_waiting_connections_comes_a_refusal_and_other_work_goes_on() 
 }
 
 #[test]
+fn clients_that_have_given_up_leave_one_waiter_and_the_user_hears_of_what_was_not_sent() {
+    let lab = Lab::new();
+    let mut session = lab.session(&answering_late(&lab, "session"));
+    session.py("for _ in range(1000): connect('a.example.test', 9).send(b'hello')");
+    until("the others are let go", || lab.status()["blocked"] == 999);
+    assert_eq!(lab.status()["waiting"], 1);
+    lab.write("~/go", "");
+    until("it is told", || session.stderr().contains("a.example.test:9 was closed before the answer"));
+    assert_eq!(lab.take("arrivals").len(), 0);
+}
+
+#[test]
+fn the_interactive_review_offers_a_name_that_a_wildcard_could_not_allow() {
+    let lab = Lab::new();
+    lab.policy("[[host]]\nmatch = '*.example.test'\nconnect = 'allow'");
+    lab.run("--no-ask --guard-network", "! curl -s intranet.example.test").ok();
+    lab.host("echo a | pathward review --interactive").ok();
+    lab.run("--no-ask --guard-network", "curl -s intranet.example.test").quiet();
+}
+
+#[test]
 fn an_answer_covers_its_endpoint_or_is_widened_to_the_host_or_the_domain() {
     let lab = Lab::new();
     let script = "curl -s a.example.test https://a.example.test b.example.test a.other.test || true";
@@ -265,8 +286,10 @@ fn a_pattern_that_could_never_match_is_an_error_that_says_what_to_write() {
         world.policy(&format!("[[host]]\nmatch = '{pattern}'\nconnect = 'deny'"));
         assert_has(&world.run("--guard-network", "true").fails(advice).stderr, &["policy.toml:"]);
     }
-    world.policy("[[host]]\nmatch = 'example.org'\nconnect = 'deny'");
-    assert_has(&world.run("", "true").stderr, &["have no effect", "--guard-network"]);
+    for policy in ["[[host]]\nmatch = 'example.org'\nconnect = 'deny'", "[default]\nhost = 'deny'"] {
+        world.policy(policy);
+        assert_has(&world.run("", "true").stderr, &["have no effect", "--guard-network"]);
+    }
 }
 
 #[test]

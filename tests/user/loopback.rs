@@ -41,6 +41,10 @@ fn a_server_inside_is_reached_from_the_hosts_loopback_and_from_nowhere_else() {
         lab.py(&awaiting("localhost", port, "ECONNREFUSED"));
         session.py(&awaiting("localhost", port, "ECONNREFUSED"));
     }
+    // A server on another loopback address takes no port of the host's.
+    session.py(&[serve("apart", "127.0.0.2", 3004), serve("inside", "127.0.0.1", 3005)].concat());
+    lab.py(&awaiting("localhost", 3005, "inside"));
+    assert_eq!(lab.py(&format!("print({})", greeting("localhost", 3004))), "ECONNREFUSED");
     assert_eq!(lab.log().len(), 0);
 }
 

@@ -90,7 +90,33 @@ fn what_a_command_sends_just_before_it_ends_is_delivered() {
     for _ in 0..5 {
         lab.run("--host a.example.test", &python(code)).quiet();
     }
-    lab.py("until(lambda: received == [100_000] * 5)");
+    lab.py("until(lambda: received == [100_000] * 5); received.clear()");
+    lab.run("--host a.example.test", "bash -c 'head -c 1000000 /dev/zero > /dev/tcp/a.example.test/10'").quiet();
+    assert_eq!(lab.py("until(lambda: received); print(received)"), "[1000000]");
+}
+
+#[test]
+fn a_reset_never_becomes_a_clean_end_and_never_leaves_the_other_side_waiting() {
+    let lab = Lab::new();
+    let mut session = lab.session("--host a.example.test");
+    for _ in 0..5 {
+        session.py("upload = connect('a.example.test', 11)");
+        assert_eq!(session.value("upload.sendall(bytes(200 << 20))"), "ECONNRESET");
+        assert_eq!(session.value("upload.recv(9)"), "b'partial'");
+        session.py("with connect('a.example.test', 12) as download: download.send(bytes(1000)); download.recv(1)");
+        assert_eq!(lab.py("until(lambda: received); print(received.pop())"), "reset");
+    }
+}
+
+#[test]
+fn a_line_that_only_mentions_http_is_passed_on() {
+    let lab = Lab::new();
+    let mut session = lab.session("--host a.example.test");
+    for data in
+        [r#"b'{"log": "GET / HTTP/1.1"}\n'"#, r"b'10.0.0.1 - - GET / HTTP/1.1 200\n'", "b'SET key ' + b'a' * 70_000"]
+    {
+        assert_eq!(session.value(&format!("exchange('a.example.test', 7, {data}) == {data}")), "True", "{data}");
+    }
 }
 
 /// Defines `handshake(name)`, which connects to a.example.test and sends its first flight a byte at a time.
@@ -205,6 +231,7 @@ fn malformed_dns_tls_and_http_get_a_closed_connection_and_the_session_goes_on() 
         ("a.example.test", 9, r"b'GET / HTTP/1.1\r\nHost: a\r\nHost: b\r\n\r\n'"),
         ("a.example.test", 9, r"b'GET / HTTP/1.1\r\nHost: \x1b[2J\r\n\r\n'"),
         ("a.example.test", 9, r"b'GET / HTTP/1.1\r\nA: ' + b'a' * 70_000"),
+        ("a.example.test", 9, r"b'GET /' + b'a' * 70_000 + b' HTTP/1.1\r\nHost: b.other.test\r\n\r\n'"),
     ] {
         assert_eq!(session.value(&format!("exchange('{host}', {port}, {data})")), "ECONNRESET", "{data}");
     }
@@ -221,6 +248,7 @@ stalled = [connect('a.example.test', 443) for _ in range(20)]
 for connection in stalled:
     connection.sendall(b'\\x16\\3')");
     assert_eq!(session.value("reaches('a.example.test')"), "True");
+    assert_has(&session.stderr(), &["a connection to a.example.test:9 was reset", "malformed"]);
     assert!(!session.stderr().contains("panic"), "{}", session.stderr());
 }
 
@@ -249,16 +277,16 @@ fn names_past_the_limit_fail_at_once_and_the_known_ones_stay() {
 fn nothing_gets_out_while_the_guard_is_stopped_and_its_death_ends_the_connections() {
     let lab = Lab::new();
     let mut session = lab.session("--host 203.0.113.10");
-    session.py("held = connect('203.0.113.10', 9); held.sendall(b'\\0')");
-    lab.py("until(lambda: arrivals == [9])");
+    session.py("held = connect('203.0.113.10', 10); held.sendall(b'\\0')");
+    lab.py("until(lambda: arrivals == [10])");
     let guard = rustix::process::Pid::from_raw(lab.status()["pid"].as_i64().unwrap() as i32).unwrap();
     rustix::process::kill_process(guard, Signal::STOP).unwrap();
     session.py("late = connect('203.0.113.10', 7); late.sendall(b'\\0'); held.sendall(b'more')");
     assert_eq!(session.value("select.select([late], [], [], 0.5)[0]"), "[]");
     rustix::process::kill_process(guard, Signal::KILL).unwrap();
     until("the session ends", || session.child.try_wait().unwrap().is_some());
-    lab.py("until(lambda: received == [1])");
-    assert_eq!(lab.take("arrivals"), ["9"]);
+    assert_eq!(lab.py("until(lambda: received); print(*received)"), "reset");
+    assert_eq!(lab.take("arrivals"), ["10"]);
 }
 
 #[test]

@@ -68,3 +68,55 @@ fn a_socks_proxy_on_the_hosts_loopback_carries_any_protocol_and_is_itself_closed
     assert_eq!(session.sh("curl -s -x socks5h://127.0.0.1:1080 b.beyond.test"), "");
     assert_eq!(lab.take("requests"), ["GET a.beyond.test/"]);
 }
+
+#[test]
+fn a_plain_request_may_have_chunks_and_its_client_is_told_not_to_reuse_the_connection() {
+    let lab = Lab::new();
+    lab.py("start_http_proxy()");
+    let mut session = behind_proxy(&lab, &format!("http_proxy={PROXY}"), "--host a.beyond.test");
+    session.py("import http.client; client = http.client.HTTPConnection('a.beyond.test')");
+    for body in ["iter([b'one', b'two' * 50_000])", "b'three'"] {
+        assert_eq!(
+            session.py(&format!("client.request('POST', '/', {body}); print(client.getresponse().read()[:13])")),
+            "b'a.beyond.test'"
+        );
+    }
+    let expected = [format!("one{}", "two".repeat(50_000)), "three".into()];
+    assert!(lab.take("requests") == expected.map(|body| format!("POST a.beyond.test/ {body}")));
+}
+
+#[test]
+fn a_rule_against_an_address_holds_behind_the_proxy() {
+    let lab = Lab::new();
+    lab.py("start_http_proxy()");
+    lab.policy("host = [{match = '*.test', connect = 'allow'}, {match = '203.0.113.10', connect = 'deny'}]");
+    let mut session = behind_proxy(&lab, &format!("ALL_PROXY={PROXY}"), "--guard-network");
+    session.sh("curl -s https://a.example.test https://a.other.test https://a.beyond.test");
+    assert_eq!(lab.take("requests"), ["GET a.beyond.test/", "GET a.other.test/"]);
+}
+
+#[test]
+fn a_tls_client_that_is_slow_to_speak_does_not_get_around_the_proxys_refusal() {
+    let lab = Lab::new();
+    lab.py("start_http_proxy()");
+    let handshake = "import ssl; raw = connect('a.example.test', 8443); time.sleep(0.6)
+print(attempt(lambda: ssl.create_default_context().wrap_socket(raw, server_hostname='a.example.test').version()))";
+    for (variables, expected) in [("", "TLSv1.3"), (&format!("HTTPS_PROXY={PROXY}"), "ECONNRESET")] {
+        assert_eq!(behind_proxy(&lab, variables, "--host a.example.test").py(handshake), expected);
+    }
+}
+
+#[test]
+fn the_proxy_variables_are_read_as_people_and_desktops_write_them() {
+    let lab = Lab::new();
+    let variables = format!("http_proxy={PROXY} https_proxy={PROXY} all_proxy=socks://localhost:1080/");
+    for (list, reply) in [
+        ("'localhost *.example.test'", "a.example.test at 203.0.113.10"),
+        ("'<local>, a.example.test:443'", "a.example.test at 203.0.113.10"),
+        ("EXAMPLE.test", "a.example.test at 203.0.113.10"),
+        ("ample.test,a.example.test:80", ""),
+    ] {
+        let mut session = behind_proxy(&lab, &format!("{variables} no_proxy={list}"), "--host a.example.test");
+        assert_eq!(session.sh("curl -s https://a.example.test"), reply, "{list}");
+    }
+}

@@ -486,7 +486,7 @@ fn explain(message: &str) -> Problem {
     } else if message.starts_with("unknown ") {
         problem.suggesting(&quoted.next().unwrap_or_default().to_lowercase(), quoted)
     } else if message.contains("invalid type: map, expected a sequence") {
-        problem.with_advice("a rule starts with two brackets, as in `[[path]]`")
+        problem.with_advice("a rule starts with two brackets, as in `[[path]]` or `[[host]]`")
     } else if message.contains("escape") {
         problem.with_advice("write a pattern that has a backslash in single quotes")
     } else {
