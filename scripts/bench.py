@@ -1,10 +1,10 @@
 #!/usr/bin/env python3
-"""Measures pathward against native, bindfs and bubblewrap, interleaved, on a real tree.
+"""Measures pathward against native, its last release, bindfs and bubblewrap, interleaved, on real trees.
 
-usage: scripts/bench.sh [--rounds N] [--only WORD,...] [--against NAME,...] [--earlier BINARY] [--tree DIR]
+usage: scripts/bench.sh [--rounds N] [--only WORD,...] [--against NAME,...] [--tree DIR]
 
-Each contender is a shell that stays open, on a copy of the tree of its own. "First touch" is the median
-of the first runs in new shells, with the host's caches warm. "Warm" is the median of the later runs.
+Each contender is a shell that stays open, on a copy of the tree of its own. "Warm" is the median of its later runs.
+"First touch" is the median of the first runs in new shells, with the host's caches warm: at once, and after three idle seconds.
 """
 
 import argparse
@@ -29,7 +29,8 @@ BWRAP = "bwrap --unshare-user --unshare-pid --unshare-ipc --bind / / --dev /dev 
 WRAPPERS = {
     "native": "",
     "user": "pathward run --",
-    "earlier": "../pathward run --",
+    "released": "../pathward run --",
+    "one core": "taskset -c 0 pathward run --",
     "root": "pathward run --",
     "lane": "pathward run --workspace ../spare --unguarded . 2> /dev/null --",
     "bindfs": "",
@@ -48,6 +49,8 @@ lints.rust = { warnings = "allow" }
 """
 # How many new shells each first touch is measured in.
 SESSIONS = 3
+IDLE_SECONDS = 3
+IDLERS = ("native", "user", "released", "one core")
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,14 @@ WORKS = [
     Work("rm -r", "rm -r scratch", f"mkdir -p scratch; {UNTAR}", walks=True),
     Work("large read", "dd if=large of=/dev/null bs=1M status=none"),
     Work("large write", "dd if=/dev/zero of=written bs=1M count=256 status=none", "rm -f written"),
+]
+
+
+# These run in a workspace of their own, which scripts/bench-apps.sh fills.
+APP_WORKS = [
+    Work("npm ci", "(cd js; npm ci --silent --offline --no-audit --ignore-scripts --cache ~/.npm)"),
+    Work("jest", "(cd js; node_modules/.bin/jest --silent 2> /dev/null)"),
+    Work("pytest", "(cd py; .venv/bin/python -m pytest -q > /dev/null)"),
 ]
 
 
@@ -167,10 +178,10 @@ def give_away(path: Path) -> None:
 
 
 def make_home(top: Path, name: str, binary: Path) -> Path:
-    home = top / name
+    home = top / name.replace(" ", "-")
     (home / "spare").mkdir(parents=True)
     shutil.copy(binary, home / "pathward")
-    sh(f"cp -a template {home}/work", top)
+    sh(f"cp -a template {home}/work; [ ! -d npm-cache ] || cp -a npm-cache {home}/.npm", top)
     if name != "root":
         give_away(home)
     with opened("root" if name == "root" else "native", home, "") as shell:
@@ -181,37 +192,75 @@ def make_home(top: Path, name: str, binary: Path) -> Path:
 def warm_host(work: Work, name: str, home: Path) -> None:
     """Brings what the work reads into the host's caches."""
     with opened("root" if name == "root" else "native", home, "") as shell:
-        shell.run(f"[ -d crate/target ] || {{ {TURN}; }}" if work.command == TURN else "true")
-        shell.run("cat tree.tar large .git/index > /dev/null; grep -r no_such_word tree || true")
+        if work in APP_WORKS:
+            shell.run("grep -rq no_such_word . || true")
+        else:
+            shell.run(f"[ -d crate/target ] || {{ {TURN}; }}" if work.command == TURN else "true")
+            shell.run("cat tree.tar large .git/index > /dev/null; grep -r no_such_word tree || true")
 
 
-def measure(work: Work, homes: dict[str, Path], rounds: int, files: int) -> str:
-    """One row of the table."""
-    first: dict[str, list[float]] = {name: [] for name in homes}
-    warm: dict[str, list[float]] = {name: [] for name in homes}
-    cpu, requests = [], []
-    for session in range(1, SESSIONS + 1):
+def first_touch(work: Work, homes: dict[str, Path], pause: float) -> dict[str, float]:
+    """Each contender's first run in a new shell, as a multiple of native."""
+    times: dict[str, list[float]] = {name: [] for name in homes}
+    for _ in range(SESSIONS):
         os.sync()
-        with ExitStack() as stack:
-            shells = {name: stack.enter_context(opened(name, home)) for name, home in homes.items()}
-            for round_ in range(1 + (rounds if session == SESSIONS else 0)):
-                for name, shell in shells.items():
-                    if round_ == 0:
-                        warm_host(work, name, homes[name])
-                    shell.run(f"{work.before}; sleep 0.05")
-                    before = shell.costs() if name == "user" else None
-                    (warm if round_ else first)[name].append(shell.run(work.command))
-                    if before and round_:
-                        after = shell.costs()
-                        cpu.append(after[0] - before[0])
-                        requests.append(after[1] - before[1])
-    cells = [work.name, f"{statistics.median(warm['native']) * 1000:.0f} ms"]
+        for name, home in homes.items():
+            warm_host(work, name, home)
+            with opened(name, home) as shell:
+                shell.run(f"{work.before}; sleep {pause}")
+                times[name].append(shell.run(work.command))
+    return {name: statistics.median(times[name]) / statistics.median(times["native"]) for name in homes}
+
+
+def warm_runs(work: Work, homes: dict[str, Path], rounds: int) -> tuple[dict[str, list[float]], float, float]:
+    """Each contender's times, and the median CPU seconds and requests of the guard for "user"."""
+    times: dict[str, list[float]] = {name: [] for name in homes}
+    cpu, requests = [], []
+    os.sync()
+    with ExitStack() as stack:
+        shells = {name: stack.enter_context(opened(name, home)) for name, home in homes.items()}
+        for name, shell in shells.items():
+            warm_host(work, name, homes[name])
+            shell.run(f"{work.before}; {work.command}")
+        # No guard's own warming may fall into another contender's turn.
+        time.sleep(IDLE_SECONDS)
+        for _ in range(rounds):
+            for name, shell in shells.items():
+                shell.run(f"{work.before}; sleep 0.05")
+                before = shell.costs() if name == "user" else None
+                times[name].append(shell.run(work.command))
+                if before:
+                    after = shell.costs()
+                    cpu.append(after[0] - before[0])
+                    requests.append(after[1] - before[1])
+    return times, statistics.median(cpu), statistics.median(requests)
+
+
+def measure(work: Work, homes: dict[str, Path], options: argparse.Namespace, files: int) -> str:
+    """One row of the table."""
+    warm, cpu, requests = warm_runs(work, homes, options.rounds)
+    pauses = [] if options.warm else [0.05, IDLE_SECONDS]
+    # The others have no use for idle time, and waiting for each would take long.
+    touched = [first_touch(work, {name: homes[name] for name in homes if pause < 1 or name in IDLERS}, pause) for pause in pauses]
+    native = statistics.median(warm["native"])
+    cells = [work.name, f"{native * 1000:.0f} ms"]
     for name in list(homes)[1:]:
-        ratios = sorted(time / statistics.median(warm["native"]) for time in warm[name])
-        touch = statistics.median(first[name]) / statistics.median(first["native"])
-        cells.append(f"{statistics.median(ratios):.2f} ±{(ratios[-1] - ratios[0]) / 2:.2f} / {touch:.2f}")
-    count = f"{statistics.median(requests) / files:.2f} a file" if work.walks else f"{statistics.median(requests):.0f}"
-    return "| " + " | ".join([*cells, f"{statistics.median(cpu) * 1000:.0f} ms", count]) + " |"
+        ratios = sorted(time / native for time in warm[name])
+        firsts = "".join(f" / {touch[name]:.2f}" for touch in touched if name in touch)
+        cells.append(f"{statistics.median(ratios):.2f} ±{(ratios[-1] - ratios[0]) / 2:.2f}{firsts}")
+    count = f"{requests / files:.2f} a file" if work.walks else f"{requests:.0f}"
+    return "| " + " | ".join([*cells, f"{cpu * 1000:.0f} ms", count]) + " |"
+
+
+def busy(homes: dict[str, Path]) -> None:
+    """Some of the rows again, while one endless loop for each core competes."""
+    with ExitStack() as stack:
+        for _ in os.sched_getaffinity(0):
+            stack.callback(stack.enter_context(subprocess.Popen(["sh", "-c", "while :; do :; done"])).kill)
+        for work in filter(lambda work: work.name in ("git status", "grep -r", "untar"), WORKS):
+            times, _, _ = warm_runs(work, {name: homes[name] for name in homes if name in (*IDLERS, "bindfs")}, 3)
+            cells = [f"{name} {statistics.median(taken) * 1000:.0f} ms (at most {max(taken) * 1000:.0f})" for name, taken in times.items()]
+            print(f"{work.name} with every core busy: " + ", ".join(cells), flush=True)
 
 
 def startup(home: Path) -> None:
@@ -232,7 +281,7 @@ def opening(home: Path) -> None:
 def idle(home: Path) -> None:
     with opened("user", home) as shell:
         pid = shell.status()["pid"]
-        shell.run("grep -r no_such_word tree || sleep 2")
+        shell.run("grep -r no_such_word tree || sleep 6")
         before = cpu_seconds(pid)
         time.sleep(10)
         print(f"idle: {(cpu_seconds(pid) - before) * 1e6:.0f} µs of CPU in ten seconds")
@@ -284,8 +333,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5, choices=range(3, 100), metavar="N")
     parser.add_argument("--only", default="", help="the rows whose names start with one of these words")
-    parser.add_argument("--against", default="root,lane,bindfs,bwrap")
-    parser.add_argument("--earlier", type=Path, help="another build of pathward, to run as an ordinary user too")
+    parser.add_argument("--against", default="released,one core,root,lane,bindfs,bwrap")
+    parser.add_argument("--warm", action="store_true", help="leave out the first touches")
     parser.add_argument("--tree", type=Path, default=min(Path("/usr/share").glob("go-1.*"), default=None), help="by default, Go's source")
     options = parser.parse_args()
 
@@ -293,22 +342,26 @@ def main() -> None:
         return name.startswith(tuple(options.only.split(",")))
 
     names = ["native", "user", *(name for name in options.against.split(",") if name and (IS_ROOT or name != "root"))]
-    if options.earlier:
-        names.insert(2, "earlier")
+    binaries = {name: Path(os.environ["PATHWARD_RELEASED"] if name == "released" else BINARY) for name in names}
     with tempfile.TemporaryDirectory(prefix="pathward-bench.", dir="/var/tmp") as scratch:
         top = Path(scratch)
         top.chmod(0o755)
         files = make_template(top / "template", options.tree)
         assert files >= 10_000, f"the tree has only {files} files; name a larger one"
-        homes = {name: make_home(top, name, options.earlier if name == "earlier" else Path(BINARY)) for name in names}
-        print(f"{files:,} files. Each cell is warm ±spread / first touch, as multiples of native.\n")
+        homes = {name: make_home(top, name, binaries[name]) for name in names}
+        app_homes = {}
+        if any(wanted(work.name) for work in APP_WORKS):
+            sh(f"{CHECKOUT}/scripts/bench-apps.sh apps", top)
+            app_homes = {name: make_home(top / "apps", name, binaries[name]) for name in names}
+        print(f"{files:,} files. Each cell is warm ±spread / first touch / first touch after idling, as multiples of native.\n")
         print("| work | " + " | ".join(names) + " | guard's CPU | requests |\n" + "|---" * (len(names) + 3) + "|")
-        for work in filter(lambda work: wanted(work.name), WORKS):
-            print(measure(work, homes, options.rounds, files), flush=True)
+        for work in filter(lambda work: wanted(work.name), WORKS + APP_WORKS):
+            print(measure(work, app_homes if work in APP_WORKS else homes, options, files), flush=True)
         extras: dict[str, Callable[[], None]] = {
             "startup": lambda: startup(homes["user"]),
             "open": lambda: opening(homes["user"]),
             "idle": lambda: idle(homes["user"]),
+            "busy": lambda: busy(homes),
             "rules": lambda: rules(homes["user"], options.rounds),
             "scale": lambda: scale(homes["user"]),
             "review": lambda: review(top),

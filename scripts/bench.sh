@@ -5,7 +5,8 @@ set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
-need bindfs:bindfs bwrap:bubblewrap fusermount3:fuse3 rg:ripgrep cc:gcc git:git python3:python3 /usr/bin/time:time
+need bindfs:bindfs bwrap:bubblewrap fusermount3:fuse3 rg:ripgrep cc:gcc git:git python3:python3 /usr/bin/time:time \
+  npm:npm /usr/share/doc/python3-venv:python3-venv
 compgen -G '/usr/share/go-1.*' > /dev/null || need /usr/share/go:golang-src
 [[ -n ${PATHWARD_BIN:-} ]] || build_release
 if [[ ${1:-} == network ]]; then
@@ -18,8 +19,9 @@ if [[ ${1:-} == network ]]; then
 fi
 script=bench
 if [[ ${1:-} =~ ^(history|rules)$ ]]; then
-  need npm:npm
   script=$1_bench
   shift
+elif [[ -z ${PATHWARD_RELEASED:-} ]]; then
+  build_last_release
 fi
 PATH=${PATHWARD_BIN%/*}:$PATH exec python3 -B "scripts/$script.py" "$@"

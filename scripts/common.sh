@@ -71,6 +71,18 @@ build_release() {
   export PATHWARD_BIN=$target/release/pathward
 }
 
+# Builds the last release from git's history, in the directory `released`, and names its binary in PATHWARD_RELEASED.
+build_last_release() {
+  local commit=0406e14
+  released=$target/released-$commit
+  if [[ ! -e $released/Cargo.toml ]]; then
+    mkdir -p "$released"
+    git archive "$commit" | tar x -C "$released"
+  fi
+  cargo build --quiet --release --locked --manifest-path "$released/Cargo.toml" --target-dir "$released/target"
+  export PATHWARD_RELEASED=$released/target/release/pathward
+}
+
 # as_user_in_new_home SCRIPT
 # Runs a bash script as an ordinary user, in the empty workspace ~/work of a throwaway home.
 as_user_in_new_home() {

@@ -121,14 +121,16 @@ impl Groups {
         with_shown_mode(stat, || read_acl(|acl| fs::lgetxattr(fd_path(directory).join(name), ACL, spare_capacity(acl))))
     }
 
-    /// Notes that a thread has opened a file for reading, which it may go on to copy.
-    pub fn note_opened(&self, tid: u32, (file, stat, name): (&OwnedFd, &Stat, &OsStr)) {
-        if self.others.contains(&stat.raw.stx_gid) || (may_overstate(stat) && acl_of(file).is_some()) {
+    /// Notes that a thread has opened a file for reading, which it may go on to copy. Says whether that matters.
+    pub fn note_opened(&self, tid: u32, (file, stat, name): (&OwnedFd, &Stat, &OsStr)) -> bool {
+        let has_hidden = self.others.contains(&stat.raw.stx_gid) || (may_overstate(stat) && acl_of(file).is_some());
+        if has_hidden {
             let (hidden, modified) = (Hidden::of(file, stat), Stat::time(stat.raw.stx_mtime));
             let mut originals = self.originals.lock();
             originals.truncate(MOST_ORIGINALS - 1);
             originals.push_front(Original { tid, name: name.into(), modified, hidden });
         }
+        has_hidden
     }
 
     /// Must come before a file that the session has made gets `mode`, and gives the mode to set. The file is

@@ -24,7 +24,7 @@ pub const DRAFT: OFlags = OFlags::from_bits_retain(0x10);
 pub struct Handle {
     pub id: HandleId,
     pub node: NodeId,
-    /// Empty only for a directory whose opening on the host was left until after the reply.
+    /// Empty only for an open that is a pretence.
     file: OnceLock<OwnedFd>,
     pub writable: bool,
     /// Reads and writes through it bypass the kernel's cache.

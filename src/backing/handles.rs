@@ -22,12 +22,10 @@ pub struct Handles {
 
 impl Handles {
     /// Makes a handle, and enters it here and in its node.
-    pub fn add(&self, node: &Node, file: Option<OwnedFd>, flags: OFlags, sqlite: Role) -> Arc<Handle> {
+    pub fn add(&self, node: &Node, file: OwnedFd, flags: OFlags, sqlite: Role) -> Arc<Handle> {
         let id = HandleId(self.last_id.fetch_add(1, Ordering::Relaxed) + 1);
         let handle = Arc::new(Handle::new(id, node.id, flags, node.is_remote, sqlite));
-        if let Some(file) = file {
-            handle.set_file(file);
-        }
+        handle.set_file(file);
         self.by_id.of(id.0).insert(id.0, handle.clone());
         node.add_handle(handle.clone());
         handle

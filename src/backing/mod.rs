@@ -3,6 +3,7 @@
 //! [`Backing`] only holds the parts together. The operations in [`ops`] use them.
 
 pub mod coherence;
+mod cursors;
 mod groups;
 mod halt;
 mod handle;
@@ -24,17 +25,22 @@ mod stat;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+use rustix::fs::OFlags;
+
+pub use cursors::Cursor;
 pub use halt::{Context, Halt, Result, Step};
 pub use handle::{DRAFT, EXEC, Handle};
 pub use ids::{HandleId, LockOwner, NodeId, RequestId};
 pub use locks::Lock;
-pub use nodes::{Child, Node, Target, Watch};
+pub use nodes::{Child, Node, PROBED_NAMES, Target, Watch};
 pub use retry::Stage;
 pub use sqlite::database_of as sqlite_database_of;
 pub use stat::Stat;
 
 use crate::access::Boundary;
+use crate::sys::filesystem::Filesystem;
 use coherence::Coherence;
+use cursors::Cursors;
 use groups::Groups;
 use handles::Handles;
 use handover::Handover;
@@ -47,6 +53,7 @@ pub struct Backing {
     pub nodes: Arc<Nodes>,
     pub coherence: Arc<Coherence>,
     pub handles: Handles,
+    pub cursors: Cursors,
     pub locks: Locks,
     pub retries: Retries,
     pub handover: Arc<Handover>,
@@ -74,12 +81,19 @@ impl Backing {
             coherence: Arc::new(Coherence::new(nodes.clone(), workspace, mountpoints)?),
             nodes,
             handles: Handles::default(),
+            cursors: Cursors::default(),
             locks: Locks::default(),
             retries: Retries::default(),
             handover: Arc::new(Handover::new()),
             reaper: Reaper::default(),
             groups: hides_groups.then(Groups::of_this_process),
         })
+    }
+
+    /// Whether the directory at `path`, with the attributes `stat`, is on a filesystem that needs no server.
+    pub fn is_local(&self, path: &Boundary, stat: &Stat) -> bool {
+        let host = &self.nodes.host;
+        host.open(path, OFlags::PATH).is_ok_and(|file| host.filesystem(file, stat) == Filesystem::Local)
     }
 
     pub fn target(&self, id: NodeId) -> Result<Target> {

@@ -63,6 +63,7 @@ pub fn serve(
     control::serve_queries(guard.session.clone(), doors.query_socket.into())?;
     let (view, nodes) = (Stat::cached_of(&doors.view).context("cannot look at the view")?, guard.backing.nodes.clone());
     guard.session.agent.set_ids_inside(move |(device, inode)| (view.device, nodes.table.number(device, inode)));
+    guard.tend(doors.view.try_clone()?)?;
     setup::repeat_changes(guard, Door::View(doors.view))?;
     // Root could make a file that it was handed set-id, which it must not do through the guard.
     if guard.ids.0 != 0 && Feature::Handover.is_wanted() {

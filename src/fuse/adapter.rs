@@ -26,6 +26,8 @@ use crate::sys::lock::RangeLock;
 pub struct Adapter {
     guard: Arc<Guard>,
     view: Arc<View>,
+    /// Directories are opened with no request, and judged when they are listed.
+    skips_opendir: bool,
     pub pace: Arc<Pace>,
     pub can_expire: Arc<OnceLock<bool>>,
 }
@@ -85,6 +87,7 @@ impl Adapter {
         let view = View { owner, may_skip_flush: Feature::NoFlush.is_wanted(), passthrough: Default::default() };
         Self {
             pace: Arc::new(Pace::new(guard.session.requests.clone(), Closes::new(guard.backing.clone()))),
+            skips_opendir: owner.is_some() && Feature::NoOpenDir.is_wanted(),
             guard,
             view: Arc::new(view),
             can_expire: Arc::default(),
@@ -122,13 +125,8 @@ impl Adapter {
     }
 
     fn open_node(&self, call: Call, flags: OFlags, reply: ReplyOpen) {
-        let backing = self.guard.backing.clone();
         let done = move |view: &View, opened: rustix::io::Result<files::Opened>| {
             view.opened(reply, flags, opened.as_ref().map_err(|errno| *errno));
-            // Should this fail, it is tried again, and reported, when the handle is used.
-            if let Some(opened) = opened.ok().filter(|_| flags.contains(OFlags::DIRECTORY)) {
-                let _ = files::finish_opening(&backing, &opened.handle);
-            }
         };
         self.submit(call, move |op, node| op.open(node, flags), done);
     }
@@ -325,6 +323,10 @@ impl Filesystem for Adapter {
 
     fn opendir(&self, request: &Request, node: INodeNo, _: OpenFlags, reply: ReplyOpen) {
         let _turn = self.pace.early_turn();
+        // The kernel then never asks again.
+        if self.skips_opendir {
+            return reply.error(Errno::ENOSYS);
+        }
         self.open_node(Call::new("opendir", Class::Open, request, node), OFlags::RDONLY | OFlags::DIRECTORY, reply);
     }
 
@@ -420,13 +422,18 @@ impl Filesystem for Adapter {
 
     fn fsyncdir(&self, request: &Request, node: INodeNo, handle: FileHandle, data_only: bool, reply: ReplyEmpty) {
         let _turn = self.pace.slow_turn();
-        self.sync(Call::new("fsyncdir", Class::Handle, request, node), handle, data_only, reply);
+        let call = Call::new("fsyncdir", Class::Handle, request, node);
+        match self.skips_opendir {
+            true => self.submit_empty(call, |op, node| op.sync_directory(node), reply),
+            false => self.sync(call, handle, data_only, reply),
+        }
     }
 
     fn readdirplus(&self, request: &Request, node: INodeNo, handle: FileHandle, offset: u64, reply: ReplyDirectoryPlus) {
         let _turn = self.pace.early_turn();
-        let (call, room) = (Call::new("readdirplus", Class::Handle, request, node), reply.remaining_capacity());
-        let list = move |op: &Attempt, node| op.list(node, HandleId(handle.0), offset, room);
+        let (class, handle) = if self.skips_opendir { (Class::Listing, None) } else { (Class::Handle, Some(HandleId(handle.0))) };
+        let (call, room) = (Call::new("readdirplus", class, request, node), reply.remaining_capacity());
+        let list = move |op: &Attempt, node| op.list(node, handle, offset, room);
         self.submit(call, list, |view, listed| view.listed(reply, listed));
     }
 

@@ -53,8 +53,8 @@ impl Kernel for Caches {
         let _ = self.notifier.inval_inode(INodeNo(node.0), offset as i64, 0);
     }
 
-    fn store(&self, node: NodeId, offset: u64, byte: u8) {
-        let _ = self.notifier.store(INodeNo(node.0), offset, &[byte]);
+    fn store(&self, node: NodeId, offset: u64, bytes: &[u8]) {
+        let _ = self.notifier.store(INodeNo(node.0), offset, bytes);
     }
 
     fn drop_name(&self, directory: NodeId, name: &OsStr) {

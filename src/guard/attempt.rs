@@ -17,6 +17,7 @@ use super::editor::Editor;
 use super::effects::{Create, Link, Make, Open, Probe, Rename, SetAttributes, SetXattr};
 use super::entrance::Entrance;
 use super::keeping::Keeping;
+use super::lister::Lister;
 use super::moves::Moves;
 use super::performer::{Performer, change_through};
 use super::plan::{Authorized, Plan};
@@ -31,7 +32,7 @@ use crate::backing::ops::files::{self, Opened};
 use crate::backing::ops::io::{self, Written};
 use crate::backing::ops::listing::{self, Listed};
 use crate::backing::ops::{locking, pretence, removal};
-use crate::backing::{Backing, Child, Context, EXEC, Handle, HandleId, Lock, LockOwner, NodeId};
+use crate::backing::{Backing, Child, Context, EXEC, Handle, HandleId, Lock, LockOwner, NodeId, Target};
 use crate::command::launch;
 use crate::history::keeping::{APPEND, ATTRIBUTES};
 use crate::inspect;
@@ -57,27 +58,22 @@ pub struct Attempt<'a> {
     pub(super) context: Context,
     /// The caller is the helper that repeats the host's changes, for which nothing is really done.
     pub(super) is_pretence: bool,
+    /// The caller is the helper that fills the kernel's caches, for which nothing is asked or logged.
+    pub(super) is_warming: bool,
     /// See [`Keeping::moves`].
     pub(super) moves: u64,
 }
 
 impl Attempt<'_> {
-    fn planner(&self) -> Planner<'_> {
+    pub(super) fn planner(&self) -> Planner<'_> {
         let Self { judge, backing, entrance, ids, .. } = self;
         Planner { judge, moves: Moves { judge, answers: &self.session.answers, backing }, backing, entrance, ids: *ids }
     }
 
-    fn performer(&self) -> Performer<'_> {
-        let (own_files, impersonates) = (&self.session.answers.own_files, self.entrance.impersonates());
-        Performer {
-            judge: &self.judge,
-            own_files,
-            backing: self.backing,
-            context: self.context,
-            additions: self.additions,
-            keeping: self.keeping(),
-            impersonates,
-        }
+    pub(super) fn performer(&self) -> Performer<'_> {
+        let Self { session, judge, backing, context, additions, .. } = self;
+        let own_files = &session.answers.own_files;
+        Performer { judge, own_files, backing, context: *context, additions, keeping: self.keeping() }
     }
 
     fn keeping(&self) -> Keeping<'_> {
@@ -128,7 +124,7 @@ impl Attempt<'_> {
             && self.judge.base().engine.is_hidden(&child.path, entry.stat.is_dir())
         {
             entries::forget(self.backing, entry.id, 1);
-            if !self.is_pretence {
+            if !self.is_pretence && !self.is_warming {
                 self.judge.needs(&[Access::new(Kind::Read, &child.path, entry.stat.is_dir())])?;
             }
             return Err(Errno::NOENT.into());
@@ -335,17 +331,35 @@ impl Attempt<'_> {
 
     // Operations through a handle
 
-    /// Reads on in a directory whose opening was judged, for a reply of `room` bytes.
-    pub fn list(&self, node: NodeId, handle: HandleId, offset: u64, room: usize) -> Result<Vec<Listed>, Stop> {
-        let (target, handle) = (self.backing.target(node)?, self.handle(handle)?);
+    /// Reads on in a directory, for a reply of `room` bytes. If there is a handle, its opening was judged.
+    pub fn list(&self, node: NodeId, handle: Option<HandleId>, offset: u64, room: usize) -> Result<Vec<Listed>, Stop> {
+        match handle {
+            Some(handle) => self.read_entries(&self.backing.target(node)?, &*self.handle(handle)?, offset, room),
+            None => Lister(self).list(node, offset, room),
+        }
+    }
+
+    pub(super) fn read_entries(
+        &self,
+        target: &Target,
+        handle: &Handle,
+        offset: u64,
+        room: usize,
+    ) -> Result<Vec<Listed>, Stop> {
         let is_shown = |path: &Boundary, is_dir| !self.judge.base().engine.is_hidden(path, is_dir);
+        let performer = self.performer();
         Ok(listing::list(
             self.backing,
             self.context,
-            (&target, &handle),
+            (target, handle),
             (offset, room),
-            (&is_shown, &self.performer().is_free()),
+            (&is_shown, &performer.is_free()),
         )?)
+    }
+
+    /// Syncs a directory for which no open has come.
+    pub fn sync_directory(&self, node: NodeId) -> Result<(), Stop> {
+        Ok(listing::sync(self.backing, &self.backing.target(node)?)?)
     }
 
     pub fn handle(&self, id: HandleId) -> Result<Arc<Handle>, Errno> {

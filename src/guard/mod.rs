@@ -8,6 +8,7 @@ mod editor;
 mod effects;
 mod entrance;
 mod keeping;
+mod lister;
 mod moves;
 mod offload;
 mod performer;
@@ -16,7 +17,9 @@ mod plan;
 mod planner;
 mod request;
 mod stop;
+mod warmer;
 
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -31,6 +34,7 @@ pub use request::{Attributes, Class, Outcome, Request};
 pub use stop::Stop;
 
 use crate::access::Problem;
+use crate::backing::ops::files;
 use crate::backing::{Backing, Context, Handle, HandleId, RequestId};
 use crate::host::Task;
 use crate::session::{Lease, Session};
@@ -39,6 +43,7 @@ use additions::Additions;
 use draft::Draft;
 use editor::Editor;
 use offload::{Caller, Offload};
+use warmer::Warmer;
 
 type Operation<T> = Box<dyn Fn(&Attempt) -> Result<T, Stop> + Send>;
 type Done<T> = Box<dyn FnOnce(Result<T, Errno>) + Send>;
@@ -59,15 +64,34 @@ pub struct Guard {
     pub ids: (u32, u32),
     offload: Arc<Offload>,
     additions: Additions,
+    warmer: Warmer,
 }
 
 impl Guard {
     pub fn new(session: Arc<Session>, backing: Backing, entrance: Entrance) -> Arc<Self> {
         let coherence = backing.coherence.clone();
-        session.rulebook.on_reload(move || coherence.sweep());
+        session.rulebook.on_change(move |is_reload| {
+            coherence.take_back_all_listings();
+            if is_reload {
+                coherence.sweep();
+            }
+        });
         let ids = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
-        let (offload, additions) = Default::default();
-        Arc::new(Self { session, backing: Arc::new(backing), entrance, ids, offload, additions })
+        let (offload, additions, warmer) = Default::default();
+        Arc::new(Self { session, backing: Arc::new(backing), entrance, ids, offload, additions, warmer })
+    }
+
+    /// Starts the threads that a sandbox needs besides the workers. `view` is the root of its mount.
+    pub fn tend(self: &Arc<Self>, view: OwnedFd) -> std::io::Result<()> {
+        let (guard, backing) = (self.clone(), self.backing.clone());
+        let warm = move || guard.warmer.run(&guard.backing, &view, guard.session.rulebook.policy().workspace());
+        let end_cursors = move || {
+            loop {
+                backing.cursors.ended().iter().for_each(|cursor| files::release(&backing, cursor.handle.id));
+            }
+        };
+        std::thread::Builder::new().name("warm".into()).spawn(warm)?;
+        std::thread::Builder::new().name("cursors".into()).spawn(end_cursors).map(drop)
     }
 
     /// Takes on the caller's ids, where the mount serves other users.
@@ -176,6 +200,7 @@ impl Guard {
     ) -> Result<T, Stop> {
         let context = Context { request: request.id, tid: request.tid, may_wait };
         let is_pretence = self.backing.coherence.replayer.is_helper(request.tid);
+        let is_warming = self.warmer.note_request(request.tid);
         if !is_pretence {
             self.follow_host(request, context)?;
         }
@@ -183,7 +208,18 @@ impl Guard {
         let _ids = self.act_as(request)?;
         let judge = self.session.judge_for(request.tid);
         let Self { session, backing, additions, entrance, ids, .. } = self;
-        operation(&Attempt { session, backing, additions, entrance, ids: *ids, judge, context, is_pretence, moves })
+        operation(&Attempt {
+            session,
+            backing,
+            additions,
+            entrance,
+            ids: *ids,
+            judge,
+            context,
+            is_pretence,
+            is_warming,
+            moves,
+        })
     }
 
     /// Applies the host's changes before an open. A call that may have come through the old name of a moved
@@ -196,6 +232,7 @@ impl Guard {
                 coherence.catch_up(context, true)?;
             }
             Class::Create => coherence.catch_up(context, false)?,
+            Class::Listing => return Ok(coherence.catch_up(context, false)?),
             Class::Name => {}
             _ => return Ok(()),
         }
@@ -222,7 +259,8 @@ impl Guard {
                 coherence.note_moves(nodes.relocate(&node));
             }
         }
-        retries.conclude(request.tid, request.stage(), failure);
+        // The kernel makes no second attempt at a listing.
+        retries.conclude(request.tid, request.stage(), failure.filter(|_| request.class != Class::Listing));
         done(result);
         if request.class == Class::Lookup {
             handover.after_lookup(request.id);
@@ -310,5 +348,6 @@ impl Guard {
     pub fn dismiss_helpers(&self) {
         self.backing.coherence.replayer.dismiss_helper();
         self.backing.handover.dismiss_helper();
+        self.warmer.dismiss_helper();
     }
 }

@@ -64,8 +64,6 @@ pub struct Performer<'a> {
     pub context: Context,
     pub additions: &'a Additions,
     pub keeping: Keeping<'a>,
-    /// The guard acts with the caller's ids.
-    pub impersonates: bool,
 }
 
 impl Performer<'_> {
@@ -93,11 +91,8 @@ impl Performer<'_> {
     pub fn open(&self, open: Authorized<Open>) -> Result<Opened> {
         let (Open { target, flags }, pass) = open.into_parts();
         let flags = if pass.draft_for.is_some() { flags | DRAFT } else { flags - DRAFT };
-        let is_shortcut_safe = target.node.is_dir() && !self.impersonates;
         let open = || files::open(self.backing, self.context, &target, flags, &self.is_free());
-        let opened = if is_shortcut_safe && let Some(opened) = files::open_undisturbed(self.backing, &target.node) {
-            opened
-        } else if flags.contains(OFlags::TRUNC | DRAFT) {
+        let opened = if flags.contains(OFlags::TRUNC | DRAFT) {
             self.change_at(&target.path, open)?
         } else if flags.contains(OFlags::TRUNC) {
             self.keeping.altering(&target, 0, || {
@@ -116,6 +111,13 @@ impl Performer<'_> {
         if let Some(opener) = pass.draft_for {
             Draft::begin(&opened.handle, *opener, flags.contains(OFlags::TRUNC), false);
         }
+        Ok(opened)
+    }
+
+    pub fn open_to_list(&self, open: Authorized<Open>) -> Result<Opened> {
+        let (Open { target, .. }, pass) = open.into_parts();
+        let opened = files::open_to_list(self.backing, self.context.tid, &target)?;
+        self.attach(&opened, &target.path, pass.leases);
         Ok(opened)
     }
 

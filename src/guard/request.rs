@@ -16,6 +16,8 @@ pub enum Class {
     ReadLink,
     Open,
     Create,
+    /// Lists a directory for which no open has come. The kernel keeps its entries from changing meanwhile.
+    Listing,
     /// Makes, removes or moves a name. The kernel keeps the directories locked meanwhile.
     Name,
     /// Changes attributes. The kernel keeps the node locked meanwhile.
@@ -50,7 +52,7 @@ impl Request {
 
     /// The nodes that the kernel keeps locked until it has the reply.
     pub fn locked(&self) -> impl Iterator<Item = NodeId> + use<> {
-        let locks = matches!(self.class, Class::Create | Class::Name | Class::Change | Class::Write);
+        let locks = matches!(self.class, Class::Create | Class::Listing | Class::Name | Class::Change | Class::Write);
         self.nodes().filter(move |_| locks)
     }
 

@@ -5,6 +5,7 @@
 
 pub mod bind;
 pub mod replay;
+pub mod warm;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};

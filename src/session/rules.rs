@@ -89,7 +89,7 @@ pub struct Rulebook {
     changing: Mutex<()>,
     /// The lanes that are mounted, with which no later policy may conflict.
     pub lanes: Vec<Lane>,
-    on_reload: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    on_change: OnceLock<Box<dyn Fn(bool) + Send + Sync>>,
     programs: ArcSwap<Programs>,
     on_programs: OnceLock<OnPrograms>,
 }
@@ -109,7 +109,7 @@ impl Rulebook {
             rules,
             changing: Mutex::default(),
             lanes,
-            on_reload: OnceLock::new(),
+            on_change: OnceLock::new(),
             programs,
             on_programs: OnceLock::new(),
         }
@@ -123,9 +123,9 @@ impl Rulebook {
         self.current().base.clone()
     }
 
-    /// Sets what to do once a new policy is in force.
-    pub fn on_reload(&self, action: impl Fn() + Send + Sync + 'static) {
-        self.on_reload.get_or_init(|| Box::new(action));
+    /// Sets what to do once new rules are in force. It is told whether all were loaded again, or a subagent's added.
+    pub fn on_change(&self, action: impl Fn(bool) + Send + Sync + 'static) {
+        self.on_change.get_or_init(|| Box::new(action));
     }
 
     /// The programs that `[[command]]` rules name, for any agent.
@@ -180,9 +180,7 @@ impl Rulebook {
         }
         self.rules.store(Arc::new(rules));
         self.find_programs();
-        if let Some(action) = self.on_reload.get() {
-            action();
-        }
+        self.on_change.get().inspect(|action| action(true));
         Ok(())
     }
 
@@ -207,6 +205,7 @@ impl Rulebook {
         policy::check_lanes(&policy, &self.lanes)?;
         rules.subagents.push(Subagent { name: name.into(), policy: Arc::new(policy), mark, parent });
         self.rules.store(Arc::new(rules));
+        self.on_change.get().inspect(|action| action(false));
         Ok(mark)
     }
 }

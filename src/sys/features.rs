@@ -17,6 +17,8 @@ pub enum Feature {
     Nftables,
     /// Closing a file without a FLUSH request (Linux 5.16).
     NoFlush,
+    /// Opening a directory without an OPENDIR request.
+    NoOpenDir,
     /// Reads and writes that the kernel passes straight to the host's file (Linux 6.9).
     Passthrough,
 }
@@ -32,6 +34,7 @@ impl Feature {
             Self::Landlock => "landlock",
             Self::Nftables => "nftables",
             Self::NoFlush => "noflush",
+            Self::NoOpenDir => "noopendir",
             Self::Passthrough => "passthrough",
         };
         !std::env::var("PATHWARD_DISABLE").is_ok_and(|list| list.split(',').any(|off| off == name))

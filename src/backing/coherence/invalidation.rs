@@ -7,6 +7,7 @@ use std::sync::Arc;
 use rustix::fs::{FileType, OFlags};
 
 use super::kernel::Kernel;
+use super::listings::Listings;
 use super::notifier::{Notice, Notifier};
 use super::replay::{Action, Change, Replayer, arrival};
 use super::watcher::{Event, Happened, Watcher};
@@ -20,6 +21,8 @@ use crate::helper::replay::Edits;
 pub enum Repeat {
     Name(Name),
     Attributes(NodeId),
+    /// Another reader may have stored the entries again before the kernel took the listing for complete.
+    Listing(NodeId),
 }
 
 /// One round of applying events. It never waits for a request.
@@ -29,10 +32,13 @@ pub struct Invalidation<'a> {
     pub watcher: &'a Watcher,
     pub notifier: &'a Notifier,
     pub replayer: &'a Replayer,
+    pub listings: &'a Listings,
     /// In seconds since the session began.
     pub now: u32,
     pub repeats: Vec<Repeat>,
     pub moves: Vec<Move>,
+    /// The directories whose attributes have changed.
+    pub altered: Vec<Arc<Node>>,
 }
 
 impl Invalidation<'_> {
@@ -90,6 +96,7 @@ impl Invalidation<'_> {
 
     fn apply_to_directory(&mut self, directory: &Arc<Node>, is_own: &impl Fn(&Name) -> bool) -> Vec<Change> {
         self.drop_kept_attributes(directory);
+        self.altered.push(directory.clone());
         // inotify reports the same change under the directory's name too.
         let is_reported_twice = directory.directory().watch == Watch::Inotify;
         let name = directory.name().filter(|name| !is_reported_twice && !is_own(name) && !directory.is_removed());
@@ -159,6 +166,7 @@ impl Invalidation<'_> {
         drop(directory);
         name.parent.cache().note_new_content();
         self.drop_kept_attributes(&name.parent);
+        self.listings.take_back(self.kernel, name.parent.id);
         let known = self.nodes.child(&name.parent, &name.name);
         let (kept, lost) = match known {
             Some(node) if stat.is_some_and(|stat| node.is(stat)) => (Some(node), None),
@@ -170,6 +178,7 @@ impl Invalidation<'_> {
         if let Some(node) = &lost {
             name.parent.directory().remove(&name.name, node.id);
             self.drop_kept_attributes(node);
+            self.altered.extend(node.is_dir().then(|| node.clone()));
         }
         if lost.is_some() || (may_seem_missing && kept.is_none()) {
             // Dropping a directory's name outright would fail `getcwd` in it until its new name is known.
@@ -198,6 +207,7 @@ impl Invalidation<'_> {
             node.directory().watch = watch;
             node.cache().note_new_content();
             self.drop_kept_attributes(node);
+            self.listings.take_back(self.kernel, node.id);
             let names = node.directory().cached_names();
             for name in names {
                 let name = Name { parent: node.clone(), name };
@@ -245,12 +255,15 @@ impl Invalidation<'_> {
                 // An open since then has made sure of the attributes.
                 Repeat::Attributes(id) if self.nodes.get(id).is_ok_and(|node| node.cache().may_have_pages()) => {}
                 Repeat::Attributes(node) => self.kernel.drop_attributes(node),
+                Repeat::Listing(directory) if self.listings.has(directory) => {}
+                Repeat::Listing(directory) => self.kernel.drop_pages(directory, 0),
             }
         }
     }
 
     /// Drops all names and attributes. Unless `gently`, the names of unused files go outright, which frees their nodes.
     pub fn sweep(&mut self, gently: bool, is_urgent: bool) {
+        self.listings.take_back_where(self.kernel, |_| true);
         for node in self.nodes.table.all().filter(|node| !node.is_remote) {
             node.cache().note_unknown_change();
             self.drop_kept_attributes(&node);

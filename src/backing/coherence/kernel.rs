@@ -10,8 +10,8 @@ pub trait Kernel: Send + Sync {
     fn drop_attributes(&self, node: NodeId);
     /// Drops the attributes, and the pages from `offset` on. It waits for reads and writes of those pages.
     fn drop_pages(&self, node: NodeId, offset: u64);
-    /// Puts one byte into the cache, and raises the file's size to include it. It waits as `drop_pages` does.
-    fn store(&self, node: NodeId, offset: u64, byte: u8);
+    /// Puts bytes into the cache, and raises the file's size to include them. It waits as `drop_pages` does.
+    fn store(&self, node: NodeId, offset: u64, bytes: &[u8]);
     /// Also detaches whatever is mounted on or under the name. It waits for the directory's lock.
     fn drop_name(&self, directory: NodeId, name: &OsStr);
     /// Has the name looked up again on its next use. It waits for the directory's lock.

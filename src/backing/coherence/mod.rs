@@ -7,11 +7,15 @@
 //! 2. An open or lock then compares the file itself with what the kernel may have, and corrects that.
 //! 3. What could lead an open astray with no request to the guard is not cached: missing names and symlinks.
 //!
+//! In a sandbox, opening a directory is no request. A listing that the kernel has kept is taken back as soon as the
+//! watcher reports a change, which is why the thread that follows the host hardly pauses.
+//!
 //! Lock order: `round`, then `moves`, then the replayer's state, and then any one of the watcher's state, the
 //! notifier's queue, `own_changes` and the locks in `nodes`.
 
 mod invalidation;
 mod kernel;
+mod listings;
 mod notifier;
 mod refresh;
 pub mod replay;
@@ -21,20 +25,21 @@ mod watcher;
 
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags};
-use rustix::fs::{FileType, OFlags};
+use rustix::fs::{Access, AtFlags, FileType, OFlags};
 
 pub use kernel::Kernel;
 pub use refresh::Refresh;
 pub use watcher::{Event, Watcher};
 
 use super::halt::{Context, Result, Step};
+use super::handle::Handle;
 use super::ids::{HandleId, NodeId};
 use super::nodes::{Cache, Move, Name, Need, Node, Nodes, Target, Watch};
 use super::sqlite::{self, Role};
@@ -44,6 +49,7 @@ use crate::sys::features::Feature;
 use crate::sys::filesystem::Filesystem;
 use crate::sys::wait::{Bell, wait};
 use invalidation::{Invalidation, Repeat};
+use listings::Listings;
 use notifier::{Notice, Notifier};
 use replay::{Action, Change, Replayer};
 
@@ -54,7 +60,11 @@ const LONG: Duration = Duration::from_secs(600);
 /// Ending a watch takes milliseconds, which a short command that stays out of the workspace need not pay.
 const WARM_UP: Duration = Duration::from_millis(30);
 /// The pause between two looks at the events. Most are the guard's own, and come in bursts.
-const BATCH: Duration = Duration::from_millis(15);
+const BATCH: Duration = Duration::from_millis(1);
+/// How much later a [`Repeat`] is made.
+const REPEAT_AFTER: Duration = Duration::from_millis(15);
+/// The largest file whose content goes along with its first open.
+const MOST_SENT_BYTES: u64 = 64 << 10;
 /// Past this many nodes, the kernel is asked to let go of the files that nobody uses.
 const MOST_NODES: usize = 2_000_000;
 const TRIM_PAUSE: Duration = Duration::from_secs(5);
@@ -75,8 +85,9 @@ pub struct Coherence {
     round: Mutex<Vec<Repeat>>,
     /// Events may have left the queue without being applied yet.
     is_in_round: AtomicBool,
-    /// Counts the changes after which a directory might open differently. It is never 0.
-    disturbances: AtomicU64,
+    listings: Listings,
+    /// Storing a file's content may wait for another worker's read of it, so only two workers do that at a time.
+    senders: [Mutex<()>; 2],
     /// The directories that the host has moved lately, each with its old parent.
     moves: Mutex<Vec<(NodeId, NodeId, Instant)>>,
     has_moves: AtomicBool,
@@ -117,7 +128,8 @@ impl Coherence {
             is_warm: false.into(),
             round: Mutex::default(),
             is_in_round: false.into(),
-            disturbances: 1.into(),
+            listings: Listings::default(),
+            senders: Default::default(),
             moves: Mutex::default(),
             has_moves: false.into(),
             own_changes: Mutex::default(),
@@ -177,6 +189,7 @@ impl Coherence {
     }
 
     pub fn unwatch(&self, node: &Arc<Node>) {
+        self.listings.forget(node.id);
         if std::mem::take(&mut node.directory().watch).is_active() {
             let reach = || self.nodes.reach(&self.nodes.target(node.clone()), OFlags::PATH).ok();
             let directory = if node.is_removed() { None } else { reach() };
@@ -340,13 +353,55 @@ impl Coherence {
         Ok(stat)
     }
 
-    pub fn disturbances(&self) -> u64 {
-        self.disturbances.load(SeqCst)
+    /// Spares the first open of a small file the request for its content. Says whether the kernel now has that.
+    pub fn send_content(&self, node: &Arc<Node>, handle: &Handle, version: Version) -> bool {
+        if (1..=MOST_SENT_BYTES).contains(&version.size)
+            && let Some(kernel) = self.kernel.get()
+            && let Some(_turn) = self.senders.iter().find_map(Mutex::try_lock)
+            && let Some(refresh) = Refresh::begin_if_still(node, version)
+        {
+            return refresh.store_whole(&**kernel, handle, version);
+        }
+        false
     }
 
-    /// Notes a change after which a directory might open differently, such as one to its permissions.
-    pub fn note_disturbance(&self) {
-        self.disturbances.fetch_add(1, SeqCst);
+    // Listings that have come with no open
+
+    pub fn begin_listing(&self, directory: NodeId) {
+        self.listings.begin(directory);
+    }
+
+    /// Must come before the reply that ends a listing.
+    pub fn end_listing(&self, directory: NodeId, may_keep: bool) {
+        if self.kernel.get().is_some_and(|kernel| !self.listings.end(&**kernel, directory, may_keep)) {
+            self.round.lock().push(Repeat::Listing(directory));
+            self.bell.ring();
+        }
+    }
+
+    pub fn take_back_listing(&self, node: &Node) {
+        if let Some(kernel) = self.kernel.get().filter(|_| node.is_dir()) {
+            self.listings.take_back(&**kernel, node.id);
+        }
+    }
+
+    pub fn take_back_all_listings(&self) {
+        self.kernel.get().inspect(|kernel| self.listings.take_back_where(&***kernel, |_| true));
+    }
+
+    fn take_back_listings_beneath(&self, top: NodeId) {
+        let is_beneath =
+            |id| id == top || self.nodes.get(id).is_ok_and(|node| node.ancestors().any(|above| above.id == top));
+        self.kernel.get().inspect(|kernel| self.listings.take_back_where(&***kernel, is_beneath));
+    }
+
+    /// Must follow each change to a directory's attributes. `file` is that directory.
+    pub fn note_new_permissions(&self, directory: &Node, file: &OwnedFd) {
+        if rustix::fs::accessat(file, ".", Access::EXEC_OK, AtFlags::EACCESS).is_ok() {
+            self.take_back_listing(directory);
+        } else {
+            self.take_back_listings_beneath(directory.id);
+        }
     }
 
     // The guard's own changes
@@ -414,7 +469,7 @@ impl Coherence {
     /// Has the kernel follow directories whose nodes have just got their new names.
     pub fn note_moves(&self, moves: impl IntoIterator<Item = Move>) {
         for Move { node, from, to } in moves {
-            self.note_disturbance();
+            self.take_back_listings_beneath(node.id);
             if !self.replayer.holds_mount(&self.nodes.path(&from)) {
                 self.expire_name(&from);
             }
@@ -462,11 +517,19 @@ impl Coherence {
             watcher: &self.watcher,
             notifier: &self.notifier,
             replayer: &self.replayer,
+            listings: &self.listings,
             now: self.now(),
             repeats: Vec::new(),
             moves: Vec::new(),
+            altered: Vec::new(),
         };
         work(&mut round, &mut repeats);
+        for directory in round.altered {
+            match self.nodes.reach(&self.nodes.target(directory.clone()), OFlags::PATH) {
+                Ok((file, _)) => self.note_new_permissions(&directory, &file),
+                Err(_) => self.take_back_listings_beneath(directory.id),
+            }
+        }
         self.note_moves(round.moves);
         if !round.repeats.is_empty() {
             repeats.append(&mut round.repeats);
@@ -482,9 +545,6 @@ impl Coherence {
     fn apply_events(&self) {
         self.in_round(|round, _| {
             let events = self.watcher.read(false);
-            if events.iter().any(Event::may_affect_paths) {
-                self.note_disturbance();
-            }
             let is_own = |name: &Name| self.own_changes.lock().iter().any(|own| own.is(&name.parent, &name.name));
             round.apply(events, is_own);
         });
@@ -495,13 +555,14 @@ impl Coherence {
         self.end_warm_up();
         let (mounts, bell) = (File::open("/proc/self/mountinfo").ok(), self.bell.as_fd());
         let (mut is_busy, mut trimmed) = (false, Instant::now());
+        let (mut due, mut collected) = (Vec::new(), Instant::now());
         loop {
             let mut sources = [
                 PollFd::from_borrowed_fd(mounts.as_ref().map_or(bell, File::as_fd), PollFlags::PRI),
                 PollFd::new(&self.watcher, PollFlags::IN),
                 PollFd::from_borrowed_fd(bell, PollFlags::IN),
             ];
-            wait(&mut sources, is_busy.then_some(Duration::ZERO));
+            wait(&mut sources, is_busy.then_some(BATCH));
             self.bell.silence();
             self.apply_events();
             if sources[0].revents().contains(PollFlags::PRI) {
@@ -509,19 +570,19 @@ impl Coherence {
                 self.is_sweep_wanted.store(true, SeqCst);
             }
             if self.is_sweep_wanted.swap(false, SeqCst) {
-                self.note_disturbance();
                 self.in_round(|round, _| round.sweep(true, false));
             } else if trimmed.elapsed() > TRIM_PAUSE && self.nodes.table.len() > MOST_NODES {
                 self.in_round(|round, _| round.sweep(false, false));
                 trimmed = Instant::now();
             }
-            let due = std::mem::take(&mut *self.round.lock());
-            self.kernel.get().inspect(|kernel| _ = self.notifier.pump(kernel));
-            std::thread::sleep(BATCH);
-            if !due.is_empty() {
-                self.in_round(|round, _| round.repeat(due));
+            if !due.is_empty() && collected.elapsed() >= REPEAT_AFTER {
+                self.in_round(|round, _| round.repeat(std::mem::take(&mut due)));
             }
-            is_busy = self.kernel.get().is_some_and(|kernel| self.notifier.pump(kernel));
+            if due.is_empty() {
+                (due, collected) = (std::mem::take(&mut *self.round.lock()), Instant::now());
+            }
+            is_busy = self.kernel.get().is_some_and(|kernel| self.notifier.pump(kernel)) || !due.is_empty();
+            std::thread::sleep(BATCH);
         }
     }
 }

@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 use rustix::fs::OFlags;
 
 use super::kernel::Kernel;
+use crate::backing::handle::Handle;
 use crate::backing::host::reopen;
 use crate::backing::nodes::Node;
 use crate::backing::reader::{Reader, Sighting};
-use crate::backing::stat::Version;
+use crate::backing::stat::{Stat, Version};
 use crate::host::Task;
 
 const POLL: Duration = Duration::from_micros(50);
@@ -29,6 +30,28 @@ impl Refresh {
             std::thread::sleep(POLL);
         }
         Self(node.clone())
+    }
+
+    /// Gives up at once if another refresh is under way, or the file is no longer known to be `version`.
+    pub fn begin_if_still(node: &Arc<Node>, version: Version) -> Option<Self> {
+        let mut cache = node.cache();
+        (cache.is_still(version) && cache.begin_refresh()).then(|| Self(node.clone()))
+    }
+
+    /// Puts all of a file into the cache, and says whether that is still its content.
+    pub fn store_whole(&self, kernel: &dyn Kernel, handle: &Handle, version: Version) -> bool {
+        let mut content = vec![0; version.size as usize];
+        if handle.read(0, &mut content) != Ok(content.len()) {
+            return false;
+        }
+        kernel.store(self.0.id, 0, &content);
+        let is_same = handle.file().and_then(Stat::of).is_ok_and(|stat| stat.stamp() == version.stamp);
+        if !is_same {
+            // Storing may have undone a truncation.
+            self.0.cache().note_private_change(version.size);
+            kernel.drop_pages(self.0.id, 0);
+        }
+        is_same
     }
 
     /// Drops the file's pages and attributes, and raises the kernel's size to that of `version`.
@@ -51,7 +74,7 @@ impl Refresh {
         let last = version.size - 1;
         match byte_at(file, last) {
             Some(byte) => {
-                kernel.store(node.id, last, byte);
+                kernel.store(node.id, last, &[byte]);
                 // The byte may have been overwritten since it was read.
                 kernel.drop_pages(node.id, last);
             }

@@ -25,8 +25,8 @@ impl Kernel for Recorder {
         self.told.lock().push(format!("pages from {offset}"));
     }
 
-    fn store(&self, _: NodeId, offset: u64, byte: u8) {
-        self.told.lock().push(format!("store {} at {offset}", char::from(byte)));
+    fn store(&self, _: NodeId, offset: u64, bytes: &[u8]) {
+        self.told.lock().push(format!("store {} at {offset}", bytes.escape_ascii()));
     }
 
     fn drop_name(&self, _: NodeId, name: &OsStr) {

@@ -57,13 +57,6 @@ pub enum Event {
     },
 }
 
-impl Event {
-    /// Whether a directory might open differently after it.
-    pub fn may_affect_paths(&self) -> bool {
-        !matches!(self, Self::At { name, is_dir: false, what } if !what.appeared && !what.left && *name.name != *".")
-    }
-}
-
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Key {
     Fanotify(DirectoryKey),

@@ -219,8 +219,9 @@ impl Cache {
         self.pages = Some(stamp);
     }
 
-    pub fn has_known_pages(&self) -> bool {
-        self.pages.is_some()
+    /// Whether nothing has happened to the file since an open found it as `version`.
+    pub fn is_still(&self, version: Version) -> bool {
+        self.pages == Some(version.stamp) && self.has_size(version.size)
     }
 
     /// Whether the file has ever been opened for reading, which proves that the kernel has its inode.

@@ -11,9 +11,10 @@ use crate::backing::ids::NodeId;
 /// The only names that the kernel may remember as missing.
 ///
 /// The kernel fails an open of a remembered name without asking, so it would miss a file that the host has
-/// just made. Tools that walk a tree try these names in each directory right after they have opened it,
-/// and that open has brought the kernel up to date.
-const PROBED_NAMES: [&str; 7] = [".gitignore", ".gitattributes", ".git", ".ignore", ".rgignore", ".fdignore", ".jj"];
+/// just made. Tools that walk a tree try these names in each directory, and any file that they have opened
+/// before has brought the kernel up to date.
+pub const PROBED_NAMES: [&str; 7] =
+    [".gitignore", ".gitattributes", ".git", ".ignore", ".rgignore", ".fdignore", ".jj"];
 
 /// Whether the host's changes in a directory are reported.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -46,8 +47,6 @@ pub struct Directory {
     /// a lookup, which cannot be taken back.
     new_names: u64,
     new_names_until: u32,
-    /// The count of the host's changes to any name, from when this directory was last opened on the host.
-    pub opened_at: u64,
 }
 
 fn probe_bit(name: &OsStr) -> u8 {

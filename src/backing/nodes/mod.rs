@@ -24,7 +24,7 @@ use rustix::fs::{FileType, OFlags};
 use rustix::io::Errno;
 
 pub use cache::{Cache, Need};
-pub use directory::Watch;
+pub use directory::{PROBED_NAMES, Watch};
 pub use node::{Name, Node};
 pub use target::{Child, Target};
 
@@ -77,6 +77,13 @@ impl Nodes {
     pub fn child(&self, parent: &Node, name: &OsStr) -> Option<Arc<Node>> {
         let id = parent.directory().child(name)?;
         self.table.get(id)
+    }
+
+    /// The names of the known directories in a directory.
+    pub fn subdirectories(&self, parent: &Node) -> Vec<Arc<OsStr>> {
+        let mut names = parent.directory().cached_names();
+        names.retain(|name| self.child(parent, name).is_some_and(|child| child.is_dir()));
+        names
     }
 
     /// The node that stands for the file `stat` under a name.

@@ -164,6 +164,10 @@ impl Node {
         self.kind == FileType::Directory
     }
 
+    pub fn is_watched_directory(&self) -> bool {
+        self.is_dir() && self.directory().watch.is_active()
+    }
+
     /// Whether `stat` is of this node's file. Overlayfs changes the birth time when it copies a file
     /// up, so that is left out; a reused number under the same path is as good as the same file.
     pub fn is(&self, stat: &Stat) -> bool {

@@ -7,6 +7,7 @@ use super::node::{Memo, Name, Node, rename_count};
 use crate::access::{Boundary, Kinds};
 
 /// A node with the path by which it is judged, and then reached.
+#[derive(Clone)]
 pub struct Target {
     pub node: Arc<Node>,
     pub path: Boundary,

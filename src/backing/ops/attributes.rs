@@ -9,7 +9,6 @@ use rustix::fs::{self, AtFlags, CWD, FileType, Gid, Mode, OFlags, StatVfs, Times
 use rustix::io::Errno;
 
 use super::entry::{Entry, describe};
-use super::files::finish_opening;
 use crate::backing::host::reopen;
 use crate::backing::{Backing, Context, Handle, Node, NodeId, Result, Stat, Step, Target};
 use crate::sys::fd_path;
@@ -111,22 +110,16 @@ fn set_mode(backing: &Backing, tid: u32, node: &Node, file: &OwnedFd, mut mode: 
 }
 
 fn with_changeable<T>(backing: &Backing, target: &Target, action: impl FnOnce(&OwnedFd) -> Result<T>) -> Result<T> {
-    // A directory that is open outlasts its permissions, and those of the directories above it.
-    if target.node.is_dir() {
-        for handle in backing.handles.all() {
-            let _ = finish_opening(backing, &handle);
+    backing.nodes.with_file(target, |file| match backing.nodes.host.filesystem_of_device(file, target.node.device) {
+        Filesystem::Sealed => Err(Errno::ACCESS),
+        _ => {
+            let changed = action(file);
+            if target.node.is_dir() {
+                backing.coherence.note_new_permissions(&target.node, file);
+            }
+            changed
         }
-    }
-    let changed = backing.nodes.with_file(target, |file| {
-        match backing.nodes.host.filesystem_of_device(file, target.node.device) {
-            Filesystem::Sealed => Err(Errno::ACCESS),
-            _ => action(file),
-        }
-    });
-    if target.node.is_dir() {
-        backing.coherence.note_disturbance();
-    }
-    changed
+    })
 }
 
 /// Asks the host whether its permissions allow `mode`. The kernel asks this before each `chdir`.

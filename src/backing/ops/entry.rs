@@ -80,6 +80,8 @@ impl<'a> Parent<'a> {
             return Err(Errno::ACCESS);
         }
         parent.node.cache().note_own_change();
+        // The kernel does not hear of every such change, nor of one made where the directory is mounted a second time.
+        backing.nodes.table.of_file(&parent.stat).for_each(|node| backing.coherence.take_back_listing(&node));
         Ok(parent)
     }
 

@@ -21,6 +21,9 @@ use crate::backing::{
 };
 use crate::sys::{fd_path, thread::with_umask};
 
+/// For how long after a change a directory is listed anew each time.
+const RESTLESS: Duration = Duration::from_secs(2);
+
 pub struct Opened {
     pub handle: Arc<Handle>,
     /// What the kernel has cached of the content is still right.
@@ -39,31 +42,23 @@ fn host_flags(flags: OFlags) -> OFlags {
     access | flags & (OFlags::NOATIME | OFlags::DIRECTORY) | OFlags::NONBLOCK | OFlags::NOCTTY
 }
 
-/// Opens a directory that nothing has touched since it was last opened, with no call to the host.
-/// [`finish_opening`] does the rest.
-pub fn open_undisturbed(backing: &Backing, node: &Node) -> Option<Opened> {
-    let opened_at = node.directory().opened_at;
-    let is_undisturbed = opened_at == backing.coherence.disturbances() && node.cache().has_known_pages();
-    if !is_undisturbed || node.is_removed() || backing.nodes.table.is_aliased(node) {
-        return None;
-    }
-    let handle = backing.handles.add(node, None, OFlags::RDONLY, Role::None);
-    Some(Opened { handle, keep_cache: true, wants_flush: false, is_new: false })
-}
-
-/// Opens a directory on the host, if that was left until the caller had its reply.
-pub fn finish_opening(backing: &Backing, handle: &Handle) -> Result<()> {
-    if handle.file().is_err() {
-        let target = backing.target(handle.node)?;
-        handle.set_file(backing.nodes.reach(&target, OFlags::RDONLY | OFlags::DIRECTORY)?.0);
-    }
-    Ok(())
+/// Opens a directory for a listing that has come with no open. The kernel may keep that listing only if the watch
+/// will report each change, and the directory has been quiet for a while, since one change tends to bring another.
+pub fn open_to_list(backing: &Backing, tid: u32, target: &Target) -> Result<Opened> {
+    let is_watched = backing.coherence.watch(target).is_active();
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY;
+    let (file, stat) = backing.nodes.reach(target, flags)?;
+    let name = target.path.file_name().unwrap_or_default();
+    let must_be_seen = backing.groups.as_ref().is_some_and(|groups| groups.note_opened(tid, (&file, &stat, name)));
+    let is_quiet = Stat::time(stat.raw.stx_ctime).elapsed().is_ok_and(|age| age > RESTLESS);
+    let keep_cache = is_watched && is_quiet && !must_be_seen && !backing.nodes.table.is_aliased(&target.node);
+    let handle = backing.handles.add(&target.node, file, flags, Role::None);
+    Ok(Opened { handle, keep_cache, wants_flush: false, is_new: false })
 }
 
 /// A handle that is about to be used.
 pub fn handle(backing: &Backing, id: HandleId) -> Result<Arc<Handle>> {
     let handle = backing.handles.get(id)?;
-    finish_opening(backing, &handle)?;
     note_use(backing, &handle);
     Ok(handle)
 }
@@ -87,8 +82,9 @@ pub fn open(backing: &Backing, context: Context, target: &Target, flags: OFlags,
         coherence.replayer.flush(context)?;
         return Err(Errno::STALE.into());
     }
-    let is_watched = node.is_dir() && coherence.watch(target).is_active();
-    let disturbances = coherence.disturbances();
+    if node.is_dir() {
+        coherence.watch(target);
+    }
     let (file, stat) = open_on_host(backing, context, target, flags)?;
     // The old file can still be reached through its other names, or through a descriptor that is open.
     if coherence.may_have_stale_name(node) && backing.retries.can_send_back(context.tid) {
@@ -112,10 +108,11 @@ pub fn open(backing: &Backing, context: Context, target: &Target, flags: OFlags,
     if let Some(groups) = backing.groups.as_ref().filter(|_| flags & OFlags::ACCMODE != OFlags::WRONLY) {
         groups.note_opened(context.tid, (&file, &stat, target.path.file_name().unwrap_or_default()));
     }
-    if is_watched && backing.retries.can_send_back(context.tid) {
-        node.directory().opened_at = disturbances;
+    let is_first = !node.cache().may_have_pages() && !node.has_handle(|_| true);
+    let mut opened = register(backing, node, (file, &stat), flags, role);
+    if is_first && stat.is_file() && !opened.handle.writable && !opened.handle.is_direct && !node.is_remote {
+        opened.keep_cache |= coherence.send_content(node, &opened.handle, stat.version());
     }
-    let opened = register(backing, node, (file, &stat), flags, role);
     if flags.contains(EXEC) && coherence.replayer.is_opening(node.id) {
         context.allow_waiting().inspect_err(|_| abandon(backing, &opened.handle))?;
         coherence.replayer.wait_until_closed(node.id);
@@ -196,7 +193,7 @@ fn truncate(backing: &Backing, node: &Node, file: &OwnedFd, flags: OFlags) -> Re
 }
 
 fn register(backing: &Backing, node: &Node, (file, stat): (OwnedFd, &Stat), flags: OFlags, role: Role) -> Opened {
-    let handle = backing.handles.add(node, Some(file), flags, role);
+    let handle = backing.handles.add(node, file, flags, role);
     let version = stat.version();
     let mut cache = node.cache();
     // An open that bypasses the cache leaves the pages to those that use them.

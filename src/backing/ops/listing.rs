@@ -118,3 +118,16 @@ pub fn names_in(backing: &Backing, path: &Boundary, device: u64) -> Result<Vec<(
     }
     Ok(names)
 }
+
+/// Syncs a directory's entries. If it cannot be opened any more, all of its filesystem is synced through one above it.
+pub fn sync(backing: &Backing, target: &Target) -> Result<()> {
+    let open = |target: &Target| backing.nodes.reach(target, OFlags::RDONLY | OFlags::DIRECTORY).map(|(file, _)| file);
+    if let Some(handle) = target.node.any_handle() {
+        return handle.sync(false);
+    }
+    open(target).and_then(fs::fsync).or_else(|errno| {
+        let mut above = target.node.ancestors().take_while(|above| above.device == target.node.device);
+        let reached = above.find_map(|above| open(&backing.nodes.target(above)).ok());
+        fs::syncfs(reached.filter(|_| matches!(errno, Errno::ACCESS | Errno::STALE)).ok_or(errno)?)
+    })
+}

@@ -134,13 +134,17 @@ pub fn rename(
             backing.coherence.expire_name(&to.to_name());
             return Ok(());
         }
-        (Some(_), Some(node)) if is_exchange => _ = backing.nodes.rename(&node, Some(to), from.to_name()),
+        (Some(_), Some(node)) if is_exchange => {
+            backing.nodes.rename(&node, Some(to), from.to_name());
+            backing.coherence.take_back_listing(&node);
+        }
         (Some((pin, stat)), _) if !is_exchange => note_removed(backing, to, &stat, pin, displaces_to_history),
         _ => {}
     }
     if let Some(node) = moved_node {
         backing.nodes.rename(&node, Some(from), to.to_name());
         node.cache().note_own_change();
+        backing.coherence.take_back_listing(&node);
     }
     Ok(())
 }

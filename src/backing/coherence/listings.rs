@@ -1,0 +1,73 @@
+//! Which directories' listings the kernel may have, where it opens directories without asking.
+//!
+//! The kernel stores each listing that it reads, and serves it to every caller once it has read it to the end.
+//! Dropping the directory's pages takes it back. That has no effect on entries that are still on their way, so a
+//! listing that is outdated before its end is dropped again there.
+
+use std::collections::hash_map::Entry;
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+use super::kernel::Kernel;
+use crate::backing::ids::NodeId;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Begun,
+    Outdated,
+    Kept,
+}
+
+/// No other lock is taken, and nothing is sent, while this one is held.
+#[derive(Default)]
+pub struct Listings(Mutex<FxHashMap<NodeId, State>>);
+
+impl Listings {
+    /// Must come before any entries are read from the host.
+    pub fn begin(&self, directory: NodeId) {
+        let mut known = self.0.lock();
+        if known.get(&directory) != Some(&State::Outdated) {
+            known.insert(directory, State::Begun);
+        }
+    }
+
+    /// Must come before the reply that ends a listing. Says whether the kernel keeps it.
+    pub fn end(&self, kernel: &dyn Kernel, directory: NodeId, may_keep: bool) -> bool {
+        let mut known = self.0.lock();
+        let is_kept = may_keep && known.get(&directory).is_some_and(|state| *state != State::Outdated);
+        if is_kept {
+            known.insert(directory, State::Kept);
+        } else {
+            known.remove(&directory);
+            drop(known);
+            kernel.drop_pages(directory, 0);
+        }
+        is_kept
+    }
+
+    pub fn take_back(&self, kernel: &dyn Kernel, directory: NodeId) {
+        match self.0.lock().entry(directory) {
+            Entry::Occupied(known) if *known.get() == State::Kept => known.remove(),
+            Entry::Occupied(mut known) if *known.get() == State::Begun => known.insert(State::Outdated),
+            _ => return,
+        };
+        kernel.drop_pages(directory, 0);
+    }
+
+    pub fn take_back_where(&self, kernel: &dyn Kernel, is_affected: impl Fn(NodeId) -> bool) {
+        let known: Vec<NodeId> = self.0.lock().keys().copied().collect();
+        for directory in known.into_iter().filter(|directory| is_affected(*directory)) {
+            self.take_back(kernel, directory);
+        }
+    }
+
+    pub fn has(&self, directory: NodeId) -> bool {
+        self.0.lock().contains_key(&directory)
+    }
+
+    /// The kernel has dropped the directory itself.
+    pub fn forget(&self, directory: NodeId) {
+        self.0.lock().remove(&directory);
+    }
+}
