@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures pathward against native, its last release, bindfs and bubblewrap, interleaved, on real trees.
+"""Measures pathward against native, its last release, a bare FUSE server, bindfs and bubblewrap, interleaved, on real trees.
 
 usage: scripts/bench.sh [--rounds N] [--only WORD,...] [--against NAME,...] [--tree DIR]
 
@@ -34,8 +34,19 @@ WRAPPERS = {
     "root": "pathward run --",
     "lane": "pathward run --workspace ../spare --unguarded . 2> /dev/null --",
     "bindfs": "",
+    "bare": "",
+    "bare on one core": "",
     "bwrap": BWRAP,
 }
+# These serve the workspace at ../spare. The bare server is examples/bare.rs, which shows what FUSE itself costs.
+BARE = "../pathward . ../spare & until mountpoint -q ../spare; do kill -0 $!; sleep 0.01; done"
+SERVERS = {
+    "bindfs": "bindfs --no-allow-other . ../spare",
+    "bare": BARE,
+    "bare on one core": f"taskset -pc 0 $$ > /dev/null; {BARE}",
+}
+# The variables that name the programs of those who do not run today's binary.
+PROGRAMS = {"released": "PATHWARD_RELEASED", "bare": "PATHWARD_BARE", "bare on one core": "PATHWARD_BARE"}
 TURN = (
     "rg -l unsafe tree crate > /dev/null; cat crate/src/*.rs > /dev/null; "
     'echo "const _: u32 = $RANDOM;" >> crate/src/utf8.rs; '
@@ -126,8 +137,8 @@ class Shell:
         wrapper = WRAPPERS[name] if wrapper is None else wrapper
         enter = f"export HOME={home} RUSTUP_HOME=${{RUSTUP_HOME:-{Path.home()}/.rustup}}; cd ~/work"
         script = f"{enter}; exec {wrapper} bash -e"
-        if name == "bindfs":
-            script = f"{enter}; bindfs --no-allow-other . ../spare; (cd ../spare; bash -e); fusermount3 -uz ../spare"
+        if name in SERVERS:
+            script = f"{enter}; {SERVERS[name]}; (cd ../spare; bash -e); fusermount3 -uz ../spare"
         if name == "root":
             script = f"PATH={Path(BINARY).parent}:$(rustc --print sysroot)/bin:/usr/local/bin:/usr/bin:/bin; {script}"
         command = ([] if name == "root" else [AS_USER]) + ["bash", "-ec", script]
@@ -333,7 +344,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5, choices=range(3, 100), metavar="N")
     parser.add_argument("--only", default="", help="the rows whose names start with one of these words")
-    parser.add_argument("--against", default="released,one core,root,lane,bindfs,bwrap")
+    parser.add_argument("--against", default=",".join(list(WRAPPERS)[2:]))
     parser.add_argument("--warm", action="store_true", help="leave out the first touches")
     parser.add_argument("--tree", type=Path, default=min(Path("/usr/share").glob("go-1.*"), default=None), help="by default, Go's source")
     options = parser.parse_args()
@@ -342,7 +353,7 @@ def main() -> None:
         return name.startswith(tuple(options.only.split(",")))
 
     names = ["native", "user", *(name for name in options.against.split(",") if name and (IS_ROOT or name != "root"))]
-    binaries = {name: Path(os.environ["PATHWARD_RELEASED"] if name == "released" else BINARY) for name in names}
+    binaries = {name: Path(os.environ[PROGRAMS.get(name, "PATHWARD_BIN")]) for name in names}
     with tempfile.TemporaryDirectory(prefix="pathward-bench.", dir="/var/tmp") as scratch:
         top = Path(scratch)
         top.chmod(0o755)

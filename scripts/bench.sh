@@ -21,7 +21,9 @@ script=bench
 if [[ ${1:-} =~ ^(history|rules)$ ]]; then
   script=$1_bench
   shift
-elif [[ -z ${PATHWARD_RELEASED:-} ]]; then
-  build_last_release
+else
+  [[ -n ${PATHWARD_RELEASED:-} ]] || build_last_release
+  [[ -n ${PATHWARD_BARE:-} ]] || cargo build --quiet --release --locked --example bare
+  export PATHWARD_BARE=${PATHWARD_BARE:-$target/release/examples/bare}
 fi
 PATH=${PATHWARD_BIN%/*}:$PATH exec python3 -B "scripts/$script.py" "$@"

@@ -20,6 +20,7 @@ use crate::access::Boundary;
 use crate::helper::Helper;
 use crate::helper::bind::{self, Binding, Order};
 use crate::host::Task;
+use crate::sys::schedule;
 
 const POLL: Duration = Duration::from_micros(200);
 /// A thread that has run for this long since its last lookup has left the open.
@@ -97,7 +98,7 @@ impl Handover {
             handover.wait_until_crossed(&own_key, tid);
             handover.end(&own_key, &own_mount);
         };
-        let has_started = std::thread::Builder::new().name("handover".into()).spawn(finish).is_ok();
+        let has_started = schedule::spawn("handover", finish).is_ok();
         if !has_started {
             self.end(&key, &mount);
         }

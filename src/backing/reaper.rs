@@ -10,6 +10,7 @@ use parking_lot::{Condvar, Mutex};
 use rustix::io::Errno;
 
 use super::halt::Result;
+use crate::sys::schedule;
 
 /// How many files are worth a wake-up, and how long fewer wait for company.
 const BATCH: usize = 16;
@@ -73,7 +74,7 @@ impl Queue {
     fn start() -> Option<Arc<Self>> {
         let queue = Arc::new(Self::default());
         let served = queue.clone();
-        std::thread::Builder::new().name("reaper".into()).spawn(move || served.serve()).ok().map(|_| queue)
+        schedule::spawn("reaper", move || served.serve()).ok().map(|_| queue)
     }
 
     fn serve(&self) {

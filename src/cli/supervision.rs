@@ -24,6 +24,7 @@ use crate::prompt::{AskCommand, Relay};
 use crate::sandbox::{Errand, GUARD_FAILED, Leftovers, Plan, Report, Sandbox};
 use crate::session::Session;
 use crate::sys::features::Feature;
+use crate::sys::link::leave_to_kernel;
 use crate::sys::process::exit_now;
 use crate::sys::signal::{self, Signals};
 use crate::sys::wait::wait;
@@ -63,6 +64,7 @@ pub fn serve(
     control::serve_queries(guard.session.clone(), doors.query_socket.into())?;
     let (view, nodes) = (Stat::cached_of(&doors.view).context("cannot look at the view")?, guard.backing.nodes.clone());
     guard.session.agent.set_ids_inside(move |(device, inode)| (view.device, nodes.table.number(device, inode)));
+    let last_view = doors.view.try_clone()?;
     guard.tend(doors.view.try_clone()?)?;
     setup::repeat_changes(guard, Door::View(doors.view))?;
     // Root could make a file that it was handed set-id, which it must not do through the guard.
@@ -91,6 +93,8 @@ pub fn serve(
     drop(sandbox);
     checkpoint.into_iter().for_each(Checkpoint::finish);
     guard.dismiss_helpers();
+    // Whoever lets go of the mount last has to free all that the kernel has cached of it, which takes long.
+    leave_to_kernel(last_view);
     relay.iter_mut().for_each(Relay::release);
     let (status, killed) = ending?;
     if killed.count > 0 {

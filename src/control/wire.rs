@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use crate::host::disk;
 use crate::host::places::Places;
 use crate::journal::to_json;
+use crate::sys::schedule;
 
 const MOST_BYTES: u64 = 64 << 10;
 const MOST_CONNECTIONS: usize = 64;
@@ -76,13 +77,13 @@ pub fn listen(listener: UnixListener, serve: impl Fn(&UnixStream, u32) + Send + 
                 }
                 Ok((pid, _)) => {
                     let serve = serve.clone();
-                    let _ = std::thread::Builder::new().name("socket".into()).spawn(move || serve(&stream, pid));
+                    let _ = schedule::spawn("socket", move || serve(&stream, pid));
                 }
                 Err(_) => {}
             }
         }
     };
-    std::thread::Builder::new().name("listen".into()).spawn(accept).map(drop)
+    schedule::spawn("listen", accept).map(drop)
 }
 
 /// Gives each line to `handle` and its reply to `send`, until the peer leaves or sends too much.

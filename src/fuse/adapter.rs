@@ -180,8 +180,8 @@ impl Adapter {
         );
     }
 
-    fn close(&self, call: Call, handle: FileHandle, reply: ReplyEmpty) {
-        let (mut turn, id) = (self.pace.early_turn(), HandleId(handle.0));
+    fn close(&self, request: &Request, call: Call, handle: FileHandle, reply: ReplyEmpty) {
+        let (mut turn, id) = (self.pace.early_turn(request), HandleId(handle.0));
         self.view.passthrough.release(call.request.node, id);
         match self.guard.backing.handles.get(id) {
             Ok(handle) if handle.draft.get().is_some() => {
@@ -214,19 +214,19 @@ impl Filesystem for Adapter {
     }
 
     fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        let _turn = self.pace.early_turn();
+        let _turn = self.pace.early_turn(request);
         let (call, name) = (Call::new("lookup", Class::Lookup, request, parent).named(name), name.to_owned());
         self.submit(call, move |op, parent| op.lookup(parent, &name), |view, found| view.found(reply, found));
     }
 
     fn forget(&self, request: &Request, node: INodeNo, lookups: u64) {
-        let _turn = self.pace.early_turn();
+        let _turn = self.pace.early_turn(request);
         let _call = Call::new("forget", Class::Handle, request, node);
         entries::forget(&self.guard.backing, NodeId(node.0), lookups);
     }
 
     fn batch_forget(&self, request: &Request, nodes: &[Forget]) {
-        let _turn = self.pace.turn();
+        let _turn = self.pace.turn(request);
         let _call = Call::new("batch_forget", Class::Handle, request, INodeNo(0));
         for node in nodes {
             entries::forget(&self.guard.backing, NodeId(node.ino().0), node.nlookup());
@@ -234,7 +234,7 @@ impl Filesystem for Adapter {
     }
 
     fn getattr(&self, request: &Request, node: INodeNo, handle: Option<FileHandle>, reply: ReplyAttr) {
-        let _turn = self.pace.early_turn();
+        let _turn = self.pace.early_turn(request);
         let (call, handle) = (Call::new("getattr", Class::Attributes, request, node), handle.map(|id| HandleId(id.0)));
         // The kernel names a handle at the start of a read.
         let reading = handle.and_then(|id| io::begin_read(&self.guard.backing, id, call.request.tid, Wants::Attributes));
@@ -245,7 +245,7 @@ impl Filesystem for Adapter {
     }
 
     fn statx(&self, request: &Request, node: INodeNo, handle: Option<FileHandle>, _: u32, _: StatxMask, reply: ReplyStatx) {
-        let _turn = self.pace.early_turn();
+        let _turn = self.pace.early_turn(request);
         let (call, handle) = (Call::new("statx", Class::Attributes, request, node), handle.map(|id| HandleId(id.0)));
         self.submit(call, move |op, node| op.attributes(node, handle), |view, found| view.statx(reply, found));
     }
@@ -256,7 +256,7 @@ impl Filesystem for Adapter {
         handle: Option<FileHandle>, _: Option<SystemTime>, _: Option<SystemTime>, _: Option<SystemTime>,
         _: Option<BsdFileFlags>, _: bool, reply: ReplyAttr,
     ) {
-        let _turn = self.pace.turn();
+        let _turn = self.pace.turn(request);
         let (call, handle) = (Call::new("setattr", Class::Change, request, node), handle.map(|id| HandleId(id.0)));
         let time = |time| if let TimeOrNow::SpecificTime(time) = time { Time::At(time) } else { Time::Now };
         let new = NewAttributes { mode, uid, gid, size, accessed: accessed.map(time), modified: modified.map(time) };
@@ -264,7 +264,7 @@ impl Filesystem for Adapter {
     }
 
     fn readlink(&self, request: &Request, node: INodeNo, reply: ReplyData) {
-        let _turn = self.pace.turn();
+        let _turn = self.pace.turn(request);
         let call = Call::new("readlink", Class::ReadLink, request, node);
         self.submit(call, |op, node| op.read_link(node), |_, text| replies::data(reply, text.as_deref()));
     }
@@ -273,28 +273,28 @@ impl Filesystem for Adapter {
         &self, request: &Request, parent: INodeNo, name: &OsStr, mode: u32, umask: u32, device: u32, _: Owner,
         reply: ReplyEntry,
     ) {
-        let _turn = self.pace.turn();
+        let _turn = self.pace.turn(request);
         self.make(Call::new("mknod", Class::Name, request, parent), name, Making::Special { mode, umask, device }, reply);
     }
 
     fn mkdir(&self, request: &Request, parent: INodeNo, name: &OsStr, mode: u32, umask: u32, _: Owner, reply: ReplyEntry) {
-        let _turn = self.pace.turn();
+        let _turn = self.pace.turn(request);
         self.make(Call::new("mkdir", Class::Name, request, parent), name, Making::Directory { mode, umask }, reply);
     }
 
     fn symlink(&self, request: &Request, parent: INodeNo, name: &OsStr, text: &Path, _: Owner, reply: ReplyEntry) {
-        let _turn = self.pace.turn();
+        let _turn = self.pace.turn(request);
         let (call, name, text) = (Call::new("symlink", Class::Name, request, parent).named(name), name.to_owned(), text.to_owned());
         self.submit(call, move |op, parent| op.make(parent, &name, Making::Symlink(&text)), |view, made| view.entry(reply, made));
     }
 
     fn unlink(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        let _turn = self.pace.early_turn();
+        let _turn = self.pace.early_turn(request);
         self.remove(Call::new("unlink", Class::Name, request, parent), name, false, reply);
     }
 
     fn rmdir(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        let _turn = self.pace.early_turn();
+        let _turn = self.pace.early_turn(request);
         self.remove(Call::new("rmdir", Class::Name, request, parent), name, true, reply);
     }
 
@@ -302,7 +302,7 @@ impl Filesystem for Adapter {
         &self, request: &Request, parent: INodeNo, name: &OsStr, new_parent: INodeNo, new_name: &OsStr,
         flags: RenameFlags, _: Option<Owner>, reply: ReplyEmpty,
     ) {
-        let _turn = self.pace.turn();
+        let _turn = self.pace.turn(request);
         let (mut call, new_parent) = (Call::new("rename", Class::Name, request, parent).named(name), NodeId(new_parent.0));
         call.request.second = Some(new_parent);
         let (name, new_name, flags) = (name.to_owned(), new_name.to_owned(), fs::RenameFlags::from_bits_retain(flags.bits()));
@@ -310,19 +310,19 @@ impl Filesystem for Adapter {
     }
 
     fn link(&self, request: &Request, node: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        let _turn = self.pace.turn();
+        let _turn = self.pace.turn(request);
         let (mut call, name, node) = (Call::new("link", Class::Name, request, parent).named(name), name.to_owned(), NodeId(node.0));
         call.request.second = Some(node);
         self.submit(call, move |op, parent| op.link(node, parent, &name), |view, made| view.entry(reply, made));
     }
 
     fn open(&self, request: &Request, node: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
-        let _turn = self.pace.early_turn();
+        let _turn = self.pace.early_turn(request);
         self.open_node(Call::new("open", Class::Open, request, node), open_flags(flags.0), reply);
     }
 
     fn opendir(&self, request: &Request, node: INodeNo, _: OpenFlags, reply: ReplyOpen) {
-        let _turn = self.pace.early_turn();
+        let _turn = self.pace.early_turn(request);
         // The kernel then never asks again.
         if self.skips_opendir {
             return reply.error(Errno::ENOSYS);
@@ -334,7 +334,7 @@ impl Filesystem for Adapter {
         &self, request: &Request, parent: INodeNo, name: &OsStr, mode: u32, umask: u32, flags: i32, _: bool, _: Owner,
         reply: ReplyCreate,
     ) {
-        let _turn = self.pace.turn();
+        let _turn = self.pace.turn(request);
         let (call, name, flags) = (Call::new("create", Class::Create, request, parent).named(name), name.to_owned(), open_flags(flags));
         let create = move |op: &Attempt, parent| op.create(parent, &name, flags, (mode, umask));
         self.submit(call, create, move |view, created| view.created(reply, flags, created));
@@ -344,7 +344,7 @@ impl Filesystem for Adapter {
         &self, request: &Request, parent: INodeNo, mode: u32, umask: u32, flags: i32, _: bool, _: Owner,
         reply: ReplyCreate,
     ) {
-        let _turn = self.pace.turn();
+        let _turn = self.pace.turn(request);
         let (call, flags) = (Call::new("tmpfile", Class::Open, request, parent), open_flags(flags));
         let create = move |op: &Attempt, parent| op.create_unnamed(parent, flags, (mode, umask));
         self.submit(call, create, move |view, created| view.created(reply, flags, created));
@@ -354,7 +354,7 @@ impl Filesystem for Adapter {
         &self, request: &Request, node: INodeNo, handle: FileHandle, offset: u64, size: u32, _: OpenFlags,
         _: Option<LockOwner>, reply: ReplyData,
     ) {
-        let _turn = self.pace.early_turn();
+        let _turn = self.pace.early_turn(request);
         let (call, handle, size) = (Call::new("read", Class::Handle, request, node), HandleId(handle.0), size as usize);
         let reading = io::begin_read(&self.guard.backing, handle, call.request.tid, Wants::Data);
         if self.guard.remote_device(&call.request).is_some() {
@@ -383,7 +383,7 @@ impl Filesystem for Adapter {
         &self, request: &Request, node: INodeNo, handle: FileHandle, offset: u64, data: &[u8], how: WriteFlags,
         flags: OpenFlags, _: Option<LockOwner>, reply: ReplyWrite,
     ) {
-        let _turn = self.pace.turn();
+        let _turn = self.pace.turn(request);
         let (call, handle) = (Call::new("write", Class::Write, request, node), HandleId(handle.0));
         let flags = (!how.contains(WriteFlags::FUSE_WRITE_CACHE)).then(|| open_flags(flags.0));
         if self.guard.remote_device(&call.request).is_none() {
@@ -399,7 +399,7 @@ impl Filesystem for Adapter {
     }
 
     fn flush(&self, request: &Request, node: INodeNo, handle: FileHandle, owner: LockOwner, reply: ReplyEmpty) {
-        let _turn = self.pace.turn();
+        let _turn = self.pace.turn(request);
         let call = Call::new("flush", Class::Handle, request, node);
         self.submit_saving(call, handle, move |op, id| op.flush(id, backing::LockOwner(owner.0)), reply);
     }
@@ -408,20 +408,20 @@ impl Filesystem for Adapter {
         &self, request: &Request, node: INodeNo, handle: FileHandle, _: OpenFlags, _: Option<LockOwner>, _: bool,
         reply: ReplyEmpty,
     ) {
-        self.close(Call::new("release", Class::Handle, request, node), handle, reply);
+        self.close(request, Call::new("release", Class::Handle, request, node), handle, reply);
     }
 
     fn releasedir(&self, request: &Request, node: INodeNo, handle: FileHandle, _: OpenFlags, reply: ReplyEmpty) {
-        self.close(Call::new("releasedir", Class::Handle, request, node), handle, reply);
+        self.close(request, Call::new("releasedir", Class::Handle, request, node), handle, reply);
     }
 
     fn fsync(&self, request: &Request, node: INodeNo, handle: FileHandle, data_only: bool, reply: ReplyEmpty) {
-        let _turn = self.pace.slow_turn();
+        let _turn = self.pace.slow_turn(request);
         self.sync(Call::new("fsync", Class::Handle, request, node), handle, data_only, reply);
     }
 
     fn fsyncdir(&self, request: &Request, node: INodeNo, handle: FileHandle, data_only: bool, reply: ReplyEmpty) {
-        let _turn = self.pace.slow_turn();
+        let _turn = self.pace.slow_turn(request);
         let call = Call::new("fsyncdir", Class::Handle, request, node);
         match self.skips_opendir {
             true => self.submit_empty(call, |op, node| op.sync_directory(node), reply),
@@ -430,7 +430,7 @@ impl Filesystem for Adapter {
     }
 
     fn readdirplus(&self, request: &Request, node: INodeNo, handle: FileHandle, offset: u64, reply: ReplyDirectoryPlus) {
-        let _turn = self.pace.early_turn();
+        let _turn = self.pace.early_turn(request);
         let (class, handle) = if self.skips_opendir { (Class::Listing, None) } else { (Class::Handle, Some(HandleId(handle.0))) };
         let (call, room) = (Call::new("readdirplus", class, request, node), reply.remaining_capacity());
         let list = move |op: &Attempt, node| op.list(node, handle, offset, room);
@@ -438,7 +438,7 @@ impl Filesystem for Adapter {
     }
 
     fn statfs(&self, request: &Request, node: INodeNo, reply: ReplyStatfs) {
-        let _turn = self.pace.turn();
+        let _turn = self.pace.turn(request);
         self.submit(Call::new("statfs", Class::Query, request, node), |op, node| op.space(node), |_, space| match space {
             Ok(s) => reply.statfs(
                 s.f_blocks, s.f_bfree, s.f_bavail, s.f_files, s.f_ffree, s.f_bsize as u32, s.f_namemax as u32, s.f_frsize as u32,
@@ -448,27 +448,27 @@ impl Filesystem for Adapter {
     }
 
     fn getxattr(&self, request: &Request, node: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
-        let _turn = self.pace.turn();
+        let _turn = self.pace.turn(request);
         self.read_xattr(Call::new("getxattr", Class::Read, request, node).named(name), Some(name), room, reply);
     }
 
     fn listxattr(&self, request: &Request, node: INodeNo, room: u32, reply: ReplyXattr) {
-        let _turn = self.pace.turn();
+        let _turn = self.pace.turn(request);
         self.read_xattr(Call::new("listxattr", Class::Read, request, node), None, room, reply);
     }
 
     fn setxattr(&self, request: &Request, node: INodeNo, name: &OsStr, value: &[u8], flags: i32, _: u32, reply: ReplyEmpty) {
-        let _turn = self.pace.turn();
+        let _turn = self.pace.turn(request);
         self.write_xattr(Call::new("setxattr", Class::Change, request, node).named(name), name, Some((value.into(), flags)), reply);
     }
 
     fn removexattr(&self, request: &Request, node: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        let _turn = self.pace.turn();
+        let _turn = self.pace.turn(request);
         self.write_xattr(Call::new("removexattr", Class::Change, request, node).named(name), name, None, reply);
     }
 
     fn access(&self, request: &Request, node: INodeNo, mask: AccessFlags, reply: ReplyEmpty) {
-        let _turn = self.pace.turn();
+        let _turn = self.pace.turn(request);
         let mode = fs::Access::from_bits_truncate(mask.bits() as _);
         self.submit_empty(Call::new("access", Class::Query, request, node), move |op, node| op.access(node, mode), reply);
     }
@@ -477,7 +477,7 @@ impl Filesystem for Adapter {
         &self, request: &Request, node: INodeNo, handle: FileHandle, owner: LockOwner, start: u64, end: u64, kind: i32,
         _: u32, reply: ReplyLock,
     ) {
-        let _turn = self.pace.turn();
+        let _turn = self.pace.turn(request);
         let (owner, range) = (backing::LockOwner(owner.0), RangeLock { kind, start, end });
         let test = move |op: &Attempt, _| op.test_lock(HandleId(handle.0), owner, range);
         self.submit(Call::new("getlk", Class::Handle, request, node), test, move |_, found| match found {
@@ -491,7 +491,7 @@ impl Filesystem for Adapter {
         &self, request: &Request, node: INodeNo, handle: FileHandle, owner: LockOwner, start: u64, end: u64, kind: i32,
         pid: u32, wait: bool, reply: ReplyEmpty,
     ) {
-        let _turn = self.pace.turn();
+        let _turn = self.pace.turn(request);
         let lock = Lock::Range { owner: backing::LockOwner(owner.0), pid, range: RangeLock { kind, start, end } };
         self.lock(Call::new("setlk", Class::Handle, request, node), handle, lock, wait, reply);
     }
@@ -500,25 +500,25 @@ impl Filesystem for Adapter {
         &self, request: &Request, node: INodeNo, handle: FileHandle, _: LockOwner, kind: i32, _: u32, wait: bool,
         reply: ReplyEmpty,
     ) {
-        let _turn = self.pace.turn();
+        let _turn = self.pace.turn(request);
         self.lock(Call::new("flock", Class::Handle, request, node), handle, Lock::Whole(kind), wait, reply);
     }
 
     /// An ioctl on the host's file could change it unjudged, as `chattr` and reflinks do.
     fn ioctl(&self, request: &Request, node: INodeNo, _: FileHandle, _: IoctlFlags, _: u32, _: &[u8], _: u32, reply: ReplyIoctl) {
-        let _turn = self.pace.turn();
+        let _turn = self.pace.turn(request);
         let _call = Call::new("ioctl", Class::Handle, request, node);
         reply.error(Errno::ENOTTY);
     }
 
     fn fallocate(&self, request: &Request, node: INodeNo, handle: FileHandle, offset: u64, length: u64, mode: i32, reply: ReplyEmpty) {
-        let _turn = self.pace.turn();
+        let _turn = self.pace.turn(request);
         let call = Call::new("fallocate", Class::Write, request, node);
         self.submit_empty(call, move |op, _| op.allocate(HandleId(handle.0), offset, length, mode as u32), reply);
     }
 
     fn lseek(&self, request: &Request, node: INodeNo, handle: FileHandle, offset: i64, whence: i32, reply: ReplyLseek) {
-        let _turn = self.pace.turn();
+        let _turn = self.pace.turn(request);
         let seek = move |op: &Attempt, _| Ok(op.handle(HandleId(handle.0))?.seek(offset, whence)?);
         self.submit(Call::new("lseek", Class::Handle, request, node), seek, |_, found| match found {
             Ok(found) => reply.offset(found as i64),
@@ -530,7 +530,7 @@ impl Filesystem for Adapter {
         &self, request: &Request, from_node: INodeNo, source: FileHandle, from: u64, node: INodeNo, handle: FileHandle,
         to: u64, length: u64, _: CopyFileRangeFlags, reply: ReplyWrite,
     ) {
-        let _turn = self.pace.slow_turn();
+        let _turn = self.pace.slow_turn(request);
         let mut call = Call::new("copy_file_range", Class::Write, request, node);
         call.request.second = Some(NodeId(from_node.0));
         let copy = move |op: &Attempt, _| op.copy((HandleId(source.0), from), (HandleId(handle.0), to), length);

@@ -3,9 +3,11 @@
 mod adapter;
 mod caches;
 mod closes;
+mod companion;
 mod pace;
 mod passthrough;
 mod replies;
+mod trials;
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -15,6 +17,7 @@ use fuser::{Config, MountOption, Session, SessionACL};
 
 use crate::access::Boundary;
 use crate::guard::Guard;
+use crate::sys::schedule;
 use adapter::Adapter;
 use caches::Caches;
 
@@ -62,6 +65,6 @@ impl Server {
 
     /// Serves on other threads, and calls `ended` once the filesystem is unmounted or has failed.
     pub fn serve(self, ended: impl FnOnce(io::Result<()>) + Send + 'static) -> io::Result<()> {
-        std::thread::Builder::new().name("fuse".into()).spawn(move || ended(self.0.run())).map(drop)
+        schedule::spawn("fuse", move || ended(self.0.run())).map(drop)
     }
 }

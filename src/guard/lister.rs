@@ -10,6 +10,7 @@ use crate::access::Kind;
 use crate::backing::ops::files;
 use crate::backing::ops::listing::Listed;
 use crate::backing::{Cursor, NodeId, Target};
+use crate::policy::Action;
 
 pub struct Lister<'a>(pub &'a Attempt<'a>);
 
@@ -37,12 +38,14 @@ impl Lister<'_> {
         target.allowed(judge.edition(), || judge.allowed_to_all(&target.path, true)).contains(Kind::List)
     }
 
-    /// A thread that has listed a directory may hold it open, and so goes on listing it wherever the host moves it.
+    /// A thread that has listed a directory may hold it open, and so goes on listing it wherever the host moves it,
+    /// unless a rule denies that.
     fn cursor(&self, directory: NodeId, offset: u64) -> Result<(Target, Cursor), Stop> {
         let backing = self.0.backing;
         let target = backing.target(directory)?;
+        let is_denied = || self.0.judge.verdict(Kind::List, &target.path, true).action == Action::Deny;
         match backing.cursors.take(directory, self.0.context.tid) {
-            Some(cursor) if offset != 0 || cursor.path != target.path => return Ok((target, cursor)),
+            Some(cursor) if offset != 0 || (cursor.path != target.path && !is_denied()) => return Ok((target, cursor)),
             Some(cursor) => files::release(backing, cursor.handle.id),
             None => {}
         }

@@ -38,6 +38,7 @@ use crate::backing::ops::files;
 use crate::backing::{Backing, Context, Handle, HandleId, RequestId};
 use crate::host::Task;
 use crate::session::{Lease, Session};
+use crate::sys::schedule;
 use crate::sys::thread::Impersonation;
 use additions::Additions;
 use draft::Draft;
@@ -90,8 +91,8 @@ impl Guard {
                 backing.cursors.ended().iter().for_each(|cursor| files::release(&backing, cursor.handle.id));
             }
         };
-        std::thread::Builder::new().name("warm".into()).spawn(warm)?;
-        std::thread::Builder::new().name("cursors".into()).spawn(end_cursors).map(drop)
+        schedule::spawn("warm", warm)?;
+        schedule::spawn("cursors", end_cursors).map(drop)
     }
 
     /// Takes on the caller's ids, where the mount serves other users.

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 
 use crate::host::Task;
+use crate::sys::schedule;
 
 const MOST_THREADS_FOR_A_DEVICE: usize = 16;
 const MOST_LOCAL_THREADS: usize = 256;
@@ -82,7 +83,7 @@ impl Offload {
         state.unanswered.insert(number, Unanswered { caller, since: Instant::now(), abandon });
         if !state.has_watchdog {
             let offload = self.clone();
-            state.has_watchdog = spawn("watchdog", move || offload.abandon_in_time());
+            state.has_watchdog = schedule::spawn("watchdog", move || offload.abandon_in_time()).is_ok();
         }
         drop(state);
         let mut jobs = queue.jobs.lock();
@@ -90,7 +91,7 @@ impl Offload {
         let most = if device.is_some() { MOST_THREADS_FOR_A_DEVICE } else { MOST_LOCAL_THREADS };
         if jobs.waiting.len() > jobs.idle && jobs.threads < most {
             let (offload, queue) = (self.clone(), queue.clone());
-            jobs.threads += usize::from(spawn("offload", move || offload.serve(&queue)));
+            jobs.threads += usize::from(schedule::spawn("offload", move || offload.serve(&queue)).is_ok());
         }
         queue.added.notify_one();
         if jobs.threads == 0 {
@@ -150,10 +151,6 @@ impl Offload {
             }
         }
     }
-}
-
-fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> bool {
-    std::thread::Builder::new().name(name.into()).spawn(work).is_ok()
 }
 
 #[cfg(test)]

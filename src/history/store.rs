@@ -17,6 +17,8 @@ use crate::journal::SessionInfo;
 const VERSION: u32 = 1;
 /// A directory gets this ending before it is emptied, so that a kill leaves no half of a history.
 const DISCARDED: &str = "discarded";
+/// Renaming a file into a small directory takes ext4 less than half as long as into a large one.
+const CHANGES_IN_A_BOX: u64 = 64;
 
 #[derive(Serialize, Deserialize)]
 struct Label {
@@ -88,8 +90,14 @@ impl Folder {
         self.0.join(if is_bulk { "bulk" } else { "work" })
     }
 
+    /// The directory on a shelf that holds a change's content.
+    pub(super) fn box_of(id: ChangeId) -> u64 {
+        id.0 / CHANGES_IN_A_BOX
+    }
+
+    /// It counts from the shelf.
     pub(super) fn content_name(id: ChangeId) -> String {
-        id.0.to_string()
+        format!("{}/{}", Self::box_of(id), id.0)
     }
 
     pub(super) fn pack_name(writer: Writer) -> String {

@@ -80,6 +80,13 @@ impl Task {
         Duration::from_nanos(figures.split(' ').next().and_then(|nanos| nanos.parse().ok()).unwrap_or(0))
     }
 
+    /// The core on which a thread runs, or has last run.
+    pub fn last_core(tid: u32) -> Option<usize> {
+        let figures = std::fs::read(format!("/proc/{tid}/stat")).ok()?;
+        let after_name = figures.rsplit(|byte| *byte == b')').next()?;
+        str::from_utf8(after_name).ok()?.split_whitespace().nth(36)?.parse().ok()
+    }
+
     /// Whether the thread is running, or in a wait that no signal ends.
     pub fn is_busy(&self) -> bool {
         self.field("State").starts_with(['R', 'D'])

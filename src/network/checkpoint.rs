@@ -20,6 +20,7 @@ use super::{dns, netlink, outbound};
 use crate::access::Problem;
 use crate::session::Session;
 use crate::sys::panic::contain;
+use crate::sys::schedule;
 
 /// How long what the sandbox has sent may take to leave, once the sandbox has ended.
 const LAST_CALL: Duration = Duration::from_secs(3);
@@ -73,7 +74,7 @@ impl Checkpoint {
         drop(entered);
 
         let (end, ended) = oneshot::channel();
-        let thread = std::thread::Builder::new().name("network".into()).spawn(move || {
+        let thread = schedule::spawn("network", move || {
             runtime.block_on(async {
                 if ended.await.is_ok() {
                     deliver_the_rest(&context).await;

@@ -15,6 +15,7 @@ use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
 use crate::access::Problem;
 use crate::journal::to_json;
 use crate::session::{Answer, Channel, Event, Question, Session};
+use crate::sys::schedule;
 use crate::sys::signal;
 use crate::sys::wait::wait;
 
@@ -71,7 +72,7 @@ pub fn attach_command(session: &Arc<Session>, command: String) -> io::Result<Ask
             }
         }
     };
-    std::thread::Builder::new().name("ask-command".into()).spawn(serve).map(|_| attached)
+    schedule::spawn("ask-command", serve).map(|_| attached)
 }
 
 /// The first line that the command prints, or `None` if the question was settled meanwhile.

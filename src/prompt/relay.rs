@@ -21,6 +21,7 @@ use super::input::{self, Input};
 use super::{panel, paste};
 use crate::access::Boundary;
 use crate::session::{Answer, Channel, Event, Session};
+use crate::sys::schedule;
 use crate::sys::wait::{Bell, is_readable, wait};
 use crate::terminal::{Screen, Terminal};
 
@@ -265,7 +266,7 @@ impl Relay {
         }
         let (session, carry_in, (running, ended)) =
             (self.session.clone(), self.carry_in.clone(), mpsc::channel::<()>());
-        let _ = std::thread::Builder::new().name("paste".into()).spawn(move || {
+        let _ = schedule::spawn("paste", move || {
             let _running = running;
             for file in paste::consent(&session, &readings) {
                 carry_in(&file);

@@ -10,6 +10,7 @@ use super::edits::{Edited, Edits};
 use crate::history::store::Store;
 use crate::host::places::WORKSPACE_POLICY;
 use crate::journal::SessionInfo;
+use crate::sys::schedule;
 use crate::sys::wait::wait;
 
 const BUSY_TICK: Duration = Duration::from_millis(100);
@@ -22,7 +23,7 @@ pub struct Upkeep {
 
 impl Upkeep {
     pub fn start(self) -> std::io::Result<()> {
-        std::thread::Builder::new().name("upkeep".into()).spawn(|| self.run()).map(drop)
+        schedule::spawn("upkeep", || self.run()).map(drop)
     }
 
     fn run(mut self) {

@@ -3,6 +3,10 @@
 /// A feature that some supported kernels or filesystems lack.
 #[derive(Clone, Copy)]
 pub enum Feature {
+    /// Serving requests on the caller's core, at the lowest priority.
+    Beside,
+    /// Serving a run of requests from another core than the caller's.
+    Apart,
     /// Expiring a directory entry without detaching it (Linux 6.2).
     Expiry,
     /// Watching the host's files for changes.
@@ -27,6 +31,8 @@ impl Feature {
     /// Whether the feature may be used, should the kernel have it.
     pub fn is_wanted(self) -> bool {
         let name = match self {
+            Self::Beside => "beside",
+            Self::Apart => "apart",
             Self::Expiry => "expiry",
             Self::Watch => "watch",
             Self::Fanotify => "fanotify",

@@ -61,3 +61,12 @@ impl From<Link> for OwnedFd {
         link.0
     }
 }
+
+/// Has the kernel close a descriptor in the background, once this process has ended. It is sent into a socket along
+/// with that socket itself, so only the kernel's collector of such cycles can free it.
+pub fn leave_to_kernel(descriptor: OwnedFd) {
+    if let Ok((near, far)) = Link::pair() {
+        near.send(&(), &[descriptor.as_fd(), far.as_fd()]);
+        std::mem::forget(far);
+    }
+}

@@ -9,6 +9,7 @@ pub mod lock;
 pub mod namespace;
 pub mod panic;
 pub mod process;
+pub mod schedule;
 pub mod signal;
 pub mod socket;
 pub mod thread;

@@ -228,6 +228,20 @@ impl World {
         self.peer(&format!("exec pathward run {flags} --"))
     }
 
+    /// Starts a session whose requests [`Self::requests`] gives. `features` is for `PATHWARD_DISABLE`.
+    pub fn traced_session(&self, features: &str, flags: &str) -> Peer {
+        self.peer(&format!("PATHWARD_DISABLE={features} PATHWARD_TRACE=$OUT/trace exec pathward run {flags} --"))
+    }
+
+    /// The operations that the kernel has asked of the guard so far about the file at `path`, in order.
+    pub fn requests(&self, path: &str) -> Vec<String> {
+        let node = std::os::unix::fs::MetadataExt::ino(&self.path(path).symlink_metadata().unwrap());
+        let is_about_it = |line: &&str| [' ', '}'].iter().any(|end| line.contains(&format!(" node={node}{end}")));
+        let trace = self.read("$OUT/trace");
+        let lines = trace.lines().filter(is_about_it).filter(|line| line.contains("time.busy"));
+        lines.filter_map(|line| line.split('"').nth(1)).map(Into::into).collect()
+    }
+
     /// All records of the workspace's latest session.
     pub fn log(&self) -> Vec<Value> {
         self.host("pathward review --json --approved")

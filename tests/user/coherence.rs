@@ -5,7 +5,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use crate::support::*;
 
 /// With every optional feature, and with each fallback.
-const FEATURES: [&str; 4] = ["", "expiry,noflush", "fanotify", "watch"];
+const FEATURES: [&str; 4] = ["", "expiry,noflush,noopendir", "fanotify", "watch"];
 
 fn session(world: &World, off: &str) -> Peer {
     world.peer(&format!("PATHWARD_DISABLE={off} exec pathward run --"))
@@ -166,7 +166,6 @@ fn the_very_next_listing_of_a_known_directory_follows_the_host() {
         ("chmod 0 up", "EACCES"),
         ("chmod 700 up; mv up $OUT; mkdir -p up/d", "[]"),
     ] {
-        // A listing is kept only once the directory's times are older than a clock tick.
         inside.py("for _ in range(3): time.sleep(0.04); attempt(os.listdir, 'up/d')");
         world.host(change).ok();
         assert_eq!(inside.value("os.listdir('up/d')"), expected, "{change}");

@@ -153,11 +153,11 @@ fn a_history_of_version_1_is_undone_and_a_later_version_is_refused() {
     let world = World::new();
     let folder = format!("{STORE}/20260101-120000-0a1b2c");
     let fixture = |name: &str| std::fs::read_to_string(format!("tests/data/history-v1/{name}")).unwrap();
-    for name in ["label", "journal", "growth-0", "work/pack-0", "work/2"] {
+    for name in ["label", "journal", "growth-0", "work/pack-0", "work/0/2"] {
         world
             .write(&format!("{folder}/{name}"), fixture(name).replace("/home/user", world.path("~").to_str().unwrap()));
     }
-    world.host(&format!("touch -d @1798320592.541267418 {folder}/work/2")).ok();
+    world.host(&format!("touch -d @1798320592.541267418 {folder}/work/0/2")).ok();
     assert_eq!(world.changes(""), ["deleted dir", "deleted dir/link", "deleted dir/moved", "deleted packed"]);
     assert_has(&world.host("pathward changes --steps").ok(), &["rm -r dir packed"]);
     world.host("pathward undo --yes").ok();

@@ -47,6 +47,7 @@ use super::stat::{Stat, Version};
 use crate::access::Boundary;
 use crate::sys::features::Feature;
 use crate::sys::filesystem::Filesystem;
+use crate::sys::schedule;
 use crate::sys::wait::{Bell, wait};
 use invalidation::{Invalidation, Repeat};
 use listings::Listings;
@@ -142,7 +143,7 @@ impl Coherence {
     pub fn connect(self: &Arc<Self>, kernel: Arc<dyn Kernel>) -> std::io::Result<()> {
         self.kernel.get_or_init(|| kernel);
         let coherence = self.clone();
-        std::thread::Builder::new().name("watch".into()).spawn(move || coherence.follow_host()).map(drop)
+        schedule::spawn("watch", move || coherence.follow_host()).map(drop)
     }
 
     fn now(&self) -> u32 {

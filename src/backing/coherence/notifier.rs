@@ -13,6 +13,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::kernel::Kernel;
 use crate::backing::ids::NodeId;
+use crate::sys::schedule;
 
 const MOST_THREADS: usize = 64;
 /// When no name has been sent for this long, another thread is started.
@@ -131,7 +132,7 @@ impl Notifier {
             queue.busy.len() == queue.threads && queue.busy.values().all(|(_, since)| since.elapsed() > STALL);
         if is_stalled && queue.threads < MOST_THREADS && queue.next().is_some() {
             let (notifier, kernel) = (self.clone(), kernel.clone());
-            let started = std::thread::Builder::new().name("notify".into()).spawn(move || notifier.send_all(&*kernel));
+            let started = schedule::spawn("notify", move || notifier.send_all(&*kernel));
             queue.threads += usize::from(started.is_ok());
         }
         !queue.urgent.is_empty() || !queue.background.is_empty()

@@ -14,6 +14,7 @@ use crate::backing::nodes::Node;
 use crate::backing::reader::{Reader, Sighting};
 use crate::backing::stat::{Stat, Version};
 use crate::host::Task;
+use crate::sys::schedule;
 
 const POLL: Duration = Duration::from_micros(50);
 const RUN: Duration = Duration::from_millis(10);
@@ -154,7 +155,7 @@ pub fn clear_way_for_append(kernel: &Arc<dyn Kernel>, node: &Node, offset: u64) 
 /// waited for only until it blocks. The page that it blocks on is not stale. Says whether all were dropped.
 fn drop_pages_unless_locked(kernel: &Arc<dyn Kernel>, node: &Node, offset: u64) -> bool {
     let (kernel, id, (sender, progress)) = (kernel.clone(), node.id, mpsc::channel());
-    let _ = std::thread::Builder::new().name("drop-pages".into()).spawn(move || {
+    let _ = schedule::spawn("drop-pages", move || {
         let _ = sender.send(rustix::thread::gettid().as_raw_pid() as u32);
         kernel.drop_pages(id, offset);
     });

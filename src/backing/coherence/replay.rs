@@ -18,6 +18,7 @@ use crate::backing::ids::NodeId;
 use crate::backing::nodes::{Name, Node, Nodes};
 use crate::helper::Helper;
 use crate::helper::replay::{self, Call, Edits, Order};
+use crate::sys::schedule;
 
 /// Past this many waiting changes, further ones are left out, as in an inotify queue that overflows.
 const MOST_WAITING: usize = 200_000;
@@ -115,7 +116,7 @@ impl Replayer {
 
     pub fn start(self: &Arc<Self>, audience: Box<dyn Audience>) -> std::io::Result<()> {
         let replayer = self.clone();
-        std::thread::Builder::new().name("replay".into()).spawn(move || replayer.serve(&*audience)).map(drop)
+        schedule::spawn("replay", move || replayer.serve(&*audience)).map(drop)
     }
 
     pub fn is_helper(&self, tid: u32) -> bool {

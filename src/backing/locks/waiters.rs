@@ -9,6 +9,7 @@ use rustix::io::Errno;
 
 use crate::backing::halt::Result;
 use crate::backing::ids::RequestId;
+use crate::sys::schedule;
 
 /// The pause between two tries starts at the first of these, and doubles up to the second.
 const SHORTEST_PAUSE: Duration = Duration::from_micros(100);
@@ -38,7 +39,7 @@ impl Waiters {
         let mut queue = self.queue.lock();
         if !queue.has_thread {
             let waiters = self.clone();
-            if std::thread::Builder::new().name("locks".into()).spawn(move || waiters.serve()).is_err() {
+            if schedule::spawn("locks", move || waiters.serve()).is_err() {
                 drop(queue);
                 return resume(Err(Errno::NOLCK));
             }

@@ -15,6 +15,7 @@ use crate::access::Problem;
 use crate::history::record::{ChangeId, Record};
 use crate::history::store::Folder;
 use crate::journal::SessionInfo;
+use crate::sys::schedule;
 
 /// The journal may reach this size even under a smaller limit, and may wait in memory up to it.
 const JOURNAL_FLOOR: u64 = 64 << 20;
@@ -161,7 +162,7 @@ impl Scribe {
                 }
             }
         };
-        let _ = std::thread::Builder::new().name("history".into()).spawn(rest_when_quiet);
+        let _ = schedule::spawn("history", rest_when_quiet);
     }
 
     /// Takes the ledger at a moment at which paths are certain.

@@ -7,6 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustix::fs::{self, AtFlags, CWD, Mode, OFlags, Statx};
+use rustix::io::Errno;
 
 use crate::history::copy::Extent;
 use crate::history::record::{ChangeId, Kept, Writer};
@@ -23,6 +24,7 @@ pub struct Shelf {
     place: (u64, u64),
     pack: File,
     pack_length: AtomicU64,
+    last_box: AtomicU64,
 }
 
 impl Shelf {
@@ -30,7 +32,8 @@ impl Shelf {
         let directory = fs::open(folder.shelf(is_bulk), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
         let stat = look_at(&directory, "")?;
         let pack = create(directory.as_fd(), &Folder::pack_name(writer), OFlags::empty())?;
-        Ok(Self { place: (device_of(&stat), stat.stx_mnt_id), pack, pack_length: 0.into(), directory })
+        let place = (device_of(&stat), stat.stx_mnt_id);
+        Ok(Self { place, pack, pack_length: 0.into(), last_box: u64::MAX.into(), directory })
     }
 
     pub fn directory(&self) -> BorrowedFd<'_> {
@@ -41,8 +44,21 @@ impl Shelf {
         self.place == (device_of(stat), stat.stx_mnt_id)
     }
 
+    /// Must come before a file gets the name of a change's content.
+    pub fn make_box(&self, id: ChangeId) -> io::Result<()> {
+        let number = Folder::box_of(id);
+        if self.last_box.load(Ordering::SeqCst) != number {
+            match fs::mkdirat(&self.directory, number.to_string(), Mode::RWXU) {
+                Ok(()) | Err(Errno::EXIST) => self.last_box.store(number, Ordering::SeqCst),
+                Err(errno) => return Err(errno.into()),
+            }
+        }
+        Ok(())
+    }
+
     /// Keeps the file itself, under a second name.
     pub fn link(&self, id: ChangeId, found: Found) -> io::Result<Kept> {
+        self.make_box(id)?;
         fs::linkat(CWD, fd_path(&found.file), &self.directory, Folder::content_name(id), AtFlags::SYMLINK_FOLLOW)?;
         Ok(Kept::Moved)
     }
@@ -59,6 +75,7 @@ impl Shelf {
             return Ok(Kept::Packed(offset));
         }
         let content = Extent { file: File::open(fd_path(&file))?, offset: 0, length: stat.stx_size };
+        self.make_box(id)?;
         let copy = create(self.directory(), &Folder::content_name(id), OFlags::EXCL)?;
         content.copy_to(&copy).inspect_err(|_| self.drop_content(id))?;
         Ok(Kept::Copied)

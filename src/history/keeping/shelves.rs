@@ -51,7 +51,7 @@ impl Shelves {
             return Err(Obstacle::CannotKeep(Problem::plain("the history has no room for it")));
         }
         let kept = match taking {
-            Taking::Move if is_whole => Ok(Kept::Moved),
+            Taking::Move if is_whole => shelf.make_box(id).map(|()| Kept::Moved),
             Taking::Link if is_whole => shelf.link(id, found),
             _ => shelf.copy(id, found),
         };

@@ -1,0 +1,105 @@
+//! What makes the guard fast: few requests, caches that are filled in idle time, and serving on the caller's core.
+
+use crate::support::*;
+
+const LOWEST_PRIORITY: &str = "5";
+
+/// The scheduling policy of each of the guard's threads, with its name.
+fn threads_of_guard(world: &World) -> Vec<(String, String)> {
+    let threads = std::fs::read_dir(format!("/proc/{}/task", world.status()["pid"])).unwrap();
+    let describe = |figures: String| {
+        let (name, rest) = figures.split_once('(').unwrap().1.rsplit_once(')').unwrap();
+        (rest.split_whitespace().nth(38).unwrap().into(), name.into())
+    };
+    threads
+        .filter_map(|thread| std::fs::read_to_string(thread.unwrap().path().join("stat")).ok())
+        .map(describe)
+        .collect()
+}
+
+fn is_listed(world: &World, directory: &str) -> bool {
+    world.requests(directory).contains(&"readdirplus".into())
+}
+
+#[test]
+fn a_small_file_is_read_with_its_open_and_a_new_one_is_written_with_no_request_to_spare() {
+    let world = World::new();
+    world.write("small", "text");
+    world.write("large", vec![b'x'; 100_000]);
+    let mut inside = world.traced_session("", "");
+    assert_eq!(inside.sh("cat small large | wc -c"), "100004");
+    until("the closes", || world.requests("large").contains(&"release".into()));
+    let reads = |file| world.requests(file).contains(&"read".into());
+    assert_eq!((reads("small"), reads("large")), (false, true));
+
+    inside.py("fd = os.open('new', os.O_WRONLY | os.O_CREAT | os.O_EXCL); os.write(fd, b'a'); os.write(fd, b'b'); os.close(fd)");
+    until("the close", || world.requests("new").contains(&"release".into()));
+    assert_eq!(world.requests("new"), ["write", "write", "release"]);
+}
+
+#[test]
+fn an_idle_session_warms_the_workspace_and_leaves_no_trace_of_that() {
+    let world = World::new();
+    world.host("mkdir -p ignored src/a/b denied asked hidden; touch src/a/b/f; echo /ignored > .gitignore").ok();
+    world.host("mkdir denied/in asked/in hidden/in $OUT/in; ln -s $OUT link; sleep 2.1").ok();
+    world.policy(
+        "[[path]]\nmatch = 'denied'\nall = 'deny'\n[[path]]\nmatch = 'asked'\nall = 'ask'\n\
+         [[path]]\nmatch = ['hidden', '.ignore']\nhide = true",
+    );
+    world.write("src/.ignore", "");
+    let mut on_host = world.peer("exec");
+    on_host.py("watcher = Watcher('.', 'src', 'src/a/b')");
+    let mut inside = world.traced_session("", &world.answering("once"));
+    inside.py("watcher = Watcher('.', 'src')");
+    until("the ignored directory's turn", || is_listed(&world, "ignored"));
+    assert!(is_listed(&world, "src/a/b"), "what git does not ignore comes first");
+    let helpers = format!("pgrep -c -P {} -f 'helper warm' || true", world.status()["pid"]);
+    until("the helper's end", || world.host(&helpers).ok() == "0");
+
+    let before = ["src/a", "src/a/b", "src/a/b/f"].map(|path| world.requests(path));
+    assert_eq!(inside.value("(os.listdir('src/a/b'), os.stat('src/a/b/f').st_size)"), "(['f'], 0)");
+    assert_eq!(["src/a", "src/a/b", "src/a/b/f"].map(|path| world.requests(path)), before);
+    for closed in ["denied/in", "asked/in", "hidden/in", "$OUT"] {
+        assert!(!is_listed(&world, closed), "{closed}");
+    }
+    assert_eq!((world.questions().len(), world.log().len(), world.changes("").len()), (0, 0, 0));
+    world.write("last", "");
+    for peer in [&mut on_host, &mut inside] {
+        assert_eq!(peer.value("watcher.events_before('last')"), "[]");
+    }
+}
+
+#[test]
+fn one_worker_serves_at_the_lowest_priority_and_passes_that_on_to_nobody() {
+    let world = World::new();
+    world.write("f", "");
+    let scheduling = "(os.sched_getscheduler(0), os.nice(0), os.sched_getaffinity(0))";
+    let ordinary = world.peer("exec").value(scheduling);
+    let has_one_core = std::thread::available_parallelism().unwrap().get() == 1;
+    for (features, lowered) in [("apart", usize::from(!has_one_core)), ("beside", 0)] {
+        let mut inside = world.peer(&format!("PATHWARD_DISABLE={features} exec pathward run --"));
+        let count_lowered = || threads_of_guard(&world).iter().filter(|(policy, _)| policy == LOWEST_PRIORITY).count();
+        let dense = "for _ in range(2000): os.close(os.open('f', 0))";
+        until("the companion", || inside.py(dense).is_empty() && count_lowered() == lowered);
+        // The first change starts one thread, and the first removal another.
+        inside.py(&format!("{dense}\nfor _ in range(200): write('g', 'text'); os.remove('g')"));
+        let threads = threads_of_guard(&world);
+        assert!(threads.contains(&("0".into(), "history".into())) && count_lowered() == lowered, "{threads:?}");
+        assert_eq!(inside.value(scheduling), ordinary);
+    }
+}
+
+#[test]
+fn the_companion_keeps_neither_a_mount_alive_nor_work_from_finishing_on_a_busy_machine() {
+    let world = World::new();
+    world.write("f", "text");
+    let work = python("assert all(read('f') == 'text' for _ in range(5000))");
+    world.host("mkdir ~/mnt; PATHWARD_DISABLE=apart pathward mount . ~/mnt").ok();
+    world.host_at("~/mnt", &work).ok();
+    let guard = format!("/proc/{}/task", world.status()["pid"]);
+    until("the unmount", || world.host("fusermount3 -u ~/mnt").code == 0);
+    until("the guard's end", || std::fs::read_dir(&guard).map_or(0, Iterator::count) <= 1);
+
+    let hogs = "for _ in $(seq $(nproc)); do timeout 60 sh -c 'while :; do :; done' & hogs=\"$hogs $!\"; done";
+    world.host(&format!("{hogs}; trap 'kill $hogs' EXIT; PATHWARD_DISABLE=apart pathward run -- {work}")).ok();
+}
