@@ -233,7 +233,7 @@ impl World {
         self.peer(&format!("PATHWARD_DISABLE={features} PATHWARD_TRACE=$OUT/trace exec pathward run {flags} --"))
     }
 
-    /// The operations that the kernel has asked of the guard so far about the file at `path`, in order.
+    /// The operations that the kernel has asked of the guard so far about the file at `path`.
     pub fn requests(&self, path: &str) -> Vec<String> {
         let node = std::os::unix::fs::MetadataExt::ino(&self.path(path).symlink_metadata().unwrap());
         let is_about_it = |line: &&str| [' ', '}'].iter().any(|end| line.contains(&format!(" node={node}{end}")));

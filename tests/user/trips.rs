@@ -33,8 +33,11 @@ fn a_small_file_is_read_with_its_open_and_a_new_one_is_written_with_no_request_t
     assert_eq!((reads("small"), reads("large")), (false, true));
 
     inside.py("fd = os.open('new', os.O_WRONLY | os.O_CREAT | os.O_EXCL); os.write(fd, b'a'); os.write(fd, b'b'); os.close(fd)");
-    until("the close", || world.requests("new").contains(&"release".into()));
-    assert_eq!(world.requests("new"), ["write", "write", "release"]);
+    // Each line of the trace is written after its reply, so the order may vary.
+    until("the close", || world.requests("new").len() >= 3);
+    let mut requests = world.requests("new");
+    requests.sort();
+    assert_eq!(requests, ["release", "write", "write"]);
 }
 
 #[test]
