@@ -5,6 +5,7 @@
 //! and an ordinary worker looks out for it. Between its turns it waits here, and never on the device.
 
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use rustix::process::Pid;
@@ -12,6 +13,9 @@ use rustix::thread::{CpuSet, gettid, sched_getcpu, sched_setaffinity};
 
 use crate::host::Task;
 use crate::sys::schedule;
+
+/// The count of running threads jumps about, so one low reading holds for this long.
+const ROOM_LASTS: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Duty {
@@ -28,22 +32,34 @@ pub struct Companion {
     thread: OnceLock<Option<Pid>>,
     duty: Mutex<Duty>,
     summons: Condvar,
+    had_room: Mutex<Option<Instant>>,
 }
 
 impl Companion {
     pub fn new(cores: CpuSet) -> Self {
-        Self { cores, thread: OnceLock::new(), duty: Mutex::new(Duty::Off), summons: Condvar::new() }
+        Self {
+            cores,
+            thread: OnceLock::new(),
+            duty: Mutex::new(Duty::Off),
+            summons: Condvar::new(),
+            had_room: None.into(),
+        }
     }
 
     pub fn is_this_thread() -> bool {
         schedule::has_lowest_priority()
     }
 
-    /// Whether no more threads want to run than there are cores. This thread and its caller are two of them.
+    /// Whether there has lately been a moment at which no more threads wanted to run than there are cores.
+    /// This thread is one of them, and its caller may be.
     pub fn has_room(&self) -> bool {
         let load = std::fs::read_to_string("/proc/loadavg").unwrap_or_default();
         let running = load.split([' ', '/']).nth(3).and_then(|count| count.parse().ok());
-        running.is_some_and(|running: u32| running <= self.cores.count())
+        let mut had_room = self.had_room.lock();
+        if running.is_some_and(|running: u32| running <= self.cores.count()) {
+            *had_room = Some(Instant::now());
+        }
+        had_room.is_some_and(|time| time.elapsed() < ROOM_LASTS)
     }
 
     /// Sends the companion to the core of thread `caller`, and says whether it is on its way. The first worker

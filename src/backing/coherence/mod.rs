@@ -62,6 +62,9 @@ const LONG: Duration = Duration::from_secs(600);
 const WARM_UP: Duration = Duration::from_millis(30);
 /// The pause between two looks at the events. Most are the guard's own, and come in bursts.
 const BATCH: Duration = Duration::from_millis(1);
+/// The same in a flood of events, which is this many looks in a row that did not have to wait for any.
+const BATCH_IN_FLOOD: Duration = Duration::from_millis(10);
+const FLOOD: u32 = 20;
 /// How much later a [`Repeat`] is made.
 const REPEAT_AFTER: Duration = Duration::from_millis(15);
 /// The largest file whose content goes along with its first open.
@@ -557,7 +560,9 @@ impl Coherence {
         let (mounts, bell) = (File::open("/proc/self/mountinfo").ok(), self.bell.as_fd());
         let (mut is_busy, mut trimmed) = (false, Instant::now());
         let (mut due, mut collected) = (Vec::new(), Instant::now());
+        let mut in_a_row = 0u32;
         loop {
+            in_a_row = if self.watcher.has_events() { in_a_row.saturating_add(1) } else { 0 };
             let mut sources = [
                 PollFd::from_borrowed_fd(mounts.as_ref().map_or(bell, File::as_fd), PollFlags::PRI),
                 PollFd::new(&self.watcher, PollFlags::IN),
@@ -583,7 +588,7 @@ impl Coherence {
                 (due, collected) = (std::mem::take(&mut *self.round.lock()), Instant::now());
             }
             is_busy = self.kernel.get().is_some_and(|kernel| self.notifier.pump(kernel)) || !due.is_empty();
-            std::thread::sleep(BATCH);
+            std::thread::sleep(if in_a_row < FLOOD { BATCH } else { BATCH_IN_FLOOD });
         }
     }
 }

@@ -69,7 +69,8 @@ pub fn forget(backing: &Backing, id: NodeId, lookups: u64) {
         if node.is_dir() {
             backing.coherence.unwatch(&node);
         }
-        if let Some(pin) = node.take_pin() {
+        // Closing a file that the history has kept frees nothing, and is not worth another thread.
+        if let Some(pin) = node.take_pin().filter(|_| !node.is_shelved()) {
             backing.reaper.close(pin);
         }
     }
