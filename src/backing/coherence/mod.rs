@@ -62,7 +62,7 @@ const LONG: Duration = Duration::from_secs(600);
 const WARM_UP: Duration = Duration::from_millis(30);
 /// The pause between two looks at the events. Most are the guard's own, and come in bursts.
 const BATCH: Duration = Duration::from_millis(1);
-/// The same in a flood of events, which is this many looks in a row that did not have to wait for any.
+/// The same in a flood of events, which is this many looks in a row that hardly had to wait for one.
 const BATCH_IN_FLOOD: Duration = Duration::from_millis(10);
 const FLOOD: u32 = 20;
 /// How much later a [`Repeat`] is made.
@@ -562,13 +562,14 @@ impl Coherence {
         let (mut due, mut collected) = (Vec::new(), Instant::now());
         let mut in_a_row = 0u32;
         loop {
-            in_a_row = if self.watcher.has_events() { in_a_row.saturating_add(1) } else { 0 };
             let mut sources = [
                 PollFd::from_borrowed_fd(mounts.as_ref().map_or(bell, File::as_fd), PollFlags::PRI),
                 PollFd::new(&self.watcher, PollFlags::IN),
                 PollFd::from_borrowed_fd(bell, PollFlags::IN),
             ];
+            let since = Instant::now();
             wait(&mut sources, is_busy.then_some(BATCH));
+            in_a_row = if since.elapsed() < BATCH { in_a_row.saturating_add(1) } else { 0 };
             self.bell.silence();
             self.apply_events();
             if sources[0].revents().contains(PollFlags::PRI) {
