@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::ffi::OsStr;
+use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::{Instant, SystemTime};
@@ -28,8 +29,10 @@ pub struct Adapter {
     view: Arc<View>,
     /// Directories are opened with no request, and judged when they are listed.
     skips_opendir: bool,
-    pub pace: Arc<Pace>,
+    pub pace: Pace,
     pub can_expire: Arc<OnceLock<bool>>,
+    /// It is set once the kernel has agreed on the filesystem.
+    pub device: Arc<OnceLock<OwnedFd>>,
 }
 
 /// A request that has just been read, inside its span.
@@ -84,13 +87,15 @@ fn conclude_write(
 impl Adapter {
     pub fn new(guard: Arc<Guard>) -> Self {
         let owner = matches!(guard.entrance, Entrance::Sandbox).then_some(guard.ids);
-        let view = View { owner, may_skip_flush: Feature::NoFlush.is_wanted(), passthrough: Default::default() };
+        let (device, may_skip_flush) = (Arc::new(OnceLock::new()), Feature::NoFlush.is_wanted());
+        let view = View { owner, may_skip_flush, passthrough: Default::default(), device: device.clone() };
         Self {
-            pace: Arc::new(Pace::new(guard.session.requests.clone(), Closes::new(guard.backing.clone()))),
+            pace: Pace::new(device.clone(), guard.session.requests.clone(), Closes::new(guard.backing.clone())),
             skips_opendir: owner.is_some() && Feature::NoOpenDir.is_wanted(),
             guard,
             view: Arc::new(view),
             can_expire: Arc::default(),
+            device,
         }
     }
 
@@ -434,7 +439,8 @@ impl Filesystem for Adapter {
         let (class, handle) = if self.skips_opendir { (Class::Listing, None) } else { (Class::Handle, Some(HandleId(handle.0))) };
         let (call, room) = (Call::new("readdirplus", class, request, node), reply.remaining_capacity());
         let list = move |op: &Attempt, node| op.list(node, handle, offset, room);
-        self.submit(call, list, |view, listed| view.listed(reply, listed));
+        let id = call.request.id;
+        self.submit(call, list, move |view, listed| view.listed(id, reply, listed));
     }
 
     fn statfs(&self, request: &Request, node: INodeNo, reply: ReplyStatfs) {

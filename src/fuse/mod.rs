@@ -53,11 +53,11 @@ impl Server {
         connect: impl FnOnce(Adapter, Config) -> io::Result<Session<Adapter>>,
     ) -> io::Result<Self> {
         let adapter = Adapter::new(guard.clone());
-        let (can_expire, pace) = (adapter.can_expire.clone(), adapter.pace.clone());
+        let (can_expire, device) = (adapter.can_expire.clone(), adapter.device.clone());
         let mut config = Config::default();
-        config.n_threads = Some(pace.workers());
+        config.n_threads = Some(adapter.pace.workers());
         let session = connect(adapter, config)?;
-        pace.attend(session.as_fd().try_clone_to_owned()?);
+        let _ = device.set(session.as_fd().try_clone_to_owned()?);
         let caches = Caches { notifier: session.notifier(), can_expire: can_expire.get() == Some(&true) };
         guard.backing.coherence.connect(Arc::new(caches))?;
         Ok(Self(session))

@@ -34,7 +34,7 @@ const GAP: Duration = Duration::from_micros(15);
 const BACKLOG: u32 = 64;
 
 pub struct Pace {
-    device: OnceLock<OwnedFd>,
+    device: Arc<OnceLock<OwnedFd>>,
     cores: usize,
     begun: Arc<AtomicU64>,
     /// The workers that neither rest nor handle a request.
@@ -72,7 +72,7 @@ impl Turn<'_> {
 }
 
 impl Pace {
-    pub fn new(begun: Arc<AtomicU64>, closes: Closes) -> Self {
+    pub fn new(device: Arc<OnceLock<OwnedFd>>, begun: Arc<AtomicU64>, closes: Closes) -> Self {
         let allowed = rustix::thread::sched_getaffinity(None).unwrap_or_default();
         let only_way = match (Feature::Beside.is_wanted(), Feature::Apart.is_wanted()) {
             (true, true) => None,
@@ -80,7 +80,7 @@ impl Pace {
             (false, _) => Some(Way::Apart),
         };
         let pace = Self {
-            device: OnceLock::new(),
+            device,
             cores: (allowed.count() as usize).max(1),
             begun,
             listening: 0.into(),
@@ -101,10 +101,6 @@ impl Pace {
     /// One of them may become the companion.
     pub fn workers(&self) -> usize {
         self.cores.clamp(4, 8) + usize::from(self.cores > 1)
-    }
-
-    pub fn attend(&self, device: OwnedFd) {
-        self.device.get_or_init(|| device);
     }
 
     pub fn turn(&self, request: &Request) -> Turn<'_> {

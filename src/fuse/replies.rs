@@ -1,5 +1,7 @@
 //! Turns the guard's results into fuser's replies.
 
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, UNIX_EPOCH};
 
 use fuser::{
@@ -10,12 +12,12 @@ use rustix::fs::{self, OFlags};
 use rustix::io::{Errno, Result};
 
 use super::passthrough::{self, Passthrough};
-use crate::backing::Stat;
 use crate::backing::ops::entries::Found;
 use crate::backing::ops::entry::Entry;
 use crate::backing::ops::files::Opened;
 use crate::backing::ops::listing::Listed;
-use crate::guard::Attributes;
+use crate::backing::{RequestId, Stat};
+use crate::guard::{Attributes, Listing};
 
 /// No id is ever given to a second file while the kernel knows the first.
 const GENERATION: Generation = Generation(0);
@@ -62,6 +64,7 @@ pub struct View {
     pub owner: Option<(u32, u32)>,
     pub may_skip_flush: bool,
     pub passthrough: Passthrough,
+    pub device: Arc<OnceLock<OwnedFd>>,
 }
 
 impl View {
@@ -145,9 +148,12 @@ impl View {
     }
 
     /// The entries must have been chosen to fit.
-    pub fn listed(&self, mut reply: ReplyDirectoryPlus, result: Result<Vec<Listed>>) {
+    pub fn listed(&self, request: RequestId, mut reply: ReplyDirectoryPlus, result: Result<Listing>) {
         let listed = match result {
-            Ok(listed) => listed,
+            Ok(Listing { entries, is_restricted: true }) if entries.is_empty() => {
+                return self.end_without_completing(request, reply);
+            }
+            Ok(listing) => listing.entries,
             Err(error) => return reply.error(errno(error)),
         };
         for Listed { name, next, entry } in listed {
@@ -157,6 +163,18 @@ impl View {
                 reply.add_with_ttls(attributes.ino, next, name, attributes_last, name_lasts, &attributes, GENERATION);
         }
         reply.ok();
+    }
+
+    /// An empty reply would tell the kernel that its copy of a listing is complete, and fit for any caller. One that is
+    /// too short to hold an entry only ends the listing. fuser cannot send that, so it is written here.
+    fn end_without_completing(&self, request: RequestId, reply: ReplyDirectoryPlus) {
+        let (length, error, filler) = (24u32, 0i32, [0; 8]);
+        let message = [&length.to_ne_bytes()[..], &error.to_ne_bytes(), &request.0.to_ne_bytes(), &filler].concat();
+        if let Some(device) = self.device.get() {
+            let _ = rustix::io::write(device, &message);
+        }
+        // The kernel ignores this second reply, unless the first has failed.
+        reply.error(fuser::Errno::EIO);
     }
 
     fn open_flags(&self, opened: &Opened, flags: OFlags) -> FopenFlags {

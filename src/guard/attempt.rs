@@ -22,17 +22,16 @@ use super::moves::Moves;
 use super::performer::{Performer, change_through};
 use super::plan::{Authorized, Plan};
 use super::planner::Planner;
-use super::request::Attributes;
+use super::request::{Attributes, Listing};
 use super::stop::Stop;
-use crate::access::{Access, Boundary, Kind, Problem, Subject};
+use crate::access::{Access, Kind, Problem, Subject};
 use crate::backing::ops::attributes::{self, NewAttributes};
 use crate::backing::ops::entries::{self, Found, Making};
 use crate::backing::ops::entry::Entry;
 use crate::backing::ops::files::{self, Opened};
 use crate::backing::ops::io::{self, Written};
-use crate::backing::ops::listing::{self, Listed};
-use crate::backing::ops::{locking, pretence, removal};
-use crate::backing::{Backing, Child, Context, EXEC, Handle, HandleId, Lock, LockOwner, NodeId, Target};
+use crate::backing::ops::{listing, locking, pretence, removal};
+use crate::backing::{Backing, Child, Context, EXEC, Handle, HandleId, Lock, LockOwner, NodeId};
 use crate::command::launch;
 use crate::history::keeping::{APPEND, ATTRIBUTES};
 use crate::inspect;
@@ -85,6 +84,12 @@ impl Attempt<'_> {
     fn editor(&self) -> Editor<'_> {
         let Self { judge, backing, additions, .. } = self;
         Editor { judge, planner: self.planner(), performer: self.performer(), backing, additions }
+    }
+
+    fn lister(&self) -> Lister<'_> {
+        let Self { judge, backing, context, is_warming, .. } = self;
+        let (planner, performer) = (self.planner(), self.performer());
+        Lister { judge, planner, performer, backing, context: *context, is_warming: *is_warming }
     }
 
     /// Changes the host's file through a handle, unless that has a draft. No file comes to be inspected meanwhile.
@@ -155,6 +160,7 @@ impl Attempt<'_> {
         }
         let impositions = self.additions.impositions.load(Ordering::SeqCst);
         let target = self.backing.target(node)?;
+        self.lister().admit(&target)?;
         // The lookup of a second attempt gives the name a node of its own.
         if self.backing.nodes.is_wrongly_shared(&target.node, &self.performer().is_free())
             && !self.backing.retries.is_second_open(self.context.tid)
@@ -332,29 +338,10 @@ impl Attempt<'_> {
     // Operations through a handle
 
     /// Reads on in a directory, for a reply of `room` bytes. If there is a handle, its opening was judged.
-    pub fn list(&self, node: NodeId, handle: Option<HandleId>, offset: u64, room: usize) -> Result<Vec<Listed>, Stop> {
-        match handle {
-            Some(handle) => self.read_entries(&self.backing.target(node)?, &*self.handle(handle)?, offset, room),
-            None => Lister(self).list(node, offset, room),
-        }
-    }
-
-    pub(super) fn read_entries(
-        &self,
-        target: &Target,
-        handle: &Handle,
-        offset: u64,
-        room: usize,
-    ) -> Result<Vec<Listed>, Stop> {
-        let is_shown = |path: &Boundary, is_dir| !self.judge.base().engine.is_hidden(path, is_dir);
-        let performer = self.performer();
-        Ok(listing::list(
-            self.backing,
-            self.context,
-            (target, handle),
-            (offset, room),
-            (&is_shown, &performer.is_free()),
-        )?)
+    pub fn list(&self, node: NodeId, handle: Option<HandleId>, offset: u64, room: usize) -> Result<Listing, Stop> {
+        let Some(handle) = handle else { return self.lister().list(node, offset, room) };
+        let entries = self.lister().read(&self.backing.target(node)?, &*self.handle(handle)?, offset, room)?;
+        Ok(Listing { entries, is_restricted: false })
     }
 
     /// Syncs a directory for which no open has come.

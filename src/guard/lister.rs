@@ -1,51 +1,78 @@
-//! Lists a directory that the kernel has opened without asking. `list` is judged where the listing begins.
+//! Lists directories. Where the kernel opens them without asking, `list` is judged where a listing begins.
 
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
-use super::attempt::Attempt;
 use super::effects::Open;
+use super::performer::Performer;
+use super::planner::Planner;
+use super::request::Listing;
 use super::stop::Stop;
-use crate::access::Kind;
+use crate::access::{Boundary, Kind};
 use crate::backing::ops::files;
-use crate::backing::ops::listing::Listed;
-use crate::backing::{Cursor, NodeId, Target};
+use crate::backing::ops::listing::{self, Listed};
+use crate::backing::{Backing, Context, Cursor, Handle, NodeId, Target};
 use crate::policy::Action;
+use crate::session::Judge;
 
-pub struct Lister<'a>(pub &'a Attempt<'a>);
+pub struct Lister<'a> {
+    pub judge: &'a Judge<'a>,
+    pub planner: Planner<'a>,
+    pub performer: Performer<'a>,
+    pub backing: &'a Backing,
+    pub context: Context,
+    /// The caller is the helper that fills the kernel's caches, for which nothing is asked or logged.
+    pub is_warming: bool,
+}
 
 impl Lister<'_> {
-    /// The entries from `offset` on, for a reply of `room` bytes.
-    pub fn list(&self, directory: NodeId, offset: u64, room: usize) -> Result<Vec<Listed>, Stop> {
-        let Attempt { backing, judge, .. } = self.0;
+    /// The entries from `offset` on, for a reply of `room` bytes. The kernel has opened the directory without asking.
+    pub fn list(&self, directory: NodeId, offset: u64, room: usize) -> Result<Listing, Stop> {
+        let Self { backing, judge, .. } = self;
         backing.coherence.begin_listing(directory);
         let (target, cursor) = self.cursor(directory, offset)?;
-        let listed = self.0.read_entries(&target, &cursor.handle, offset, room);
-        let is_at_end = listed.as_ref().is_ok_and(Vec::is_empty);
+        let entries = self.read(&target, &cursor.handle, offset, room);
+        let (is_at_end, is_free) = (entries.as_ref().is_ok_and(Vec::is_empty), self.is_free(&target));
         if is_at_end {
             let is_as_judged = cursor.path == target.path && cursor.edition == judge.edition();
-            backing.coherence.end_listing(directory, cursor.may_be_kept && is_as_judged && self.is_free(&target));
+            backing.coherence.end_listing(directory, cursor.may_be_kept && is_as_judged && is_free);
         }
         // A descriptor on another filesystem would keep the host from unmounting that.
         let is_needed = !is_at_end || backing.nodes.table.is_on_workspace_device(&target.node);
         let ended = if is_needed { backing.cursors.put(cursor, is_at_end) } else { Some(cursor) };
         ended.inspect(|cursor| files::release(backing, cursor.handle.id));
-        listed
+        Ok(Listing { entries: entries?, is_restricted: !is_free })
+    }
+
+    /// Reads on through a handle whose opening was judged.
+    pub fn read(&self, target: &Target, handle: &Handle, offset: u64, room: usize) -> Result<Vec<Listed>, Stop> {
+        let is_shown = |path: &Boundary, is_dir| !self.judge.base().engine.is_hidden(path, is_dir);
+        let is_free = self.performer.is_free();
+        Ok(listing::list(self.backing, self.context, (target, handle), (offset, room), (&is_shown, &is_free))?)
+    }
+
+    /// Turns the warming helper away from a directory that is not free to all, before anything is asked or logged.
+    pub fn admit(&self, target: &Target) -> Result<(), Errno> {
+        if self.is_warming && !self.is_free(target) { Err(Errno::ACCESS) } else { Ok(()) }
     }
 
     fn is_free(&self, target: &Target) -> bool {
-        let judge = &self.0.judge;
+        let judge = self.judge;
         target.allowed(judge.edition(), || judge.allowed_to_all(&target.path, true)).contains(Kind::List)
     }
 
-    /// A thread that has listed a directory may hold it open, and so goes on listing it wherever the host moves it,
-    /// unless a rule denies that.
+    /// A thread that has listed a directory may still hold it open. So if the host has moved it, the thread gets one
+    /// more listing with no question, unless a rule denies that.
     fn cursor(&self, directory: NodeId, offset: u64) -> Result<(Target, Cursor), Stop> {
-        let backing = self.0.backing;
+        let backing = self.backing;
         let target = backing.target(directory)?;
-        let is_denied = || self.0.judge.verdict(Kind::List, &target.path, true).action == Action::Deny;
-        match backing.cursors.take(directory, self.0.context.tid) {
-            Some(cursor) if offset != 0 || (cursor.path != target.path && !is_denied()) => return Ok((target, cursor)),
+        let is_denied = || self.judge.verdict(Kind::List, &target.path, true).action == Action::Deny;
+        match backing.cursors.take(directory, self.context.tid) {
+            Some(cursor) if offset != 0 => return Ok((target, cursor)),
+            Some(cursor) if cursor.path != target.path && !is_denied() => {
+                let cursor = Cursor { path: target.path.clone(), may_be_kept: false, ..cursor };
+                return Ok((target, cursor));
+            }
             Some(cursor) => files::release(backing, cursor.handle.id),
             None => {}
         }
@@ -65,12 +92,10 @@ impl Lister<'_> {
     }
 
     fn open(&self, target: Target) -> Result<(Target, Cursor), Stop> {
-        let Attempt { judge, context, is_warming, .. } = self.0;
-        if *is_warming && !self.is_free(&target) {
-            return Err(Errno::ACCESS.into());
-        }
+        let Self { judge, context, .. } = self;
+        self.admit(&target)?;
         let open = Open { target: target.clone(), flags: OFlags::RDONLY | OFlags::DIRECTORY };
-        let opened = self.0.performer().open_to_list(self.0.planner().open(open).authorize(judge)?)?;
+        let opened = self.performer.open_to_list(self.planner.open(open).authorize(judge)?)?;
         let (tid, path, edition) = (context.tid, target.path.clone(), judge.edition());
         Ok((target, Cursor { tid, handle: opened.handle, path, edition, may_be_kept: opened.keep_cache }))
     }

@@ -30,7 +30,7 @@ pub use attempt::Attempt;
 pub use audience::{Door, Inside};
 pub use entrance::Entrance;
 pub use performer::must_see_writes;
-pub use request::{Attributes, Class, Outcome, Request};
+pub use request::{Attributes, Class, Listing, Outcome, Request};
 pub use stop::Stop;
 
 use crate::access::Problem;

@@ -114,11 +114,10 @@ impl Performer<'_> {
         Ok(opened)
     }
 
+    /// The handle holds on to no `once` answer, since nobody will report its close.
     pub fn open_to_list(&self, open: Authorized<Open>) -> Result<Opened> {
-        let (Open { target, .. }, pass) = open.into_parts();
-        let opened = files::open_to_list(self.backing, self.context.tid, &target)?;
-        self.attach(&opened, &target.path, pass.leases);
-        Ok(opened)
+        let (Open { target, .. }, _pass) = open.into_parts();
+        Ok(files::open_to_list(self.backing, self.context.tid, &target)?)
     }
 
     pub fn save(&self, handle: &Handle, save: Authorized<Save>) -> Result<()> {

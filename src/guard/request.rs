@@ -121,9 +121,16 @@ impl Outcome for (Entry, Opened) {
     }
 }
 
-impl Outcome for Vec<Listed> {
+/// A part of a directory's entries. It has none at the end.
+pub struct Listing {
+    pub entries: Vec<Listed>,
+    /// The kernel must never hold all of this listing, since it would serve that to callers whom a rule refuses.
+    pub is_restricted: bool,
+}
+
+impl Outcome for Listing {
     fn discard(self, backing: &Backing) {
-        for listed in self.into_iter().filter(|listed| listed.name != "." && listed.name != "..") {
+        for listed in self.entries.into_iter().filter(|listed| listed.name != "." && listed.name != "..") {
             listed.entry.discard(backing);
         }
     }

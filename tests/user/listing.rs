@@ -103,3 +103,33 @@ fn each_name_comes_once_while_a_large_directory_is_emptied_or_many_are_read_by_t
         "(3000, [])"
     );
 }
+
+#[test]
+fn a_refused_caller_never_gets_the_listing_that_others_are_reading() {
+    let world = World::new();
+    world.write("mine/SECRET", "");
+    world.policy("[[path]]\nmatch = 'mine'\nagent = 'helper'\nlist = 'deny'");
+    let list = python(
+        "end = time.time() + 6\nprint(*{str(attempt(os.listdir, 'mine')) for _ in iter(lambda: time.time() < end, False)})",
+    );
+    let script = format!(
+        "for n in 1 2 3 4; do {list} > allowed$n & done; for n in 1 2; do pathward run --agent helper -- {list} > refused$n & done; wait"
+    );
+    world.run("", &script).ok();
+    assert_eq!(world.host("sort -u allowed*; sort -u refused*").ok(), "['SECRET']\nEACCES");
+}
+
+#[test]
+fn neither_a_move_nor_an_unfinished_listing_spares_later_ones_their_question() {
+    let world = World::new();
+    world.host("mkdir asked m; touch m/f asked/g").ok();
+    world.policy("[[path]]\nmatch = 'asked'\nlist = 'ask'");
+    let mut inside = world.session(&world.answering("once"));
+    inside.py("with os.scandir('asked') as entries: next(entries)");
+    world.answering("deny");
+    inside.py("time.sleep(2.5); os.listdir('m')");
+    assert_eq!(inside.value("os.listdir('asked')"), "EACCES");
+    world.host("mv m asked").ok();
+    inside.py("read('asked/g'); attempt(os.listdir, 'asked/m')");
+    assert_eq!(inside.value("os.listdir('asked/m')"), "EACCES");
+}

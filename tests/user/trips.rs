@@ -73,6 +73,16 @@ fn an_idle_session_warms_the_workspace_and_leaves_no_trace_of_that() {
 }
 
 #[test]
+fn warming_asks_nothing_where_directories_are_opened_with_a_request() {
+    let world = World::new();
+    world.host("mkdir -p asked denied free/deep").ok();
+    world.policy("[[path]]\nmatch = 'denied'\nall = 'deny'\n[[path]]\nmatch = 'asked'\nall = 'ask'");
+    let _inside = world.traced_session("noopendir", &world.answering("once"));
+    until("the deepest directory's turn", || is_listed(&world, "free/deep"));
+    assert_eq!((world.questions().len(), world.log().len()), (0, 0));
+}
+
+#[test]
 fn one_worker_serves_at_the_lowest_priority_and_passes_that_on_to_nobody() {
     let world = World::new();
     world.write("f", "");

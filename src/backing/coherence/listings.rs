@@ -2,7 +2,8 @@
 //!
 //! The kernel stores each listing that it reads, and serves it to every caller once it has read it to the end.
 //! Dropping the directory's pages takes it back. That has no effect on entries that are still on their way, so a
-//! listing that is outdated before its end is dropped again there.
+//! listing that is outdated before its end is dropped again there. Another reader can still fill it in between, so this
+//! is no protection for a listing that a rule restricts. `fuse/replies.rs` never lets the kernel complete one of those.
 
 use std::collections::hash_map::Entry;
 
