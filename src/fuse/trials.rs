@@ -40,13 +40,24 @@ pub struct Trials {
     windows_since_trial: u32,
     steps: u32,
     taken: Duration,
+    /// It is left out of its window, since it may hold a pause or the change of ways.
+    slowest_step: Duration,
     last_step: Instant,
 }
 
 impl Trials {
     pub fn new(now: Instant) -> Self {
-        let (chosen, to_beat, windows_since_trial, steps, taken) = Default::default();
-        Self { chosen, to_beat, patience: LEAST_PATIENCE, windows_since_trial, steps, taken, last_step: now }
+        let (chosen, to_beat, windows_since_trial, steps, taken, slowest_step) = Default::default();
+        Self {
+            chosen,
+            to_beat,
+            patience: LEAST_PATIENCE,
+            windows_since_trial,
+            steps,
+            taken,
+            slowest_step,
+            last_step: now,
+        }
     }
 
     /// The way in which the next requests should be served.
@@ -58,6 +69,7 @@ impl Trials {
     pub fn step(&mut self, now: Instant) -> bool {
         let taken = now - std::mem::replace(&mut self.last_step, now);
         self.taken += taken.min(LONGEST_STEP);
+        self.slowest_step = self.slowest_step.max(taken.min(LONGEST_STEP));
         self.steps += 1;
         if self.steps == WINDOW {
             self.end_window();
@@ -67,7 +79,7 @@ impl Trials {
 
     fn end_window(&mut self) {
         let handicap = if self.way() == Way::Beside { HANDICAP } else { 1.0 };
-        let taken = std::mem::take(&mut self.taken).mul_f64(handicap);
+        let taken = (std::mem::take(&mut self.taken) - std::mem::take(&mut self.slowest_step)).mul_f64(handicap);
         self.steps = 0;
         match self.to_beat.take() {
             Some(to_beat) if taken < to_beat => (self.chosen, self.patience) = (self.chosen.other(), LEAST_PATIENCE),
