@@ -1,8 +1,8 @@
 //! The one worker that serves on the caller's own core, so that neither side has to wake a core for the other.
 //!
-//! It has the lowest priority. The scheduler then takes its core for idle, leaves the caller there, and switches to
-//! the caller as soon as the reply is sent. Any other work would starve it, so it serves only while a core is spare
-//! and an ordinary worker looks out for it. Between its turns it waits here, and never on the device.
+//! It has the lowest priority. The scheduler then counts its core as idle, and so leaves the caller there. After
+//! each reply the companion yields to the caller. Any other work would starve it, so it serves only while a core is
+//! spare and an ordinary worker is ready to take over. Off duty it waits here, and never on the device.
 
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -31,7 +31,7 @@ pub struct Companion {
     /// It is `None` inside if the system has refused the priority.
     thread: OnceLock<Option<Pid>>,
     duty: Mutex<Duty>,
-    summons: Condvar,
+    wake_up: Condvar,
     had_room: Mutex<Option<Instant>>,
 }
 
@@ -41,7 +41,7 @@ impl Companion {
             cores,
             thread: OnceLock::new(),
             duty: Mutex::new(Duty::Off),
-            summons: Condvar::new(),
+            wake_up: Condvar::new(),
             had_room: None.into(),
         }
     }
@@ -64,9 +64,10 @@ impl Companion {
 
     /// Sends the companion to the core of thread `caller`, and says whether it is on its way. The first worker
     /// that calls this becomes the companion.
-    pub fn summon(&self, caller: u32) -> bool {
-        let thread = self.thread.get_or_init(|| schedule::take_lowest_priority().ok().map(|()| gettid()));
-        let is_coming = thread.is_some() && self.core_of(caller).is_some_and(|core| self.move_to(core));
+    pub fn send_to(&self, caller: u32) -> bool {
+        let Some(core) = self.core_of(caller) else { return false };
+        self.thread.get_or_init(|| schedule::take_lowest_priority().ok().map(|()| gettid()));
+        let is_coming = self.move_to(core);
         if is_coming {
             self.set_duty(Duty::On);
         }
@@ -99,11 +100,11 @@ impl Companion {
         self.confine(&self.cores);
     }
 
-    /// Only the companion calls this. It has `hand_back` call another worker, and returns once it is summoned.
+    /// Only the companion calls this. It has `hand_back` call another worker, and returns once it is sent to a caller.
     pub fn go_off_duty(&self, hand_back: impl FnOnce()) {
         self.set_duty(Duty::Off);
         hand_back();
-        self.summons.wait_while(&mut self.duty.lock(), |duty| *duty == Duty::Off);
+        self.wake_up.wait_while(&mut self.duty.lock(), |duty| *duty == Duty::Off);
     }
 
     pub fn has_retired(&self) -> bool {
@@ -116,14 +117,14 @@ impl Companion {
             *duty = new;
         }
         drop(duty);
-        self.summons.notify_one();
+        self.wake_up.notify_one();
     }
 }
 
 /// Each other worker holds one. They end when they find the filesystem gone, and then the companion must end too.
-pub struct Farewell(pub Arc<Companion>);
+pub struct RetireOnDrop(pub Arc<Companion>);
 
-impl Drop for Farewell {
+impl Drop for RetireOnDrop {
     fn drop(&mut self) {
         self.0.set_free();
         self.0.set_duty(Duty::Retired);

@@ -19,7 +19,7 @@ use fuser::Request;
 use parking_lot::{Condvar, Mutex};
 
 use super::closes::{Close, Closes};
-use super::companion::{Companion, Farewell};
+use super::companion::{Companion, RetireOnDrop};
 use super::trials::{STEP, Trials, Way};
 use crate::sys::features::Feature;
 use crate::sys::wait::is_readable;
@@ -42,7 +42,7 @@ pub struct Pace {
     resting: AtomicUsize,
     /// Whether one of the resting workers is looking out for a stall.
     lookout: Mutex<bool>,
-    summons: Condvar,
+    wake_up: Condvar,
     pub closes: Closes,
     /// The thread that has last made a request.
     caller: AtomicU32,
@@ -86,7 +86,7 @@ impl Pace {
             listening: 0.into(),
             resting: 0.into(),
             lookout: Mutex::new(false),
-            summons: Condvar::new(),
+            wake_up: Condvar::new(),
             closes,
             caller: 0.into(),
             companion: Arc::new(Companion::new(allowed)),
@@ -122,7 +122,7 @@ impl Pace {
     /// A turn that is known to wait for the disk, so that another worker should take over.
     pub fn slow_turn(&self, request: &Request) -> Turn<'_> {
         if self.listening.load(Relaxed) <= 1 {
-            self.summons.notify_one();
+            self.wake_up.notify_one();
         }
         self.turn(request)
     }
@@ -172,7 +172,7 @@ impl Pace {
         let may_call = is_wanted && is_dense && self.is_alone() && !Companion::is_this_thread();
         may_call
             && (self.only_way.is_some() || self.companion.has_room())
-            && self.companion.summon(self.caller.load(Relaxed))
+            && self.companion.send_to(self.caller.load(Relaxed))
     }
 
     /// Returns once the companion has a request to read. If it is not to go on, an ordinary worker takes over first.
@@ -188,7 +188,7 @@ impl Pace {
             self.closes.catch_up();
             self.companion.go_off_duty(|| {
                 self.resting.fetch_add(1, Relaxed);
-                self.summons.notify_one();
+                self.wake_up.notify_one();
             });
             self.resting.fetch_sub(1, Relaxed);
             if self.companion.has_retired() {
@@ -214,7 +214,7 @@ impl Pace {
         if IN_A_ROW.get() == BACKLOG {
             IN_A_ROW.set(0);
             if self.workers() - self.resting.load(Relaxed) < self.cores {
-                self.summons.notify_one();
+                self.wake_up.notify_one();
             }
         }
         if !is_queued {
@@ -224,25 +224,25 @@ impl Pace {
 
     fn rest(&self) {
         thread_local! {
-            static FAREWELL: OnceCell<Farewell> = const { OnceCell::new() };
+            static ON_EXIT: OnceCell<RetireOnDrop> = const { OnceCell::new() };
         }
-        FAREWELL.with(|farewell| _ = farewell.get_or_init(|| Farewell(self.companion.clone())));
+        ON_EXIT.with(|on_exit| _ = on_exit.get_or_init(|| RetireOnDrop(self.companion.clone())));
         self.resting.fetch_add(1, Relaxed);
         let mut has_lookout = self.lookout.lock();
         if *has_lookout {
-            self.summons.wait(&mut has_lookout);
+            self.wake_up.wait(&mut has_lookout);
         }
-        // Summoned by a lookout that has left, a worker takes its post.
+        // A worker that was woken by a departing lookout takes its place.
         if !std::mem::replace(&mut *has_lookout, true) {
             loop {
                 let before = self.begun.load(Relaxed);
-                if !self.summons.wait_for(&mut has_lookout, STALL).timed_out() || self.begun.load(Relaxed) == before {
+                if !self.wake_up.wait_for(&mut has_lookout, STALL).timed_out() || self.begun.load(Relaxed) == before {
                     break;
                 }
             }
             *has_lookout = false;
             self.companion.set_free();
-            self.summons.notify_one();
+            self.wake_up.notify_one();
         }
         self.resting.fetch_sub(1, Relaxed);
         drop(has_lookout);

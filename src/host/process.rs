@@ -97,7 +97,5 @@ pub fn ancestry(tid: u32) -> Vec<ProcessId> {
 
 /// The process that has the number `pid` now.
 pub fn identify(pid: u32) -> Option<ProcessId> {
-    let figures = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let after_name = str::from_utf8(figures.rsplit(|&byte| byte == b')').next()?).ok()?;
-    Some(ProcessId { pid, started: after_name.split_whitespace().nth(19)?.parse().ok()? })
+    Some(ProcessId { pid, started: Task::start_time(pid)? })
 }

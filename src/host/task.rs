@@ -82,9 +82,12 @@ impl Task {
 
     /// The core on which a thread runs, or has last run.
     pub fn last_core(tid: u32) -> Option<usize> {
-        let figures = std::fs::read(format!("/proc/{tid}/stat")).ok()?;
-        let after_name = figures.rsplit(|byte| *byte == b')').next()?;
-        str::from_utf8(after_name).ok()?.split_whitespace().nth(36)?.parse().ok()
+        stat_field(tid, 39)
+    }
+
+    /// When a thread was started, in clock ticks since boot.
+    pub fn start_time(tid: u32) -> Option<u64> {
+        stat_field(tid, 22)
     }
 
     /// Whether the thread is running, or in a wait that no signal ends.
@@ -115,4 +118,11 @@ impl Task {
         let stopping = bits(&[libc::SIGSTOP, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU]);
         pending & (bits(even_if_caught) | !(set("SigCgt") | ignored | stopping)) != 0
     }
+}
+
+/// A field of `/proc/TID/stat`, by its number in proc(5). The second field is a name, which may hold any byte.
+fn stat_field<T: FromStr>(tid: u32, number: usize) -> Option<T> {
+    let fields = std::fs::read(format!("/proc/{tid}/stat")).ok()?;
+    let after_name = fields.rsplit(|byte| *byte == b')').next()?;
+    str::from_utf8(after_name).ok()?.split_whitespace().nth(number - 3)?.parse().ok()
 }
