@@ -230,7 +230,11 @@ impl World {
 
     /// Starts a session whose requests [`Self::requests`] gives. `features` is for `PATHWARD_DISABLE`.
     pub fn traced_session(&self, features: &str, flags: &str) -> Peer {
-        self.peer(&format!("PATHWARD_DISABLE={features} PATHWARD_TRACE=$OUT/trace exec pathward run {flags} --"))
+        // The guard empties the kernel's caches whenever the mount table changes, as other tests make it do.
+        let isolated = "unshare --map-current-user --mount";
+        self.peer(&format!(
+            "PATHWARD_DISABLE={features} PATHWARD_TRACE=$OUT/trace exec {isolated} pathward run {flags} --"
+        ))
     }
 
     /// The operations that the kernel has asked of the guard so far about the file at `path`.
