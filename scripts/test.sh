@@ -13,8 +13,8 @@ need shellcheck:shellcheck pyflakes3:pyflakes3 mypy:mypy
 cargo fmt --check
 cargo clippy --locked --all-targets -- -D warnings
 cargo clippy --locked --test root -- -D warnings
-shellcheck -x scripts/*.sh scripts/workday/*.sh examples/*.sh tests/support/*.sh .ci/run
-pyflakes3 scripts/*.py scripts/agents tests/support/*.py
+shellcheck -x scripts/*.sh scripts/workday/*.sh examples/*.sh tests/{support,programs}/*.sh .ci/run
+pyflakes3 scripts/*.py scripts/agents tests/{support,programs}/*.py
 mypy --strict --cache-dir "$target/mypy" scripts/*.py scripts/agents
 python3 scripts/imports.py
 for hook in hooks/*js; do node --check --input-type=module < "$hook"; done

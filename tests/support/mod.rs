@@ -2,6 +2,7 @@
 #![allow(dead_code, reason = "each test crate uses its own part")]
 
 pub mod lab;
+mod programs;
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::ExitStatusExt;
@@ -12,6 +13,8 @@ use std::time::{Duration, Instant};
 use parking_lot::{Mutex, MutexGuard};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
+
+pub use programs::{Python, Shell};
 
 const PRELUDE: &str = include_str!("prelude.py");
 
@@ -62,7 +65,9 @@ pub fn until(what: &str, mut condition: impl FnMut() -> bool) {
 
 #[track_caller]
 pub fn assert_has(text: &str, parts: &[&str]) {
-    parts.iter().for_each(|part| assert!(text.contains(part), "{part:?} is missing from:\n{text}"));
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is missing from:\n{text}");
+    }
 }
 
 #[derive(Debug)]
@@ -360,6 +365,13 @@ pub struct Peer {
 }
 
 impl Peer {
+    /// Defines a module's names for the snippets that follow.
+    #[track_caller]
+    pub fn with(mut self, module: Python) -> Self {
+        self.py(&module.loader());
+        self
+    }
+
     /// Starts a snippet without waiting for it.
     pub fn post(&mut self, code: &str) {
         writeln!(self.child.stdin.as_ref().unwrap(), "{}", Value::from(code)).unwrap();

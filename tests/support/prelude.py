@@ -1,4 +1,4 @@
-"""What the tests' Python snippets can use. Run as a program, it serves snippets from stdin."""
+"""What the tests' Python snippets can use, and what the modules in tests/programs import as `prelude`."""
 
 import contextlib
 import ctypes
@@ -6,6 +6,7 @@ import errno
 import fcntl
 import io
 import json
+import linecache
 import mmap
 import os
 import select
@@ -26,6 +27,7 @@ HOME, OUT = os.environ["HOME"], os.environ["OUT"]
 PATIENCE = int(os.environ["TEST_LIMIT"]) - 10
 NOREPLACE, EXCHANGE = 1, 2
 FOR_SNIPPETS = fcntl, mmap, signal, socket, sqlite3, threading
+sys.modules["prelude"] = sys.modules[__name__]
 
 
 def read(path):
@@ -93,7 +95,8 @@ class Watcher:
 
     def __init__(self, *paths):
         self.fd = checked(libc.inotify_init())
-        self.paths = {checked(libc.inotify_add_watch(self.fd, os.fsencode(path), sum(self.EVENTS))): path for path in paths}
+        mask = sum(self.EVENTS)
+        self.paths = {checked(libc.inotify_add_watch(self.fd, os.fsencode(path), mask)): path for path in paths}
 
     def events_before(self, last):
         """The events up to the first about the name `last`, each as `watched path, event, name`."""
@@ -106,7 +109,8 @@ class Watcher:
                 name, data = os.fsdecode(data[16 : 16 + length].rstrip(b"\0")), data[16 + length :]
                 if name == last:
                     return events
-                events += [f"{self.paths[watch]} {word} {name}".strip() for bit, word in self.EVENTS.items() if mask & bit]
+                words = [word for bit, word in self.EVENTS.items() if mask & bit]
+                events += [f"{self.paths[watch]} {word} {name}".strip() for word in words]
 
 
 def connect(host, port):
@@ -149,7 +153,15 @@ def sh(script):
     print((done.stdout + done.stderr).decode(errors="replace"), end="")
 
 
+def load(source):
+    """Defines the names of a module from tests/programs, so that tracebacks show its lines."""
+    name = "<" + source.partition("\n")[0].strip('".') + ">"
+    linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+    exec(compile(source, name, "exec"), globals())
+
+
 def serve():
+    """Runs each snippet from stdin, and replies with what it printed and how it failed."""
     for line in sys.stdin:
         printed, failure = io.StringIO(), None
         try:
