@@ -41,9 +41,25 @@ use crate::access::text::excerpt;
 use crate::sandbox::GUARD_FAILED;
 use output::{Exit, MOST_CHARS, say};
 
-/// A file access guard for coding agents
+/// The layout of `pathward --help`. The groups come before clap's own list, which scripts may read as it is.
+const HELP_TEMPLATE: &str = "\
+{about}
+
+{usage-heading} {usage}
+
+By purpose:
+  Guard a program       run, status, mount, unmount
+  Answer and grant      approve, allow, grants, revoke
+  See and undo changes  changes, undo, redo, forget
+  Shape the policy      review, check, init, trust, preset, schema
+  Inform the agent      why, brief, hook
+  Set up this machine   doctor, completions
+
+{all-args}{after-help}";
+
+/// A file access guard for coding agents: it asks, it blocks, and it undoes
 #[derive(Parser)]
-#[command(version, after_help = "Example:\n  pathward run -- claude\n  pathward review")]
+#[command(version, help_template = HELP_TEMPLATE, after_help = "Example:\n  pathward run -- claude\n  pathward review")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -57,6 +73,9 @@ enum Command {
         after_help = "Example:\n  pathward run --read ~/code/shared-lib -- claude"
     )]
     Run(run::Args),
+    /// Show the live sessions, and where this workspace's files are kept
+    #[command(after_help = "Example:\n  pathward status --json")]
+    Status(status::Args),
     /// Put the guard on one workspace, for programs that are started some other way
     #[command(
         after_help = "This is not confinement: a program can go around the mount.\n\nExample:\n  pathward mount ~/code/app /mnt/app"
@@ -65,11 +84,6 @@ enum Command {
     /// End a mount, or clear a dead one
     #[command(after_help = "Example:\n  pathward unmount /mnt/app")]
     Unmount(unmount::Args),
-    /// Say which rule decides on an access, a command, a tool or a host, and how
-    #[command(
-        after_help = "Exits with 0 on allow, 1 on ask or deny, and 2 on an error.\n\nExample:\n  pathward check read ~/.ssh/id_ed25519\n  pathward check command 'git push -f'\n  pathward check tool skill:deploy\n  pathward check host example.org:443"
-    )]
-    Check(check::Args),
     /// Answer the questions of all live sessions
     #[command(
         after_help = "Without a terminal, each line of input answers one question.\n\nExample:\n  pathward approve"
@@ -86,9 +100,6 @@ enum Command {
     /// Take back the grants and refusals of a path, a command, a tool or a host
     #[command(after_help = "Example:\n  pathward revoke ~/notes\n  pathward revoke --all")]
     Revoke(grants::RevokeArgs),
-    /// Show what was blocked, and turn it into policy
-    #[command(after_help = "Example:\n  pathward review\n  pathward review --suggest > learned.toml")]
-    Review(review::Args),
     /// Show what the latest session has changed
     #[command(after_help = "Example:\n  pathward changes\n  pathward changes --diff src")]
     Changes(changes::Args),
@@ -103,30 +114,20 @@ enum Command {
     /// Discard the workspace's histories, so that they can no longer be undone
     #[command(after_help = "Example:\n  pathward forget --all")]
     Forget(forget::Args),
-    /// Explain the latest refusals to the agent
-    #[command(after_help = "Example:\n  pathward run -- sh -c 'cat .env; pathward why'")]
-    Why(options::WorkspaceArg),
-    /// Sum up the policy for a system prompt
-    #[command(after_help = "Example:\n  pathward run -- claude --append-system-prompt \"$(pathward brief)\"")]
-    Brief(options::PolicyArgs),
-    /// Judge an agent's tool calls, and tell it of refusals; `run` sets this up
-    #[command(after_help = "Example:\n  echo '{\"hook_event_name\":\"PostToolUse\"}' | pathward hook claude")]
-    Hook(hook::Args),
+    /// Show what was blocked, and turn it into policy
+    #[command(after_help = "Example:\n  pathward review\n  pathward review --suggest > learned.toml")]
+    Review(review::Args),
+    /// Say which rule decides on an access, a command, a tool or a host, and how
+    #[command(
+        after_help = "Exits with 0 on allow, 1 on ask or deny, and 2 on an error.\n\nExample:\n  pathward check read ~/.ssh/id_ed25519\n  pathward check command 'git push -f'\n  pathward check tool skill:deploy\n  pathward check host example.org:443"
+    )]
+    Check(check::Args),
     /// Write a short policy that fits this project
     #[command(after_help = "Example:\n  pathward init")]
     Init(init::Args),
     /// Let the workspace's .pathward.toml loosen the policy, as it stands now
     #[command(after_help = "Example:\n  pathward trust --dry-run")]
     Trust(trust::Args),
-    /// Show the live sessions, and where this workspace's files are kept
-    #[command(after_help = "Example:\n  pathward status --json")]
-    Status(status::Args),
-    /// Check this machine and the policy, and print the fix for each fault
-    #[command(after_help = "Example:\n  pathward doctor")]
-    Doctor(doctor::Args),
-    /// Print completions for a shell
-    #[command(after_help = "Example:\n  echo 'source <(pathward completions bash)' >> ~/.bashrc")]
-    Completions { shell: clap_complete::Shell },
     /// Print a built-in policy, which rules cite as policies/NAME.toml
     #[command(after_help = "Example:\n  pathward preset default")]
     Preset {
@@ -136,6 +137,21 @@ enum Command {
     /// Print the JSON Schema of policies, for editors
     #[command(after_help = "Example:\n  pathward schema > policy.schema.json")]
     Schema,
+    /// Explain the latest refusals to the agent
+    #[command(after_help = "Example:\n  pathward run -- sh -c 'cat .env; pathward why'")]
+    Why(options::WorkspaceArg),
+    /// Sum up the policy for a system prompt
+    #[command(after_help = "Example:\n  pathward run -- claude --append-system-prompt \"$(pathward brief)\"")]
+    Brief(options::PolicyArgs),
+    /// Judge an agent's tool calls, and tell it of refusals; `run` sets this up
+    #[command(after_help = "Example:\n  echo '{\"hook_event_name\":\"PostToolUse\"}' | pathward hook claude")]
+    Hook(hook::Args),
+    /// Check this machine and the policy, and print the fix for each fault
+    #[command(after_help = "Example:\n  pathward doctor")]
+    Doctor(doctor::Args),
+    /// Print completions for a shell
+    #[command(after_help = "Example:\n  echo 'source <(pathward completions bash)' >> ~/.bashrc")]
+    Completions { shell: clap_complete::Shell },
     /// Write the man pages into a directory
     #[command(hide = true, after_help = "Example:\n  pathward manpages man1")]
     Manpages { directory: std::path::PathBuf },

@@ -48,28 +48,43 @@ fn each_way_around_in_the_threat_model_has_its_test() {
     let rows = page.split("## Ways around").nth(1).unwrap().lines();
     let names: Vec<&str> = rows.filter_map(|row| row.strip_suffix("` |")?.rsplit('`').next()).collect();
     assert!(names.len() >= 40);
-    names.iter().for_each(|name| {
-        assert!(tests.contains(&format!(" {name}:")) || tests.contains(&format!("fn {name}(")), "{name}")
-    });
+    for name in names {
+        assert!(tests.contains(&format!(" {name}:")) || tests.contains(&format!("fn {name}(")), "{name}");
+    }
+}
+
+/// The lines under a heading of `pathward --help`.
+fn section<'a>(help: &'a str, heading: &str) -> Vec<&'a str> {
+    help.lines().skip_while(|line| *line != heading).skip(1).take_while(|line| !line.is_empty()).collect()
+}
+
+fn listed_commands(help: &str) -> Vec<&str> {
+    let names = section(help, "Commands:").into_iter().filter_map(|line| line.split_whitespace().next());
+    names.filter(|name| *name != "help").collect()
+}
+
+#[test]
+fn the_help_puts_each_command_in_one_group_and_lists_them_in_that_order() {
+    let help = World::new().host("pathward --help").ok();
+    let groups = section(&help, "By purpose:");
+    let grouped: Vec<&str> = groups.iter().flat_map(|line| line.rsplit("  ").next().unwrap().split(", ")).collect();
+    assert!(groups.len() > 1, "{help}");
+    assert_eq!(grouped, listed_commands(&help));
 }
 
 #[test]
 fn every_help_has_an_example_and_every_shell_completions() {
     let world = World::new();
     let help = world.host("pathward --help").ok();
-    let commands =
-        help.lines().skip_while(|line| *line != "Commands:").skip(1).map_while(|line| line.split_whitespace().next());
-    let commands: Vec<&str> = commands.filter(|command| *command != "help").collect();
+    let commands = listed_commands(&help);
     assert!(commands.len() >= 17);
-    commands.iter().for_each(|command| {
-        assert_has(
-            &world.host(&format!("pathward {command} --help")).ok(),
-            &["Example:\n  ", &format!("pathward {command}")],
-        )
-    });
-    ["bash", "zsh", "fish"]
-        .iter()
-        .for_each(|shell| assert_has(&world.host(&format!("pathward completions {shell}")).ok(), &["ask-command"]));
+    for command in commands {
+        let help = world.host(&format!("pathward {command} --help")).ok();
+        assert_has(&help, &["Example:\n  ", &format!("pathward {command}")]);
+    }
+    for shell in ["bash", "zsh", "fish"] {
+        assert_has(&world.host(&format!("pathward completions {shell}")).ok(), &["ask-command"]);
+    }
 }
 
 #[test]
