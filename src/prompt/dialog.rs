@@ -6,13 +6,16 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use super::input::{Event, bracketed};
+use super::input::{InputEvent, bracketed};
 use crate::session::{Answer, Question};
 
+/// How long nothing must have been typed before a key, for that key to count as an answer.
 const QUIET_BEFORE: Duration = Duration::from_millis(500);
+/// How long nothing must be typed after the key, unless Enter follows it.
 const QUIET_AFTER: Duration = Duration::from_millis(300);
 const MOST_REASON_BYTES: usize = 500;
 
+/// Each key that answers, with its meaning as the panel gives it.
 const KEYS: [(u8, &str); 8] = [
     (b'o', "once"),
     (b's', "session"),
@@ -24,25 +27,33 @@ const KEYS: [(u8, &str); 8] = [
     (b'r', "deny with a reason"),
 ];
 
+/// An answer key that may yet turn out to be the start of a word.
+#[derive(Clone, Copy)]
+pub struct PendingKey {
+    pub key: u8,
+    pressed_at: Instant,
+}
+
+/// One question on a terminal, with what the user has typed towards an answer.
 pub struct Dialog {
     pub question: Question,
-    /// The index in the question's scopes, or in its hosts.
+    /// The index of the chosen scope in the question's scopes, or in its hosts.
     pub scope: usize,
     /// When the question appeared, or typing was last seen.
     quiet_since: Instant,
-    /// An answer key that may yet turn out to be the start of a word.
-    pub pending: Option<(u8, Instant)>,
+    pub pending: Option<PendingKey>,
     /// The reason for a denial, while it is being typed.
     pub reason: Option<Vec<u8>>,
-    /// Which page of the details shows. Only the panel knows how many there are, and keeps this among them.
+    /// Which page of the details shows. Only the panel knows how many pages there are, so it clamps this as it draws.
     pub page: Cell<usize>,
     /// Something was typed that was no answer.
-    pub strayed: bool,
+    pub has_stray_keys: bool,
 }
 
-/// What some input came to.
+/// What a piece of input has led to.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Reaction {
+    /// The keys that have turned out to be typing for the agent.
     pub for_agent: Vec<u8>,
     pub answer: Option<Answer>,
 }
@@ -50,37 +61,36 @@ pub struct Reaction {
 impl Dialog {
     pub fn new(question: Question, now: Instant) -> Self {
         let scope = question.default_choice();
-        Self { question, scope, quiet_since: now, pending: None, reason: None, page: 0.into(), strayed: false }
+        Self { question, scope, quiet_since: now, pending: None, reason: None, page: 0.into(), has_stray_keys: false }
     }
 
-    /// The keys that answer this question, each with its meaning.
+    /// The keys that answer this question, each with its meaning. Only a host can be granted in every workspace.
     pub fn keys(&self) -> Vec<(u8, &'static str)> {
         KEYS.into_iter().filter(|(key, _)| *key != b'e' || self.question.host.is_some()).collect()
     }
 
+    /// Whether it has been quiet for long enough that a key can count as an answer.
     pub fn is_armed(&self, now: Instant) -> bool {
         now >= self.quiet_since + QUIET_BEFORE
     }
 
-    /// How long until the dialog looks or acts differently by itself.
-    pub fn patience(&self, now: Instant) -> Duration {
-        let moments = [
-            Some(self.quiet_since + QUIET_BEFORE).filter(|_| !self.is_armed(now)),
-            self.pending.map(|(_, at)| at + QUIET_AFTER),
-        ];
-        moments
-            .into_iter()
-            .flatten()
-            .min()
-            .map_or(Duration::from_secs(1), |moment| moment.saturating_duration_since(now))
+    /// How long until the dialog looks or acts differently with no input. The panel's countdown changes each second.
+    pub fn time_to_next_change(&self, now: Instant) -> Duration {
+        let arms_at = if self.is_armed(now) { None } else { Some(self.quiet_since + QUIET_BEFORE) };
+        let key_counts_at = self.pending.map(|pending| pending.pressed_at + QUIET_AFTER);
+        match [arms_at, key_counts_at].into_iter().flatten().min() {
+            Some(moment) => moment.saturating_duration_since(now),
+            None => Duration::from_secs(1),
+        }
     }
 
-    /// Lets a key that has stood alone take effect.
+    /// Lets the pending key take effect, if it has stood alone for long enough.
     pub fn tick(&mut self, now: Instant) -> Option<Answer> {
-        let (key, _) = self.pending.take_if(|(_, at)| now >= *at + QUIET_AFTER)?;
-        self.choose(key)
+        let pending = self.pending.take_if(|pending| now >= pending.pressed_at + QUIET_AFTER)?;
+        self.choose(pending.key)
     }
 
+    /// Gives the answer that `key` stands for. `r` gives none yet, and starts the typing of a reason.
     fn choose(&mut self, key: u8) -> Option<Answer> {
         let scope = self.question.scopes.get(self.scope).cloned();
         let host = self.question.hosts.get(self.scope).cloned();
@@ -97,57 +107,74 @@ impl Dialog {
         }
     }
 
-    pub fn input(&mut self, event: &Event, now: Instant) -> Reaction {
+    pub fn handle_input(&mut self, event: &InputEvent, now: Instant) -> Reaction {
         let mut reaction = Reaction::default();
         match event {
-            Event::Report(_) | Event::Mouse => {}
-            Event::Cancel => {
+            InputEvent::Report(_) | InputEvent::Mouse => {}
+            InputEvent::Cancel => {
                 self.pending = None;
                 reaction.answer = Some(Answer::Deny { reason: None });
             }
-            Event::Typing(keys) if self.reason.is_some() => reaction.answer = self.edit_reason(keys, false),
-            Event::Paste(text) if self.reason.is_some() => reaction.answer = self.edit_reason(text, true),
-            Event::Typing(keys) => return self.type_keys(keys, now),
-            Event::Paste(text) => return self.type_keys(&bracketed(text), now),
+            InputEvent::Typing(keys) if self.reason.is_some() => reaction.answer = self.edit_reason(keys, false),
+            InputEvent::Paste(text) if self.reason.is_some() => reaction.answer = self.edit_reason(text, true),
+            InputEvent::Typing(keys) => return self.handle_keys(keys, now),
+            InputEvent::Paste(text) => return self.handle_keys(&bracketed(text), now),
         }
         reaction
     }
 
-    fn type_keys(&mut self, keys: &[u8], now: Instant) -> Reaction {
-        let (mut reaction, is_armed) = (Reaction::default(), self.is_armed(now));
-        let has_pages = is_armed && (self.question.diff.is_some() || self.question.kind.is_call());
-        let (known_keys, choices) = (self.keys(), self.question.scopes.len().max(self.question.hosts.len()));
-        let is_answer = |key: u8| is_armed && known_keys.iter().any(|(known, _)| *known == key);
+    fn handle_keys(&mut self, keys: &[u8], now: Instant) -> Reaction {
+        let mut reaction = Reaction::default();
+        let is_armed = self.is_armed(now);
+        let can_turn_pages = is_armed && (self.question.diff.is_some() || self.question.kind.is_call());
+        let scope_count = self.question.scopes.len().max(self.question.hosts.len());
+        let answer_keys = self.keys();
+        let is_answer = |key: u8| is_armed && answer_keys.iter().any(|(known, _)| *known == key);
         match (self.pending.take(), keys) {
-            (Some((key, _)), b"\r" | b"\n") => reaction.answer = self.choose(key),
-            (None, &[key]) if is_answer(key) => self.pending = Some((key, now)),
+            (Some(pending), b"\r" | b"\n") => reaction.answer = self.choose(pending.key),
+            (None, &[key]) if is_answer(key) => self.pending = Some(PendingKey { key, pressed_at: now }),
             (None, &[key, b'\r' | b'\n']) if is_answer(key) => reaction.answer = self.choose(key),
+            // The up arrow widens the scope, and the down arrow narrows it.
             (None, b"+" | b"\x1b[A" | b"\x1bOA") if is_armed => {
-                self.scope = (self.scope + 1).min(choices.saturating_sub(1))
+                self.scope = (self.scope + 1).min(scope_count.saturating_sub(1))
             }
             (None, b"-" | b"\x1b[B" | b"\x1bOB") if is_armed => self.scope = self.scope.saturating_sub(1),
-            (None, b"]" | b"\x1b[6~" | b"\x1b[C" | b"\x1bOC") if has_pages => self.page.update(|page| page + 1),
-            (None, b"[" | b"\x1b[5~" | b"\x1b[D" | b"\x1bOD") if has_pages => {
+            // PgDn and the right arrow turn the page forward, and PgUp and the left arrow turn it back.
+            (None, b"]" | b"\x1b[6~" | b"\x1b[C" | b"\x1bOC") if can_turn_pages => self.page.update(|page| page + 1),
+            (None, b"[" | b"\x1b[5~" | b"\x1b[D" | b"\x1bOD") if can_turn_pages => {
                 self.page.update(|page| page.saturating_sub(1))
             }
             (pending, _) => {
-                reaction.for_agent = pending.map(|(key, _)| key).into_iter().chain(keys.iter().copied()).collect();
-                (self.quiet_since, self.strayed) = (now, true);
+                if let Some(pending) = pending {
+                    reaction.for_agent.push(pending.key);
+                }
+                reaction.for_agent.extend(keys);
+                self.quiet_since = now;
+                self.has_stray_keys = true;
             }
         }
         reaction
     }
 
+    /// Adds `input` to the reason for a denial. Gives the denial once Enter is typed.
     fn edit_reason(&mut self, input: &[u8], is_pasted: bool) -> Option<Answer> {
-        let reason = self.reason.as_mut().filter(|_| is_pasted || !input.starts_with(b"\x1b"))?;
+        const BACKSPACE: u8 = 0x08;
+        const DELETE: u8 = 0x7f;
+        const CTRL_U: u8 = 0x15;
+
+        let is_special_key = !is_pasted && input.starts_with(b"\x1b");
+        if is_special_key {
+            return None;
+        }
+        let reason = self.reason.as_mut()?;
         for &byte in input {
             match byte {
                 b'\r' | b'\n' if !is_pasted => {
                     let text = String::from_utf8_lossy(reason).trim().to_owned();
                     return Some(Answer::Deny { reason: Some(text).filter(|text| !text.is_empty()) });
                 }
-                0x7f | 0x08 => while reason.pop().is_some_and(|byte| byte & 0xc0 == 0x80) {},
-                0x15 => reason.clear(),
+                DELETE | BACKSPACE => pop_character(reason),
+                CTRL_U => reason.clear(),
                 b' '.. if reason.len() < MOST_REASON_BYTES => reason.push(byte),
                 _ => {}
             }
@@ -156,10 +183,20 @@ impl Dialog {
     }
 }
 
+/// Removes the last character from UTF-8 text.
+fn pop_character(text: &mut Vec<u8>) {
+    while let Some(byte) = text.pop() {
+        let is_continuation = byte & 0xc0 == 0x80;
+        if !is_continuation {
+            return;
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::prompt::input::Input;
+    use crate::prompt::input::InputParser;
 
     /// Types each input at its millisecond, and gives what the agent got and the answer.
     fn play(inputs: &[(u64, &str)]) -> (String, Option<Answer>) {
@@ -167,13 +204,15 @@ mod tests {
             "location": "external", "scope": "/a/b", "scopes": ["/a/b/c", "/a/b", "/a", "/"], "level": "read",
             "process": {}, "also": [], "expires": "2030-01-01T00:00:00Z"});
         let start = Instant::now();
-        let (mut dialog, mut typed) = (Dialog::new(serde_json::from_value(json).unwrap(), start), String::new());
+        let mut dialog = Dialog::new(serde_json::from_value(json).unwrap(), start);
+        let mut typed = String::new();
         for &(at, input) in inputs {
             let now = start + Duration::from_millis(at);
-            let reaction = dialog.tick(now).map_or_else(
-                || dialog.input(&Input::default().split(input.as_bytes(), now)[0], now),
-                |answer| Reaction { answer: Some(answer), ..Reaction::default() },
-            );
+            if let Some(answer) = dialog.tick(now) {
+                return (typed, Some(answer));
+            }
+            let events = InputParser::default().split(input.as_bytes(), now);
+            let reaction = dialog.handle_input(&events[0], now);
             typed += std::str::from_utf8(&reaction.for_agent).unwrap();
             if reaction.answer.is_some() {
                 return (typed, reaction.answer);

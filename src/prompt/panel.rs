@@ -1,4 +1,4 @@
-//! How a question looks.
+//! Lays a question out as the lines of a panel.
 
 use std::cell::Cell;
 use std::time::Instant;
@@ -6,66 +6,119 @@ use std::time::Instant;
 use jiff::Timestamp;
 
 use super::dialog::Dialog;
-use super::held::Fate;
+use super::held::StrayKeys;
 use crate::access::text::inert;
 use crate::access::{Boundary, Kind, Location};
 use crate::inspect;
 use crate::present::{self, layout};
 use crate::session::Question;
 
-const LABEL: usize = 7;
-/// A command line of more bytes may not fit among the facts.
+const LABEL_WIDTH: usize = 7;
+/// A command line of more bytes may not fit among the facts, so the details give it in full.
 const LONG_LINE: usize = 140;
-const FEWEST_DIFF_ROWS: usize = 6;
+/// How many of the operation's other accesses are listed among the facts.
+const MOST_ALSO: usize = 2;
+/// How many rows the details get even on a small terminal.
+const FEWEST_DETAIL_ROWS: usize = 6;
+/// The title and the first two lines of facts stay, however small the terminal is.
+const FEWEST_HEAD_ROWS: usize = 3;
 pub const DROPPED: &str = "what you typed was dropped, since it could have answered something that you did not see";
 
-/// Each fact of a question: a label, its text, and how many lines it may take.
-pub fn facts(question: &Question, home: &Boundary) -> Vec<(&'static str, String, usize)> {
+const PLAIN: &str = "";
+const RESET: &str = "\x1b[0m";
+const BOLD: &str = "\x1b[1m";
+const DIM: &str = "\x1b[2m";
+const REVERSE: &str = "\x1b[7m";
+const RED: &str = "\x1b[31m";
+const GREEN: &str = "\x1b[32m";
+const YELLOW: &str = "\x1b[33m";
+const CYAN: &str = "\x1b[36m";
+
+/// One thing that a question tells the user.
+pub struct Fact {
+    /// The label is empty for the facts that make up the headline.
+    pub label: &'static str,
+    pub text: String,
+    /// How many lines the text may take in the panel.
+    most_lines: usize,
+}
+
+/// Who wants what, and which rule asks about it.
+pub fn facts(question: &Question, home: &Boundary) -> Vec<Fact> {
     let process = &question.process;
     let agent = question.agent.as_ref().map(|agent| format!(" (agent {})", inert(agent))).unwrap_or_default();
-    let path = question.scopes.first().map_or_else(|| inert(&question.path), |path| inert(&**path));
-    let parents = if process.parents.is_empty() {
-        String::new()
+    let wants = format!("{}{agent} wants to {}", inert(process.name()), present::words(question.kind).verb);
+    let place = format!("{} the workspace {}", preposition(question), present::path(&question.workspace, home));
+    let mut who = inert(process.line());
+    if !process.parents.is_empty() {
+        who += &format!("  ← {}", inert(process.parents.join(" ← ")));
+    }
+    let mut facts = vec![
+        Fact { label: "", text: wants, most_lines: 1 },
+        Fact { label: "", text: subject(question), most_lines: 4 },
+        Fact { label: "where", text: place, most_lines: 1 },
+        Fact { label: "who", text: who, most_lines: 2 },
+    ];
+    for also in question.also.iter().take(MOST_ALSO) {
+        let subject = present::call(&also.argv, &also.tool).unwrap_or_else(|| present::path(&also.path, home));
+        let text = format!("{} {subject}", present::words(also.kind).verb);
+        facts.push(Fact { label: "also", text, most_lines: 1 });
+    }
+    if question.also.len() > MOST_ALSO {
+        let text = format!("{} more of the same sort", question.also.len() - MOST_ALSO);
+        facts.push(Fact { label: "also", text, most_lines: 1 });
+    }
+    if let Some(rule) = &question.rule {
+        facts.push(Fact { label: "rule", text: inert(rule.as_str()), most_lines: 1 });
+    }
+    if let Some(reason) = &question.reason {
+        facts.push(Fact { label: "why", text: inert(reason), most_lines: 2 });
+    }
+    facts
+}
+
+/// The endpoint, the call or the path that a question is about.
+fn subject(question: &Question) -> String {
+    if let Some(endpoint) = question.endpoint() {
+        endpoint.to_string()
+    } else if let Some(call) = present::call(&question.argv, &question.tool) {
+        call
+    } else if let Some(exact_path) = question.scopes.first() {
+        inert(&**exact_path)
     } else {
-        format!("  ← {}", inert(process.parents.join(" ← ")))
-    };
-    let endpoint = question.endpoint().map(|endpoint| endpoint.to_string());
-    let named = endpoint.or_else(|| present::call(&question.argv, &question.tool));
-    let place = match &question.tool {
+        inert(&question.path)
+    }
+}
+
+/// The words that go before "the workspace".
+fn preposition(question: &Question) -> String {
+    match &question.tool {
         Some(tool) if question.kind == Kind::Command => format!("through {}, in", inert(tool)),
         _ if question.kind.is_call() => "in".into(),
         _ if question.kind == Kind::Connect => "from".into(),
         _ if question.location == Location::Inside => "inside".into(),
         _ => "outside".into(),
-    };
-    let mut facts = vec![
-        ("", format!("{}{agent} wants to {}", inert(process.name()), present::words(question.kind).verb), 1),
-        ("", named.unwrap_or(path), 4),
-        ("where", format!("{place} the workspace {}", present::path(&question.workspace, home)), 1),
-        ("who", format!("{}{parents}", inert(process.line())), 2),
-    ];
-    for also in question.also.iter().take(2) {
-        let subject = present::call(&also.argv, &also.tool).unwrap_or_else(|| present::path(&also.path, home));
-        facts.push(("also", format!("{} {subject}", present::words(also.kind).verb), 1));
     }
-    facts.extend(
-        (question.also.len() > 2).then(|| ("also", format!("{} more of the same sort", question.also.len() - 2), 1)),
-    );
-    facts.extend(question.rule.as_ref().map(|rule| ("rule", inert(rule.as_str()), 1)));
-    facts.extend(question.reason.as_ref().map(|reason| ("why", inert(reason), 2)));
-    facts
 }
 
-/// What takes too much room to stand among the facts: a diff, a tool's input, or a long command line.
+/// What takes too much room to stand among the facts: further calls, and a diff, a tool's input or a long command line.
 pub fn details(question: &Question) -> Option<String> {
-    let long_line = || Some(present::call(&question.argv, &None)?).filter(|line| line.len() > LONG_LINE);
-    let others = question.also.iter().skip(2).filter_map(|also| present::call(&also.argv, &also.tool));
-    let others: String = others.map(|line| format!("also: {line}\n")).collect();
-    let text = question.diff.clone().or_else(|| question.input.clone()).or_else(long_line);
-    Some(others + &text.unwrap_or_default()).filter(|text| !text.is_empty())
+    let other_calls = question.also.iter().skip(MOST_ALSO).filter_map(|also| present::call(&also.argv, &also.tool));
+    let mut text: String = other_calls.map(|line| format!("also: {line}\n")).collect();
+    if let Some(diff) = &question.diff {
+        text += diff;
+    } else if let Some(input) = &question.input {
+        text += input;
+    } else if let Some(line) = present::call(&question.argv, &None)
+        && line.len() > LONG_LINE
+    {
+        text += &line;
+    }
+    if text.is_empty() { None } else { Some(text) }
 }
 
-/// What the answers that outlast the question would cover, with its scope number `choice`. Each line has a label.
+/// What the answers that outlast the question would cover, as pairs of a label and a text.
+/// `choice` is the index of the chosen scope.
 pub fn offers(question: &Question, choice: usize, home: &Boundary) -> Vec<(&'static str, String)> {
     let mut offers = Vec::new();
     if let Some(command) = &question.command {
@@ -76,7 +129,9 @@ pub fn offers(question: &Question, choice: usize, home: &Boundary) -> Vec<(&'sta
     }
     match question.grants.get(choice) {
         Some(grant) => {
-            offers.extend(grant.caution().map(|caution| ("mind", caution.into())));
+            if let Some(caution) = grant.caution() {
+                offers.push(("mind", caution.into()));
+            }
             offers.push(("scope", grant.describe(home)));
         }
         // An older guard does not say what it would grant.
@@ -86,109 +141,157 @@ pub fn offers(question: &Question, choice: usize, home: &Boundary) -> Vec<(&'sta
 }
 
 /// The panel for the moment after a question, until the program's screen comes back.
-pub fn closing(typing: Fate, (_, columns): (u16, u16)) -> Vec<String> {
-    let text = if typing == Fate::Dropped { DROPPED } else { "that question is settled" };
+pub fn closing(stray_keys: StrayKeys, (_, columns): (u16, u16)) -> Vec<String> {
+    let text = if stray_keys == StrayKeys::Dropped { DROPPED } else { "that question is settled" };
     let lines = layout::wrap(&format!("pathward: {text}"), usize::from(columns).saturating_sub(1), 3);
-    lines.iter().map(|line| format!("\x1b[7m{line}\x1b[0m")).collect()
+    lines.iter().map(|line| format!("{REVERSE}{line}{RESET}")).collect()
 }
 
-/// The lines of the panel, for a terminal of `extent`, with `more` questions behind this one.
-/// `typing` is what becomes of the keys that were no answer.
-pub fn draw(dialog: &Dialog, more: usize, typing: Fate, home: &Boundary, (rows, columns): (u16, u16)) -> Vec<String> {
-    let room = usize::from(columns).saturating_sub(4).max(LABEL + 4);
-    let colour = layout::wants_colour();
-    let frame = |text: &str| if colour { format!("\x1b[33m{text}\x1b[0m") } else { text.into() };
-    let line = |style: &str, text: &str| format!("{} {style}{}\x1b[0m", frame("│"), layout::shorten(text, room));
+/// The border of the panel.
+struct Frame {
+    /// How many columns of text fit inside.
+    width: usize,
+    has_colour: bool,
+}
+
+impl Frame {
+    fn border(&self, text: &str) -> String {
+        if self.has_colour { format!("{YELLOW}{text}{RESET}") } else { text.into() }
+    }
+
+    fn top(&self, title: &str) -> String {
+        let title = layout::shorten(title, self.width);
+        let filler = "─".repeat((self.width + 1).saturating_sub(layout::width(&title)));
+        self.border(&format!("╭─{title}{filler}"))
+    }
+
+    fn line(&self, style: &str, text: &str) -> String {
+        format!("{} {style}{}{RESET}", self.border("│"), layout::shorten(text, self.width))
+    }
+
+    fn bottom(&self) -> String {
+        self.border(&format!("╰{}", "─".repeat(self.width + 2)))
+    }
+}
+
+/// The lines of the panel, for a terminal with that many rows and columns. `queued` questions wait behind this one.
+pub fn draw(
+    dialog: &Dialog,
+    queued: usize,
+    stray_keys: StrayKeys,
+    home: &Boundary,
+    (rows, columns): (u16, u16),
+) -> Vec<String> {
+    let rows = usize::from(rows);
+    let width = usize::from(columns).saturating_sub(4).max(LABEL_WIDTH + 4);
+    let frame = Frame { width, has_colour: layout::wants_colour() };
     let question = &dialog.question;
 
-    let left = present::duration(question.expires.duration_since(Timestamp::now()).as_secs());
-    let queue = if more > 0 { format!("{more} more waiting · ") } else { String::new() };
-    let title = layout::shorten(&format!(" pathward asks · {queue}{left} left "), room);
-    let mut lines = vec![frame(&format!("╭─{title}{}", "─".repeat((room + 1).saturating_sub(layout::width(&title)))))];
-    for (label, text, most) in facts(question, home) {
-        let (style, indent) = if label.is_empty() { ("\x1b[1m", 0) } else { ("", LABEL) };
-        for (at, part) in layout::wrap(&text, room - indent, most).iter().enumerate() {
-            lines.push(line(style, &format!("{:indent$}{part}", if at == 0 { label } else { "" })));
-        }
-    }
-    let mut controls = Vec::new();
-    for (label, text) in offers(question, dialog.scope, home) {
-        controls.push(line("", &format!("{label:LABEL$}{}", layout::shorten(&text, room - LABEL))));
-    }
-    if dialog.strayed && dialog.reason.is_none() {
-        let note = match typing {
-            Fate::Nothing => "what you typed was not taken as an answer",
-            Fate::Held => "what you typed was not taken as an answer, and is held for the program",
-            Fate::Dropped => "what you typed was not taken as an answer, and is dropped",
-        };
-        controls.push(line("\x1b[2m", note));
-    }
-    controls.extend(match (&dialog.reason, dialog.pending) {
-        (Some(reason), _) => {
-            vec![line("\x1b[1m", &format!("reason: {}▏ (Enter denies)", inert(&*String::from_utf8_lossy(reason))))]
-        }
-        (_, Some((pressed, _))) => dialog
-            .keys()
-            .iter()
-            .filter(|(key, _)| *key == pressed)
-            .map(|(_, meaning)| line("\x1b[7m", meaning))
-            .collect(),
-        _ if !dialog.is_armed(Instant::now()) => vec![line("\x1b[2m", "keys count after half a second without typing")],
-        _ => {
-            // A line breaks only between two keys.
-            let legend_of = |(key, meaning)| format!("[{}] {meaning}", char::from(key)).replace(' ', "_");
-            let keys: Vec<String> = dialog.keys().into_iter().map(legend_of).collect();
-            let legend = layout::wrap(&(keys.join("  ") + "  [+/-]_scope"), room, 3);
-            legend.iter().map(|part| line("\x1b[1m", part.replace('_', " ").trim())).collect()
-        }
-    });
-    controls.push(frame(&format!("╰{}", "─".repeat(room + 2))));
+    let mut lines = head_lines(question, queued, home, &frame);
+    let controls = control_lines(dialog, stray_keys, home, &frame);
     if let Some(details) = details(question) {
-        // On a small terminal, the last of the facts give way to these.
-        lines.truncate(usize::from(rows).saturating_sub(controls.len() + FEWEST_DIFF_ROWS).max(3));
-        let height = usize::from(rows).saturating_sub(lines.len() + controls.len());
-        for (style, text) in page_of(&details, question.diff.is_some(), &dialog.page, (height, room)) {
-            lines.push(line(if colour { style } else { "" }, &text));
+        // On a small terminal, the last of the facts give way to the details.
+        lines.truncate(rows.saturating_sub(controls.len() + FEWEST_DETAIL_ROWS).max(FEWEST_HEAD_ROWS));
+        let height = rows.saturating_sub(lines.len() + controls.len());
+        for (style, text) in page_of(&details, question.diff.is_some(), &dialog.page, height, width) {
+            lines.push(frame.line(if frame.has_colour { style } else { PLAIN }, &text));
         }
     }
-    lines.truncate(usize::from(rows).saturating_sub(controls.len()).max(3));
+    lines.truncate(rows.saturating_sub(controls.len()).max(FEWEST_HEAD_ROWS));
     lines.extend(controls);
     lines
 }
 
-/// One page of the details, each row with its style. Long lines are wrapped, so that nothing of them is hidden.
-fn page_of(
-    text: &str,
-    is_diff: bool,
-    page: &Cell<usize>,
-    (height, room): (usize, usize),
-) -> Vec<(&'static str, String)> {
-    let mut rows = Vec::new();
-    for line in text.lines() {
-        let style = match line.chars().next() {
-            _ if !is_diff => "",
-            Some('+') => "\x1b[32m",
-            Some('-') => "\x1b[31m",
-            Some(' ') => "",
-            _ => "\x1b[36m",
-        };
-        let parts = layout::wrap(&inert(line.replace('\t', "    ")), room - 2, line.len() * 8);
-        rows.extend(
-            parts.iter().enumerate().map(|(at, part)| (style, format!("{}{part}", if at == 0 { "" } else { "↳ " }))),
-        );
+/// The top of the panel: the title and the facts.
+fn head_lines(question: &Question, queued: usize, home: &Boundary, frame: &Frame) -> Vec<String> {
+    let time_left = present::duration(question.expires.duration_since(Timestamp::now()).as_secs());
+    let queue = if queued > 0 { format!("{queued} more waiting · ") } else { String::new() };
+    let mut lines = vec![frame.top(&format!(" pathward asks · {queue}{time_left} left "))];
+    for fact in facts(question, home) {
+        let (style, indent) = if fact.label.is_empty() { (BOLD, 0) } else { (PLAIN, LABEL_WIDTH) };
+        for (at, part) in layout::wrap(&fact.text, frame.width - indent, fact.most_lines).iter().enumerate() {
+            let label = if at == 0 { fact.label } else { "" };
+            lines.push(frame.line(style, &format!("{label:indent$}{part}")));
+        }
     }
+    lines
+}
+
+/// The bottom of the panel: what the answers would cover, and how to give one.
+fn control_lines(dialog: &Dialog, stray_keys: StrayKeys, home: &Boundary, frame: &Frame) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (label, text) in offers(&dialog.question, dialog.scope, home) {
+        let text = layout::shorten(&text, frame.width - LABEL_WIDTH);
+        lines.push(frame.line(PLAIN, &format!("{label:LABEL_WIDTH$}{text}")));
+    }
+    if dialog.has_stray_keys && dialog.reason.is_none() {
+        let note = match stray_keys {
+            StrayKeys::Nothing => "what you typed was not taken as an answer",
+            StrayKeys::Held => "what you typed was not taken as an answer, and is held for the program",
+            StrayKeys::Dropped => "what you typed was not taken as an answer, and is dropped",
+        };
+        lines.push(frame.line(DIM, note));
+    }
+    if let Some(reason) = &dialog.reason {
+        let reason = inert(&*String::from_utf8_lossy(reason));
+        lines.push(frame.line(BOLD, &format!("reason: {reason}▏ (Enter denies)")));
+    } else if let Some(pending) = dialog.pending {
+        if let Some((_, meaning)) = dialog.keys().iter().find(|(key, _)| *key == pending.key) {
+            lines.push(frame.line(REVERSE, meaning));
+        }
+    } else if dialog.is_armed(Instant::now()) {
+        lines.extend(legend(dialog, frame.width).iter().map(|text| frame.line(BOLD, text)));
+    } else {
+        lines.push(frame.line(DIM, "keys count after half a second without typing"));
+    }
+    lines.push(frame.bottom());
+    lines
+}
+
+/// The keys and their meanings, wrapped to `width`.
+fn legend(dialog: &Dialog, width: usize) -> Vec<String> {
+    // Underscores stand in for the spaces within an entry, so that a line breaks only between two entries.
+    let entry = |(key, meaning)| format!("[{}] {meaning}", char::from(key)).replace(' ', "_");
+    let entries: Vec<String> = dialog.keys().into_iter().map(entry).collect();
+    let lines = layout::wrap(&(entries.join("  ") + "  [+/-]_scope"), width, 3);
+    lines.iter().map(|line| line.replace('_', " ").trim().to_owned()).collect()
+}
+
+/// One page of the details, as pairs of a style and a row. A `page` past the end is set to the last one.
+fn page_of(text: &str, is_diff: bool, page: &Cell<usize>, height: usize, width: usize) -> Vec<(&'static str, String)> {
+    let rows = detail_rows(text, is_diff, width);
     if rows.len() <= height {
         return rows;
     }
+    // The last row of each page says which page it is.
     let pages: Vec<_> = rows.chunks(height.max(2) - 1).collect();
     page.update(|page| page.min(pages.len() - 1));
     let mut shown = pages[page.get()].to_vec();
+    shown.resize(pages[0].len(), (PLAIN, String::new()));
     let what = if is_diff { "diff" } else { "call" };
     let cut = if is_diff && inspect::is_cut(text) { ", and cut short" } else { "" };
-    shown.resize(pages[0].len(), ("", String::new()));
-    shown.push((
-        "\x1b[7m",
-        format!(" page {} of {} of the {what}{cut} · PgDn/PgUp or ]/[ turn it ", page.get() + 1, pages.len()),
-    ));
+    let footer = format!(" page {} of {} of the {what}{cut} · PgDn/PgUp or ]/[ turn it ", page.get() + 1, pages.len());
+    shown.push((REVERSE, footer));
     shown
+}
+
+/// All of the details, as pairs of a style and a row. Long lines are wrapped, so that nothing of them is hidden.
+fn detail_rows(text: &str, is_diff: bool, width: usize) -> Vec<(&'static str, String)> {
+    let mut rows = Vec::new();
+    for line in text.lines() {
+        let style = match line.chars().next() {
+            _ if !is_diff => PLAIN,
+            Some('+') => GREEN,
+            Some('-') => RED,
+            Some(' ') => PLAIN,
+            _ => CYAN,
+        };
+        // This is more rows than the line can need, even with its control characters spelled out.
+        let most_rows = line.len() * 8;
+        for (at, part) in layout::wrap(&inert(line.replace('\t', "    ")), width - 2, most_rows).iter().enumerate() {
+            let continuation = if at == 0 { "" } else { "↳ " };
+            rows.push((style, format!("{continuation}{part}")));
+        }
+    }
+    rows
 }

@@ -11,14 +11,15 @@ use rustix::termios::{self, OptionalActions, Termios, Winsize, isatty};
 
 pub use screen::Screen;
 
+/// The user's real terminal. Dropping it restores the modes that it had.
 pub struct Terminal {
     file: std::fs::File,
-    /// The modes to go back to, while they are changed.
+    /// The modes to go back to. This is set only while the terminal is in raw mode.
     saved: Option<Termios>,
 }
 
 impl Terminal {
-    /// The terminal of a standard stream, else the controlling one.
+    /// Opens the terminal of the first standard stream that has one, or else the controlling terminal.
     pub fn find() -> Option<Self> {
         let open =
             |path: &std::ffi::CStr| fs::open(path, OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty());
@@ -26,6 +27,7 @@ impl Terminal {
             Some(stream) if fs::fcntl_getfl(stream).is_ok_and(|flags| flags.contains(OFlags::RDWR)) => {
                 rustix::io::fcntl_dupfd_cloexec(stream, 3)
             }
+            // The stream is open in one direction only, so its terminal is opened again by name if possible.
             Some(stream) => termios::ttyname(stream, Vec::new())
                 .and_then(|name| open(&name))
                 .or_else(|_| rustix::io::fcntl_dupfd_cloexec(stream, 3)),
@@ -47,10 +49,12 @@ impl Terminal {
         termios::tcgetwinsize(&self.file).unwrap_or(Winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 })
     }
 
-    /// Rows and columns, with the usual ones standing in where the terminal reports none.
+    /// The numbers of rows and columns. A terminal that reports none is taken to have 24 and 80.
     pub fn extent(&self) -> (u16, u16) {
         let size = self.size();
-        (if size.ws_row == 0 { 24 } else { size.ws_row }, if size.ws_col == 0 { 80 } else { size.ws_col })
+        let rows = if size.ws_row == 0 { 24 } else { size.ws_row };
+        let columns = if size.ws_col == 0 { 80 } else { size.ws_col };
+        (rows, columns)
     }
 
     /// Whether this process may read from the terminal and change its modes.
@@ -64,26 +68,31 @@ impl Terminal {
 
     /// Switches to raw mode, or back to the modes from before. Nothing that was typed is dropped.
     pub fn set_raw(&mut self, raw: bool) {
-        let modes = match (raw, self.is_raw()) {
-            (true, false) => {
-                self.saved = self.modes().ok();
-                self.saved.clone().map(|mut modes| {
-                    modes.make_raw();
-                    modes
-                })
+        if raw && !self.is_raw() {
+            self.saved = self.modes().ok();
+            if let Some(mut modes) = self.saved.clone() {
+                modes.make_raw();
+                self.set_modes(&modes);
             }
-            (false, true) => self.saved.take(),
-            _ => None,
-        };
-        modes.inspect(|modes| termios::tcsetattr(&self.file, OptionalActions::Now, modes).unwrap_or_default());
+        } else if !raw && let Some(modes) = self.saved.take() {
+            self.set_modes(&modes);
+        }
     }
 
-    /// A terminal that is gone shows at the next read, so failures are not reported here.
+    fn set_modes(&self, modes: &Termios) {
+        let _ = termios::tcsetattr(&self.file, OptionalActions::Now, modes);
+    }
+
+    pub fn ring_bell(&mut self) {
+        self.write(b"\x07");
+    }
+
+    /// Writes all of `bytes`. Failures are not reported, since the next read shows that the terminal is gone.
     pub fn write(&mut self, mut bytes: &[u8]) {
         while !bytes.is_empty() {
             match self.file.write(bytes) {
                 Ok(written) => bytes = &bytes[written..],
-                // Another program may have left the shared description non-blocking.
+                // Another program may have left the shared open file description non-blocking.
                 Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {
                     std::thread::sleep(std::time::Duration::from_millis(1))
                 }
