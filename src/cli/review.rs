@@ -16,7 +16,7 @@ use super::selection::{Filters, Scope, Selection};
 use crate::access::text::inert;
 use crate::history::view::Changes;
 use crate::journal::{Outcome, inert_json, to_json};
-use crate::review::suggest::Learner;
+use crate::review::suggest::Suggester;
 use crate::review::table::{self, Style};
 use crate::review::{html, interactive};
 use crate::sys::wait::wait;
@@ -70,7 +70,7 @@ pub fn run(args: Args) -> Exit {
                 match (args.filters.approved || record.result == Outcome::Blocked, args.json) {
                     (false, _) => Ok(()),
                     (true, true) => writeln!(out, "{}", inert_json(line)),
-                    (true, false) => writeln!(out, "{}", table::line(&record, &home, style)),
+                    (true, false) => writeln!(out, "{}", table::record_line(&record, &home, style)),
                 }
             })?;
             out.flush()?;
@@ -81,12 +81,12 @@ pub fn run(args: Args) -> Exit {
         }
     } else if args.suggest {
         let policy = policy::load(&selection.sources(None)?)?;
-        let mut learner = Learner::new(&policy);
+        let mut suggester = Suggester::new(&policy);
         selection.each(|record, _| {
-            learner.add(&record);
+            suggester.add(&record);
             Ok(())
         })?;
-        out.write_all(learner.finish()?.as_bytes())?;
+        out.write_all(suggester.finish()?.as_bytes())?;
     } else if let Some(file) = &args.html {
         std::fs::write(file, html::page(&selection.report()?, changes_of(&selection)?))
             .with_context(|| format!("cannot write {}", file.display()))?;

@@ -12,9 +12,9 @@ use crate::host::places::Places;
 use crate::journal::reader::Reader;
 use crate::journal::{Outcome, Record, SessionInfo};
 use crate::policy::{Options, Sources};
-use crate::review::Report;
 use crate::review::filter::{Filter, PathFilter, parse_since};
 use crate::review::groups::Groups;
+use crate::review::{Overview, ReviewedSession};
 use crate::sys::process::raise_descriptor_limit;
 
 #[derive(clap::Args)]
@@ -153,7 +153,7 @@ impl<'a> Selection<'a> {
         self.readers.values().map(|reader| reader.unreadable).sum()
     }
 
-    pub fn report(&mut self) -> io::Result<Report> {
+    pub fn report(&mut self) -> io::Result<Overview> {
         let (mut groups, mut approved_unshown, approved) = (Groups::default(), 0, self.filters.approved);
         self.each(|record, _| {
             match approved || record.result == Outcome::Blocked {
@@ -162,8 +162,12 @@ impl<'a> Selection<'a> {
             }
             Ok(())
         })?;
-        let sessions = self.sessions.iter().map(|info| (info.clone(), info.is_live(&self.places.logs()))).collect();
-        Ok(Report { sessions, groups, approved_unshown, home: self.places.home.clone() })
+        let sessions = self
+            .sessions
+            .iter()
+            .map(|info| ReviewedSession { info: info.clone(), is_live: info.is_live(&self.places.logs()) })
+            .collect();
+        Ok(Overview { sessions, groups, approved_unshown, home: self.places.home.clone() })
     }
 
     /// The policy that the reviewed session had, as far as its files still say, with one more file.

@@ -11,35 +11,41 @@ use crate::policy::edit::Draft;
 use crate::policy::{Action, Gate, Policy, Rule, Verdict};
 use crate::present;
 
-/// How many different command lines, tools and endpoints are remembered, of each sort.
+/// How many different subjects are remembered as wanted, and how many as refused.
 const MOST_KEPT: usize = 5000;
 
-/// What a record is about, as rules see it.
+/// The command, tool or host that a record is about, as rules see it.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub enum Wish {
-    /// The words without global options, and how many of them the rule that asked has spelled out.
-    Command(Vec<String>, usize),
+pub enum CallSubject {
+    Command {
+        /// The command line without its global options.
+        words: Vec<String>,
+        /// How many of the words the rule that asked has spelled out. A suggested pattern has no fewer.
+        fewest_words: usize,
+    },
     Tool(String),
     Host(Endpoint),
 }
 
-impl Wish {
+impl CallSubject {
     pub fn of(record: &Record) -> Self {
         if let Some(endpoint) = record.endpoint() {
             return Self::Host(endpoint);
-        } else if record.kind == Kind::Tool {
+        }
+        if record.kind == Kind::Tool {
             return Self::Tool(record.tool.clone().unwrap_or_default());
         }
-        let cited = record.rule.as_ref().and_then(|rule| Pattern::parse(rule.as_str().rsplit_once(" (")?.0, true).ok());
+        // Of the ways to leave out the global options, the one that the cited rule has matched is preferred.
+        let cited = cited_pattern(record);
         let all = readings(&record.argv).unwrap_or_default();
-        let words =
-            all.iter().find(|words| cited.as_ref().is_some_and(|pattern| pattern.matches(words))).or(all.first());
-        Self::Command(words.unwrap_or(&record.argv).clone(), cited.map_or(1, |pattern| pattern.literal_words()))
+        let matched = all.iter().find(|words| cited.as_ref().is_some_and(|pattern| pattern.matches(words)));
+        let words = matched.or(all.first()).unwrap_or(&record.argv).clone();
+        Self::Command { words, fewest_words: cited.map_or(1, |pattern| pattern.literal_words()) }
     }
 
     pub fn verdict(&self, policy: &Policy) -> Verdict {
         let subject = match self {
-            Self::Command(words, _) => Call::of_line(words.clone()).into(),
+            Self::Command { words, .. } => Call::of_line(words.clone()).into(),
             Self::Tool(name) => Call::of_tool(Report::of_name(name, None).into(), policy.workspace().clone()).into(),
             // The name may have led to a private address, which no wildcard allows.
             Self::Host(endpoint) => {
@@ -51,37 +57,23 @@ impl Wish {
         policy.verdict(&subject, Party::default)
     }
 
-    /// The pattern for the tool or the endpoint, or for the program and its subcommand. It is for the exact words if more would
-    /// overrule a denial or a narrower question, or cover one of `refused`. There is none if the log's words cannot be written as one.
+    /// The pattern for a rule that allows this subject and none of `refused`.
+    /// Gives `None` if the words in the log cannot be written as a pattern.
     pub fn pattern(&self, policy: &Policy, refused: &BTreeSet<Self>) -> Option<String> {
-        let is_plain = |word: &String| !word.contains(['*', '?', '…', '\0']) && !word.contains(MASK);
-        let (words, fewest) = match self {
+        match self {
+            Self::Command { words, fewest_words } => command_pattern(words, *fewest_words, policy, refused),
             Self::Tool(name) => {
-                let is_name = !name.is_empty() && !name.contains([' ', ',', '|', '(']);
-                return Some(name.clone()).filter(|name| is_plain(name) && is_name && !is_mcp_server(name));
+                let is_one_name = !name.is_empty() && !name.contains([' ', ',', '|', '(']);
+                (is_literal(name) && is_one_name && !is_mcp_server(name)).then(|| name.clone())
             }
-            Self::Host(endpoint) => return Some(endpoint.to_string()),
-            Self::Command(words, fewest) => (words, *fewest),
-        };
-        let prefix = Prefix::of_words(words, fewest);
-        let is_overruled = |rule: &Rule| {
-            let Ok(pattern) = Pattern::parse(&rule.pattern, true) else { return false };
-            let is_in_question = rule.strictest() == Action::Ask && pattern.matches(&prefix.words);
-            rule.strictest() != Action::Allow && !is_in_question && pattern.may_begin_with(&prefix.words)
-        };
-        let overrules = policy.calls.command_rules().any(is_overruled);
-        let covers =
-            refused.iter().any(|other| matches!(other, Self::Command(words, _) if words.starts_with(&prefix.words)));
-        let (words, rest) =
-            if prefix.is_open_ended && !overrules && !covers { (&prefix.words, " *") } else { (words, "") };
-        let text = shlex::try_join(words.iter().map(String::as_str)).ok()? + rest;
-        (words.iter().all(is_plain) && Pattern::parse(&text, false).is_ok_and(|pattern| pattern.matches(words)))
-            .then_some(text)
+            Self::Host(endpoint) => Some(endpoint.to_string()),
+        }
     }
 
+    /// A rule in this subject's gate that allows `patterns`, or else denies them.
     pub fn draft(&self, allow: bool, patterns: Vec<String>) -> Draft {
         let gate = match self {
-            Self::Command(..) => Gate::command(),
+            Self::Command { .. } => Gate::command(),
             Self::Tool(_) => Gate::tool(),
             Self::Host(_) => Gate::host(),
         };
@@ -89,48 +81,119 @@ impl Wish {
     }
 }
 
+/// The pattern of the rule that a record cites as `PATTERN (FILE:LINE)`.
+fn cited_pattern(record: &Record) -> Option<Pattern> {
+    let (pattern, _origin) = record.rule.as_ref()?.as_str().rsplit_once(" (")?;
+    Pattern::parse(pattern, true).ok()
+}
+
+/// Whether a word from the log stands for itself in a pattern: it has no wildcard, and was neither cut nor masked.
+fn is_literal(word: &str) -> bool {
+    !word.contains(['*', '?', '…', '\0']) && !word.contains(MASK)
+}
+
+/// The pattern for the program and its subcommand, with any further words. The pattern is for exactly `words` instead
+/// if the wider one would overrule a denial or a narrower question, or would cover one of `refused`.
+fn command_pattern(
+    words: &[String],
+    fewest_words: usize,
+    policy: &Policy,
+    refused: &BTreeSet<CallSubject>,
+) -> Option<String> {
+    let prefix = Prefix::of_words(words, fewest_words);
+    let overrules_a_rule = policy.calls.command_rules().any(|rule| would_overrule(&prefix, rule));
+    let covers_a_refusal = refused
+        .iter()
+        .any(|other| matches!(other, CallSubject::Command { words, .. } if words.starts_with(&prefix.words)));
+    let may_widen = prefix.is_open_ended && !overrules_a_rule && !covers_a_refusal;
+
+    let words = if may_widen { &prefix.words[..] } else { words };
+    let mut text = shlex::try_join(words.iter().map(String::as_str)).ok()?;
+    if may_widen {
+        text += " *";
+    }
+    let is_faithful = words.iter().all(|word| is_literal(word))
+        && Pattern::parse(&text, false).is_ok_and(|pattern| pattern.matches(words));
+    is_faithful.then_some(text)
+}
+
+/// Whether allowing all that begins with `prefix` would lift a restriction of `rule`. A rule that asks about the prefix
+/// itself does not count, since that is the question to be answered.
+fn would_overrule(prefix: &Prefix, rule: &Rule) -> bool {
+    let Ok(pattern) = Pattern::parse(&rule.pattern, true) else { return false };
+    let asks_about_prefix = rule.strictest() == Action::Ask && pattern.matches(&prefix.words);
+    rule.strictest() != Action::Allow && !asks_about_prefix && pattern.may_begin_with(&prefix.words)
+}
+
 /// Collects what `review --suggest` says of commands, tools and hosts.
 #[derive(Default)]
-pub struct CallLearner {
-    wanted: BTreeMap<Wish, String>,
-    refused: BTreeSet<Wish>,
-    /// Each as it is shown, with the cause.
+pub struct CallSuggester {
+    /// The subjects that need a rule, each with the text by which it is shown.
+    wanted: BTreeMap<CallSubject, String>,
+    /// The subjects that were blocked, and that no suggestion may cover.
+    refused: BTreeSet<CallSubject>,
+    /// The text of each subject that gets no rule, with the cause.
     pub left_out: BTreeMap<String, &'static str>,
 }
 
-impl CallLearner {
+impl CallSuggester {
     pub fn add(&mut self, record: &Record, policy: &Policy) {
-        let (wish, shown) = (Wish::of(record), present::named(record).unwrap_or_default());
-        let is_blocked = record.result == Outcome::Blocked;
-        let objection = match record.resolution {
-            Resolution::User if is_blocked => "you refused it",
-            _ if !record.was_question() || wish.verdict(policy).action == Action::Deny => "a rule denies it",
-            _ if record.gates.iter().any(|gate| !gate.is_shared) => "only a change to the rule that asks can allow it",
-            _ if self.wanted.len() == MOST_KEPT => "no policy can list so many",
-            _ => return drop(self.wanted.insert(wish, shown)),
+        let subject = CallSubject::of(record);
+        let shown = present::named(record).unwrap_or_default();
+        let Some(objection) = self.objection_to(&subject, record, policy) else {
+            self.wanted.insert(subject, shown);
+            return;
         };
         if self.refused.len() < MOST_KEPT {
             self.left_out.insert(shown, objection);
-            self.refused.extend(is_blocked.then_some(wish));
+            if record.result == Outcome::Blocked {
+                self.refused.insert(subject);
+            }
         }
     }
 
+    /// Why no rule is suggested for the subject of `record`, or `None` if one is.
+    fn objection_to(&self, subject: &CallSubject, record: &Record, policy: &Policy) -> Option<&'static str> {
+        if record.resolution == Resolution::User && record.result == Outcome::Blocked {
+            Some("you refused it")
+        } else if !record.was_question() || subject.verdict(policy).action == Action::Deny {
+            Some("a rule denies it")
+        } else if record.gates.iter().any(|gate| !gate.is_shared) {
+            Some("only a change to the rule that asks can allow it")
+        } else if self.wanted.len() == MOST_KEPT {
+            Some("no policy can list so many")
+        } else {
+            None
+        }
+    }
+
+    /// The rules to suggest, one for each gate. A subject that has no pattern is added to `left_out`.
     pub fn drafts(&mut self, policy: &Policy) -> Vec<Draft> {
-        let (mut drafts, mut seen) = (Vec::<Draft>::new(), BTreeSet::new());
-        for (wish, shown) in self.wanted.iter().filter(|(wish, _)| !self.refused.contains(wish)) {
-            let Some(pattern) = wish.pattern(policy, &self.refused) else {
+        let mut drafts: Vec<Draft> = Vec::new();
+        let mut seen_patterns = BTreeSet::new();
+        for (subject, shown) in self.wanted.iter().filter(|(subject, _)| !self.refused.contains(subject)) {
+            let Some(pattern) = subject.pattern(policy, &self.refused) else {
                 self.left_out.insert(shown.clone(), "its words cannot be written as a pattern");
                 continue;
             };
-            let draft = wish.draft(true, vec![pattern]);
-            match drafts.last_mut() {
-                _ if !seen.insert(draft.patterns.clone()) => {}
-                Some(last) if last.gate == draft.gate => last.patterns.extend(draft.patterns),
-                _ if draft.gate == Gate::host() => drafts
-                    .push(Draft { comment: Some("CAREFUL: the agent can send these all that it can read."), ..draft }),
-                _ => drafts
-                    .push(Draft { comment: Some("CAREFUL: this lets the agent do these with no question."), ..draft }),
+            let is_new = seen_patterns.insert(pattern.clone());
+            if !is_new {
+                continue;
             }
+            let draft = subject.draft(true, vec![pattern]);
+            // The subjects are sorted, so those of one gate come in a row.
+            if let Some(last) = drafts.last_mut()
+                && last.gate == draft.gate
+            {
+                last.patterns.extend(draft.patterns);
+                continue;
+            }
+            let warning = if draft.gate == Gate::host() {
+                "CAREFUL: the agent can send these all that it can read."
+            } else {
+                "CAREFUL: this lets the agent do these with no question."
+            };
+            drafts.push(Draft { comment: Some(warning), ..draft });
         }
         drafts
     }

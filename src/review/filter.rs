@@ -4,17 +4,32 @@ use std::ffi::OsStr;
 
 use jiff::Timestamp;
 
-use crate::access::{Boundary, Kind};
+use crate::access::{Boundary, Kind, Process};
 use crate::journal::Record;
 use crate::policy::pattern::matches_name;
 
-/// A place to look in.
+/// What `--path` asks of a record's path.
 pub enum PathFilter {
+    /// The path is this one, or lies beneath it.
     Beneath(Boundary),
     /// Any component of the path fits this pattern.
     Named(String),
 }
 
+impl PathFilter {
+    fn admits(&self, record: &Record) -> bool {
+        // The path of a connection means nothing.
+        if record.port.is_some() {
+            return false;
+        }
+        match self {
+            Self::Beneath(top) => record.exact_path().starts_with(top),
+            Self::Named(pattern) => record.path.split('/').any(|name| matches_name(pattern, OsStr::new(name))),
+        }
+    }
+}
+
+/// The conditions that a record must all meet. A field that is empty or `None` admits any record.
 #[derive(Default)]
 pub struct Filter {
     pub since: Option<Timestamp>,
@@ -27,29 +42,34 @@ pub struct Filter {
 
 impl Filter {
     pub fn admits(&self, record: &Record) -> bool {
-        let process = &record.process;
-        let is_named = |wanted: &String| {
-            let typed_as = process.command.split(' ').next().and_then(|word| word.rsplit('/').next());
-            [process.name()].into_iter().chain(typed_as).any(|name| name.contains(wanted.as_str()))
-                || *wanted == process.pid.to_string()
-                || *wanted == process.exe
-        };
-        let is_there = |filter: &PathFilter| match filter {
-            PathFilter::Beneath(top) => record.exact_path().starts_with(top),
-            PathFilter::Named(pattern) => record.path.split('/').any(|name| matches_name(pattern, OsStr::new(name))),
-        };
         self.since.is_none_or(|since| record.time >= since)
             && (self.kinds.is_empty() || self.kinds.contains(&record.kind))
-            && self.path.as_ref().is_none_or(|filter| record.port.is_none() && is_there(filter))
-            && self.process.as_ref().is_none_or(is_named)
+            && self.path.as_ref().is_none_or(|filter| filter.admits(record))
+            && self.process.as_ref().is_none_or(|wanted| process_matches(&record.process, wanted))
             && (self.agent.is_none() || self.agent == record.agent)
     }
 }
 
+fn process_matches(process: &Process, wanted: &str) -> bool {
+    let name_as_typed = process.command.split(' ').next().and_then(|word| word.rsplit('/').next());
+    process.name().contains(wanted)
+        || name_as_typed.is_some_and(|name| name.contains(wanted))
+        || wanted == process.pid.to_string()
+        || wanted == process.exe
+}
+
 /// Reads a time ago, such as `10m` or `2 days`, or a date and time.
 pub fn parse_since(text: &str) -> Result<Timestamp, String> {
-    let ago = || jiff::ZonedDateTime::now().checked_sub(text.parse::<jiff::Span>().ok()?.abs()).ok();
-    let local = || text.parse::<jiff::civil::DateTime>().ok()?.to_zoned_datetime(jiff::tz::TimeZone::system()).ok();
-    let moment = text.parse().ok().or_else(|| ago().or_else(local).map(|zoned| zoned.timestamp()));
+    let moment = text.parse().ok().or_else(|| parse_time_ago(text)).or_else(|| parse_local_time(text));
     moment.ok_or_else(|| "give a time ago, such as 10m or 2d, or a date, such as 2026-03-01 or 2026-03-01T14:30".into())
+}
+
+fn parse_time_ago(text: &str) -> Option<Timestamp> {
+    let span: jiff::Span = text.parse().ok()?;
+    Some(jiff::ZonedDateTime::now().checked_sub(span.abs()).ok()?.timestamp())
+}
+
+fn parse_local_time(text: &str) -> Option<Timestamp> {
+    let time: jiff::civil::DateTime = text.parse().ok()?;
+    Some(time.to_zoned_datetime(jiff::tz::TimeZone::system()).ok()?.timestamp())
 }

@@ -1,8 +1,10 @@
 //! Folds any number of records into a bounded number of groups.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::hash::{Hash, Hasher};
+use std::ops::RangeInclusive;
 use std::os::unix::ffi::OsStrExt;
 
 use jiff::Timestamp;
@@ -14,13 +16,19 @@ use crate::present;
 
 /// Past this many groups, they are formed from directories one level higher.
 const MOST_GROUPS: usize = 5000;
-/// How many of a group's paths are remembered.
-const MOST_PATHS: usize = 5;
+/// Once there have been too many groups, no more components of a directory than this tell them apart.
+const MOST_DEPTH: usize = 32;
+/// How many of a group's paths, and of its calls, are remembered.
+const MOST_EXAMPLES: usize = 5;
+/// How many buckets the timeline has at most.
+const MOST_BUCKETS: i64 = 96;
 
-/// What a reviewer should see first.
+/// How worrying an access is, the most worrying first. The page uses the variants' names as CSS classes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Concern {
+    /// An attempt on the guard itself.
     Guard,
+    /// An attempt to read what a rule guards by name.
     Secret,
     Blocked,
     Approved,
@@ -29,14 +37,15 @@ pub enum Concern {
 impl Concern {
     pub fn of(record: &Record) -> Self {
         // The external gate speaks of places. Any other gate that stops a read guards a secret.
-        let by_name = match record.was_question() {
-            true => !record.gates.iter().all(|key| key.is_external),
-            false => record.rule.as_ref().is_some_and(|rule| !rule.is_default),
+        let is_guarded_by_name = if record.was_question() {
+            record.gates.iter().any(|gate| !gate.is_external)
+        } else {
+            record.rule.as_ref().is_some_and(|rule| !rule.is_default)
         };
         match (record.result, record.resolution) {
             (Outcome::Allowed, _) => Self::Approved,
             (_, Resolution::SelfProtection) => Self::Guard,
-            _ if by_name && record.kind.level() == Level::Read => Self::Secret,
+            _ if is_guarded_by_name && record.kind.level() == Level::Read => Self::Secret,
             _ => Self::Blocked,
         }
     }
@@ -47,32 +56,32 @@ pub struct Group {
     pub directory: Boundary,
     /// The first record, which stands for the rest in all but its path.
     pub first: Record,
+    /// The time of the latest record.
     pub last: Timestamp,
     pub count: u64,
+    /// The first few paths. There is always at least one.
     pub paths: Vec<Boundary>,
-    /// Its command lines, tools or endpoints, as they are shown.
+    /// The first few command lines, tools or endpoints, as they are shown.
     pub calls: Vec<String>,
     /// There are other paths or calls than those listed.
     pub has_more: bool,
 }
 
 impl Group {
-    fn note(&mut self, paths: impl IntoIterator<Item = Boundary>, calls: impl IntoIterator<Item = String>) {
-        fn add<T: PartialEq>(list: &mut Vec<T>, item: T, has_more: &mut bool) {
-            if !list.contains(&item) {
-                *has_more |= list.len() == MOST_PATHS;
-                list.extend((!*has_more).then_some(item));
-            }
+    fn add_examples(&mut self, paths: impl IntoIterator<Item = Boundary>, calls: impl IntoIterator<Item = String>) {
+        for path in paths {
+            add_example(&mut self.paths, path, &mut self.has_more);
         }
-        paths.into_iter().for_each(|path| add(&mut self.paths, path, &mut self.has_more));
-        calls.into_iter().for_each(|call| add(&mut self.calls, call, &mut self.has_more));
+        for call in calls {
+            add_example(&mut self.calls, call, &mut self.has_more);
+        }
     }
 
-    fn absorb(&mut self, other: Self) {
+    fn merge(&mut self, other: Self) {
         self.count += other.count;
         self.last = self.last.max(other.last);
         self.has_more |= other.has_more;
-        self.note(other.paths, other.calls);
+        self.add_examples(other.paths, other.calls);
     }
 
     pub fn concern(&self) -> Concern {
@@ -81,51 +90,106 @@ impl Group {
 
     /// The one path of the group, if it has just one.
     pub fn only_path(&self) -> Option<&Boundary> {
-        self.paths.first().filter(|_| self.paths.len() == 1)
+        match &self.paths[..] {
+            [only] => Some(only),
+            _ => None,
+        }
     }
 }
 
+/// Adds `item` to `list` if it is new. If the list is full, sets `has_more`, after which nothing is added.
+fn add_example<T: PartialEq>(list: &mut Vec<T>, item: T, has_more: &mut bool) {
+    if *has_more || list.contains(&item) {
+        return;
+    }
+    if list.len() == MOST_EXAMPLES {
+        *has_more = true;
+    } else {
+        list.push(item);
+    }
+}
+
+/// What the records of one group have in common.
+#[derive(PartialEq, Eq, Hash)]
+struct GroupKey {
+    /// A hash of the kind, the outcome, the rule, the program and so on.
+    hash: u64,
+    directory: Vec<u8>,
+}
+
+impl GroupKey {
+    fn directory(&self) -> Boundary {
+        Boundary::from_entries(OsStr::from_bytes(&self.directory).into())
+    }
+}
+
+/// How finely records are told apart. It gets coarser whenever there are too many groups.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Granularity {
+    #[default]
+    WholeDirectory,
+    /// Only this many leading components of a directory count. The number is never 0.
+    Depth(usize),
+    /// Even top-level directories gave too many groups, so directories, programs and reasons no longer count.
+    RuleOnly,
+}
+
+impl Granularity {
+    /// The part of `directory` that counts. It is empty for the root.
+    fn cut(self, directory: &[u8]) -> &[u8] {
+        match self {
+            Self::WholeDirectory => directory,
+            Self::Depth(depth) => {
+                let mut slashes = (0..directory.len()).filter(|&at| directory[at] == b'/');
+                &directory[..slashes.nth(depth).unwrap_or(directory.len())]
+            }
+            Self::RuleOnly => &[],
+        }
+    }
+}
+
+/// All groups of a review, with the counts of their accesses.
 #[derive(Default)]
 pub struct Groups {
-    groups: FxHashMap<(u64, Vec<u8>), Group>,
-    /// How many components of a directory count; 0 before there were too many groups.
-    depth: usize,
-    /// Even top-level directories gave too many groups, so programs and reasons no longer part them.
-    coarse: bool,
+    groups: FxHashMap<GroupKey, Group>,
+    granularity: Granularity,
     pub totals: Totals,
-    /// Counts by time, in buckets of `1 << shift` seconds.
+    /// Counts by time, in buckets of `1 << bucket_shift` seconds.
     timeline: BTreeMap<i64, Totals>,
-    shift: u32,
+    bucket_shift: u32,
 }
 
 impl Groups {
-    fn key(&self, record: &Record, directory: &[u8]) -> (u64, Vec<u8>) {
+    fn key(&self, record: &Record, directory: &[u8]) -> GroupKey {
         let mut hasher = FxHasher::default();
         (record.kind, record.result, record.resolution, &record.rule).hash(&mut hasher);
-        if !self.coarse {
+        if self.granularity != Granularity::RuleOnly {
             (&record.process.exe, &record.agent, &record.reason, &record.tool).hash(&mut hasher);
-            record.port.and(record.host.as_ref()).hash(&mut hasher);
-            record.argv.iter().take(2).for_each(|word| word.hash(&mut hasher));
+            let connected_host = if record.port.is_some() { record.host.as_ref() } else { None };
+            connected_host.hash(&mut hasher);
+            // A command goes by its program and its subcommand.
+            for word in record.argv.iter().take(2) {
+                word.hash(&mut hasher);
+            }
         }
-        let mut slashes = directory.iter().enumerate().filter(|(_, byte)| **byte == b'/');
-        let end = slashes.nth(self.depth).filter(|_| self.depth > 0).map_or(directory.len(), |(at, _)| at);
-        (hasher.finish(), if self.coarse || end == 0 { b"/".into() } else { directory[..end].into() })
+        let directory = self.granularity.cut(directory);
+        GroupKey { hash: hasher.finish(), directory: if directory.is_empty() { b"/".into() } else { directory.into() } }
     }
 
     pub fn add(&mut self, record: Record) {
         self.count(&record);
-        let (path, call) = (record.exact_path(), present::named(&record));
-        let key = self.key(&record, &path.bytes()[..path.bytes().iter().rposition(|&byte| byte == b'/').unwrap_or(0)]);
+        let path = record.exact_path();
+        let call = present::named(&record);
+        let last_slash = path.bytes().iter().rposition(|&byte| byte == b'/').unwrap_or(0);
+        let key = self.key(&record, &path.bytes()[..last_slash]);
         if let Some(group) = self.groups.get_mut(&key) {
             group.count += record.count;
             group.last = group.last.max(record.time);
-            if !group.has_more {
-                group.note([path], call);
-            }
+            group.add_examples([path], call);
             return;
         }
         let group = Group {
-            directory: directory_of(&key.1),
+            directory: key.directory(),
             last: record.time,
             count: record.count,
             first: record,
@@ -134,66 +198,75 @@ impl Groups {
             has_more: false,
         };
         self.groups.insert(key, group);
-        while self.groups.len() > MOST_GROUPS && !self.coarse {
+        while self.groups.len() > MOST_GROUPS && self.granularity != Granularity::RuleOnly {
             self.coarsen();
         }
     }
 
+    /// Merges the groups whose directories differ only at the deepest level.
     fn coarsen(&mut self) {
         let deepest = self.groups.values().map(|group| group.directory.components().count() - 1).max().unwrap_or(0);
-        self.depth = deepest.saturating_sub(1).min(32);
-        self.coarse = self.depth == 0;
-        for (_, mut group) in std::mem::take(&mut self.groups) {
+        self.granularity = match deepest.saturating_sub(1).min(MOST_DEPTH) {
+            0 => Granularity::RuleOnly,
+            depth => Granularity::Depth(depth),
+        };
+        for mut group in std::mem::take(&mut self.groups).into_values() {
             let key = self.key(&group.first, group.directory.bytes());
-            group.directory = directory_of(&key.1);
-            match self.groups.get_mut(&key) {
-                Some(known) => known.absorb(group),
-                None => drop(self.groups.insert(key, group)),
+            group.directory = key.directory();
+            if let Some(known) = self.groups.get_mut(&key) {
+                known.merge(group);
+            } else {
+                self.groups.insert(key, group);
             }
         }
     }
 
+    /// Adds a record's accesses to the totals and to the timeline.
     fn count(&mut self, record: &Record) {
-        let bucket = self.timeline.entry(record.time.as_second() >> self.shift).or_default();
+        let bucket = self.timeline.entry(record.time.as_second() >> self.bucket_shift).or_default();
         for totals in [bucket, &mut self.totals] {
-            *if record.result == Outcome::Blocked { &mut totals.blocked } else { &mut totals.allowed } += record.count;
-        }
-        let span = |timeline: &BTreeMap<i64, Totals>| {
-            timeline.last_key_value().zip(timeline.first_key_value()).map_or(0, |(last, first)| last.0 - first.0)
-        };
-        while span(&self.timeline) >= 96 {
-            self.shift += 1;
-            for (bucket, totals) in std::mem::take(&mut self.timeline) {
-                let merged = self.timeline.entry(bucket >> 1).or_default();
-                merged.blocked += totals.blocked;
-                merged.allowed += totals.allowed;
+            if record.result == Outcome::Blocked {
+                totals.blocked += record.count;
+            } else {
+                totals.allowed += record.count;
             }
+        }
+        while self.buckets().is_some_and(|buckets| buckets.end() - buckets.start() >= MOST_BUCKETS) {
+            self.double_bucket_length();
+        }
+    }
+
+    /// The numbers of the buckets from the first record to the last, or `None` with no records.
+    fn buckets(&self) -> Option<RangeInclusive<i64>> {
+        let (first, _) = self.timeline.first_key_value()?;
+        let (last, _) = self.timeline.last_key_value()?;
+        Some(*first..=*last)
+    }
+
+    fn double_bucket_length(&mut self) {
+        self.bucket_shift += 1;
+        for (bucket, totals) in std::mem::take(&mut self.timeline) {
+            let merged = self.timeline.entry(bucket >> 1).or_default();
+            merged.blocked += totals.blocked;
+            merged.allowed += totals.allowed;
         }
     }
 
     /// Counts for equal stretches of time, from the first record to the last, each with its start.
     pub fn timeline(&self) -> Vec<(Timestamp, Totals)> {
-        let (Some(first), Some(last)) = (self.timeline.keys().next(), self.timeline.keys().last()) else {
-            return Vec::new();
-        };
-        let at = |bucket: i64| {
-            (
-                Timestamp::from_second(bucket << self.shift).unwrap_or_default(),
-                self.timeline.get(&bucket).copied().unwrap_or_default(),
-            )
-        };
-        (*first..=*last).map(at).collect()
+        let Some(buckets) = self.buckets() else { return Vec::new() };
+        buckets
+            .map(|bucket| {
+                let start = Timestamp::from_second(bucket << self.bucket_shift).unwrap_or_default();
+                (start, self.timeline.get(&bucket).copied().unwrap_or_default())
+            })
+            .collect()
     }
 
     /// The groups, the most worrying first and then the largest.
     pub fn sorted(&self) -> Vec<&Group> {
         let mut groups: Vec<&Group> = self.groups.values().collect();
-        groups
-            .sort_by_key(|group| (group.concern(), std::cmp::Reverse(group.count), group.first.time, &group.directory));
+        groups.sort_by_key(|group| (group.concern(), Reverse(group.count), group.first.time, &group.directory));
         groups
     }
-}
-
-fn directory_of(bytes: &[u8]) -> Boundary {
-    Boundary::from_entries(OsStr::from_bytes(bytes).into())
 }

@@ -1,99 +1,66 @@
-//! Walks through the blocked groups, and turns each decision into a rule.
+//! `review --interactive`: walks through the blocked groups, and turns each decision into a rule.
 
 use std::collections::BTreeSet;
-use std::io::{self, BufRead, Write};
-use std::ops::ControlFlow;
+use std::io::{self, Write};
 use std::path::Path;
 
-use super::calls::Wish;
+use super::calls::CallSubject;
 use super::groups::Group;
 use super::table::{Style, row};
-use super::{Report, grounds};
+use super::{Overview, explanation};
 use crate::access::text::inert;
 use crate::access::{Boundary, is_temporary};
 use crate::host::OnDisk;
-use crate::journal::{Outcome, Resolution};
+use crate::journal::{Outcome, Record, Resolution};
 use crate::policy::edit::{self, Draft};
-use crate::policy::{Action, Gate, Policy, Role};
+use crate::policy::{Action, Gate, Policy, Role, Verdict};
 use crate::present;
 use crate::session::scope;
 
-/// Saves each decision in `file` at once. `load` gives the policy as it then stands.
-pub fn walk(report: &Report, file: &Path, load: impl Fn() -> io::Result<Policy>) -> io::Result<()> {
-    let (mut out, mut lines) = (io::stdout(), io::stdin().lock().lines());
-    if report.groups.totals.blocked == 0 {
+const CANNOT_ALLOW: &str = "         Only a change to that rule can allow this.";
+
+/// What the user has typed at a prompt.
+enum Reply {
+    Allow,
+    KeepBlocked,
+    Skip,
+    Quit,
+    Widen,
+    Narrow,
+    Unknown,
+}
+
+/// What has come of one group.
+enum Decision {
+    /// These rules are to be saved. There is at least one.
+    Save(Vec<Draft>),
+    Skip,
+    Quit,
+}
+
+/// Asks about each blocked group, and saves each decision in `file` at once.
+/// `load` gives the policy as it then stands, so that a group that an earlier decision covers is passed over.
+pub fn walk(overview: &Overview, file: &Path, load: impl Fn() -> io::Result<Policy>) -> io::Result<()> {
+    let mut out = io::stdout();
+    if overview.groups.totals.blocked == 0 {
         return writeln!(out, "Nothing was blocked, so there is nothing to decide.");
     }
     writeln!(out, "Decisions are saved in {}, and hold wherever that policy does.", inert(file))?;
     let mut policy = load()?;
-    for group in report.groups.sorted().into_iter().filter(|group| group.first.result == Outcome::Blocked) {
-        let (record, path) = (&group.first, &group.paths[0]);
-        if !record.kind.is_file() {
-            match decide_call(report, group, &policy, &mut lines)? {
-                ControlFlow::Break(()) => return writeln!(out),
-                ControlFlow::Continue(None) => {}
-                ControlFlow::Continue(Some(draft)) => policy = save(file, &[draft]).and_then(|()| load())?,
-            }
-            continue;
-        }
-        let verdict = policy.judge(record.kind, path, record.directory);
-        if record.was_question() && verdict.action != Action::Ask {
-            continue;
-        }
-        writeln!(out, "\n{}\n         {}", row(report, group, Style::for_stdout()), grounds(record))?;
-        let by_default = verdict.rule.as_ref().is_some_and(|rule| rule.role == Role::Default);
-        let gates: Vec<&Gate> =
-            verdict.asking.iter().chain(verdict.rule.iter().filter(|_| by_default)).map(|rule| &rule.gate).collect();
-        if record.resolution == Resolution::SelfProtection
-            || (verdict.action != Action::Ask && !by_default)
-            || gates.is_empty()
-            || gates.iter().any(|gate| !gate.is_shared)
-        {
-            writeln!(out, "         Only a change to that rule can allow this.")?;
-            continue;
-        }
-        let by_name = gates.contains(&&Gate::path());
-        let mut scopes = scopes_of(group, &policy, by_name);
-        let allow = loop {
-            let shown: Vec<String> = scopes.iter().map(|scope| present::path(scope, &report.home)).collect();
-            write!(
-                out,
-                "{} {}?\n[a] allow  [k] keep blocked  [s] skip  [+/-] scope  [q] quit, and Enter: ",
-                present::level(record.kind.level()),
-                shown.join(", ")
-            )?;
-            out.flush()?;
-            match lines.next().transpose()?.unwrap_or_else(|| "q".into()).trim() {
-                "a" | "allow" => break Some(true),
-                "k" | "keep" => break Some(false),
-                "s" | "skip" | "" => break None,
-                "q" | "quit" => return writeln!(out),
-                "+" => scopes = vec![scopes[0].resolve("..")?],
-                "-" => {
-                    scopes = vec![
-                        path.and_above().take_while(|above| *above != scopes[0]).last().unwrap_or_else(|| path.clone()),
-                    ]
-                }
-                _ => writeln!(
-                    out,
-                    "`a` and `k` save a rule that allows or denies the scope; `+` and `-` widen and narrow it."
-                )?,
-            }
+    for group in overview.groups.sorted().into_iter().filter(|group| group.first.result == Outcome::Blocked) {
+        let decision = if group.first.kind.is_file() {
+            decide_on_files(overview, group, &policy)?
+        } else {
+            decide_on_call(overview, group, &policy)?
         };
-        let Some(allow) = allow else { continue };
-        let is_wide = |scope: &Boundary| scope::is_too_wide(scope, &report.home, policy.workspace());
-        let draft = |gate| Draft {
-            allow,
-            gate,
-            comment: None,
-            level: record.kind.level(),
-            patterns: scopes.iter().map(|scope| edit::pattern_for(scope, &report.home)).collect(),
-            directory_only: record.directory
-                && scopes.iter().all(|scope| group.paths.contains(scope) && is_wide(scope)),
-        };
-        let asking = [Gate::path(), Gate::external()].into_iter().filter(|gate| gates.contains(&gate));
-        save(file, &asking.map(draft).collect::<Vec<_>>())?;
-        policy = load()?;
+        match decision {
+            Decision::Save(drafts) => {
+                save(file, &drafts)?;
+                policy = load()?;
+            }
+            Decision::Skip => {}
+            Decision::Quit => return writeln!(out),
+        }
     }
     Ok(())
 }
@@ -104,50 +71,138 @@ fn save(file: &Path, drafts: &[Draft]) -> io::Result<()> {
     writeln!(io::stdout(), "Saved: {verdict} {}", inert(drafts[0].patterns.join(", ")))
 }
 
-/// Gives the rule that the user has chosen for a command, a tool or a host, if any, or breaks if they quit.
-fn decide_call(
-    report: &Report,
-    group: &Group,
-    policy: &Policy,
-    lines: &mut impl Iterator<Item = io::Result<String>>,
-) -> io::Result<ControlFlow<(), Option<Draft>>> {
-    let (mut out, record, wish) = (io::stdout(), &group.first, Wish::of(&group.first));
-    let verdict = wish.verdict(policy);
-    // If no rule speaks of it now, the session had one more, such as a preset, which a rule of the user's follows.
+fn print_group(overview: &Overview, group: &Group) -> io::Result<()> {
+    writeln!(io::stdout(), "\n{}\n         {}", row(overview, group, Style::for_stdout()), explanation(&group.first))
+}
+
+/// Prints `prompt`, and reads one line. The end of the input quits.
+fn ask(prompt: &str) -> io::Result<Reply> {
+    let mut out = io::stdout();
+    write!(out, "{prompt}")?;
+    out.flush()?;
+    let Some(line) = io::stdin().lines().next() else { return Ok(Reply::Quit) };
+    Ok(match line?.trim() {
+        "a" | "allow" => Reply::Allow,
+        "k" | "keep" => Reply::KeepBlocked,
+        "s" | "skip" | "" => Reply::Skip,
+        "q" | "quit" => Reply::Quit,
+        "+" => Reply::Widen,
+        "-" => Reply::Narrow,
+        _ => Reply::Unknown,
+    })
+}
+
+/// Asks about a group of accesses to files, unless the policy has an answer by now.
+fn decide_on_files(overview: &Overview, group: &Group, policy: &Policy) -> io::Result<Decision> {
+    let record = &group.first;
+    let path = &group.paths[0];
+    let verdict = policy.judge(record.kind, path, record.directory);
+    if record.was_question() && verdict.action != Action::Ask {
+        return Ok(Decision::Skip);
+    }
+    print_group(overview, group)?;
+    let Some(gates) = gates_to_answer(record, &verdict) else {
+        writeln!(io::stdout(), "{CANNOT_ALLOW}")?;
+        return Ok(Decision::Skip);
+    };
+    let is_guarded_by_name = gates.contains(&&Gate::path());
+    let mut scopes = first_scopes(group, policy, is_guarded_by_name);
+    let allow = loop {
+        let shown: Vec<String> = scopes.iter().map(|scope| present::path(scope, &overview.home)).collect();
+        let prompt = format!(
+            "{} {}?\n[a] allow  [k] keep blocked  [s] skip  [+/-] scope  [q] quit, and Enter: ",
+            present::level(record.kind.level()),
+            shown.join(", ")
+        );
+        match ask(&prompt)? {
+            Reply::Allow => break true,
+            Reply::KeepBlocked => break false,
+            Reply::Skip => return Ok(Decision::Skip),
+            Reply::Quit => return Ok(Decision::Quit),
+            Reply::Widen => scopes = vec![scopes[0].resolve("..")?],
+            Reply::Narrow => scopes = vec![one_level_towards(path, &scopes[0])],
+            Reply::Unknown => writeln!(
+                io::stdout(),
+                "`a` and `k` save a rule that allows or denies the scope; `+` and `-` widen and narrow it."
+            )?,
+        }
+    };
+    // If the access was to a wide directory itself, such as a listing of the home, the rule covers nothing beneath it.
+    let is_wide = |scope: &Boundary| scope::is_too_wide(scope, &overview.home, policy.workspace());
+    let directory_only = record.directory && scopes.iter().all(|scope| group.paths.contains(scope) && is_wide(scope));
+    let draft_for = |gate| Draft {
+        allow,
+        gate,
+        comment: None,
+        level: record.kind.level(),
+        patterns: scopes.iter().map(|scope| edit::pattern_for(scope, &overview.home)).collect(),
+        directory_only,
+    };
+    let asking = [Gate::path(), Gate::external()].into_iter().filter(|gate| gates.contains(&gate));
+    Ok(Decision::Save(asking.map(draft_for).collect()))
+}
+
+/// The gates in which a new rule would allow the access: those that ask, and one that decides by its default.
+/// Gives `None` if no new rule can allow the access.
+fn gates_to_answer<'a>(record: &Record, verdict: &'a Verdict) -> Option<Vec<&'a Gate>> {
+    let mut gates: Vec<&Gate> = verdict.asking.iter().map(|rule| &rule.gate).collect();
+    match &verdict.rule {
+        Some(rule) if rule.role == Role::Default => gates.push(&rule.gate),
+        _ if verdict.action != Action::Ask => return None,
+        _ => {}
+    }
+    let can_allow =
+        record.resolution != Resolution::SelfProtection && !gates.is_empty() && gates.iter().all(|gate| gate.is_shared);
+    can_allow.then_some(gates)
+}
+
+/// The scopes that are offered first: the group's directory where that is narrow enough, and else its paths one by one.
+fn first_scopes(group: &Group, policy: &Policy, is_guarded_by_name: bool) -> Vec<Boundary> {
+    let wants_directory = group.only_path().is_none_or(|path| path.file_name().is_some_and(is_temporary));
+    let home = &policy.sources().places.home;
+    if wants_directory && !is_guarded_by_name && !scope::is_too_wide(&group.directory, home, policy.workspace()) {
+        vec![group.directory.clone()]
+    } else {
+        group.paths.clone()
+    }
+}
+
+/// The entry of `scope` that is, or leads to, `path`. If `scope` is `path` already, it stays.
+fn one_level_towards(path: &Boundary, scope: &Boundary) -> Boundary {
+    path.and_above().take_while(|above| above != scope).last().unwrap_or_else(|| path.clone())
+}
+
+/// Asks about a group of commands, tool calls or connections, unless the policy has an answer by now.
+fn decide_on_call(overview: &Overview, group: &Group, policy: &Policy) -> io::Result<Decision> {
+    let record = &group.first;
+    let subject = CallSubject::of(record);
+    let verdict = subject.verdict(policy);
+    // If no rule speaks of the call now, the session had a further layer, such as a preset. A rule of the user's
+    // comes after that layer, so it is still worth saving.
     let is_decided =
         verdict.action != Action::Ask && verdict.rule.as_ref().is_some_and(|rule| rule.role != Role::Default);
     if record.was_question() && is_decided {
-        return Ok(ControlFlow::Continue(None));
+        return Ok(Decision::Skip);
     }
-    writeln!(out, "\n{}\n         {}", row(report, group, Style::for_stdout()), grounds(record))?;
+    print_group(overview, group)?;
     let can_allow = record.was_question() && record.gates.iter().all(|gate| gate.is_shared);
-    let Some(pattern) = wish.pattern(policy, &BTreeSet::new()).filter(|_| can_allow) else {
-        writeln!(out, "         Only a change to that rule can allow this.")?;
-        return Ok(ControlFlow::Continue(None));
+    let pattern = if can_allow { subject.pattern(policy, &BTreeSet::new()) } else { None };
+    let Some(pattern) = pattern else {
+        writeln!(io::stdout(), "{CANNOT_ALLOW}")?;
+        return Ok(Decision::Skip);
     };
+    let verb = present::words(record.kind).verb;
+    let prompt = format!("{verb} {}?\n[a] allow  [k] keep blocked  [s] skip  [q] quit, and Enter: ", inert(&pattern));
     let allow = loop {
-        let verb = present::words(record.kind).verb;
-        write!(out, "{verb} {}?\n[a] allow  [k] keep blocked  [s] skip  [q] quit, and Enter: ", inert(&pattern))?;
-        out.flush()?;
-        match lines.next().transpose()?.unwrap_or_else(|| "q".into()).trim() {
-            "a" | "allow" => break Some(true),
-            "k" | "keep" => break Some(false),
-            "s" | "skip" | "" => break None,
-            "q" | "quit" => return Ok(ControlFlow::Break(())),
-            _ => writeln!(out, "`a` and `k` save a rule that allows or denies it.")?,
+        match ask(&prompt)? {
+            Reply::Allow => break true,
+            Reply::KeepBlocked => break false,
+            Reply::Skip => return Ok(Decision::Skip),
+            Reply::Quit => return Ok(Decision::Quit),
+            Reply::Widen | Reply::Narrow | Reply::Unknown => {
+                writeln!(io::stdout(), "`a` and `k` save a rule that allows or denies it.")?
+            }
         }
     };
-    Ok(ControlFlow::Continue(allow.map(|allow| wish.draft(allow, vec![pattern]))))
-}
-
-/// The group's directory where that is narrow enough, and else its paths one by one.
-fn scopes_of(group: &Group, policy: &Policy, by_name: bool) -> Vec<Boundary> {
-    let wants_directory = group.only_path().is_none_or(|path| path.file_name().is_some_and(is_temporary));
-    match wants_directory
-        && !by_name
-        && !scope::is_too_wide(&group.directory, &policy.sources().places.home, policy.workspace())
-    {
-        true => vec![group.directory.clone()],
-        false => group.paths.clone(),
-    }
+    Ok(Decision::Save(vec![subject.draft(allow, vec![pattern])]))
 }

@@ -1,4 +1,4 @@
-//! Text in a page.
+//! Escaping text for the HTML page.
 
 use std::ffi::OsStr;
 

@@ -11,36 +11,42 @@ mod refusals;
 pub mod suggest;
 pub mod table;
 
+use crate::access::Boundary;
 use crate::access::text::inert;
-use crate::access::{Boundary, Citation};
 use crate::journal::{Record, SessionInfo};
 use crate::present::{self, local_time};
 use groups::{Concern, Group, Groups};
 
-/// The records under review, and what is known around them.
-pub struct Report {
-    /// Each session, and whether it is still running.
-    pub sessions: Vec<(SessionInfo, bool)>,
+/// A session whose log is under review.
+pub struct ReviewedSession {
+    pub info: SessionInfo,
+    pub is_live: bool,
+}
+
+/// The records under review, in groups, with the sessions that they come from.
+pub struct Overview {
+    /// The sessions, oldest first. There are none if a log file was named.
+    pub sessions: Vec<ReviewedSession>,
     pub groups: Groups,
-    /// Approved accesses that were left out.
+    /// How many approved accesses were left out of the groups.
     pub approved_unshown: u64,
     pub home: Boundary,
 }
 
-impl Report {
-    /// The facts that come first, each with its label.
+impl Overview {
+    /// The facts that come first, as pairs of a label and a text.
     fn summary(&self) -> Vec<(&'static str, String)> {
         let mut facts = match &self.sessions[..] {
             [] => Vec::new(),
-            [(info, live)] => vec![
-                ("command", inert(&info.command)),
-                ("workspace", present::path(&info.workspace, &self.home)),
-                (
-                    "session",
-                    format!("{}, started {}, {}", inert(&info.id), local_time(info.started), course(info, *live)),
-                ),
-            ],
-            all => vec![("sessions", format!("{}, since {}", all.len(), local_time(all[0].0.started)))],
+            [ReviewedSession { info, is_live }] => {
+                let started = local_time(info.started);
+                vec![
+                    ("command", inert(&info.command)),
+                    ("workspace", present::path(&info.workspace, &self.home)),
+                    ("session", format!("{}, started {started}, {}", inert(&info.id), run_time(info, *is_live))),
+                ]
+            }
+            all => vec![("sessions", format!("{}, since {}", all.len(), local_time(all[0].info.started)))],
         };
         let approved = self.groups.totals.allowed + self.approved_unshown;
         let hint = if self.approved_unshown > 0 { " (--approved shows those)" } else { "" };
@@ -48,32 +54,32 @@ impl Report {
         facts
     }
 
-    /// The one path of a group, or its directory and some of the names in it. A group of calls gives some of them.
+    /// What a group is about: some of its calls, its one path, or its directory with some of the names in it.
     fn subject(&self, group: &Group) -> String {
+        const MOST_NAMES: usize = 3;
+
         if !group.calls.is_empty() {
-            return group.calls.join("; ") + if group.has_more { "; …" } else { "" };
+            let more = if group.has_more { "; …" } else { "" };
+            return group.calls.join("; ") + more;
         }
-        let shown = |path| present::path(path, &self.home);
-        group.only_path().map(shown).unwrap_or_else(|| {
-            let names =
-                group.paths.iter().take(3).map(|path| inert(path.strip_prefix(&group.directory).unwrap_or(path)));
-            let more = if group.has_more || group.paths.len() > 3 { ", …" } else { "" };
-            format!(
-                "{}/{{{}{more}}}",
-                shown(&group.directory).trim_end_matches('/'),
-                names.collect::<Vec<_>>().join(", ")
-            )
-        })
+        if let Some(path) = group.only_path() {
+            return present::path(path, &self.home);
+        }
+        let directory = present::path(&group.directory, &self.home);
+        let name_of = |path: &Boundary| inert(path.strip_prefix(&group.directory).unwrap_or(path));
+        let names: Vec<String> = group.paths.iter().take(MOST_NAMES).map(name_of).collect();
+        let more = if group.has_more || group.paths.len() > MOST_NAMES { ", …" } else { "" };
+        format!("{}/{{{}{more}}}", directory.trim_end_matches('/'), names.join(", "))
     }
 }
 
-/// How long a session ran, and how it ended.
-fn course(info: &SessionInfo, live: bool) -> String {
+/// Says how long a session ran, and how it ended.
+fn run_time(info: &SessionInfo, is_live: bool) -> String {
     let until = |end: jiff::Timestamp| present::duration(end.duration_since(info.started).as_secs());
     match (info.ended, info.status) {
         (Some(end), Some(status)) => format!("ran {}, exit {status}", until(end)),
         (Some(end), None) => format!("ran {}", until(end)),
-        (None, _) if live => format!("running for {}", until(jiff::Timestamp::now())),
+        (None, _) if is_live => format!("running for {}", until(jiff::Timestamp::now())),
         (None, _) => "cut off".into(),
     }
 }
@@ -87,14 +93,23 @@ fn heading(concern: Concern) -> &'static str {
     }
 }
 
-/// The program, with the agent that it ran under.
+/// Names the program, with the agent that it ran under.
 fn actor(record: &Record) -> String {
-    inert(record.process.name())
-        + &record.agent.as_ref().map(|agent| format!(" [{}]", inert(agent))).unwrap_or_default()
+    let program = inert(record.process.name());
+    match &record.agent {
+        Some(agent) => format!("{program} [{}]", inert(agent)),
+        None => program,
+    }
 }
 
-/// What came of an access, by which rule, and why.
-fn grounds(record: &Record) -> String {
-    let texts = [record.rule.as_ref().map(Citation::as_str), record.reason.as_deref()].into_iter().flatten().map(inert);
-    [present::fate(record).to_owned()].into_iter().chain(texts).collect::<Vec<_>>().join(" · ")
+/// Says what came of an access, by which rule, and why.
+fn explanation(record: &Record) -> String {
+    let mut parts = vec![present::fate(record).to_owned()];
+    if let Some(rule) = &record.rule {
+        parts.push(inert(rule.as_str()));
+    }
+    if let Some(reason) = &record.reason {
+        parts.push(inert(reason));
+    }
+    parts.join(" · ")
 }

@@ -3,15 +3,21 @@
 use std::io::{self, Write};
 
 use super::groups::{Concern, Group};
-use super::{Report, actor, course, grounds, heading, local_time};
+use super::{Overview, actor, explanation, heading, local_time, run_time};
 use crate::access::Boundary;
 use crate::access::text::inert;
 use crate::journal::{Record, SessionInfo};
 use crate::present::{self, layout};
 
-/// How many groups are shown under one heading.
+/// How many groups are shown under one heading, on a terminal.
 const MOST_GROUPS: usize = 40;
 
+const BOLD_RED: &str = "1;31";
+const BOLD_GREEN: &str = "1;32";
+const BOLD_YELLOW: &str = "1;33";
+const DIM: &str = "2";
+
+/// The width and the colours that the output can use.
 #[derive(Clone, Copy)]
 pub struct Style {
     /// `None` where the output is not for a terminal, and nothing is cut.
@@ -29,89 +35,100 @@ impl Style {
         }
     }
 
+    /// Styles `text` with the SGR parameters `code`, if there are colours.
     fn paint(self, code: &str, text: &str) -> String {
         if self.colour { format!("\x1b[{code}m{text}\x1b[0m") } else { text.into() }
     }
 
     /// Puts `text` after `lead`, shortened to fit.
     fn fit(self, lead: &str, text: &str) -> String {
-        let line = lead.to_owned()
-            + &self
-                .width
-                .map_or(text.into(), |width| layout::shorten(text, width.saturating_sub(layout::width(lead)).max(12)));
-        self.width.map_or(line.clone(), |width| layout::shorten(&line, width))
+        let Some(width) = self.width else { return format!("{lead}{text}") };
+        let room = width.saturating_sub(layout::width(lead)).max(12);
+        layout::shorten(&format!("{lead}{}", layout::shorten(text, room)), width)
     }
 
-    fn wrapped(self, indent: usize, text: &str) -> Vec<String> {
-        let lines =
-            self.width.map_or_else(|| vec![text.into()], |width| layout::wrap(text, width.saturating_sub(indent), 3));
+    /// Breaks `text` into at most about three indented lines.
+    fn wrap(self, indent: usize, text: &str) -> Vec<String> {
+        let lines = match self.width {
+            Some(width) => layout::wrap(text, width.saturating_sub(indent), 3),
+            None => vec![text.into()],
+        };
         lines.iter().map(|line| format!("{:indent$}{}", "", line.trim_end())).collect()
     }
 }
 
-pub fn print(out: &mut impl Write, report: &Report, style: Style) -> io::Result<()> {
-    report
-        .summary()
-        .iter()
-        .try_for_each(|(label, text)| writeln!(out, "{}", style.fit(&format!("{label:11}"), text)))?;
-    let groups = report.groups.sorted();
-    for section in groups.chunk_by(|a, b| a.concern() == b.concern()) {
-        let colour = match section[0].concern() {
-            Concern::Guard | Concern::Secret => "1;31",
-            Concern::Blocked => "1;33",
-            Concern::Approved => "1;32",
-        };
-        writeln!(out, "\n{}", style.paint(colour, heading(section[0].concern())))?;
-        let (shown, rest) =
-            section.split_at(if style.width.is_some() { section.len().min(MOST_GROUPS) } else { section.len() });
-        // Groups with the same grounds stand together, and those are given once.
-        let mut reasons: Vec<String> = Vec::new();
-        for text in shown.iter().map(|group| grounds(&group.first)) {
-            reasons.extend((!reasons.contains(&text)).then_some(text));
-        }
-        let mut ordered: Vec<(usize, &Group)> = shown
-            .iter()
-            .map(|group| (reasons.iter().position(|text| *text == grounds(&group.first)).unwrap_or(0), *group))
-            .collect();
-        ordered.sort_by_key(|(reason, _)| *reason);
-        for alike in ordered.chunk_by(|a, b| a.0 == b.0) {
-            style
-                .wrapped(2, &reasons[alike[0].0])
-                .iter()
-                .try_for_each(|line| writeln!(out, "{}", style.paint("2", line)))?;
-            alike.iter().try_for_each(|(_, group)| writeln!(out, "{}", row(report, group, style)))?;
-        }
-        if !rest.is_empty() {
-            let accesses: u64 = rest.iter().map(|group| group.count).sum();
-            writeln!(
-                out,
-                "{}",
-                style.fit("  ", &format!("and {accesses} more in {} groups; filter, or pipe to a pager", rest.len()))
-            )?;
-        }
+/// Prints the summary, and then the groups under a heading for each concern.
+pub fn print(out: &mut impl Write, overview: &Overview, style: Style) -> io::Result<()> {
+    for (label, text) in overview.summary() {
+        writeln!(out, "{}", style.fit(&format!("{label:11}"), &text))?;
+    }
+    for section in overview.groups.sorted().chunk_by(|a, b| a.concern() == b.concern()) {
+        print_section(out, overview, section, style)?;
     }
     Ok(())
 }
 
-pub(super) fn row(report: &Report, group: &Group, style: Style) -> String {
-    let actor = actor(&group.first);
-    let actor = if style.width.is_some() { layout::pad(&actor, 12) } else { format!("{actor:12}") };
-    style.fit(
-        &format!("{:>7}× {:6} {actor} ", group.count, present::words(group.first.kind).name),
-        &report.subject(group),
-    )
+/// Prints the groups of one concern. There must be at least one.
+fn print_section(out: &mut impl Write, overview: &Overview, groups: &[&Group], style: Style) -> io::Result<()> {
+    let concern = groups[0].concern();
+    let colour = match concern {
+        Concern::Guard | Concern::Secret => BOLD_RED,
+        Concern::Blocked => BOLD_YELLOW,
+        Concern::Approved => BOLD_GREEN,
+    };
+    writeln!(out, "\n{}", style.paint(colour, heading(concern)))?;
+    let shown_count = if style.width.is_some() { groups.len().min(MOST_GROUPS) } else { groups.len() };
+    let (shown, rest) = groups.split_at(shown_count);
+    for (explanation, alike) in by_explanation(shown) {
+        for line in style.wrap(2, &explanation) {
+            writeln!(out, "{}", style.paint(DIM, &line))?;
+        }
+        for group in alike {
+            writeln!(out, "{}", row(overview, group, style))?;
+        }
+    }
+    if !rest.is_empty() {
+        let accesses: u64 = rest.iter().map(|group| group.count).sum();
+        let note = format!("and {accesses} more in {} groups; filter, or pipe to a pager", rest.len());
+        writeln!(out, "{}", style.fit("  ", &note))?;
+    }
+    Ok(())
 }
 
-/// One record as it comes, for `--follow`.
-pub fn line(record: &Record, home: &Boundary, style: Style) -> String {
+/// Puts together the groups that have the same explanation, so that it is printed once. The explanations come in the
+/// order in which they first appear.
+fn by_explanation<'a>(groups: &[&'a Group]) -> Vec<(String, Vec<&'a Group>)> {
+    let mut sets: Vec<(String, Vec<&Group>)> = Vec::new();
+    for &group in groups {
+        let text = explanation(&group.first);
+        match sets.iter_mut().find(|(known, _)| *known == text) {
+            Some((_, alike)) => alike.push(group),
+            None => sets.push((text, vec![group])),
+        }
+    }
+    sets
+}
+
+/// The line for one group.
+pub(super) fn row(overview: &Overview, group: &Group, style: Style) -> String {
+    let actor = actor(&group.first);
+    let actor = if style.width.is_some() { layout::pad(&actor, 12) } else { format!("{actor:12}") };
+    let lead = format!("{:>7}× {:6} {actor} ", group.count, present::words(group.first.kind).name);
+    style.fit(&lead, &overview.subject(group))
+}
+
+/// The line for one record as it comes, for `--follow`.
+pub fn record_line(record: &Record, home: &Boundary, style: Style) -> String {
     let times = if record.count > 1 { format!(" ({}×)", record.count) } else { String::new() };
-    let lead = format!("{} {:6} {}: ", &local_time(record.time)[11..], present::words(record.kind).name, actor(record));
+    let time_of_day = &local_time(record.time)["YYYY-MM-DD ".len()..];
+    let lead = format!("{time_of_day} {:6} {}: ", present::words(record.kind).name, actor(record));
     style.fit(&lead, &format!("{}{times} · {}", present::subject(record, home), present::fate(record)))
 }
 
-pub fn session_line(info: &SessionInfo, live: bool, blocked: u64, style: Style) -> String {
+/// The line for one session, for `--sessions`.
+pub fn session_line(info: &SessionInfo, is_live: bool, blocked: u64, style: Style) -> String {
     style.fit(
         &format!("{}  {}  {blocked:>5} blocked  ", inert(&info.id), local_time(info.started)),
-        &format!("{}  ({})", inert(&info.command), course(info, live)),
+        &format!("{}  ({})", inert(&info.command), run_time(info, is_live)),
     )
 }
