@@ -1,23 +1,24 @@
-//! Who asks.
+//! Who makes a request: the process, its top-level command, and whether it is the agent.
 
 use serde::{Deserialize, Serialize};
 
 use super::process::Process;
 
+/// The caller behind a request.
 #[derive(Clone, Debug, Default)]
 pub struct Actor {
     pub tid: u32,
     pub process: Process,
-    /// The name whose rules it is under, from `--agent`.
+    /// The name of the agent whose rules the caller is under, from `--agent`.
     pub subagent: Option<String>,
-    /// The numbers of the subagents that it belongs to, outermost first.
+    /// The indexes of the subagents that the caller belongs to, outermost first.
     pub memberships: Vec<usize>,
-    /// It is unknown if the process has ended already.
+    /// The caller's top-level command, or `None` if the process has ended already.
     pub command: Option<TopCommand>,
 }
 
 impl Actor {
-    /// A process that cannot be shown to be the agent is one of its children.
+    /// The caller's party. A process that cannot be shown to be the agent counts as one of its children.
     pub fn party(&self) -> Party {
         if self.command.as_ref().is_some_and(|command| command.is_agent) { Party::Agent } else { Party::Children }
     }
@@ -47,20 +48,21 @@ impl Party {
     }
 }
 
-/// A process that the agent has started, with its descendants. A process of the agent itself is one on its own.
+/// A top-level command: a process that the agent has started, with its descendants. Each of the agent's own processes
+/// counts as a command of its own.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TopCommand {
     #[serde(flatten)]
     pub id: ProcessId,
-    /// Its command line, as people would type it.
+    /// The command line, as people would type it.
     pub line: String,
     pub is_agent: bool,
 }
 
-/// Tells a process from any later one with its number.
+/// Identifies a process, even after its pid has been reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ProcessId {
     pub pid: u32,
-    /// In clock ticks since the machine started.
+    /// When the process started, in clock ticks since boot.
     pub started: u64,
 }

@@ -1,4 +1,4 @@
-//! What is judged besides files: a command line, or a call of one of the agent's tools.
+//! Calls, which are judged as files are: a command line, or a call of one of the agent's tools.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use super::secrets;
 use super::text::excerpt;
 
 /// The most of a command line that questions and the log hold as `argv`.
-const MOST_SHOWN_BYTES: usize = 4096;
+const MAX_SHOWN_BYTES: usize = 4096;
 
 /// One command line or one tool call. A command line that can be read in several ways makes several of these.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,7 +22,7 @@ pub struct Call {
     /// What grants go by: `argv` without the program's global options, or the tool's name alone.
     pub words: Vec<String>,
     pub seen: Seen,
-    /// The tool call that it is, or that it stands in.
+    /// The tool call itself or, for a command, the tool call whose text holds the command.
     pub tool: Option<Arc<ToolCall>>,
 }
 
@@ -31,49 +31,50 @@ pub struct Call {
 pub enum Seen {
     /// A process is starting the program.
     Starting,
-    /// The same, but its arguments cannot be read, so that `argv` has only the name.
+    /// A process is starting the program, but its arguments cannot be read. `argv` has only the name.
     Unreadable,
-    /// It stands in the text that a shell tool is given.
+    /// The command stands in the text that a shell tool is given.
     Typed(Arc<Piece>),
-    /// It is another reading of such a command, or what an alias in it stands for.
+    /// The command is another reading of a typed one, or what an alias in that stands for.
     Implied(Arc<Piece>),
-    /// It is the tool call itself.
+    /// A hook has reported the tool call itself.
     Tool,
 }
 
 /// One command in a shell's text, or one construct such as a loop.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Piece {
-    /// As it was typed, less assignments before it, redirections and comments.
+    /// The text as it was typed, without leading assignments, redirections and comments.
     pub text: String,
     /// The words without their quotes. A construct has none.
     pub words: Vec<String>,
     /// Those of the words whose value only the shell will know.
     pub computed: Vec<String>,
-    /// A wrapper such as `xargs` adds arguments to these.
+    /// Whether a wrapper such as `xargs` adds arguments to `words`.
     #[serde(default)]
     pub gets_more_words: bool,
-    /// Why its text does not show all that it runs.
+    /// Why the text does not show all that it runs, if that is so.
     pub doubt: Option<String>,
     pub role: PieceRole,
 }
 
 impl Piece {
-    /// What stands for a whole text that is not parsed.
+    /// The piece that stands for a whole text that is not parsed.
     pub fn unparsed(text: &str, why: &str) -> Self {
         Self { text: excerpt(text, 200), doubt: Some(why.into()), role: PieceRole::Unparsed, ..Self::default() }
     }
 }
 
+/// How a piece comes to run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum PieceRole {
-    /// The shell runs it.
+    /// The shell runs the piece.
     #[default]
     Own,
-    /// A wrapper such as `timeout` or `sh -c` is told to run it.
+    /// A wrapper such as `timeout` or `sh -c` is told to run the piece.
     Wrapped,
-    /// It stands for a whole text that was not parsed.
+    /// The piece stands for a whole text that was not parsed.
     Unparsed,
 }
 
@@ -88,11 +89,11 @@ pub struct ToolCall {
     /// What tools of its sort are called for all agents, such as `bash` or `skill`, or else the name again.
     pub common_name: String,
     pub target: Target,
-    /// The named agent on whose behalf it is made.
+    /// The named agent on whose behalf the call is made.
     pub agent: Option<String>,
     /// The input for people, with obvious secrets masked.
     pub input: String,
-    /// Tells its whole input from any other.
+    /// A digest of the whole input.
     pub digest: String,
 }
 
@@ -106,7 +107,7 @@ pub enum Target {
     File(String),
     Skill(String),
     Mcp {
-        /// `mcp__SERVER__TOOL`, if it calls one tool of a known server.
+        /// `mcp__SERVER__TOOL`, if the call is to one tool of a known server.
         name: Option<String>,
         /// What the `mcp` rules of a pi-permission-system config are tried on, in order.
         values: Vec<String>,
@@ -125,11 +126,12 @@ impl ToolCall {
 }
 
 impl Call {
+    /// The call of a tool by the agent whose program is `agent`.
     pub fn of_tool(tool: Arc<ToolCall>, agent: Boundary) -> Self {
         Self { program: agent, argv: Vec::new(), words: vec![tool.label()], seen: Seen::Tool, tool: Some(tool) }
     }
 
-    /// A command line that is only thought of, with its global options left out already.
+    /// A hypothetical command line, for trying rules on. `words` must be without global options already.
     pub fn of_line(words: Vec<String>) -> Self {
         Self { program: Boundary::root(), argv: words.clone(), words, seen: Seen::Starting, tool: None }
     }
@@ -138,6 +140,7 @@ impl Call {
         if self.seen == Seen::Tool { Kind::Tool } else { Kind::Command }
     }
 
+    /// Whether a process is starting the program now, as opposed to a hook reporting it.
     pub fn is_starting(&self) -> bool {
         matches!(self.seen, Seen::Starting | Seen::Unreadable)
     }
@@ -149,7 +152,8 @@ impl Call {
         }
     }
 
-    /// Whether its words tell it from every other call. Those of a tool say nothing of the input.
+    /// Whether `words` tells this call from every other. That is not so for a tool, whose words leave out the input,
+    /// nor for a text that was not parsed.
     pub fn is_told_by_words(&self) -> bool {
         self.seen != Seen::Tool && self.piece().is_none_or(|piece| piece.role != PieceRole::Unparsed)
     }
@@ -165,7 +169,8 @@ impl Call {
 
 /// Words as they may be shown and stored: with obvious secrets masked, and cut short with `…` if they are many.
 pub fn shown(words: &[String]) -> Vec<String> {
-    let (mut kept, mut room) = (Vec::new(), MOST_SHOWN_BYTES);
+    let mut kept = Vec::new();
+    let mut room = MAX_SHOWN_BYTES;
     for word in secrets::mask_words(words) {
         if word.len() >= room {
             kept.push(format!("{}…", &word[..word.floor_char_boundary(room)]));
@@ -186,6 +191,6 @@ mod tests {
         let words = ["npm", "--token", "two words", "--otp=1"].map(String::from);
         assert_eq!(shown(&words), ["npm", "--token", "***", "--otp=1"]);
         let many = shown(&vec!["é".repeat(100); 100]);
-        assert!(many.concat().len() <= MOST_SHOWN_BYTES && many.last().unwrap().ends_with('…'));
+        assert!(many.concat().len() <= MAX_SHOWN_BYTES && many.last().unwrap().ends_with('…'));
     }
 }

@@ -4,12 +4,12 @@ use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
-/// It is stored as its text, which is `PATTERN (ORIGIN)`.
+/// A rule's pattern with the place where it is written. A citation is stored as its text, `PATTERN (ORIGIN)`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
 pub struct Citation {
     text: String,
-    /// No pattern matched, and the external gate's default spoke.
+    /// Whether no pattern matched, so that the external gate's default decided.
     pub is_default: bool,
 }
 

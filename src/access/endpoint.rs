@@ -9,10 +9,10 @@ use super::problem::Problem;
 use super::text::excerpt;
 
 const LOCALHOST: &str = "localhost";
-const MOST_NAME_BYTES: usize = 253;
+const MAX_NAME_BYTES: usize = 253;
 
-/// A name or an address, in its one spelling: lower case, ASCII, and with no final dot. It is safe to print.
-/// All loopback addresses are the name `localhost`.
+/// A name or an address, in its one spelling: lower case, ASCII, and with no final dot. A host is safe to print. All
+/// loopback addresses are the name `localhost`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub enum Host {
@@ -41,9 +41,7 @@ impl Host {
         match url::Host::parse(text.strip_suffix('.').unwrap_or(text)).map_err(|_| unusable())? {
             url::Host::Ipv4(address) => Ok(IpAddr::from(address).into()),
             url::Host::Ipv6(address) => Ok(IpAddr::from(address).into()),
-            url::Host::Domain(name) if name.len() > MOST_NAME_BYTES || !name.split('.').all(is_label) => {
-                Err(unusable())
-            }
+            url::Host::Domain(name) if name.len() > MAX_NAME_BYTES || !name.split('.').all(is_label) => Err(unusable()),
             url::Host::Domain(name) if name.ends_with(".localhost") => Ok(Self::localhost()),
             url::Host::Domain(name) => Ok(Self::Name(name)),
         }
@@ -90,6 +88,7 @@ impl fmt::Display for Host {
     }
 }
 
+/// A host and a port.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Endpoint {
     pub host: Host,
@@ -97,7 +96,7 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// From the two fields that a question or a record has if it is about a connection.
+    /// The endpoint in the two fields that a question or a record has if it is about a connection.
     pub fn of(host: &Option<Host>, port: Option<u16>) -> Option<Self> {
         Some(Self { host: host.clone()?, port: port? })
     }
@@ -123,7 +122,7 @@ pub enum Zone {
 }
 
 impl Zone {
-    /// These serve the same purpose as 169.254.169.254, on AWS and on Alibaba's cloud.
+    /// The addresses that serve the purpose of 169.254.169.254 on AWS and on Alibaba's cloud.
     const OTHER_METADATA: [IpAddr; 2] =
         [IpAddr::V6(Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254)), IpAddr::V4(Ipv4Addr::new(100, 100, 100, 200))];
 
@@ -150,11 +149,13 @@ impl Zone {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Connection {
     pub endpoint: Endpoint,
+    /// The address that the endpoint's name was resolved to, once it has been.
     pub resolved: Option<IpAddr>,
     pub zone: Zone,
 }
 
 impl Connection {
+    /// A connection whose name has not been resolved yet.
     pub fn to(endpoint: Endpoint) -> Self {
         let zone = match &endpoint.host {
             Host::Address(address) => Zone::of(*address),
@@ -164,7 +165,8 @@ impl Connection {
         Self { endpoint, resolved: None, zone }
     }
 
-    /// With `is_own`, the address is one of this machine's, and so private whatever it looks like.
+    /// A connection whose name has been resolved to `address`. If `is_own`, the address is one of this machine's, and
+    /// so is private whatever it looks like.
     pub fn resolved_to(endpoint: Endpoint, address: IpAddr, is_own: bool) -> Self {
         let zone = match Zone::of(address) {
             Zone::Public if is_own => Zone::Private,
@@ -206,7 +208,9 @@ mod tests {
             ("10.0.0.1 172.16.0.1 192.168.0.1 100.64.0.1 127.0.0.2 ::1 fd00::1 ::ffff:10.0.0.1", Zone::Private),
             ("169.254.169.254 ::ffff:169.254.0.1 64:ff9b::169.254.0.1 fe80::1 fd00:ec2::254", Zone::LinkLocal),
         ] {
-            addresses.split(' ').for_each(|address| assert_eq!(Zone::of(address.parse().unwrap()), zone, "{address}"));
+            for address in addresses.split(' ') {
+                assert_eq!(Zone::of(address.parse().unwrap()), zone, "{address}");
+            }
         }
     }
 }

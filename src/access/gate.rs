@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-/// A gate as a grant must name it. It is stored as its text, which therefore never changes.
+/// A gate as a grant must name it. The key is stored as its text, so the form of that text must never change.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
 pub struct GateKey {
     text: Arc<str>,
-    /// It speaks of places outside the workspace, and not of names.
+    /// Whether the gate is about places outside the workspace, and not about names.
     pub is_external: bool,
-    /// It is one of the gates that the user's own rules go into.
+    /// Whether the gate is one of those that the user's own rules go into.
     pub is_shared: bool,
 }
 
@@ -31,8 +31,9 @@ impl GateKey {
 /// Decodes the stored form, which is `[LAYER:]GATE[@[AGENT][(by PARTY)]]`.
 impl From<String> for GateKey {
     fn from(text: String) -> Self {
-        let ends_outside = |name: &str| name.rsplit(':').next() == Some(Self::EXTERNAL);
-        let is_external = ends_outside(&text) || text.rsplit_once('@').is_some_and(|(name, _)| ends_outside(name));
+        let names_external_gate = |name: &str| name.rsplit(':').next() == Some(Self::EXTERNAL);
+        let is_external =
+            names_external_gate(&text) || text.rsplit_once('@').is_some_and(|(name, _)| names_external_gate(name));
         let is_shared = matches!(
             text.split('@').next(),
             Some(Self::PATH | Self::EXTERNAL | Self::COMMAND | Self::TOOL | Self::HOST)

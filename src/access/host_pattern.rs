@@ -9,20 +9,21 @@ use serde::{Deserialize, Serialize};
 use super::endpoint::{Connection, Endpoint, Host, Zone};
 use super::problem::Problem;
 
+/// The hosts that a pattern matches.
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum Hosts {
+enum HostSet {
     /// `*`
     All,
     /// `*.example.org`
-    Beneath(String),
-    /// `.example.org`, which is that name too.
+    Subdomains(String),
+    /// `.example.org`, which matches `example.org` too.
     Domain(String),
     /// `10.0.0.0/8`
     Network(IpNet),
     One(Host),
 }
 
-impl Hosts {
+impl HostSet {
     fn parse(text: &str) -> Result<Self, Problem> {
         let domain = |text: &str| match Host::parse(text)? {
             Host::Name(name) => Ok(name),
@@ -41,7 +42,7 @@ impl Hosts {
         } else if text.contains('/') {
             Err(Problem::new("the guard sees only hosts and ports, and no paths", "leave out the path"))
         } else if let Some(rest) = text.strip_prefix("*.") {
-            domain(rest).map(Self::Beneath)
+            domain(rest).map(Self::Subdomains)
         } else if let Some(rest) = text.strip_prefix('.') {
             domain(rest).map(Self::Domain)
         } else {
@@ -49,12 +50,12 @@ impl Hosts {
         }
     }
 
-    fn has(&self, host: &Host) -> bool {
-        let is_beneath = |name: &str, domain: &str| name.strip_suffix(domain).is_some_and(|rest| rest.ends_with('.'));
+    fn contains(&self, host: &Host) -> bool {
+        let is_subdomain = |name: &str, domain: &str| name.strip_suffix(domain).is_some_and(|rest| rest.ends_with('.'));
         match (self, host) {
             (Self::All, _) => true,
-            (Self::Beneath(domain), Host::Name(name)) => is_beneath(name, domain),
-            (Self::Domain(domain), Host::Name(name)) => name == domain || is_beneath(name, domain),
+            (Self::Subdomains(domain), Host::Name(name)) => is_subdomain(name, domain),
+            (Self::Domain(domain), Host::Name(name)) => name == domain || is_subdomain(name, domain),
             (Self::Network(network), Host::Address(address)) => network.contains(address),
             (Self::Network(network), Host::Name(_)) => host.is_localhost() && network.addr().is_loopback(),
             (Self::One(one), _) => one == host,
@@ -63,104 +64,112 @@ impl Hosts {
     }
 }
 
-/// It is stored as its text, which is safe to print.
+/// Some hosts, with one port or with all. A pattern is stored as its text, which is safe to print.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct HostPattern {
-    hosts: Hosts,
-    /// Without one, it is for every port.
+    hosts: HostSet,
+    /// The port, or `None` for every port.
     port: Option<u16>,
 }
 
 impl HostPattern {
     pub fn exactly(Endpoint { host, port }: Endpoint) -> Self {
-        Self { hosts: Hosts::One(host), port: Some(port) }
+        Self { hosts: HostSet::One(host), port: Some(port) }
     }
 
     /// What an answer about `endpoint` can cover, the narrowest first: itself, any port, and its whole domain.
     pub fn around(endpoint: &Endpoint) -> Vec<Self> {
-        let domain = endpoint.host.registrable_domain().map(|domain| Hosts::Domain(domain.into()));
-        let wider = [Hosts::One(endpoint.host.clone())].into_iter().chain(domain);
-        [Self::exactly(endpoint.clone())].into_iter().chain(wider.map(|hosts| Self { hosts, port: None })).collect()
+        let any_port = Self { hosts: HostSet::One(endpoint.host.clone()), port: None };
+        let mut patterns = vec![Self::exactly(endpoint.clone()), any_port];
+        if let Some(domain) = endpoint.host.registrable_domain() {
+            patterns.push(Self { hosts: HostSet::Domain(domain.into()), port: None });
+        }
+        patterns
     }
 
     /// The host and port of a URL, whatever its path.
     pub fn of_url(text: &str) -> Result<Self, Problem> {
         let start = text.find("://").map_or(0, |at| at + 3);
-        text[..text[start..].find(['/', '?', '#']).map_or(text.len(), |at| start + at)].parse()
+        let end = text[start..].find(['/', '?', '#']).map_or(text.len(), |at| start + at);
+        text[..end].parse()
     }
 
-    /// The one endpoint that it names, if it is so narrow. `port` stands in for a missing one.
+    /// The one endpoint that the pattern names, if it names a single host. `port` is used if the pattern has none.
     pub fn endpoint(&self, port: u16) -> Option<Endpoint> {
-        let Hosts::One(host) = &self.hosts else { return None };
+        let HostSet::One(host) = &self.hosts else { return None };
         Some(Endpoint { host: host.clone(), port: self.port.unwrap_or(port) })
     }
 
+    /// Whether the pattern is an address or a range of addresses, as opposed to names.
     pub fn is_of_addresses(&self) -> bool {
-        matches!(self.hosts, Hosts::Network(_) | Hosts::One(Host::Address(_)))
+        matches!(self.hosts, HostSet::Network(_) | HostSet::One(Host::Address(_)))
     }
 
-    /// Some endpoint that it matches.
+    /// Some endpoint that the pattern matches.
     pub fn example(&self) -> Endpoint {
         let host = match &self.hosts {
-            Hosts::All => Host::Name("any.example".into()),
-            Hosts::Beneath(domain) | Hosts::Domain(domain) => Host::Name(format!("any.{domain}")),
-            Hosts::Network(network) => network.broadcast().into(),
-            Hosts::One(host) => host.clone(),
+            HostSet::All => Host::Name("any.example".into()),
+            HostSet::Subdomains(domain) | HostSet::Domain(domain) => Host::Name(format!("any.{domain}")),
+            HostSet::Network(network) => network.broadcast().into(),
+            HostSet::One(host) => host.clone(),
         };
         Endpoint { host, port: self.port.unwrap_or(443) }
     }
 
+    /// Whether the pattern matches the connection's endpoint, or the address that its name was resolved to.
     pub fn matches(&self, Connection { endpoint, resolved, .. }: &Connection) -> bool {
         self.port.is_none_or(|port| port == endpoint.port)
-            && (self.hosts.has(&endpoint.host) || resolved.is_some_and(|address| self.hosts.has(&address.into())))
+            && (self.hosts.contains(&endpoint.host)
+                || resolved.is_some_and(|address| self.hosts.contains(&address.into())))
     }
 
-    /// Whether it matches, and is exact enough to allow a connection into that zone.
+    /// Whether the pattern matches, and is exact enough to allow a connection into that connection's zone.
     pub fn can_allow(&self, connection: &Connection) -> bool {
         let is_exact_enough = match connection.zone {
             Zone::Public => true,
-            Zone::Private => matches!(self.hosts, Hosts::One(_) | Hosts::Network(_)),
-            Zone::LinkLocal => matches!(self.hosts, Hosts::One(Host::Address(_))),
+            Zone::Private => matches!(self.hosts, HostSet::One(_) | HostSet::Network(_)),
+            Zone::LinkLocal => matches!(self.hosts, HostSet::One(Host::Address(_))),
         };
         is_exact_enough && self.matches(connection)
     }
 
-    /// Whether it matches all that `other` does.
+    /// Whether this pattern matches all that `other` does.
     pub fn includes(&self, other: &Self) -> bool {
         let has_hosts = match (&self.hosts, &other.hosts) {
-            (Hosts::All, _) => true,
-            (own, Hosts::One(host)) => own.has(host),
-            (Hosts::Network(own), Hosts::Network(theirs)) => own.contains(theirs),
+            (HostSet::All, _) => true,
+            (own, HostSet::One(host)) => own.contains(host),
+            (HostSet::Network(own), HostSet::Network(theirs)) => own.contains(theirs),
             // Whoever takes back `*.example.org` means the grant for that domain too.
-            (Hosts::Beneath(own) | Hosts::Domain(own), Hosts::Beneath(theirs) | Hosts::Domain(theirs)) => {
-                Hosts::Domain(own.clone()).has(&Host::Name(theirs.clone()))
-            }
+            (
+                HostSet::Subdomains(own) | HostSet::Domain(own),
+                HostSet::Subdomains(theirs) | HostSet::Domain(theirs),
+            ) => HostSet::Domain(own.clone()).contains(&Host::Name(theirs.clone())),
             _ => false,
         };
         has_hosts && (self.port.is_none() || self.port == other.port)
     }
 
-    /// In words, as in "example.org and its subdomains, on any port".
+    /// The pattern in words, as in "example.org and its subdomains, on any port".
     pub fn describe(&self) -> String {
         match (&self.hosts, self.port) {
             (_, Some(_)) => self.to_string(),
-            (Hosts::Domain(domain), None) => format!("{domain} and its subdomains, on any port"),
+            (HostSet::Domain(domain), None) => format!("{domain} and its subdomains, on any port"),
             (_, None) => format!("{self}, on any port"),
         }
     }
 }
 
-/// Takes a URL with no path too, since people paste those.
+/// Parses a pattern. A URL with no path is accepted too, since people paste those.
 impl FromStr for HostPattern {
     type Err = Problem;
 
     fn from_str(text: &str) -> Result<Self, Problem> {
         let (scheme, rest) = text.trim().split_once("://").unwrap_or(("", text.trim()));
         let rest = rest.rsplit('@').next().unwrap_or_default().trim_end_matches('/');
-        // The colons of a bare IPv6 address part no port from it.
-        let parted = rest.rsplit_once(':').filter(|(hosts, _)| !hosts.contains(':') || hosts.ends_with(']'));
-        let port = match (parted, &*scheme.to_lowercase()) {
+        // In an IPv6 address without brackets, no colon starts a port.
+        let hosts_and_port = rest.rsplit_once(':').filter(|(hosts, _)| !hosts.contains(':') || hosts.ends_with(']'));
+        let port = match (hosts_and_port, &*scheme.to_lowercase()) {
             (Some((_, "*")), _) => None,
             (Some((_, port)), _) => Some(port.parse().ok().filter(|port| *port > 0).ok_or_else(|| {
                 Problem::new("what follows the colon is no port", "write one number up to 65535, or none for any")
@@ -170,7 +179,7 @@ impl FromStr for HostPattern {
             (None, "ssh") => Some(22),
             (None, _) => None,
         };
-        Ok(Self { hosts: Hosts::parse(parted.map_or(rest, |(hosts, _)| hosts))?, port })
+        Ok(Self { hosts: HostSet::parse(hosts_and_port.map_or(rest, |(hosts, _)| hosts))?, port })
     }
 }
 
@@ -191,11 +200,11 @@ impl From<HostPattern> for String {
 impl fmt::Display for HostPattern {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let hosts = match &self.hosts {
-            Hosts::All => "*".into(),
-            Hosts::Beneath(domain) => format!("*.{domain}"),
-            Hosts::Domain(domain) => format!(".{domain}"),
-            Hosts::Network(network) => network.to_string(),
-            Hosts::One(host) => host.to_string(),
+            HostSet::All => "*".into(),
+            HostSet::Subdomains(domain) => format!("*.{domain}"),
+            HostSet::Domain(domain) => format!(".{domain}"),
+            HostSet::Network(network) => network.to_string(),
+            HostSet::One(host) => host.to_string(),
         };
         match self.port {
             None => f.write_str(&hosts),

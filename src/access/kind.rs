@@ -4,6 +4,7 @@ use std::ops::{BitAnd, BitOr};
 
 use serde::{Deserialize, Serialize};
 
+/// What a subject does. The comments on the variants are shown by `--help`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
@@ -30,6 +31,7 @@ impl Kind {
     /// The kinds of access to a file.
     pub const ALL: [Self; 5] = [Self::Read, Self::List, Self::Exec, Self::Write, Self::Delete];
 
+    /// The level of grant that this kind needs.
     pub fn level(self) -> Level {
         match self {
             Self::Read | Self::List | Self::Exec => Level::Read,
@@ -55,11 +57,13 @@ pub enum Level {
 }
 
 impl Level {
+    /// The kinds of file access that a grant of this level covers.
     pub fn kinds(self) -> Kinds {
         Kind::ALL.into_iter().filter(|kind| kind.level() <= self).collect()
     }
 }
 
+/// A set of the kinds of file access, with one bit for each.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Kinds(u8);
 

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::de::{self, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+/// Whether a path lies in the workspace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Location {
@@ -25,13 +26,14 @@ impl Boundary {
         Self("/".into())
     }
 
-    /// Takes a path on trust. It must have been put together from real directory entries.
+    /// Wraps a path without checking it. The path must have been put together from real directory entries.
     pub fn from_entries(path: PathBuf) -> Self {
         Self(path)
     }
 
     /// The entry `name` of this directory, which is not followed if it is a link.
     pub fn child(&self, name: impl AsRef<Path>) -> Self {
+        // `join` would allocate twice, and nearly every request comes through here.
         let mut path = PathBuf::with_capacity(self.bytes().len() + 1 + name.as_ref().as_os_str().len());
         path.extend([&self.0, name.as_ref()]);
         Self(path)
@@ -46,27 +48,34 @@ impl Boundary {
         self.0.as_os_str().as_bytes()
     }
 
-    /// The names from the root down. Like the next three methods, it goes by the bytes, which is several times as
-    /// fast as `Path`'s parser and is what a history of a million files needs.
+    /// The names from the root down.
+    ///
+    /// This method and the next three work on the bytes. That is several times as fast as `Path`'s parser, which
+    /// matters for a history of a million files.
     pub fn names(&self) -> impl Iterator<Item = &OsStr> {
         self.bytes().split(|&byte| byte == b'/').filter(|name| !name.is_empty()).map(OsStr::from_bytes)
     }
 
-    /// The directory that holds it, and its name there.
+    /// The parent directory and the file name, or `None` for the root.
     pub fn split_name(&self) -> Option<(&Path, &OsStr)> {
-        let slash = self.bytes().iter().rposition(|&byte| byte == b'/').filter(|_| self.bytes().len() > 1)?;
-        let (directory, name) = (&self.bytes()[..slash.max(1)], &self.bytes()[slash + 1..]);
+        let bytes = self.bytes();
+        if bytes.len() <= 1 {
+            return None;
+        }
+        let slash = bytes.iter().rposition(|&byte| byte == b'/')?;
+        let directory = &bytes[..slash.max(1)];
+        let name = &bytes[slash + 1..];
         Some((Path::new(OsStr::from_bytes(directory)), OsStr::from_bytes(name)))
     }
 
-    /// The start of the path, with at most `depth` components. The root is the first.
+    /// The start of the path, with at most `depth` components. The root counts as the first component.
     pub fn top(&self, depth: usize) -> &OsStr {
         let mut slashes = self.bytes().iter().enumerate().filter(|(_, byte)| **byte == b'/');
         let end = slashes.nth(depth.saturating_sub(1)).map_or(self.bytes().len(), |(at, _)| at.max(1));
         OsStr::from_bytes(&self.bytes()[..end])
     }
 
-    /// Whether it is `top`, or lies beneath that.
+    /// Whether this path is `top` or lies beneath it.
     pub fn is_within(&self, top: &Self) -> bool {
         let rest = self.bytes().strip_prefix(top.bytes());
         rest.is_some_and(|rest| rest.is_empty() || rest[0] == b'/' || top.bytes() == b"/")
@@ -109,12 +118,14 @@ impl<'de> Deserialize<'de> for Boundary {
         if !bytes.starts_with(b"/") || names().any(|name| name == b"..") {
             return Err(de::Error::custom("a path must be absolute, without `..`"));
         }
+        // Nearly all paths are tidy, and skipping `Path`'s parser for them saves time when a large history is read.
         let is_tidy = names().all(|name| !name.is_empty() && name != b".");
         let path = PathBuf::from(OsString::from_vec(bytes));
         Ok(Self(if is_tidy { path } else { path.components().collect() }))
     }
 }
 
+/// Reads either JSON form of a path as bytes.
 struct TextOrBytes;
 
 impl<'de> Visitor<'de> for TextOrBytes {

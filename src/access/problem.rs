@@ -1,4 +1,4 @@
-//! What went wrong and, apart from that, what to do about it.
+//! The error type for messages to the user. It keeps what went wrong apart from what to do about it.
 
 use std::fmt::{self, Display};
 use std::io;
@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::text::excerpt;
 
 /// A fact may quote input of any length, and is cut to this many characters.
-const MOST_CHARS: usize = 1000;
+const MAX_FACT_CHARS: usize = 1000;
 
+/// An error with optional advice, which is displayed as `FACT; ADVICE`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Problem {
     fact: String,
@@ -22,8 +23,9 @@ impl Problem {
         Self::plain(fact).with_advice(advice)
     }
 
+    /// A problem with no advice.
     pub fn plain(fact: impl Display) -> Self {
-        Self { fact: excerpt(&fact.to_string(), MOST_CHARS), advice: None }
+        Self { fact: excerpt(&fact.to_string(), MAX_FACT_CHARS), advice: None }
     }
 
     pub fn fact(&self) -> &str {
@@ -49,12 +51,14 @@ impl Problem {
         Self { fact: format!("{}: {}", self.fact, cause.fact), advice: self.advice.or(cause.advice) }
     }
 
-    fn of_system(error: &io::Error) -> Self {
+    /// The problem that `error` wraps, or else the system's message with the likeliest fix.
+    fn of_io_error(error: &io::Error) -> Self {
         if let Some(problem) = error.get_ref().and_then(|inner| inner.downcast_ref::<Self>()) {
             return problem.clone();
         }
         let Some(errno) = Errno::from_io_error(error) else { return Self::plain(error) };
-        let (text, number) = (error.to_string(), format!(" (os error {})", errno.raw_os_error()));
+        let text = error.to_string();
+        let number = format!(" (os error {})", errno.raw_os_error());
         Self::new(text.trim_end_matches(&number), likeliest_fix(errno))
     }
 }
@@ -86,24 +90,24 @@ impl std::error::Error for Problem {}
 
 impl From<io::Error> for Problem {
     fn from(error: io::Error) -> Self {
-        Self::of_system(&error)
+        Self::of_io_error(&error)
     }
 }
 
 impl From<Errno> for Problem {
     fn from(errno: Errno) -> Self {
-        Self::of_system(&errno.into())
+        Self::of_io_error(&errno.into())
     }
 }
 
-/// The facts of the whole chain, and then its outermost advice.
+/// Joins the facts of the whole chain of causes, and keeps the outermost advice.
 impl From<anyhow::Error> for Problem {
     fn from(error: anyhow::Error) -> Self {
         let links = error.chain().map(|link| {
             if let Some(problem) = link.downcast_ref::<Self>() {
                 problem.clone()
             } else if let Some(error) = link.downcast_ref::<io::Error>() {
-                Self::of_system(error)
+                Self::of_io_error(error)
             } else if let Some(&errno) = link.downcast_ref::<Errno>() {
                 errno.into()
             } else {

@@ -1,12 +1,11 @@
 //! A process, as people and the log know it.
 
 use std::ffi::OsStr;
-use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
 
 use serde::{Deserialize, Serialize};
 
-/// A process, described for people. All of it is the process's own claim, except `pid` and `exe`.
+/// A process, described for people. Only `pid` and `exe` come from the kernel; the process could forge the rest.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Process {
@@ -17,10 +16,10 @@ pub struct Process {
     pub name: String,
     /// The arguments, quoted as for a shell, with obvious secrets masked.
     pub command: String,
-    /// The same with that name in place of where the program is installed, if that is shorter.
+    /// The command with `name` in place of the path at which the program is installed, if that is shorter.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub short_command: Option<String>,
-    /// The names of its ancestors, nearest first, up to the guard.
+    /// The names of the process's ancestors, nearest first, up to the guard.
     pub parents: Vec<String>,
 }
 
@@ -31,6 +30,7 @@ impl Process {
         super::secrets::mask(&quoted.join(" "))
     }
 
+    /// What people call the program. If `name` is empty, the executable's file name stands in.
     pub fn name(&self) -> &str {
         let file = self.exe.rsplit('/').next().unwrap_or_default();
         [&self.name, file].into_iter().find(|name| !name.is_empty()).unwrap_or("a process")
@@ -42,17 +42,13 @@ impl Process {
     }
 }
 
+/// Quotes one word for a shell. Bytes that are not UTF-8 need the `$'…'` form.
 fn quote(word: &[u8]) -> String {
     let plain = |c: char| c.is_alphanumeric() || "_-./:=,@%+".contains(c);
     match std::str::from_utf8(word) {
         Ok(text) if !text.is_empty() && text.chars().all(plain) => text.into(),
         Ok(text) => format!("'{}'", text.replace('\'', r"'\''")),
-        Err(_) => {
-            word.iter().fold("$'".to_owned(), |mut text, byte| {
-                let _ = write!(text, "{}", byte.escape_ascii());
-                text
-            }) + "'"
-        }
+        Err(_) => format!("$'{}'", word.escape_ascii()),
     }
 }
 

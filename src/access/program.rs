@@ -12,16 +12,18 @@ pub struct Program<'a> {
     pub words: &'a [OsString],
 }
 
+/// Whether a file name is a version number, such as `2.1.358` or `v20.1`.
 fn is_version(name: &str) -> bool {
     name.trim_start_matches('v').starts_with(|c: char| c.is_ascii_digit()) && name.contains('.')
 }
 
+/// The last name of a path, without `.exe` and without the " (deleted)" that `/proc` adds.
 fn file_name(path: &(impl AsRef<OsStr> + ?Sized)) -> String {
     let name = Path::new(path).file_name().unwrap_or_default().to_string_lossy();
     name.trim_end_matches(" (deleted)").trim_end_matches(".exe").into()
 }
 
-/// Whether the file runs whatever it is given, and so says nothing of what a process is.
+/// Whether the file runs whatever it is given, as a shell or `python` does, and so says nothing of what a process is.
 pub fn is_interpreter(exe: &Path) -> bool {
     is_shell(exe) || is_among(exe, &INTERPRETERS)
 }
@@ -30,6 +32,7 @@ pub fn is_shell(exe: &Path) -> bool {
     is_among(exe, &SHELLS)
 }
 
+/// Whether the file has one of `names`, perhaps followed by a version as in `python3.11`.
 fn is_among(exe: &Path, names: &[&str]) -> bool {
     names.contains(&file_name(exe).trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
 }
@@ -39,18 +42,20 @@ impl Program<'_> {
     fn script_position(&self) -> Option<usize> {
         let is_option = |word: &OsString| word.as_encoded_bytes().starts_with(b"-");
         let at = 1 + self.words.iter().skip(1).position(|word| !is_option(word))?;
-        let is_code = |option: &OsString| {
+        let introduces_code = |option: &OsString| {
             let option = option.to_string_lossy();
             ["--eval", "--print"].contains(&&*option) || (!option.starts_with("--") && option.contains(['c', 'e', 'p']))
         };
         let is_file = self.words[at].as_encoded_bytes().iter().any(|byte| b"/.".contains(byte));
-        (is_interpreter(self.exe) && is_file && !self.words[1..at].iter().any(is_code)).then_some(at)
+        (is_interpreter(self.exe) && is_file && !self.words[1..at].iter().any(introduces_code)).then_some(at)
     }
 
+    /// The script that an interpreter runs.
     pub fn script(&self) -> Option<&Path> {
         self.script_position().map(|at| Path::new(&self.words[at]))
     }
 
+    /// What people call the program: its script's package or file, an interpreter's title, or else the executable.
     pub fn name(&self) -> String {
         if let Some(script) = self.script() {
             // An installed package's entry point is often `cli.js` or the like.
@@ -70,13 +75,17 @@ impl Program<'_> {
 
     /// The model's own text, if this is the shell in which Claude Code runs it between a prologue and an epilogue.
     pub fn wrapped_command(&self) -> Option<String> {
-        let code =
-            self.words.last()?.to_str().filter(|code| is_interpreter(self.exe) && code.contains("&& pwd -P >|"))?;
+        let code = self.words.last()?.to_str()?;
+        if !is_interpreter(self.exe) || !code.contains("&& pwd -P >|") {
+            return None;
+        }
         let words = shlex::split(code)?;
-        words.get(words.iter().rposition(|word| word == "eval")? + 1).cloned()
+        let eval = words.iter().rposition(|word| word == "eval")?;
+        words.get(eval + 1).cloned()
     }
 
-    /// The leading words that its name can stand for. A relative path stays, since it says where the program is.
+    /// The leading words that [`Self::name`] can replace, if the program or script is given by an absolute path. A
+    /// relative path is not replaced, since it says where the program is.
     pub fn install_words(&self) -> Option<&[OsString]> {
         let at = self.script_position().unwrap_or(0);
         Path::new(self.words.get(at)?).is_absolute().then(|| &self.words[..=at])

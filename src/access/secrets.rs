@@ -5,7 +5,7 @@ use serde_json::Value;
 
 pub const MASK: &str = "***";
 /// How well-known tokens begin.
-const PREFIXES: [&str; 16] = [
+const TOKEN_PREFIXES: [&str; 16] = [
     "sk-",
     "sk_live_",
     "sk_test_",
@@ -24,7 +24,7 @@ const PREFIXES: [&str; 16] = [
     "eyJ",
 ];
 /// How the names of options, variables and headers that carry a secret end.
-const LABELS: [&str; 12] = [
+const SECRET_LABELS: [&str; 12] = [
     "token",
     "secret",
     "password",
@@ -39,58 +39,72 @@ const LABELS: [&str; 12] = [
     "authorization",
 ];
 /// The first word of an `Authorization` header, which is no secret itself.
-const SCHEMES: [&str; 3] = ["bearer", "basic", "token"];
+const AUTH_SCHEMES: [&str; 3] = ["bearer", "basic", "token"];
 /// Options that take a secret only after one of these words, as in `docker login -p`.
-const OPTIONS_AFTER: [(&str, &[&str]); 3] = [("login", &["-p"]), ("secret", &["-b", "--body"]), ("sshpass", &["-p"])];
+const SECRET_OPTIONS_AFTER: [(&str, &[&str]); 3] =
+    [("login", &["-p"]), ("secret", &["-b", "--body"]), ("sshpass", &["-p"])];
 
 /// Goes through the words of a command, and knows from the earlier ones whether the next is a secret.
 #[derive(Default)]
-struct Reader {
+struct SecretTracker {
+    /// The word before, which may announce a secret.
     last: String,
+    /// The options that take a secret in this command.
     secret_options: &'static [&'static str],
 }
 
-impl Reader {
-    /// The word as it is to be shown, if the words before it have made it a secret.
-    fn take(&mut self, word: &str) -> Option<String> {
+impl SecretTracker {
+    /// Takes the next word. Returns its masked form if the words before have made it a secret, and else `None`.
+    fn mask_next(&mut self, word: &str) -> Option<String> {
         let last = std::mem::replace(&mut self.last, word.into());
-        if let Some((_, options)) = OPTIONS_AFTER.iter().find(|(before, _)| *before == word) {
+        if let Some((_, options)) = SECRET_OPTIONS_AFTER.iter().find(|(before, _)| *before == word) {
             self.secret_options = options;
         }
         if word == ":" && is_label(&last) {
-            // This is between the quotes of `"password": "…"`.
+            // This colon stands between the quoted parts of `"password": "…"`.
             self.last = last + ":";
             None
-        } else if SCHEMES.contains(&&*word.to_lowercase()) && last.to_lowercase().ends_with("authorization:") {
+        } else if AUTH_SCHEMES.contains(&&*word.to_lowercase()) && last.to_lowercase().ends_with("authorization:") {
             self.last = last;
             None
         } else if announces_secret(&last) || self.secret_options.contains(&&*last) {
             Some(MASK.into())
-        } else {
-            let (user, password) = word.split_once(':').filter(|_| last == "-u" || last == "--user")?;
+        } else if last == "-u" || last == "--user" {
+            let (user, password) = word.split_once(':')?;
             // `docker run -u 1000:1000` names a group.
             (password != user && password.parse::<u32>().is_err()).then(|| format!("{user}:{MASK}"))
+        } else {
+            None
         }
     }
 }
 
+/// Masks the obvious secrets in a command line, and leaves all else as it is.
 pub fn mask(line: &str) -> String {
     let is_gap = |c: char| c.is_whitespace() || "'\"&;?".contains(c);
-    let (mut masked, mut reader, mut rest) = (String::with_capacity(line.len()), Reader::default(), line);
+    let mut masked = String::with_capacity(line.len());
+    let mut tracker = SecretTracker::default();
+    let mut rest = line;
     while let Some(start) = rest.find(|c| !is_gap(c)) {
         let (gap, text) = rest.split_at(start);
         let word = &text[..text.find(is_gap).unwrap_or(text.len())];
         masked += gap;
         // A backslash at the end of a line only joins it to the next.
-        let secret = if word == "\\" { None } else { reader.take(word) };
-        let length = if secret.is_some() { quoted_length(gap, text).max(word.len()) } else { word.len() };
-        masked += &secret.unwrap_or_else(|| mask_word(word));
-        rest = &text[length..];
+        let secret = if word == "\\" { None } else { tracker.mask_next(word) };
+        if let Some(secret) = secret {
+            masked += &secret;
+            // A quoted secret may be several words.
+            rest = &text[quoted_length(gap, text).max(word.len())..];
+        } else {
+            masked += &mask_word(word);
+            rest = &text[word.len()..];
+        }
     }
     masked + rest
 }
 
-/// How much of `text` stands in the quotes with which `gap` ends. It is 0 if that could hide a command from the user.
+/// How many bytes of `text` stand in the quotes that the end of `gap` opens. The result is 0 if there are no quotes, or
+/// if masking them could hide a command from the user.
 fn quoted_length(gap: &str, text: &str) -> usize {
     let Some(quote) = gap.chars().next_back().filter(|last| "'\"".contains(*last)) else { return 0 };
     let end = text.find([quote, '$', '`', '\n', ';', '&', '|']);
@@ -99,8 +113,8 @@ fn quoted_length(gap: &str, text: &str) -> usize {
 
 /// Masks the words of a command one by one.
 pub fn mask_words(words: &[String]) -> impl Iterator<Item = String> {
-    let mut reader = Reader::default();
-    words.iter().map(move |word| match (reader.take(word), word.split_once('=')) {
+    let mut tracker = SecretTracker::default();
+    words.iter().map(move |word| match (tracker.mask_next(word), word.split_once('=')) {
         (Some(secret), _) => secret,
         (_, Some((name, _))) if name.starts_with('-') && is_label(name) => format!("{name}={MASK}"),
         _ => mask(word),
@@ -122,11 +136,13 @@ pub fn mask_json(value: &Value) -> Value {
     }
 }
 
+/// Whether `word` names an option, a variable or a header that carries a secret.
 fn is_label(word: &str) -> bool {
     let word = word.to_ascii_lowercase();
-    LABELS.iter().any(|label| word.ends_with(label))
+    SECRET_LABELS.iter().any(|label| word.ends_with(label))
 }
 
+/// Whether the word that follows `word` is a secret.
 fn announces_secret(word: &str) -> bool {
     matches!(word, "Bearer" | "bearer" | "Basic")
         || (word.starts_with('-') && !word.contains('=') && is_label(word))
@@ -135,7 +151,7 @@ fn announces_secret(word: &str) -> bool {
 
 fn is_token(text: &str) -> bool {
     text.len() >= 16
-        && PREFIXES.iter().any(|prefix| text.starts_with(prefix))
+        && TOKEN_PREFIXES.iter().any(|prefix| text.starts_with(prefix))
         && text.contains(|c: char| c.is_ascii_digit() || c.is_ascii_uppercase())
 }
 
@@ -144,6 +160,7 @@ pub fn has_token(text: &str) -> bool {
     text.split(|c: char| !c.is_ascii_alphanumeric() && !"_-".contains(c)).any(is_token)
 }
 
+/// Masks the secrets that one word shows by itself: `LABEL=VALUE`, a password in a URL, or a well-known token.
 fn mask_word(word: &str) -> String {
     let label = word.match_indices(['=', ':']).find(|&(at, _)| is_label(&word[..at]) && at + 1 < word.len());
     if let Some((at, _)) = label {

@@ -1,4 +1,4 @@
-//! What is judged.
+//! Subjects: the file accesses, calls and connections that get a verdict.
 
 use std::sync::{Arc, LazyLock};
 
@@ -35,7 +35,7 @@ pub enum Subject {
     Connect(Arc<Connection>),
 }
 
-/// What stands where a connection would need a path.
+/// The placeholder for the path of a connection, which has none.
 static NO_PATH: LazyLock<Boundary> = LazyLock::new(Boundary::root);
 
 impl From<Connection> for Subject {
@@ -63,6 +63,7 @@ impl Subject {
         }
     }
 
+    /// The file, or a call's program. For a connection it is the root, and means nothing.
     pub fn path(&self) -> &Boundary {
         match self {
             Self::File { path, .. } => path,

@@ -10,16 +10,19 @@ pub fn is_active(c: char) -> bool {
         || matches!(c, '\u{ad}' | '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}')
 }
 
-/// Spells out active characters, and bytes that are not UTF-8, as escapes.
+/// Makes text safe to print, by spelling out as escapes the characters that could act on a terminal, and bytes that are
+/// not UTF-8.
 pub fn inert(text: impl AsRef<OsStr>) -> String {
     let mut shown = String::new();
     for chunk in text.as_ref().as_bytes().utf8_chunks() {
         for c in chunk.valid().chars() {
-            let _ = match c {
-                _ if !is_active(c) => shown.write_char(c),
-                _ if c.is_ascii() => write!(shown, "{}", (c as u8).escape_ascii()),
-                _ => write!(shown, "{}", c.escape_unicode()),
-            };
+            if !is_active(c) {
+                shown.push(c);
+            } else if c.is_ascii() {
+                let _ = write!(shown, "{}", (c as u8).escape_ascii());
+            } else {
+                let _ = write!(shown, "{}", c.escape_unicode());
+            }
         }
         let _ = write!(shown, "{}", chunk.invalid().escape_ascii());
     }
@@ -31,10 +34,12 @@ pub fn of_bytes(bytes: &[u8]) -> String {
     bytes.utf8_chunks().map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
 }
 
-/// Cuts the middle out of text that has more than `most` characters.
-pub fn excerpt(text: &str, most: usize) -> String {
+/// Cuts the middle out of text that has more than `max_chars` characters.
+pub fn excerpt(text: &str, max_chars: usize) -> String {
     let mut starts = text.char_indices().map(|(at, _)| at);
-    match (starts.nth(most / 2), starts.nth_back((most / 2).saturating_sub(1))) {
+    let head_end = starts.nth(max_chars / 2);
+    let tail_start = starts.nth_back((max_chars / 2).saturating_sub(1));
+    match (head_end, tail_start) {
         (Some(head), Some(tail)) => format!("{}…{}", &text[..head], &text[tail..]),
         _ => text.into(),
     }

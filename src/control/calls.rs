@@ -15,25 +15,28 @@ use crate::present::Explanation;
 use crate::session::{Judge, Lease, Need, Request, Session, Stop, explain_calls};
 use crate::sys::wait::is_readable;
 
-/// How often to look whether a hook that waits for an answer is still there.
-const CHECK: Duration = Duration::from_millis(200);
+/// How often to check whether a hook that waits for an answer is still there.
+const HANGUP_CHECK_INTERVAL: Duration = Duration::from_millis(200);
 
-/// What one hook has reported.
-pub struct Reported<'a> {
+/// The calls that one hook has reported: a tool call, and the commands in its text.
+pub struct ReportedCalls<'a> {
     session: &'a Session,
     pid: u32,
+    /// The name of the agent on whose behalf the call is made.
     agent: Option<String>,
     calls: Vec<Subject>,
 }
 
-impl<'a> Reported<'a> {
+impl<'a> ReportedCalls<'a> {
     pub fn new(session: &'a Session, pid: u32, report: Report) -> Self {
         let agent = report.tool.as_ref().and_then(|tool| tool.agent.clone());
         let mut reported = Self { session, pid, agent, calls: Vec::new() };
-        let (judge, programs) = (reported.judge(), session.rulebook.programs());
+        let judge = reported.judge();
+        let programs = session.rulebook.programs();
         let agent = Boundary::from_entries(Boundary::root().join(&judge.actor().process.exe));
-        let around = Surroundings { programs: &programs, agent, git_configs: judge.base().sources().git_configs() };
-        reported.calls = typed::calls(report, &around).into_iter().map(Into::into).collect();
+        let surroundings =
+            Surroundings { programs: &programs, agent, git_configs: judge.base().sources().git_configs() };
+        reported.calls = typed::calls(report, &surroundings).into_iter().map(Into::into).collect();
         reported
     }
 
@@ -51,30 +54,34 @@ impl<'a> Reported<'a> {
         self.judge().needs_of_named(&self.calls).map(drop)
     }
 
-    /// Waits for an answer if it takes one, but no longer than the hook stays at the other end of `stream`.
+    /// Judges the calls, and asks if need be. The wait for an answer ends when the hook at the other end of `stream`
+    /// leaves.
     pub fn enforce(&self, stream: &UnixStream) -> Result<(), Errno> {
-        // They keep a `once` alive for the next round.
+        // The leases keep `once` answers alive until the calls have been judged again.
         let mut leases = Vec::new();
         loop {
             let judge = self.judge();
             let mut needs = judge.needs_of_named(&self.calls)?;
-            needs.retain(|need| !is_left_to_files(&judge, need));
+            needs.retain(|need| !is_asked_again_at_open(&judge, need));
             let request = match judge.decide(needs, &[]) {
                 Ok(_) => return Ok(()),
                 Err(Stop::Fail(errno)) => return Err(errno),
                 Err(Stop::Ask(request)) => request,
             };
             drop(judge);
-            leases.extend(self.wait_for_answer(request, stream)?);
+            let new_leases = self.wait_for_answer(request, stream)?;
+            leases.extend(new_leases);
         }
     }
 
     fn wait_for_answer(&self, request: Box<Request>, stream: &UnixStream) -> Result<Vec<Lease>, Errno> {
-        let (id, (sender, answer)) = (self.session.questions.new_id(), mpsc::channel());
+        let id = self.session.questions.new_id();
+        let (sender, answer) = mpsc::channel();
         self.session.questions.park(id, request, Box::new(move |result| drop(sender.send(result))));
         loop {
-            match answer.recv_timeout(CHECK) {
+            match answer.recv_timeout(HANGUP_CHECK_INTERVAL) {
                 Ok(result) => return result,
+                // A waiting hook sends nothing, so a readable stream means that the hook has left.
                 Err(RecvTimeoutError::Timeout) if is_readable(stream) => self.session.questions.cancel(id),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return Err(Errno::ACCESS),
@@ -83,8 +90,9 @@ impl<'a> Reported<'a> {
     }
 }
 
-/// Whether a pi-permission-system config asks about a tool's file, which it does again when that is opened.
-fn is_left_to_files(judge: &Judge, need: &Need) -> bool {
+/// Whether only a pi-permission-system config asks, about a tool's file. That config asks again when the file is
+/// opened, so the call itself need not ask.
+fn is_asked_again_at_open(judge: &Judge, need: &Need) -> bool {
     let Some(tool) = need.subject.call().and_then(|call| call.tool.as_ref()) else { return false };
     let Target::File(path) = &tool.target else { return false };
     let kind = if tool.common_name == "read" { Kind::Read } else { Kind::Write };

@@ -1,4 +1,4 @@
-//! The other end of either socket.
+//! The client for both sockets.
 
 use std::collections::VecDeque;
 use std::io::{self, Read};
@@ -15,22 +15,24 @@ use super::{Notice, Query, wire};
 use crate::access::Problem;
 use crate::host::places::Places;
 
-/// This fits into a line even if each byte has to be escaped.
+/// The size of the parts of a long query. A part fits into a line even if each byte has to be escaped.
 const PART_BYTES: usize = 10_000;
 
+/// A connection to a session's control socket or query socket.
 pub struct Client {
     stream: UnixStream,
-    unread: Vec<u8>,
+    /// The start of a line whose end has not arrived yet.
+    partial_line: Vec<u8>,
     replies: VecDeque<Value>,
     notices: Vec<Notice>,
 }
 
 impl Client {
     pub fn connect(socket: &Path) -> io::Result<Self> {
-        let stream = wire::by_short_name(socket, |short| UnixStream::connect(short))?;
+        let stream = wire::with_short_path(socket, |short| UnixStream::connect(short))?;
         // A guard that was stopped with Ctrl-Z accepts, and then says nothing.
         stream.set_read_timeout(Some(Duration::from_secs(3)))?;
-        Ok(Self { stream, unread: Vec::new(), replies: VecDeque::new(), notices: Vec::new() })
+        Ok(Self { stream, partial_line: Vec::new(), replies: VecDeque::new(), notices: Vec::new() })
     }
 
     /// The control sockets of all sessions, oldest first. Some may be dead.
@@ -41,7 +43,7 @@ impl Client {
         sockets
     }
 
-    /// Waits longer for the first reply, which may take work.
+    /// Allows two minutes for the first reply, for a request that takes the guard a while.
     pub fn be_patient(&self) -> io::Result<()> {
         self.stream.set_read_timeout(Some(Duration::from_secs(120)))
     }
@@ -51,13 +53,14 @@ impl Client {
         wire::send(&self.stream, request)
     }
 
+    /// Sends a request and waits for its result. Notices that arrive meanwhile are kept for [`Self::take_notices`].
     pub fn call<T: DeserializeOwned>(&mut self, request: &impl Serialize) -> io::Result<T> {
         self.replies.clear();
         self.post(request)?;
         loop {
             match self.replies.pop_front() {
                 Some(mut reply) if reply["ok"] == true => {
-                    // It is running, and a later request may have thousands of waiters to release.
+                    // The guard has proved to be running, and a later request may have thousands of waiters to release.
                     self.stream.set_read_timeout(Some(Duration::from_secs(60)))?;
                     return Ok(serde_json::from_value(reply["result"].take())?);
                 }
@@ -72,15 +75,16 @@ impl Client {
         let json = serde_json::to_string(query)?;
         let mut rest = json.as_str();
         while rest.len() > PART_BYTES {
-            let text;
-            (text, rest) = rest.split_at(rest.floor_char_boundary(PART_BYTES));
+            let (text, after) = rest.split_at(rest.floor_char_boundary(PART_BYTES));
             self.call::<()>(&Query::Part { text: text.into(), is_last: false })?;
+            rest = after;
         }
         self.stream.set_read_timeout(None)?;
         self.call(&Query::Part { text: rest.into(), is_last: true })
     }
 
-    /// Reads once. Fails when the session has ended.
+    /// Reads from the socket once, and queues the replies and notices that are complete. Fails if the session has
+    /// ended.
     pub fn receive(&mut self) -> io::Result<()> {
         let mut buffer = [0; 1 << 16];
         let length = self.stream.read(&mut buffer).map_err(|error| match error.kind() {
@@ -96,16 +100,18 @@ impl Client {
                 "`pathward status` lists those that run",
             )));
         }
-        self.unread.extend(&buffer[..length]);
-        let whole = self.unread.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
-        for message in serde_json::Deserializer::from_slice(&self.unread[..whole]).into_iter::<Value>() {
-            match message? {
-                reply if reply.get("ok").is_some() => self.replies.push_back(reply),
-                // A newer guard may send notices of other sorts.
-                notice => self.notices.extend(serde_json::from_value(notice).ok()),
+        self.partial_line.extend(&buffer[..length]);
+        let complete = self.partial_line.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
+        for message in serde_json::Deserializer::from_slice(&self.partial_line[..complete]).into_iter::<Value>() {
+            let message = message?;
+            // Anything that is neither a reply nor a known notice is skipped, since a newer guard may send more.
+            if message.get("ok").is_some() {
+                self.replies.push_back(message);
+            } else if let Ok(notice) = serde_json::from_value(message) {
+                self.notices.push(notice);
             }
         }
-        self.unread.drain(..whole);
+        self.partial_line.drain(..complete);
         Ok(())
     }
 

@@ -1,6 +1,6 @@
 //! The sockets of a live session, and their protocol of JSON lines.
 //!
-//! The control socket is the owner's, on the host. The query socket is inside the sandbox, and
+//! The control socket is on the host, for its owner. The query socket is inside the sandbox, and
 //! nothing can be answered or loosened through it.
 
 mod calls;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::os::unix::net::UnixListener;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
@@ -12,13 +12,14 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::wire::{self, value};
+use super::wire::{self, Response, value, value_or_error};
 use crate::access::{Boundary, Level};
 use crate::host::disk;
 use crate::journal::{Record, SessionInfo, Totals};
 use crate::present;
 use crate::session::{Answer, Channel, Event, Extent, Grant, Lifetime, Named, Question, Session};
 
+/// A request on the control socket. docs/asking.md lists the fields and results.
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "op", rename_all = "lowercase")]
 pub enum Command {
@@ -43,31 +44,34 @@ pub enum Command {
     Revoke {
         scope: Boundary,
     },
-    /// The same two, for a tool, for some hosts, or for the commands that begin with some words.
+    /// Like `Allow`, for a tool, for some hosts, or for the commands that begin with some words.
     #[serde(rename = "allow-call")]
     AllowCall {
         #[serde(flatten)]
         call: Named,
         lifetime: Lifetime,
     },
+    /// Like `Revoke`, for the same.
     #[serde(rename = "revoke-call")]
     RevokeCall(Named),
     /// Has the guard leave its own mount alone for a few seconds.
     Unmounting,
-    /// Has the guard write all that its history lacks. With `ends_step`, it keeps each file anew from then on.
+    /// Has the guard write out its history in full. With `ends_step`, the current step ends, so each file is kept anew
+    /// from then on.
     History {
         #[serde(default)]
         ends_step: bool,
     },
 }
 
-/// Where a mount's guard has the workspace open.
+/// The descriptor through which a mount's guard reaches the files beneath its mount point.
 #[derive(Serialize, Deserialize)]
 pub struct Served {
     pub mountpoint: Boundary,
     pub descriptor: i32,
 }
 
+/// An event that is sent to a connection after `watch`.
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "lowercase")]
 pub enum Notice {
@@ -80,6 +84,7 @@ pub enum Notice {
     Away,
 }
 
+/// What `pathward status` shows of one session.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Status {
     #[serde(flatten)]
@@ -89,31 +94,37 @@ pub struct Status {
     pub log: Boundary,
     pub presets: Vec<String>,
     pub lanes: Vec<Boundary>,
+    /// How many questions are open.
     pub waiting: usize,
-    /// How many FUSE requests it has served.
+    /// How many FUSE requests the guard has served.
     pub requests: u64,
     #[serde(flatten)]
     pub totals: Totals,
     pub warnings: Vec<String>,
 }
 
-struct Watcher {
+/// A connection that has sent `watch`, as a channel for questions.
+struct SocketChannel {
+    /// Whether a question has timed out since the last `watch`.
     away: AtomicBool,
-    bell: SyncSender<()>,
+    /// Wakes the thread that sends the notices.
+    wake: SyncSender<()>,
 }
 
-impl Channel for Watcher {
+impl Channel for SocketChannel {
     fn is_attended(&self) -> bool {
         !self.away.load(Ordering::Relaxed)
     }
 
     fn notify(&self, event: Event) {
-        self.away.fetch_or(event == Event::TimedOut, Ordering::Relaxed);
-        let _ = self.bell.try_send(());
+        if event == Event::TimedOut {
+            self.away.store(true, Ordering::Relaxed);
+        }
+        let _ = self.wake.try_send(());
     }
 }
 
-/// `mountpoint` and `tmp` are what `status` says of where the session's files show.
+/// Starts serving the control socket, on threads of its own. `mountpoint` and `tmp` are only passed on to `status`.
 pub fn serve_owner(
     session: Arc<Session>,
     listener: UnixListener,
@@ -121,115 +132,148 @@ pub fn serve_owner(
     tmp: Option<Boundary>,
     prepare_unmount: impl Fn() + Send + Sync + 'static,
 ) -> io::Result<()> {
-    wire::listen(listener, move |stream, _| {
+    let server = ControlServer { session, mountpoint, tmp, prepare_unmount: Box::new(prepare_unmount) };
+    wire::listen(listener, move |stream, _| server.serve_connection(stream))
+}
+
+/// Serves all connections to the control socket.
+struct ControlServer {
+    session: Arc<Session>,
+    mountpoint: Option<Boundary>,
+    tmp: Option<Boundary>,
+    prepare_unmount: Box<dyn Fn() + Send + Sync>,
+}
+
+impl ControlServer {
+    /// Answers requests until the peer leaves. The first `watch` starts a second thread, which sends the notices.
+    fn serve_connection(&self, stream: &UnixStream) {
+        let session = &*self.session;
+        // This lock keeps the lines of the two threads apart. No other lock is taken under it.
         let writing = Mutex::new(());
         let send = |message: &Value| {
             let _writing = writing.lock();
             wire::send(stream, message)
         };
-        let (bell, rung) = sync_channel(1);
-        let (watcher, ended) = (Arc::new(Watcher { away: AtomicBool::new(false), bell }), AtomicBool::new(false));
+        let (wake, woken) = sync_channel(1);
+        let watcher = Arc::new(SocketChannel { away: AtomicBool::new(false), wake });
+        let ended = AtomicBool::new(false);
         let channel: Arc<dyn Channel> = watcher.clone();
         std::thread::scope(|threads| {
-            let mut rung = Some(rung);
-            wire::converse(stream, send, |command| match command {
-                Command::Watch => {
-                    watcher.away.store(false, Ordering::Relaxed);
-                    if let Some(rung) = rung.take() {
-                        let tell = || {
-                            let _ = send_notices(&session, &watcher, rung, &ended, send);
-                            // A watcher that does not read is no channel.
-                            stream.shutdown(std::net::Shutdown::Both)
-                        };
-                        std::thread::Builder::new().spawn_scoped(threads, tell).map_err(|error| error.to_string())?;
-                        session.questions.channels.attach(channel.clone());
-                    }
-                    Ok(Value::Null)
+            let mut woken = Some(woken);
+            let mut watch = || {
+                watcher.away.store(false, Ordering::Relaxed);
+                if let Some(woken) = woken.take() {
+                    let notify_peer = || {
+                        let _ = send_notices(session, &watcher, woken, &ended, send);
+                        // A peer that does not read its notices must not count as a channel.
+                        stream.shutdown(std::net::Shutdown::Both)
+                    };
+                    std::thread::Builder::new()
+                        .spawn_scoped(threads, notify_peer)
+                        .map_err(|error| error.to_string())?;
+                    session.questions.channels.attach(channel.clone());
                 }
-                Command::Status => value(status(&session, mountpoint.clone(), tmp.clone())),
-                Command::Questions => value(
-                    session.questions.ids().into_iter().filter_map(|id| session.questions.get(id)).collect::<Vec<_>>(),
-                ),
-                Command::Answer { id, answer } => {
-                    session.questions.answer(id, answer).map_err(|error| error.to_string()).and_then(value)
-                }
-                Command::Unmounting => {
-                    prepare_unmount();
-                    Ok(Value::Null)
-                }
-                Command::History { ends_step } => {
-                    session
-                        .history
-                        .iter()
-                        .for_each(|history| if ends_step { history.break_off() } else { history.keeper.scribe.rest() });
-                    value(disk::detour().map(|(mountpoint, descriptor)| Served { mountpoint, descriptor }))
-                }
-                Command::Why => value(present::why(&session.recorder.journal.refusals_after(0).0)),
-                Command::Grants => value(session.answers.standings()),
-                Command::Allow { scope, level, lifetime } => {
-                    let grant = Grant::for_tree(&session.rulebook.policy(), scope, level);
-                    session.grant(grant, lifetime).map_err(|error| error.to_string()).and_then(value)
-                }
-                Command::Revoke { scope } => {
-                    session.answers.revoke(&Extent::Beneath(scope)).map_err(|error| error.to_string()).and_then(value)
-                }
-                Command::AllowCall { call, .. } if call.parts() != 1 => {
-                    Err("give either `argv`, `tool` or `host`".into())
-                }
-                Command::AllowCall { call, lifetime } => {
-                    let grant = Grant::for_named(&session.rulebook.policy(), call);
-                    session.grant(grant, lifetime).map_err(|error| error.to_string()).and_then(value)
-                }
-                Command::RevokeCall(call) => {
-                    session.answers.revoke(&Extent::Named(call)).map_err(|error| error.to_string()).and_then(value)
-                }
-            });
+                Ok(Value::Null)
+            };
+            wire::serve_requests(stream, send, |command| self.respond(command, &mut watch));
             session.questions.channels.detach(&channel);
             ended.store(true, Ordering::Relaxed);
             watcher.notify(Event::Changed);
         });
-    })
-}
+    }
 
-fn status(session: &Session, mountpoint: Option<Boundary>, tmp: Option<Boundary>) -> Status {
-    let info = session.recorder.journal.info().clone();
-    Status {
-        log: Boundary::from_entries(info.log_in(&session.places.logs())),
-        info,
-        mountpoint,
-        tmp,
-        presets: session.rulebook.policy().presets.iter().map(|&name| name.into()).collect(),
-        lanes: session.rulebook.lanes.iter().map(|lane| lane.path.clone()).collect(),
-        waiting: session.questions.ids().len(),
-        requests: session.requests.load(Ordering::Relaxed),
-        totals: session.recorder.journal.totals(),
-        warnings: session.recorder.warnings(),
+    /// Carries out one request. `watch` makes the connection a channel.
+    fn respond(&self, command: Command, watch: impl FnOnce() -> Response) -> Response {
+        let session = &*self.session;
+        match command {
+            Command::Watch => watch(),
+            Command::Status => value(self.status()),
+            Command::Questions => {
+                let ids = session.questions.ids();
+                value(ids.into_iter().filter_map(|id| session.questions.get(id)).collect::<Vec<_>>())
+            }
+            Command::Answer { id, answer } => value_or_error(session.questions.answer(id, answer)),
+            Command::Unmounting => {
+                (self.prepare_unmount)();
+                Ok(Value::Null)
+            }
+            Command::History { ends_step } => {
+                if let Some(history) = &session.history {
+                    if ends_step {
+                        history.break_off();
+                    } else {
+                        history.keeper.scribe.rest();
+                    }
+                }
+                value(disk::detour().map(|(mountpoint, descriptor)| Served { mountpoint, descriptor }))
+            }
+            Command::Why => value(present::why(&session.recorder.journal.recent_refusals())),
+            Command::Grants => value(session.answers.standings()),
+            Command::Allow { scope, level, lifetime } => {
+                let grant = Grant::for_tree(&session.rulebook.policy(), scope, level);
+                value_or_error(session.grant(grant, lifetime))
+            }
+            Command::Revoke { scope } => value_or_error(session.answers.revoke(&Extent::Beneath(scope))),
+            Command::AllowCall { call, .. } if call.parts() != 1 => Err("give either `argv`, `tool` or `host`".into()),
+            Command::AllowCall { call, lifetime } => {
+                let grant = Grant::for_named(&session.rulebook.policy(), call);
+                value_or_error(session.grant(grant, lifetime))
+            }
+            Command::RevokeCall(call) => value_or_error(session.answers.revoke(&Extent::Named(call))),
+        }
+    }
+
+    fn status(&self) -> Status {
+        let session = &*self.session;
+        let info = session.recorder.journal.info().clone();
+        Status {
+            log: Boundary::from_entries(info.log_in(&session.places.logs())),
+            info,
+            mountpoint: self.mountpoint.clone(),
+            tmp: self.tmp.clone(),
+            presets: session.rulebook.policy().presets.iter().map(|&name| name.into()).collect(),
+            lanes: session.rulebook.lanes.iter().map(|lane| lane.path.clone()).collect(),
+            waiting: session.questions.ids().len(),
+            requests: session.requests.load(Ordering::Relaxed),
+            totals: session.recorder.journal.totals(),
+            warnings: session.recorder.warnings(),
+        }
     }
 }
 
+/// Sends a notice for each question that opens or closes and for each refusal, until `ended` is set or sending fails.
 fn send_notices(
     session: &Session,
-    watcher: &Watcher,
-    rung: Receiver<()>,
+    watcher: &SocketChannel,
+    woken: Receiver<()>,
     ended: &AtomicBool,
     send: impl Fn(&Value) -> io::Result<()>,
 ) -> io::Result<()> {
     let send = |notice: Notice| send(&serde_json::to_value(notice)?);
-    let (mut known, mut refusals_seen, mut was_away) = (BTreeSet::new(), 0, false);
+    let mut announced = BTreeSet::new();
+    let mut refusals_seen = 0;
+    let mut was_away = false;
     while !ended.load(Ordering::Relaxed) {
         let open = BTreeSet::from_iter(session.questions.ids());
-        known.difference(&open).try_for_each(|&id| send(Notice::Closed { id }))?;
-        open.difference(&known)
-            .filter_map(|&id| session.questions.get(id))
-            .try_for_each(|question| send(Notice::Question(question.into())))?;
-        known = open;
-        let refusals;
-        (refusals, refusals_seen) = session.recorder.journal.refusals_after(refusals_seen);
-        refusals.into_iter().try_for_each(|record| send(Notice::Refusal(record.into())))?;
-        if !std::mem::replace(&mut was_away, !watcher.is_attended()) && was_away {
+        for &id in announced.difference(&open) {
+            send(Notice::Closed { id })?;
+        }
+        for &id in open.difference(&announced) {
+            if let Some(question) = session.questions.get(id) {
+                send(Notice::Question(question.into()))?;
+            }
+        }
+        announced = open;
+        for record in session.recorder.journal.refusals_since(&mut refusals_seen) {
+            send(Notice::Refusal(record.into()))?;
+        }
+        let is_away = !watcher.is_attended();
+        if is_away && !was_away {
             send(Notice::Away)?;
         }
-        if rung.recv_timeout(Duration::from_millis(500)) == Err(RecvTimeoutError::Disconnected) {
+        was_away = is_away;
+        // A denial by a rule wakes no channel, so the log is checked twice a second.
+        if woken.recv_timeout(Duration::from_millis(500)) == Err(RecvTimeoutError::Disconnected) {
             break;
         }
     }

@@ -10,32 +10,37 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::calls::Reported;
-use super::wire::{self, value};
+use super::calls::ReportedCalls;
+use super::wire::{self, Response, value, value_or_error};
 use crate::access::{Boundary, Connection, Endpoint, Kind, Party, Problem, Subject};
 use crate::command::tools::Report;
-use crate::history::keeping::{Call, History};
+use crate::history::keeping::Call;
 use crate::history::store::Store;
 use crate::history::view::{self, Changes, Form, Wish};
 use crate::journal::Record;
 use crate::present;
 use crate::session::{Session, explain};
 
-const MOST_REPLY_BYTES: usize = 32 << 20;
+/// The most output of `pathward changes` that is sent through the socket.
+const MAX_CHANGES_BYTES: usize = 32 << 20;
 /// The most that the parts of one query may have together.
 pub const MOST_QUERY_BYTES: usize = 4 << 20;
 
+/// A request on the query socket.
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "op", rename_all = "lowercase")]
 pub enum Query {
+    /// The sentences of `pathward why`.
     Why {
         /// Only the refusals that no earlier query of this sort has got.
         #[serde(default)]
         new: bool,
     },
+    /// The policy in a few lines, for a system prompt.
     Brief,
     /// What fails in this sandbox with no refusal, in words.
     Limits,
+    /// What `check` says of a file.
     Check {
         kind: Kind,
         path: Boundary,
@@ -48,7 +53,7 @@ pub enum Query {
     Host(Endpoint),
     /// A tool call begins, whose changes are one step.
     Call(Call),
-    /// It has ended.
+    /// The tool call with this id has ended.
     Returned {
         #[serde(default)]
         id: String,
@@ -57,34 +62,27 @@ pub enum Query {
     Gates,
     /// Judges a tool call, and waits for an answer if it takes one. Gives the sentences of a refusal, or none.
     Judge(Report),
-    /// The same for a call that the agent has turned down because the tool was withheld. Nobody is asked.
+    /// Like `Judge`, for a call that the agent has turned down because the tool was withheld. Nobody is asked.
     Missed(Report),
     /// What `check` says of a command or a tool call.
     Explain(Report),
-    /// Those of some tools, and of some `skill:NAME`, that are not to be offered to the model.
-    Withheld {
-        names: Vec<String>,
-        agent: Option<String>,
-    },
+    /// Which of these tools, and of these `skill:NAME`, must not be offered to the model.
+    Withheld { names: Vec<String>, agent: Option<String> },
     /// A part of the JSON of a query that is too long for one line. The reply to the last part is that query's.
-    Part {
-        text: String,
-        is_last: bool,
-    },
+    Part { text: String, is_last: bool },
     /// What `pathward changes` prints, in hexadecimal.
     Changes(Wish),
     /// Asks for the mark that puts the caller under an agent's rules as well.
-    Agent {
-        name: String,
-    },
+    Agent { name: String },
 }
 
+/// Starts serving the query socket, on threads of its own.
 pub fn serve_queries(session: Arc<Session>, listener: UnixListener) -> io::Result<()> {
-    let desk = Desk { session, told: Mutex::new(0), reading: Mutex::new(()) };
+    let handler = QueryHandler { session, refusals_reported: Mutex::new(0), reading_history: Mutex::new(()) };
     wire::listen(listener, move |stream, pid| {
         let _ = stream.set_read_timeout(Some(Duration::from_secs(5)));
         let mut parts = String::new();
-        wire::converse(
+        wire::serve_requests(
             stream,
             |reply| wire::send(stream, reply),
             |query| match query {
@@ -97,28 +95,30 @@ pub fn serve_queries(session: Arc<Session>, listener: UnixListener) -> io::Resul
                 }
                 Query::Part { text, is_last: true } => {
                     let whole = serde_json::from_str(&(std::mem::take(&mut parts) + &text));
-                    desk.reply(whole.map_err(|error| error.to_string())?, stream, pid)
+                    handler.reply(whole.map_err(|error| error.to_string())?, stream, pid)
                 }
-                query => desk.reply(query, stream, pid),
+                query => handler.reply(query, stream, pid),
             },
         );
     })
 }
 
-struct Desk {
+/// Answers the queries of all connections.
+struct QueryHandler {
     session: Arc<Session>,
-    /// How many refusals the hooks have been told of.
-    told: Mutex<u64>,
-    /// Only one history at a time is read, so that the guard's memory stays bounded.
-    reading: Mutex<()>,
+    /// How many refusals the hooks have been told of. This lock is taken before the log's.
+    refusals_reported: Mutex<u64>,
+    /// This lock is held while a history is read. One is read at a time, so that the guard's memory stays bounded.
+    /// It is taken before any lock of the session or the history.
+    reading_history: Mutex<()>,
 }
 
-impl Desk {
-    fn reply(&self, query: Query, stream: &UnixStream, pid: u32) -> Result<Value, String> {
+impl QueryHandler {
+    fn reply(&self, query: Query, stream: &UnixStream, pid: u32) -> Response {
         let session = &*self.session;
         match query {
-            Query::Why { new: false } => value(present::why(&session.recorder.journal.refusals_after(0).0)),
-            Query::Why { new: true } => value(present::why(&self.news())),
+            Query::Why { new: false } => value(present::why(&session.recorder.journal.recent_refusals())),
+            Query::Why { new: true } => value(present::why(&self.unreported_refusals())),
             Query::Limits => value(session.recorder.journal.info().limits.map(present::limits)),
             Query::Brief => value(session.judge_for(pid).policies().last().map(present::brief)),
             Query::Check { kind, .. } if !kind.is_file() => {
@@ -126,30 +126,48 @@ impl Desk {
             }
             Query::Host(endpoint) => {
                 let judge = session.judge_for(pid);
-                let (need, network) = (judge.need(Connection::to(endpoint).into()), session.network());
+                let need = judge.need(Connection::to(endpoint).into());
+                let network = session.network();
                 value(explain(&need, judge.settle(&need), "a grant", &[]).beside_network(network))
             }
             Query::Check { kind, path, directory, by } => {
                 let judge = session.judge_for(pid);
                 let need = judge.need_as(by, Subject::file(kind, &path, directory));
                 let mut explanation = explain(&need, judge.settle(&need), "a grant", &session.rulebook.lanes);
-                if std::mem::take(&mut explanation.hidden) {
-                    (explanation.rule, explanation.matched, explanation.reason, explanation.line) = Default::default();
+                // The rule that hides a path is not shown to the guarded program.
+                if explanation.hidden {
+                    explanation.hidden = false;
+                    explanation.rule = None;
+                    explanation.matched = None;
+                    explanation.reason = None;
+                    explanation.line = None;
                 }
                 value(explanation)
             }
-            Query::Call(call) => value(session.history.as_ref().map(|history| history.begin_call(call))),
+            Query::Call(call) => {
+                if let Some(history) = &session.history {
+                    history.begin_call(call);
+                }
+                Ok(Value::Null)
+            }
             Query::Returned { id } => {
                 session.answers.end_tool_call(&id);
-                value(session.history.as_ref().map(History::end_call))
+                if let Some(history) = &session.history {
+                    history.end_call();
+                }
+                Ok(Value::Null)
             }
             Query::Gates => {
                 let calls = &session.rulebook.policy().calls;
                 value((!calls.is_empty()).then_some(&calls.shell_tools))
             }
-            Query::Judge(report) => value(self.ruling(Reported::new(session, pid, report).enforce(stream), pid)),
-            Query::Missed(report) => value(self.ruling(Reported::new(session, pid, report).note_missed(), pid)),
-            Query::Explain(report) => value(Reported::new(session, pid, report).explain()),
+            Query::Judge(report) => {
+                value(self.refusal_sentences(ReportedCalls::new(session, pid, report).enforce(stream), pid))
+            }
+            Query::Missed(report) => {
+                value(self.refusal_sentences(ReportedCalls::new(session, pid, report).note_missed(), pid))
+            }
+            Query::Explain(report) => value(ReportedCalls::new(session, pid, report).explain()),
             Query::Withheld { mut names, agent } => {
                 let judge = session.judge_for(pid);
                 names.retain(|name| {
@@ -159,44 +177,41 @@ impl Desk {
                 value(names)
             }
             Query::Changes(wish) => {
-                let _alone = self.reading.lock();
-                changes(session, pid, &wish).map_err(|problem| problem.to_string()).and_then(value)
+                let _reading = self.reading_history.lock();
+                value_or_error(changes(session, pid, &wish))
             }
             Query::Agent { name } if name.is_empty() || name.len() > 64 => {
                 Err("an agent's name has 1 to 64 bytes".into())
             }
-            Query::Agent { name } => {
-                session.rulebook.start_subagent(pid, &name).map_err(|error| error.to_string()).and_then(value)
-            }
+            Query::Agent { name } => value_or_error(session.rulebook.start_subagent(pid, &name)),
             Query::Part { .. } => Err("a query in parts cannot itself be a part".into()),
         }
     }
 
-    /// The refusals that no hook has been told of.
-    fn news(&self) -> Vec<Record> {
-        let mut told = self.told.lock();
-        let refusals;
-        (refusals, *told) = self.session.recorder.journal.refusals_after(*told);
-        refusals
+    /// The refusals that no hook has been told of. They count as told from now on.
+    fn unreported_refusals(&self) -> Vec<Record> {
+        let mut reported = self.refusals_reported.lock();
+        self.session.recorder.journal.refusals_since(&mut reported)
     }
 
-    /// The sentences for the hook `pid`, of which there is at least one if its call is refused.
-    fn ruling(&self, judged: Result<(), Errno>, pid: u32) -> Vec<String> {
+    /// The sentences for the hook `pid`: none if its call may run, and at least one if the call is refused.
+    fn refusal_sentences(&self, judged: Result<(), Errno>, pid: u32) -> Vec<String> {
         if judged.is_ok() {
             return Vec::new();
         }
         let is_own = |record: &Record| record.process.pid == pid;
-        let mut refusals = self.news();
+        let mut refusals = self.unreported_refusals();
         if !refusals.iter().any(is_own) {
-            // The hook of another call has been quicker.
-            refusals.extend(self.session.recorder.journal.refusals_after(0).0.into_iter().rfind(is_own));
+            // The hook of another call has been told of this refusal first.
+            refusals.extend(self.session.recorder.journal.recent_refusals().into_iter().rfind(is_own));
         }
         let sentences = present::why(&refusals);
         if sentences.is_empty() { vec!["pathward did not let this call run.".into()] } else { sentences }
     }
 }
 
-/// The caller learns of no path that is hidden from it, and of no content that it may not read.
+/// The output of `pathward changes`, in hexadecimal. The caller learns of no path that is hidden from it, and of no
+/// content that it may not read.
 fn changes(session: &Session, pid: u32, wish: &Wish) -> Result<String, Problem> {
     let history = session
         .history
@@ -215,11 +230,12 @@ fn changes(session: &Session, pid: u32, wish: &Wish) -> Result<String, Problem> 
     )?;
     let judge = session.judge_for(pid);
     changes.differences.retain(|one| !judge.policies().any(|policy| policy.engine.is_hidden(&one.path, one.is_dir)));
-    let mut room = vec![0; MOST_REPLY_BYTES];
-    let (mut unused, may_read) =
-        (&mut room[..], |path: &Boundary| judge.would_pass(Subject::file(Kind::Read, path, false)));
+    // Writing into a slice fails once the slice is full, which bounds the output.
+    let mut output = vec![0; MAX_CHANGES_BYTES];
+    let mut unused = &mut output[..];
+    let may_read = |path: &Boundary| judge.would_pass(Subject::file(Kind::Read, path, false));
     view::write(&mut changes, wish, &may_read, &mut unused)
         .map_err(|_| Problem::new("the changes are too many to show here", "name a path"))?;
-    let length = MOST_REPLY_BYTES - unused.len();
-    Ok(hex::encode(&room[..length]))
+    let length = MAX_CHANGES_BYTES - unused.len();
+    Ok(hex::encode(&output[..length]))
 }

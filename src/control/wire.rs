@@ -1,4 +1,4 @@
-//! Sockets, lines and limits: what both sockets share.
+//! What both sockets share: binding, accepting connections, and exchanging JSON lines within limits.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -17,63 +17,86 @@ use crate::host::places::Places;
 use crate::journal::to_json;
 use crate::sys::schedule;
 
-const MOST_BYTES: u64 = 64 << 10;
-const MOST_CONNECTIONS: usize = 64;
-/// How long a peer may leave a reply unread.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// The result of a request as JSON, or the message of its error.
+pub type Response = Result<Value, String>;
 
+const MAX_LINE_BYTES: u64 = 64 << 10;
+const MAX_CONNECTIONS: usize = 64;
+/// How long a peer may leave a reply unread.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The path of a session's control socket.
 pub fn socket_of(places: &Places, session: &str) -> PathBuf {
     places.sockets().join(format!("{session}.sock"))
 }
 
-/// Uses a socket by a short name, since an address has room for only 107 bytes.
-pub fn by_short_name<T>(path: &Path, action: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
-    let (directory, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+/// Calls `action` with a short path to the socket `path`, since a socket's address has room for only 107 bytes.
+pub fn with_short_path<T>(path: &Path, action: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    let (Some(directory), Some(name)) = (path.parent(), path.file_name()) else {
+        return Err(io::ErrorKind::InvalidInput.into());
+    };
     let directory = File::open(disk::reach(directory))?;
     action(&crate::sys::fd_path(&directory).join(name))
 }
 
 /// Makes a socket that only the user can reach.
 pub fn bind(path: &Path) -> io::Result<UnixListener> {
-    path.parent().map(disk::make_private_dir).transpose()?;
-    by_short_name(path, |short| {
+    if let Some(directory) = path.parent() {
+        disk::make_private_dir(directory)?;
+    }
+    with_short_path(path, |short| {
         let listener = UnixListener::bind(short)?;
         std::fs::set_permissions(short, std::fs::Permissions::from_mode(0o600))?;
         Ok(listener)
     })
 }
 
+/// Sends a message as one line.
 pub fn send(mut stream: &UnixStream, message: &impl Serialize) -> io::Result<()> {
     stream.write_all((to_json(message) + "\n").as_bytes())
 }
 
-pub fn reply(result: Result<Value, String>) -> Value {
+/// Wraps a result in the protocol's reply object.
+pub fn reply(result: Response) -> Value {
     match result {
         Ok(result) => json!({"v": 1, "ok": true, "result": result}),
         Err(error) => json!({"v": 1, "ok": false, "error": error}),
     }
 }
 
-pub fn value(result: impl Serialize) -> Result<Value, String> {
+/// The successful response that holds `result`.
+pub fn value(result: impl Serialize) -> Response {
     serde_json::to_value(result).map_err(|error| error.to_string())
 }
 
-/// Serves each connection of the user's own on a thread, and gives `serve` the peer's process id.
+/// The response for something that may have failed.
+pub fn value_or_error(result: Result<impl Serialize, impl ToString>) -> Response {
+    value(result.map_err(|error| error.to_string())?)
+}
+
+fn send_error(stream: &UnixStream, error: String) {
+    let _ = send(stream, &reply(Err(error)));
+}
+
+/// Starts a thread that accepts connections. Each connection from the same user gets a thread of its own, which calls
+/// `serve` with the stream and the peer's pid.
 pub fn listen(listener: UnixListener, serve: impl Fn(&UnixStream, u32) + Send + Sync + 'static) -> io::Result<()> {
     let serve = Arc::new(serve);
     let accept = move || {
         for stream in listener.incoming() {
             let Ok(stream) = stream else {
+                // The process may be out of descriptors, and the loop must not spin meanwhile.
                 std::thread::sleep(Duration::from_millis(50));
                 continue;
             };
-            let _ = stream.set_write_timeout(Some(PATIENCE));
+            let _ = stream.set_write_timeout(Some(WRITE_TIMEOUT));
             match crate::sys::process::peer_of(&stream) {
                 Ok((_, uid)) if uid != rustix::process::geteuid().as_raw() => {
-                    drop(send(&stream, &reply(Err("only the session's owner may use this socket".into()))))
+                    send_error(&stream, "only the session's owner may use this socket".into());
                 }
-                Ok(_) if Arc::strong_count(&serve) > MOST_CONNECTIONS => {
-                    drop(send(&stream, &reply(Err(format!("the limit of {MOST_CONNECTIONS} connections is reached")))))
+                // Each connection's thread holds one reference to `serve`.
+                Ok(_) if Arc::strong_count(&serve) > MAX_CONNECTIONS => {
+                    send_error(&stream, format!("the limit of {MAX_CONNECTIONS} connections is reached"));
                 }
                 Ok((pid, _)) => {
                     let serve = serve.clone();
@@ -87,20 +110,22 @@ pub fn listen(listener: UnixListener, serve: impl Fn(&UnixStream, u32) + Send + 
 }
 
 /// Gives each line to `handle` and its reply to `send`, until the peer leaves or sends too much.
-pub fn converse<T: DeserializeOwned>(
+pub fn serve_requests<T: DeserializeOwned>(
     stream: &UnixStream,
     send: impl Fn(&Value) -> io::Result<()>,
-    mut handle: impl FnMut(T) -> Result<Value, String>,
+    mut handle: impl FnMut(T) -> Response,
 ) {
-    let (mut reader, mut line) = (BufReader::new(stream), Vec::new());
-    while let Ok(length @ 1..) = reader.by_ref().take(MOST_BYTES + 1).read_until(b'\n', &mut line) {
-        if length as u64 > MOST_BYTES {
-            let _ = send(&reply(Err(format!("a message may have at most {MOST_BYTES} bytes"))));
+    let mut reader = BufReader::new(stream);
+    let mut line = Vec::new();
+    while let Ok(length @ 1..) = reader.by_ref().take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut line) {
+        if length as u64 > MAX_LINE_BYTES {
+            let _ = send(&reply(Err(format!("a message may have at most {MAX_LINE_BYTES} bytes"))));
             return;
         }
         let request = serde_json::from_slice(&line)
             .map_err(|error| format!("this is not a request that this socket takes: {error}"));
-        if send(&reply(request.and_then(&mut handle))).is_err() {
+        let response = request.and_then(&mut handle);
+        if send(&reply(response)).is_err() {
             return;
         }
         line.clear();

@@ -10,39 +10,44 @@ use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
 
 use super::installation::own_files_of;
 use super::path::OnDisk;
-use super::process::{Running, identify};
+use super::process::{RunningProcess, identify};
 use crate::access::program::{is_interpreter, is_shell};
 use crate::access::{Boundary, Process, ProcessId, TopCommand};
 
-const MOST_PARENTS: usize = 8;
-const MOST_VERIFIED: usize = 4096;
-/// Agents ship these, or run their own binary under these names, for their models to use.
+/// How many ancestors of a process are named in its description.
+const MAX_PARENTS: usize = 8;
+/// When this many processes have been verified, all are forgotten.
+const MAX_VERIFIED: usize = 4096;
+/// The tools that agents ship for their models to use, at times as their own binary under another name. A process with
+/// one of these names is a command, and not the agent.
 const SHIPPED_TOOLS: [&str; 8] = ["rg", "ugrep", "grep", "bfs", "find", "fd", "apply_patch", "applypatch"];
 
-/// A device and an inode.
-pub type FileId = (u64, u64);
+/// The numbers that identify a file.
+pub type DeviceAndInode = (u64, u64);
 
-/// How to know the agent of a sandbox.
+/// How to recognise the agent of a sandbox.
 #[derive(Clone, Debug, Default)]
 pub struct Signs {
     /// The files and directories whose programs are the agent's.
     pub installations: Vec<Boundary>,
-    /// If the guarded command only starts the agent, as a script or a shell does, the agent's names.
+    /// The agent's names, if the guarded command only starts the agent, as a script or a shell does.
     pub wrapped: Vec<&'static str>,
-    /// The guarded command finds the agent by itself, as `npx` or a launcher does, so its installation is not known
-    /// beforehand. It is then the first program of its name that does not lie in one of `scratch`.
+    /// Whether the guarded command finds the agent by itself, as `npx` or a launcher does, so that the installation is
+    /// not known beforehand. The agent is then the first program of its name that does not lie in one of `scratch`.
     pub goes_by_name: bool,
     /// The places in which any command can make a program.
     pub scratch: Vec<Boundary>,
 }
 
+/// Describes callers, and says which of them are the agent.
 pub struct Agent {
-    /// Under `mount` there is no agent, and each job of a shell is one command.
+    /// How to recognise the agent. Under `mount` there is none, and each job of a shell is one command.
     signs: Option<Signs>,
     /// Gives the id that a file of the host's has inside the sandbox.
-    id_inside: OnceLock<Box<dyn Fn(FileId) -> FileId + Send + Sync>>,
-    /// The processes that were found to run an installed file. An update may remove that file while they run.
-    verified: Mutex<HashSet<(ProcessId, FileId)>>,
+    id_inside: OnceLock<Box<dyn Fn(DeviceAndInode) -> DeviceAndInode + Send + Sync>>,
+    /// The processes that were found to run an installed file, each with that file. They are remembered because an
+    /// update may remove the file while they run. No other lock of the session is taken under this one.
+    verified: Mutex<HashSet<(ProcessId, DeviceAndInode)>>,
 }
 
 impl Agent {
@@ -50,53 +55,62 @@ impl Agent {
         Self { signs, id_inside: OnceLock::new(), verified: Mutex::default() }
     }
 
-    /// Must come before the command starts.
-    pub fn set_ids_inside(&self, convert: impl Fn(FileId) -> FileId + Send + Sync + 'static) {
+    /// Sets how the id of a host's file converts to its id inside the sandbox. Call this before the command starts.
+    pub fn set_ids_inside(&self, convert: impl Fn(DeviceAndInode) -> DeviceAndInode + Send + Sync + 'static) {
         self.id_inside.get_or_init(|| Box::new(convert));
     }
 
-    /// Describes the process of thread `tid`, as far as it can still be read.
+    /// Describes the process of thread `tid` and its top-level command, as far as they can still be read.
     pub fn describe(&self, tid: u32) -> (Process, Option<TopCommand>) {
-        let lineage = Running::lineage(tid);
+        let lineage = RunningProcess::lineage(tid);
         let Some((caller, ancestors)) = lineage.split_first() else {
             return (Process { pid: tid, ..Process::default() }, None);
         };
-        let parents = ancestors.iter().take(MOST_PARENTS).map(|parent| parent.program().name()).collect();
+        let parents = ancestors.iter().take(MAX_PARENTS).map(|parent| parent.program().name()).collect();
         let command = match &self.signs {
-            Some(signs) => self.command_in(&lineage, signs),
+            Some(signs) => self.top_command_in(&lineage, signs),
             None => Some(job_of(caller, ancestors)),
         };
-        let (top, is_agent) = (command.unwrap_or(caller), command.is_none());
-        let top = identify(top.task.pid()).map(|id| TopCommand { id, line: top.line(), is_agent });
-        (Process { parents, ..caller.describe() }, top)
+        let is_agent = command.is_none();
+        let top = command.unwrap_or(caller);
+        let top_command = identify(top.task.pid()).map(|id| TopCommand { id, line: top.line(), is_agent });
+        (Process { parents, ..caller.describe() }, top_command)
     }
 
-    /// Describes the agent that has started the hook `pid`. The number stays that of the hook, which runs for one call.
+    /// Describes the agent that has started the hook `pid`. The description keeps the hook's pid, since a hook runs for
+    /// just one call.
     pub fn describe_hook(&self, pid: u32) -> Process {
-        let lineage = Running::lineage(pid);
+        let lineage = RunningProcess::lineage(pid);
         let agent = lineage.iter().skip(1).find(|above| !is_shell(&above.exe)).or(lineage.last());
-        Process { pid, ..agent.map(Running::describe).unwrap_or_default() }
+        Process { pid, ..agent.map(RunningProcess::describe).unwrap_or_default() }
     }
 
-    /// The outermost process that is not the agent's, and does not start the agent. There is none if the caller
-    /// is the agent itself.
-    fn command_in<'a>(&self, lineage: &'a [Running], signs: &Signs) -> Option<&'a Running> {
+    /// The top-level command in `lineage`, which runs from the caller outwards. That is the outermost process that is
+    /// not the agent's and does not start the agent. Returns `None` if the caller is the agent itself.
+    fn top_command_in<'a>(&self, lineage: &'a [RunningProcess], signs: &Signs) -> Option<&'a RunningProcess> {
         let mut installations = signs.installations.clone();
         let outermost = lineage.len() - 1;
-        let first_command = lineage[outermost].task.is_first_command().then_some(outermost);
-        let wrapped = first_command.and_then(|_| lineage.iter().rposition(|process| self.is_wrapped(process, signs)));
-        if let Some(at) = wrapped.filter(|_| signs.goes_by_name) {
-            installations.extend(file_run_by(&lineage[at]).iter().flat_map(own_files_of));
+        // The index of the process that is the agent. An orphan's lineage has none.
+        let mut agent = None;
+        if lineage[outermost].task.is_first_command() {
+            let wrapped = lineage.iter().rposition(|process| self.is_wrapped_agent(process, signs));
+            if let Some(at) = wrapped
+                && signs.goes_by_name
+                && let Some(file) = file_run_by(&lineage[at])
+            {
+                installations.extend(own_files_of(&file));
+            }
+            agent = Some(wrapped.unwrap_or(outermost));
         }
         // An agent's own sandbox is only the way to the command that runs in it.
         let is_sandbox = |at: usize| at > 0 && lineage[at].exe.ends_with("bwrap");
-        let beneath = wrapped.or(first_command).unwrap_or(lineage.len());
         let is_command = |&at: &usize| !is_sandbox(at) && !self.is_installed(&lineage[at], &installations);
-        (0..beneath).rev().find(is_command).map(|at| &lineage[at])
+        let beneath_agent = 0..agent.unwrap_or(lineage.len());
+        beneath_agent.rev().find(is_command).map(|at| &lineage[at])
     }
 
     /// Whether a wrapper's descendant is the agent that it was to start.
-    fn is_wrapped(&self, process: &Running, signs: &Signs) -> bool {
+    fn is_wrapped_agent(&self, process: &RunningProcess, signs: &Signs) -> bool {
         if signs.wrapped.is_empty() {
             return false;
         }
@@ -104,38 +118,37 @@ impl Agent {
         let has_title = is_interpreter(&process.exe) && process.words.iter().skip(1).all(|word| word.is_empty());
         let name = process.program().name();
         let has_name = signs.wrapped.iter().any(|agent| name.split('-').next() == Some(agent));
-        let is_found = || {
-            let is_scratch = |file: Boundary| signs.scratch.iter().any(|place| file.starts_with(place));
-            signs.goes_by_name && !is_shell(&process.exe) && !file_run_by(process).is_none_or(is_scratch)
+        let is_found_by_name = || {
+            let is_outside_scratch = |file: Boundary| !signs.scratch.iter().any(|place| file.starts_with(place));
+            signs.goes_by_name && !is_shell(&process.exe) && file_run_by(process).is_some_and(is_outside_scratch)
         };
-        self.is_installed(process, &signs.installations) || (has_name && (has_title || is_found()))
+        self.is_installed(process, &signs.installations) || (has_name && (has_title || is_found_by_name()))
     }
 
-    fn is_installed(&self, process: &Running, installations: &[Boundary]) -> bool {
+    /// Whether the process runs a program or a script that lies in one of `installations`.
+    fn is_installed(&self, process: &RunningProcess, installations: &[Boundary]) -> bool {
         let called = process.words.first().and_then(|word| Path::new(word).file_name());
         if called.is_some_and(|name| SHIPPED_TOOLS.iter().any(|tool| name == *tool)) {
             return false;
         }
         let file = file_run_by(process).filter(|file| installations.iter().any(|top| file.starts_with(top)));
-        match is_interpreter(&process.exe) {
-            true => file.is_some(),
-            false => self.runs(process, file.as_ref()),
-        }
+        if is_interpreter(&process.exe) { file.is_some() } else { self.verify_executable(process, file.as_ref()) }
     }
 
-    /// Whether the process runs that very file, or ran an installed one when it was last looked at. The path in
+    /// Whether the process runs the very file `installed`, or ran an installed file at an earlier check. The path in
     /// `/proc` proves nothing, since a process can mount any program there in a namespace of its own.
-    fn runs(&self, process: &Running, installed: Option<&Boundary>) -> bool {
+    fn verify_executable(&self, process: &RunningProcess, installed: Option<&Boundary>) -> bool {
         let pid = process.task.pid();
         // The file may be the guard's own to serve, so only what the kernel has cached is asked for.
         let found = statx(CWD, format!("/proc/{pid}/exe"), AtFlags::STATX_DONT_SYNC, StatxFlags::INO);
         let (Ok(found), Some(process)) = (found, identify(pid)) else { return false };
         let running = (makedev(found.stx_dev_major, found.stx_dev_minor), found.stx_ino);
         let on_host = installed.and_then(|file| file.lstat().ok()).map(|found| (found.dev(), found.ino()));
-        let is_same = |id: FileId| id == running || self.id_inside.get().is_some_and(|inside| inside(id) == running);
+        let is_same =
+            |id: DeviceAndInode| id == running || self.id_inside.get().is_some_and(|inside| inside(id) == running);
         let mut verified = self.verified.lock();
         if on_host.is_some_and(is_same) {
-            if verified.len() == MOST_VERIFIED {
+            if verified.len() == MAX_VERIFIED {
                 verified.clear();
             }
             verified.insert((process, running));
@@ -145,15 +158,16 @@ impl Agent {
 }
 
 /// The script that an interpreter runs, or else the program itself.
-fn file_run_by(process: &Running) -> Option<Boundary> {
-    match is_interpreter(&process.exe) {
-        true => Boundary::root().resolve(process.program().script()?).ok(),
-        false => process.exe.is_absolute().then(|| Boundary::from_entries(process.exe.clone())),
+fn file_run_by(process: &RunningProcess) -> Option<Boundary> {
+    if is_interpreter(&process.exe) {
+        Boundary::root().resolve(process.program().script()?).ok()
+    } else {
+        process.exe.is_absolute().then(|| Boundary::from_entries(process.exe.clone()))
     }
 }
 
-/// The outermost process of the caller's process group, short of a session's leader.
-fn job_of<'a>(caller: &'a Running, ancestors: &'a [Running]) -> &'a Running {
-    let is_in_job = |other: &&Running| other.task.group() == caller.task.group() && !other.task.leads_session();
+/// The shell's job that the caller belongs to: the outermost process of its process group that is no session leader.
+fn job_of<'a>(caller: &'a RunningProcess, ancestors: &'a [RunningProcess]) -> &'a RunningProcess {
+    let is_in_job = |other: &&RunningProcess| other.task.group() == caller.task.group() && !other.task.leads_session();
     ancestors.iter().take_while(is_in_job).last().unwrap_or(caller)
 }

@@ -12,25 +12,33 @@ use rustix::io::Errno;
 
 use crate::access::Boundary;
 
-static DETOUR: OnceLock<(Boundary, OwnedFd)> = OnceLock::new();
+/// The guard's own mount point, and a descriptor for the directory that the mount shows.
+struct OwnMount {
+    mountpoint: Boundary,
+    served: OwnedFd,
+}
+
+/// Set once, under `pathward mount`. A request from the guard to its own mount could deadlock.
+static OWN_MOUNT: OnceLock<OwnMount> = OnceLock::new();
 
 /// From now on, reaches what lies under `mountpoint` through `served`, the directory it shows.
 pub fn avoid(mountpoint: Boundary, served: OwnedFd) {
-    DETOUR.get_or_init(|| (mountpoint, served));
+    OWN_MOUNT.get_or_init(|| OwnMount { mountpoint, served });
 }
 
-/// A name for `path` that this process can use.
+/// A name for `path` that does not lead through the guard's own mount.
 pub fn reach(path: &Path) -> Cow<'_, Path> {
-    let detour = DETOUR.get().and_then(|(mountpoint, served)| {
-        let rest = path.strip_prefix(mountpoint).ok()?;
-        Some(crate::sys::fd_path(served).join(".").join(rest))
-    });
-    detour.map_or(Cow::Borrowed(path), Cow::Owned)
+    if let Some(mount) = OWN_MOUNT.get()
+        && let Ok(rest) = path.strip_prefix(&mount.mountpoint)
+    {
+        return Cow::Owned(crate::sys::fd_path(&mount.served).join(".").join(rest));
+    }
+    Cow::Borrowed(path)
 }
 
-/// The mount point that is avoided, and the number of the descriptor that leads past it.
+/// The mount point that is bypassed, and the number of the descriptor that leads past it.
 pub fn detour() -> Option<(Boundary, RawFd)> {
-    DETOUR.get().map(|(mountpoint, served)| (mountpoint.clone(), served.as_raw_fd()))
+    OWN_MOUNT.get().map(|mount| (mount.mountpoint.clone(), mount.served.as_raw_fd()))
 }
 
 /// Opens an absolute path of any length, through no symlink.
@@ -38,16 +46,22 @@ pub fn open_without_links(path: &Path, flags: OFlags) -> rustix::io::Result<Owne
     let open = |directory: BorrowedFd, path: &Path, flags: OFlags| {
         openat2(directory, path, flags | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)
     };
-    let detour = DETOUR.get().and_then(|(mountpoint, served)| {
-        Some((served.as_fd(), Path::new(".").join(path.strip_prefix(mountpoint).ok()?)))
-    });
-    let (start, rest) = detour.unwrap_or((CWD, path.into()));
+    let (start, rest) = if let Some(mount) = OWN_MOUNT.get()
+        && let Ok(rest) = path.strip_prefix(&mount.mountpoint)
+    {
+        (mount.served.as_fd(), Path::new(".").join(rest))
+    } else {
+        (CWD, path.into())
+    };
     match open(start, &rest, flags) {
+        // A path that is longer than `PATH_MAX` is opened one name at a time.
         Err(Errno::NAMETOOLONG) => {
-            let top = open(start, if rest.is_absolute() { "/" } else { "." }.as_ref(), OFlags::PATH)?;
-            let mut names = rest.iter().skip(1);
-            let end = names.try_fold(top, |directory, name| open(directory.as_fd(), name.as_ref(), OFlags::PATH))?;
-            open(end.as_fd(), ".".as_ref(), flags)
+            let top = if rest.is_absolute() { "/" } else { "." };
+            let mut reached = open(start, top.as_ref(), OFlags::PATH)?;
+            for name in rest.iter().skip(1) {
+                reached = open(reached.as_fd(), name.as_ref(), OFlags::PATH)?;
+            }
+            open(reached.as_fd(), ".".as_ref(), flags)
         }
         opened => opened,
     }

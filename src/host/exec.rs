@@ -7,14 +7,16 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-/// The kernel takes no more than this with the usual size of stack.
-const MOST_BYTES: usize = 2 << 20;
+/// The most bytes of arguments that are read. The kernel takes no more with the usual size of stack.
+const MAX_ARGV_BYTES: usize = 2 << 20;
 /// No read crosses a multiple of this, since the next page may not be mapped.
-const PAGE: u64 = 4096;
+const PAGE_SIZE: u64 = 4096;
 /// How long a thread may take to fall asleep after it has sent its request.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIME_TO_BLOCK: Duration = Duration::from_secs(2);
 
-/// Reading a thread's memory may need a page of a file that the guard serves, so only a thread that may wait does it.
+/// The arguments of an `execve` that is under way, in the caller's memory.
+///
+/// Reading that memory may need a page of a file that the guard serves, so only a thread that may wait can do it.
 pub struct Exec {
     memory: File,
     path_address: u64,
@@ -26,7 +28,7 @@ fn system_call(tid: u32) -> Option<(libc::c_long, Vec<u64>)> {
     let start = Instant::now();
     loop {
         let line = std::fs::read_to_string(format!("/proc/{tid}/syscall")).ok()?;
-        if line.starts_with("running") && start.elapsed() < PATIENCE {
+        if line.starts_with("running") && start.elapsed() < TIME_TO_BLOCK {
             std::thread::sleep(Duration::from_micros(50));
             continue;
         }
@@ -38,7 +40,8 @@ fn system_call(tid: u32) -> Option<(libc::c_long, Vec<u64>)> {
 }
 
 impl Exec {
-    /// `None` if the thread may not be looked into, or is of another architecture.
+    /// The `execve` in which a thread waits. Returns `None` if the thread is in no such call, may not be looked into,
+    /// or is of another architecture.
     pub fn of(tid: u32) -> Option<Self> {
         let (number, arguments) = system_call(tid)?;
         let (path_address, argv_address) = match (number, &arguments[..]) {
@@ -48,16 +51,17 @@ impl Exec {
         Some(Self { memory: File::open(format!("/proc/{tid}/mem")).ok()?, path_address, argv_address })
     }
 
-    /// Reads up to the first null byte, and takes that much from `room`.
-    fn string(&self, mut address: u64, room: &mut usize) -> Option<Vec<u8>> {
+    /// Reads up to the first null byte, and subtracts that many bytes from `bytes_left`. Returns `None` if they do not
+    /// suffice, or if the memory cannot be read.
+    fn read_string(&self, mut address: u64, bytes_left: &mut usize) -> Option<Vec<u8>> {
         let mut string = Vec::new();
         loop {
             let mut buffer = [0; 256];
-            let part = &mut buffer[..(PAGE - address % PAGE).min(256) as usize];
+            let part = &mut buffer[..(PAGE_SIZE - address % PAGE_SIZE).min(256) as usize];
             self.memory.read_exact_at(part, address).ok()?;
             let end = part.iter().position(|&byte| byte == 0);
             string.extend(&part[..end.unwrap_or(part.len())]);
-            *room = room.checked_sub(end.map_or(part.len(), |end| end + 1))?;
+            *bytes_left = bytes_left.checked_sub(end.map_or(part.len(), |end| end + 1))?;
             if end.is_some() {
                 return Some(string);
             }
@@ -67,20 +71,23 @@ impl Exec {
 
     /// The path as the caller has spelled it.
     pub fn path(&self) -> Option<PathBuf> {
-        let mut room = libc::PATH_MAX as usize;
-        Some(OsString::from_vec(self.string(self.path_address, &mut room)?).into())
+        let mut bytes_left = libc::PATH_MAX as usize;
+        Some(OsString::from_vec(self.read_string(self.path_address, &mut bytes_left)?).into())
     }
 
+    /// The arguments, or `None` if they cannot be read or are too long.
     pub fn argv(&self) -> Option<Vec<Vec<u8>>> {
-        let (mut words, mut room, mut pointer) = (Vec::new(), MOST_BYTES, [0; size_of::<usize>()]);
+        let mut words = Vec::new();
+        let mut bytes_left = MAX_ARGV_BYTES;
+        let mut pointer = [0; size_of::<usize>()];
         let mut address = self.argv_address;
         while address != 0 {
             self.memory.read_exact_at(&mut pointer, address).ok()?;
             if usize::from_ne_bytes(pointer) == 0 {
                 break;
             }
-            room = room.checked_sub(pointer.len())?;
-            words.push(self.string(usize::from_ne_bytes(pointer) as u64, &mut room)?);
+            bytes_left = bytes_left.checked_sub(pointer.len())?;
+            words.push(self.read_string(usize::from_ne_bytes(pointer) as u64, &mut bytes_left)?);
             address = address.checked_add(pointer.len() as u64)?;
         }
         Some(words)

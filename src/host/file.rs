@@ -34,12 +34,12 @@ pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     let path: PathBuf = reach(&Boundary::root().resolve(path)?).into();
     let directory = path.parent().unwrap_or(&path);
     make_private_dir(directory)?;
-    let mut draft = tempfile::NamedTempFile::new_in(directory)?;
+    let mut temporary = tempfile::NamedTempFile::new_in(directory)?;
     if let Some(old) = if_present(path.metadata())? {
-        draft.as_file().set_permissions(old.permissions())?;
+        temporary.as_file().set_permissions(old.permissions())?;
     }
-    draft.write_all(content)?;
-    draft.as_file().sync_all()?;
-    draft.persist(&path)?;
+    temporary.write_all(content)?;
+    temporary.as_file().sync_all()?;
+    temporary.persist(&path)?;
     File::open(directory)?.sync_all()
 }

@@ -2,13 +2,14 @@
 
 use gix_config::parse::{EventRef, Events};
 
+/// One `key = value` of a git config file, with its section.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Entry {
-    /// In lower case, as the key is.
+    /// The section's name. It is in lower case, and so is `key`.
     pub section: String,
     pub subsection: Option<Vec<u8>>,
     pub key: String,
-    /// A key that stands alone has none.
+    /// The value, or `None` for a key that stands alone.
     pub value: Option<Vec<u8>>,
 }
 
@@ -17,29 +18,38 @@ impl Entry {
     pub fn is_among(&self, names: &[&str]) -> bool {
         names.iter().any(|name| {
             let Some((section, rest)) = name.split_once('.') else { return false };
-            let (has_subsection, key) = rest.strip_prefix("*.").map_or((false, rest), |key| (true, key));
+            let (has_subsection, key) = match rest.strip_prefix("*.") {
+                Some(key) => (true, key),
+                None => (false, rest),
+            };
             section == self.section && has_subsection == self.subsection.is_some() && (key == "*" || key == self.key)
         })
     }
 
+    /// The value, which is empty for a key that stands alone.
     pub fn text(&self) -> &[u8] {
         self.value.as_deref().unwrap_or_default()
     }
 }
 
-/// The entries as well as they can be read. This serves to find what a user's file refers to.
+/// The entries as well as they can be read, or `None` if the file cannot be parsed. That is good enough for finding
+/// what a user's file refers to.
 pub fn read(bytes: &[u8]) -> Option<Vec<Entry>> {
     // git takes a carriage return that stands alone for a space.
     let is_alone = |at: usize| bytes[at] == b'\r' && bytes.get(at + 1) != Some(&b'\n');
     let spaced: Vec<u8> = (0..bytes.len()).map(|at| if is_alone(at) { b' ' } else { bytes[at] }).collect();
     let events = Events::from_bytes(&spaced, None).ok()?;
-    let (mut entries, mut entry) = (Vec::new(), Entry::default());
+    let mut entries = Vec::new();
+    let mut entry = Entry::default();
     for event in events.iter() {
         match event {
             EventRef::SectionHeader { name, separator, subsection_name } => {
                 // git joins the two with a dot, so `[a.b "c"]` is the subsection `b.c` of `a`.
                 let mut whole = name.to_ascii_lowercase();
-                whole.extend(subsection_name.iter().flat_map(|name| [&b"."[..], name].concat()));
+                if let Some(subsection) = subsection_name {
+                    whole.push(b'.');
+                    whole.extend_from_slice(subsection);
+                }
                 if separator.is_some_and(|separator| separator == ".") {
                     whole.make_ascii_lowercase();
                 }
@@ -47,7 +57,10 @@ pub fn read(bytes: &[u8]) -> Option<Vec<Entry>> {
                 entry.section = String::from_utf8_lossy(parts.next()?).into();
                 entry.subsection = parts.next().map(Vec::from);
             }
-            EventRef::SectionValueName(key) => (entry.key, entry.value) = (key.to_string().to_lowercase(), None),
+            EventRef::SectionValueName(key) => {
+                entry.key = key.to_string().to_lowercase();
+                entry.value = None;
+            }
             EventRef::KeyValueSeparator => entry.value = Some(Vec::new()),
             EventRef::ValueNotDone(part) => entry.value.as_mut()?.extend_from_slice(part),
             EventRef::Value(part) | EventRef::ValueDone(part) => {
@@ -71,6 +84,9 @@ pub fn read_exactly(bytes: &[u8]) -> Option<Vec<Entry>> {
         b'\r' => text.get(at + 1) != Some(&b'\n'),
         byte => byte.is_ascii_control(),
     };
-    let entries = (starts_plainly && !(0..text.len()).any(is_odd)).then(|| read(bytes))??;
+    if !starts_plainly || (0..text.len()).any(is_odd) {
+        return None;
+    }
+    let entries = read(bytes)?;
     entries.iter().all(|entry| !entry.section.is_empty()).then_some(entries)
 }

@@ -9,8 +9,10 @@ use super::disk;
 use crate::access::Boundary;
 
 /// As many links as the kernel follows in one path.
-const MOST_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 
+/// The methods of a path that look at the disk. They are a trait because `access`, where the path's type lives, does no
+/// I/O.
 pub trait OnDisk {
     /// Follows `path` from this directory as the kernel would, and appends whatever is missing.
     fn resolve(&self, path: impl AsRef<Path>) -> io::Result<Boundary> {
@@ -34,14 +36,16 @@ impl OnDisk for Boundary {
         for component in path.components() {
             match component {
                 Component::RootDir => here = "/".into(),
-                Component::ParentDir => drop(here.pop()),
+                Component::ParentDir => {
+                    here.pop();
+                }
                 Component::CurDir | Component::Prefix(_) => {}
                 Component::Normal(name) => {
                     here.push(name);
                     let Ok(target) = std::fs::read_link(disk::reach(&here)) else {
                         continue;
                     };
-                    if links.len() == MOST_LINKS {
+                    if links.len() == MAX_LINKS {
                         return Err(rustix::io::Errno::LOOP.into());
                     }
                     links.push(Self::from_entries(here.clone()));

@@ -11,7 +11,7 @@ use crate::access::{Boundary, Problem};
 /// The name of a workspace's own policy.
 pub const WORKSPACE_POLICY: &str = ".pathward.toml";
 
-/// The XDG specification has relative values ignored.
+/// The value of an XDG variable. A relative value is ignored, as the specification demands.
 pub fn xdg_variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute())
 }
@@ -33,16 +33,17 @@ pub struct Places {
 
 impl Places {
     pub fn from_environment() -> Result<Self, Problem> {
-        Self::around(std::env::current_dir())
+        Self::with_cwd(std::env::current_dir())
     }
 
-    /// For the commands that must work after an agent has removed the current directory.
+    /// Like [`Self::from_environment`], but falls back on `$PWD`. This is for the commands that must work after an
+    /// agent has removed the current directory.
     pub fn even_if_removed() -> Result<Self, Problem> {
         let as_the_shell_knows_it = || Some(Boundary::root().resolve(std::env::var_os("PWD")?).ok()?.to_path_buf());
-        Self::around(std::env::current_dir().or_else(|error| as_the_shell_knows_it().ok_or(error)))
+        Self::with_cwd(std::env::current_dir().or_else(|error| as_the_shell_knows_it().ok_or(error)))
     }
 
-    fn around(cwd: std::io::Result<PathBuf>) -> Result<Self, Problem> {
+    fn with_cwd(cwd: std::io::Result<PathBuf>) -> Result<Self, Problem> {
         let typed_home = std::env::home_dir()
             .filter(|home| home.is_absolute())
             .ok_or_else(|| Problem::new("the home directory is unknown", "set HOME to an absolute path"))?;
@@ -58,20 +59,25 @@ impl Places {
     }
 
     /// Completes a path from the command line or an answer, where no shell may have expanded `~`.
-    /// Its links are not followed, since the policy may have to protect them.
+    /// Symlinks are not followed, since the policy may have to protect them.
     pub fn absolute(&self, typed: &Path) -> PathBuf {
         self.cwd.join(self.expand_home(typed)).components().collect()
     }
 
+    /// Replaces a leading `~` with the home directory.
     pub fn expand_home(&self, path: &Path) -> PathBuf {
-        path.strip_prefix("~").map_or_else(|_| path.into(), |rest| self.home.join(rest))
+        match path.strip_prefix("~") {
+            Ok(rest) => self.home.join(rest),
+            Err(_) => path.into(),
+        }
     }
 
     pub fn all_absolute(&self, typed: &[PathBuf]) -> Vec<PathBuf> {
         typed.iter().map(|path| self.absolute(path)).collect()
     }
 
-    /// Whether a symlink is root's, or lies directly in the home. No session makes such a one without a question.
+    /// Whether a symlink lies directly in the home, or is root's and outside the home. No session can make such a link
+    /// without a question.
     pub fn is_users_link(&self, link: &Boundary) -> bool {
         link.parent() == Some(&self.home)
             || (!link.starts_with(&self.home) && link.lstat().is_ok_and(|found| found.uid() == 0))
@@ -93,22 +99,23 @@ impl Places {
     pub fn workspace(&self, named: Option<&Path>) -> Result<Boundary, Problem> {
         if let Some(named) = named {
             let workspace = self.resolve(named)?;
-            return match workspace.is_directory() {
-                true => Ok(workspace),
-                false => Err(Problem::new(
+            if !workspace.is_directory() {
+                return Err(Problem::new(
                     format!("the workspace {} is not a directory", named.display()),
                     "name one with --workspace",
-                )),
-            };
+                ));
+            }
+            return Ok(workspace);
         }
-        let mut narrow = self.cwd.and_above().take_while(|directory| !self.home.starts_with(directory)).peekable();
-        let nearest = narrow.peek().cloned().ok_or_else(|| {
+        // The home and the directories above it are never chosen.
+        let mut candidates = self.cwd.and_above().take_while(|directory| !self.home.starts_with(directory)).peekable();
+        let nearest = candidates.peek().cloned().ok_or_else(|| {
             Problem::new(
                 format!("{} would be the workspace, which leaves little outside it", self.cwd.display()),
                 "change to a project's directory, or name one with --workspace",
             )
         })?;
-        Ok(narrow.find(|directory| directory.child(".git").lstat().is_ok()).unwrap_or(nearest))
+        Ok(candidates.find(|directory| directory.child(".git").lstat().is_ok()).unwrap_or(nearest))
     }
 
     /// Each directory that holds, or in a session with other XDG variables would hold, the guard's files.
@@ -121,7 +128,8 @@ impl Places {
         [self.state.clone(), self.home.join(".local/state/pathward")]
     }
 
-    /// The directories in which each program has one of its own, at their usual places and wherever they are moved to.
+    /// The XDG base directories, in which each program has a directory of its own. The list has their usual places, and
+    /// wherever variables have moved them.
     pub fn xdg_bases(&self) -> Vec<PathBuf> {
         let usual = [".config", ".cache", ".local/share", ".local/state"].map(|name| self.home.join(name));
         let variables = ["XDG_CONFIG_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"];
@@ -144,24 +152,27 @@ impl Places {
         self.state.join("sessions")
     }
 
+    /// The file of the grants that are saved for one workspace.
     pub fn grants(&self, workspace: &Boundary) -> PathBuf {
-        self.kept_for(workspace).join("grants.json")
+        self.workspace_state_dir(workspace).join("grants.json")
     }
 
-    /// The grants for all workspaces.
+    /// The file of the grants that are saved for all workspaces.
     pub fn shared_grants(&self) -> PathBuf {
         self.state.join("grants.json")
     }
 
+    /// The copy of a workspace's policy that the user has trusted.
     pub fn trusted_copy(&self, workspace: &Boundary) -> PathBuf {
-        self.kept_for(workspace).join("trusted.toml")
+        self.workspace_state_dir(workspace).join("trusted.toml")
     }
 
     pub fn private_tmp(&self, workspace: &Boundary) -> PathBuf {
-        self.kept_for(workspace).join("tmp")
+        self.workspace_state_dir(workspace).join("tmp")
     }
 
-    fn kept_for(&self, workspace: &Boundary) -> PathBuf {
+    /// The directory for what is kept about one workspace. Its name is a hash of the workspace's path.
+    fn workspace_state_dir(&self, workspace: &Boundary) -> PathBuf {
         self.state.join("workspaces").join(hex::encode(&Sha256::digest(workspace.bytes())[..16]))
     }
 }

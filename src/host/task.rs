@@ -3,7 +3,7 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-/// A snapshot of one thread's status.
+/// A snapshot of one thread's `/proc/TID/status`.
 pub struct Task(String);
 
 impl Task {
@@ -12,6 +12,7 @@ impl Task {
         Some(Self(String::from_utf8_lossy(&status).into()))
     }
 
+    /// The value of the line `NAME: VALUE`, which is empty if there is no such line.
     fn field(&self, name: &str) -> &str {
         let mut lines = self.0.split('\n');
         lines.find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).unwrap_or("").trim()
@@ -35,11 +36,13 @@ impl Task {
         self.pid() == 1 || (self.numbers("NSpid").last() == Some(1u32) && self.parent().is_some_and(started_here))
     }
 
+    /// The id of the thread's process.
     pub fn pid(&self) -> u32 {
         self.numbers("Tgid").next().unwrap_or(0)
     }
 
-    /// Whether this child of a sandbox's init is the command that init has started, and no orphan.
+    /// Whether this child of a sandbox's init is the command that init has started, and no orphan. That command has the
+    /// pid 2 inside.
     pub fn is_first_command(&self) -> bool {
         self.numbers("NStgid").last() == Some(2u32)
     }
@@ -53,6 +56,7 @@ impl Task {
         self.numbers("NSsid").next() == Some(self.pid())
     }
 
+    /// The supplementary groups.
     pub fn groups(&self) -> Vec<u32> {
         self.numbers("Groups").collect()
     }
@@ -69,9 +73,9 @@ impl Task {
 
     /// Whether what a blocked thread waits for may be the lock of a page. The kernel says "0" if it cannot tell.
     pub fn may_wait_for_page(tid: u32) -> bool {
-        let place = std::fs::read_to_string(format!("/proc/{tid}/wchan")).unwrap_or_else(|_| "0".into());
-        let names = |words: [&str; 2]| words.iter().any(|word| place.contains(word));
-        place == "0" || (names(["folio", "page"]) && !names(["writeback", "dirty"]))
+        let kernel_function = std::fs::read_to_string(format!("/proc/{tid}/wchan")).unwrap_or_else(|_| "0".into());
+        let mentions_any = |words: [&str; 2]| words.iter().any(|word| kernel_function.contains(word));
+        kernel_function == "0" || (mentions_any(["folio", "page"]) && !mentions_any(["writeback", "dirty"]))
     }
 
     /// For how long a thread has run so far.
@@ -105,18 +109,22 @@ impl Task {
         self.has_fatal_signal(&[libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT])
     }
 
+    /// Whether a pending signal kills the thread.
     pub fn is_being_killed(&self) -> bool {
         self.has_fatal_signal(&[])
     }
 
-    /// The signals in `even_if_caught` count although the thread has a handler for them.
+    /// Whether a signal is pending that would kill the thread. The signals in `even_if_caught` count even if the thread
+    /// has a handler for them.
     fn has_fatal_signal(&self, even_if_caught: &[i32]) -> bool {
         let set = |name| u64::from_str_radix(self.field(name), 16).unwrap_or(0);
         let bits = |signals: &[i32]| signals.iter().fold(0u64, |bits, signal| bits | 1 << (signal - 1));
         let pending = (set("SigPnd") | set("ShdPnd")) & !set("SigBlk") & !set("SigIgn");
-        let ignored = bits(&[libc::SIGCHLD, libc::SIGWINCH, libc::SIGURG, libc::SIGCONT]);
+        let ignored_by_default = bits(&[libc::SIGCHLD, libc::SIGWINCH, libc::SIGURG, libc::SIGCONT]);
         let stopping = bits(&[libc::SIGSTOP, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU]);
-        pending & (bits(even_if_caught) | !(set("SigCgt") | ignored | stopping)) != 0
+        let survivable = set("SigCgt") | ignored_by_default | stopping;
+        let fatal = bits(even_if_caught) | !survivable;
+        pending & fatal != 0
     }
 }
 

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use super::Record;
 
+/// An open log, and how far it has been read.
 pub struct Reader {
     file: BufReader<File>,
     /// The start of a line whose end is not written yet, or never will be.
@@ -19,14 +20,16 @@ impl Reader {
         Ok(Self { file: BufReader::with_capacity(1 << 18, File::open(path)?), line: Vec::new(), unreadable: 0 })
     }
 
-    /// Passes on each record that is there by now, with its line.
+    /// Calls `each` with every record that has been written since the last call, and with that record's line.
     pub fn drain(&mut self, mut each: impl FnMut(Record, &str) -> io::Result<()>) -> io::Result<()> {
         while self.file.read_until(b'\n', &mut self.line)? > 0 {
             let text = std::str::from_utf8(&self.line).unwrap_or("?").trim_start_matches('\u{feff}').trim_ascii();
             match serde_json::from_str(text) {
                 Ok(record) => each(record, text)?,
+                // The rest of the line may still come, so its start is kept.
                 Err(_) if !self.line.ends_with(b"\n") => continue,
-                Err(_) => self.unreadable += u64::from(!text.is_empty()),
+                Err(_) if text.is_empty() => {}
+                Err(_) => self.unreadable += 1,
             }
             self.line.clear();
         }

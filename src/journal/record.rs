@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::access::text::is_active;
 use crate::access::{Boundary, Citation, Endpoint, GateKey, Host, Kind, Location, Process};
 
+/// Whether an access was let through.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Outcome {
@@ -32,6 +33,7 @@ pub enum Resolution {
     Cancelled,
 }
 
+/// One line of the log. docs/review.md describes the fields.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
     pub v: u32,
@@ -49,7 +51,7 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool: Option<String>,
     /// Where a connection was to go. `path` then means nothing.
-    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "host_if_it_is_one")]
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "host_if_valid")]
     pub host: Option<Host>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub port: Option<u16>,
@@ -62,17 +64,17 @@ pub struct Record {
     #[serde(default)]
     pub process: Process,
     /// How many accesses this line stands for.
-    #[serde(default = "one")]
+    #[serde(default = "default_count")]
     pub count: u64,
-    /// The gates that asked, if it was a question.
+    /// The gates that asked, if there was a question.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gates: Vec<GateKey>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub directory: bool,
-    /// The agent was told that the path does not exist.
+    /// Whether the agent was told that the path does not exist.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub hidden: bool,
-    /// It would have been approved, had the log taken that record.
+    /// Whether the access was refused only because its approval could not be logged.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unlogged: bool,
     /// Where a refused rename or link was to put the file.
@@ -80,26 +82,32 @@ pub struct Record {
     pub destination: Option<Boundary>,
 }
 
-fn one() -> u64 {
+fn default_count() -> u64 {
     1
 }
 
-/// The value of `path_hex` for a path: nothing, unless `path` cannot hold it.
+/// The value of `path_hex` for a path: its bytes in hexadecimal if it is not UTF-8, and else `None`.
 pub fn exact_bytes(path: &Boundary) -> Option<String> {
     path.to_str().is_none().then(|| hex::encode(path.bytes()))
 }
 
-/// Log collectors add a `host` of their own to each record, in any form.
-fn host_if_it_is_one<'de, D: serde::Deserializer<'de>>(field: D) -> Result<Option<Host>, D::Error> {
+/// Reads the `host` field, and takes anything that is no host for `None`. Log collectors add a `host` of their own to
+/// each record, in any form.
+fn host_if_valid<'de, D: serde::Deserializer<'de>>(field: D) -> Result<Option<Host>, D::Error> {
     Ok(serde_json::from_value(Deserialize::deserialize(field)?).ok())
 }
 
 impl Record {
     pub const VERSION: u32 = 1;
 
+    /// The path with its exact bytes.
     pub fn exact_path(&self) -> Boundary {
         let bytes = self.path_hex.as_ref().and_then(|digits| hex::decode(digits).ok());
-        Boundary::from_entries(bytes.map_or_else(|| self.path.clone().into(), OsString::from_vec).into())
+        let path = match bytes {
+            Some(bytes) => OsString::from_vec(bytes),
+            None => self.path.clone().into(),
+        };
+        Boundary::from_entries(path.into())
     }
 
     pub fn endpoint(&self) -> Option<Endpoint> {
@@ -123,21 +131,21 @@ pub fn to_json(value: &impl Serialize) -> String {
     inert_json(&serde_json::to_string(value).unwrap_or_else(|_| "null".into())).into()
 }
 
-/// Escapes, in JSON text, the active characters that JSON itself lets stand.
+/// Escapes the characters that could act on a terminal or reorder text, and that JSON itself leaves unescaped. Plain
+/// ASCII, which is nearly every line of a log, is returned without a copy.
 pub fn inert_json(json: &str) -> Cow<'_, str> {
     if json.bytes().all(|byte| byte < 0x7f) {
         return json.into();
     }
-    json.chars()
-        .fold(String::with_capacity(json.len()), |mut inert, c| {
-            match c >= '\x7f' && is_active(c) {
-                true => c
-                    .encode_utf16(&mut [0; 2])
-                    .iter()
-                    .for_each(|unit| write!(inert, "\\u{unit:04x}").unwrap_or_default()),
-                false => inert.push(c),
+    let mut inert = String::with_capacity(json.len());
+    for c in json.chars() {
+        if c >= '\x7f' && is_active(c) {
+            for unit in c.encode_utf16(&mut [0; 2]) {
+                let _ = write!(inert, "\\u{unit:04x}");
             }
-            inert
-        })
-        .into()
+        } else {
+            inert.push(c);
+        }
+    }
+    inert.into()
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::access::Boundary;
 use crate::host::disk;
 
-/// Stored as `ID.json`, beside the session's `ID.jsonl`.
+/// What is known of a session besides its records. It is stored as `ID.json`, beside the session's `ID.jsonl`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SessionInfo {
     pub v: u32,
@@ -25,14 +25,14 @@ pub struct SessionInfo {
     pub policies: Vec<Boundary>,
     #[serde(default)]
     pub bare: bool,
-    /// A mount has none, nor has an older record.
+    /// The limits of the sandbox. A mount has none, and neither has the file of an older version.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub limits: Option<Limits>,
-    /// Whether it keeps a history. An older record does not say.
+    /// Whether the session keeps a history. The file of an older version does not say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub history: Option<bool>,
     pub started: Timestamp,
-    /// Missing while the session runs, and if its guard was killed.
+    /// When the session ended. The time is missing while the session runs, and if its guard was killed.
     pub ended: Option<Timestamp>,
     pub status: Option<i32>,
 }
@@ -42,14 +42,16 @@ pub struct SessionInfo {
 pub struct Limits {
     pub private_tmp: bool,
     pub network: bool,
-    /// There is a network, and each connection is judged.
+    /// Whether there is a network in which each connection is judged.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub guarded_network: bool,
 }
 
 impl SessionInfo {
+    /// Describes a session that this process starts now, and gives it an id.
     pub fn begin(workspace: Boundary, command: String) -> Self {
-        let (started, pid) = (Timestamp::now(), std::process::id());
+        let started = Timestamp::now();
+        let pid = std::process::id();
         // Guards in different PID namespaces can share a state directory, so the pid is not enough.
         let id = format!(
             "{}-{:06x}",
@@ -72,11 +74,12 @@ impl SessionInfo {
         }
     }
 
+    /// The path of this session's log in the directory `logs`.
     pub fn log_in(&self, logs: &Path) -> PathBuf {
         logs.join(format!("{}.jsonl", self.id))
     }
 
-    /// Writes over the last version in place. It only ever grows.
+    /// Writes over the last version in place. The text only ever grows, so the file needs no truncating.
     pub(super) fn store(&self, file: &File) -> io::Result<()> {
         std::os::unix::fs::FileExt::write_all_at(file, (super::to_json(self) + "\n").as_bytes(), 0)
     }
@@ -84,10 +87,14 @@ impl SessionInfo {
     /// All sessions with a log in `logs`, oldest first.
     pub fn list(logs: &Path) -> io::Result<Vec<Self>> {
         let mut all: Vec<Self> = Vec::new();
-        for entry in disk::if_present(std::fs::read_dir(logs))?.into_iter().flatten() {
+        let Some(entries) = disk::if_present(std::fs::read_dir(logs))? else { return Ok(all) };
+        for entry in entries {
             let path = entry?.path();
-            if path.extension().is_some_and(|end| end == "json") {
-                all.extend(std::fs::read(path).ok().and_then(|json| serde_json::from_slice(&json).ok()));
+            if path.extension().is_some_and(|end| end == "json")
+                && let Ok(json) = std::fs::read(path)
+                && let Ok(info) = serde_json::from_slice(&json)
+            {
+                all.push(info);
             }
         }
         all.sort_by_key(|info| info.started);
@@ -95,27 +102,28 @@ impl SessionInfo {
     }
 
     pub fn is_live(&self, logs: &Path) -> bool {
-        self.ended.is_none() && is_held(&self.log_in(logs))
+        self.ended.is_none() && is_locked(&self.log_in(logs))
     }
 
     /// Removes the files of sessions that ended more than `days` ago. With 0, all stay.
     pub fn prune(logs: &Path, days: u32) {
-        let Some(limit) =
-            SystemTime::now().checked_sub(Duration::from_secs(u64::from(days) * 86_400)).filter(|_| days > 0)
-        else {
+        if days == 0 {
             return;
-        };
+        }
+        let Some(limit) = SystemTime::now().checked_sub(Duration::from_secs(u64::from(days) * 86_400)) else { return };
         let is_old = |path: &Path| path.metadata().and_then(|found| found.modified()).is_ok_and(|time| time < limit);
-        for info in std::fs::read_dir(disk::reach(logs)).into_iter().flatten().flatten().map(|entry| entry.path()) {
+        let Ok(entries) = std::fs::read_dir(disk::reach(logs)) else { return };
+        for entry in entries.flatten() {
+            let info = entry.path();
             let log = info.with_extension("jsonl");
-            if info.extension().is_some_and(|end| end == "json") && is_old(&info) && is_old(&log) && !is_held(&log) {
+            if info.extension().is_some_and(|end| end == "json") && is_old(&info) && is_old(&log) && !is_locked(&log) {
                 let _ = std::fs::remove_file(log).and_then(|()| std::fs::remove_file(info));
             }
         }
     }
 }
 
-/// A guard locks its log for as long as it lives.
-fn is_held(log: &Path) -> bool {
+/// Whether a guard holds the lock on `log`, which it does for as long as it lives.
+fn is_locked(log: &Path) -> bool {
     File::open(log).is_ok_and(|file| matches!(file.try_lock_shared(), Err(std::fs::TryLockError::WouldBlock)))
 }

@@ -1,4 +1,4 @@
-//! Appends records, folding repeats.
+//! Appends records to a session's log. Repeats of a record are counted, and written later as one line.
 
 use std::collections::{HashMap, VecDeque};
 use std::fs::File;
@@ -14,53 +14,71 @@ use crate::access::{Boundary, Endpoint, Kind, Problem};
 use crate::host::disk;
 
 /// The most that one session logs. Past it, refusals are only counted and nothing is approved.
-const MOST_BYTES: u64 = 256 << 20;
-/// How many distinct records are remembered for folding.
-const MOST_FOLDS: usize = 4096;
+const MAX_LOG_BYTES: u64 = 256 << 20;
+/// How many distinct records are remembered, so that their repeats can be counted.
+const MAX_DISTINCT_RECORDS: usize = 4096;
 /// How many refusals the agent can ask about.
-const MOST_RECENT: usize = 200;
+const MAX_RECENT: usize = 200;
 
+/// How many accesses a session has logged, repeats included.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Totals {
     pub blocked: u64,
     pub allowed: u64,
 }
 
+/// The fields in which a record must equal an earlier one to count as its repeat.
 #[derive(PartialEq, Eq, Hash)]
-struct Sameness(Kind, Boundary, Outcome, Resolution, [Option<String>; 4], String, Vec<String>, Option<Endpoint>);
+struct RepeatKey {
+    kind: Kind,
+    path: Boundary,
+    result: Outcome,
+    resolution: Resolution,
+    rule: Option<String>,
+    reason: Option<String>,
+    agent: Option<String>,
+    tool: Option<String>,
+    command: String,
+    argv: Vec<String>,
+    endpoint: Option<Endpoint>,
+}
 
-impl Sameness {
+impl RepeatKey {
     fn of(record: &Record) -> Self {
-        let texts =
-            [record.rule.clone().map(String::from), record.reason.clone(), record.agent.clone(), record.tool.clone()];
-        let (command, argv) = (record.process.command.clone(), record.argv.clone());
-        Self(
-            record.kind,
-            record.exact_path(),
-            record.result,
-            record.resolution,
-            texts,
-            command,
-            argv,
-            record.endpoint(),
-        )
+        Self {
+            kind: record.kind,
+            path: record.exact_path(),
+            result: record.result,
+            resolution: record.resolution,
+            rule: record.rule.clone().map(String::from),
+            reason: record.reason.clone(),
+            agent: record.agent.clone(),
+            tool: record.tool.clone(),
+            command: record.process.command.clone(),
+            argv: record.argv.clone(),
+            endpoint: record.endpoint(),
+        }
     }
 }
 
+/// The log of the running session.
 pub struct Journal {
     info: SessionInfo,
     info_file: File,
+    /// This lock is held while the files are written. No other lock is taken under it.
     state: Mutex<State>,
 }
 
 struct State {
+    /// The session's own log, and then the copy if there is one.
     sinks: Vec<File>,
-    room: u64,
-    /// The records already written, each with the repeats that are not.
-    folds: HashMap<Sameness, Option<Record>>,
+    bytes_left: u64,
+    /// One entry for each record that has been written. Its value stands for the repeats that have not been written
+    /// yet.
+    repeats_by_key: HashMap<RepeatKey, Option<Record>>,
     /// The refusals that found no room, as one record.
     overflow: Option<Record>,
-    unflushed: bool,
+    has_unwritten_repeats: bool,
     totals: Totals,
     /// The latest refusals, each with the running total of refusals at the time.
     recent: VecDeque<(u64, Record)>,
@@ -73,12 +91,11 @@ impl Journal {
             let named = |error| Problem::plain(format_args!("cannot open the log {}", path.display())).because(error);
             options.write(true).mode(0o600).open(disk::reach(path)).map_err(named)
         };
-        let mut sinks: Vec<File> = copy
-            .map(|copy| open(copy, File::options().create(true).append(true)))
-            .into_iter()
-            .collect::<Result<_, _>>()?;
-        if let (Some(copy), Some(sink)) = (copy, sinks.first_mut()) {
-            end_torn_line(copy, sink)?;
+        let mut sinks = Vec::new();
+        if let Some(copy) = copy {
+            let mut sink = open(copy, File::options().create(true).append(true))?;
+            end_torn_line(copy, &mut sink)?;
+            sinks.push(sink);
         }
         let log = open(&info.log_in(logs), File::options().create_new(true).append(true))?;
         // The lock only tells readers that the session lives, so a filesystem without locks will do.
@@ -88,10 +105,10 @@ impl Journal {
         info.store(&info_file)?;
         let state = State {
             sinks,
-            room: MOST_BYTES,
-            folds: HashMap::new(),
+            bytes_left: MAX_LOG_BYTES,
+            repeats_by_key: HashMap::new(),
             overflow: None,
-            unflushed: false,
+            has_unwritten_repeats: false,
             totals: Totals::default(),
             recent: VecDeque::new(),
         };
@@ -105,35 +122,39 @@ impl Journal {
     /// Logs a record before returning, unless it repeats one that is logged already.
     pub fn record(&self, record: Record) -> io::Result<()> {
         let state = &mut *self.state.lock();
-        let sameness = Sameness::of(&record);
+        let key = RepeatKey::of(&record);
         if record.result == Outcome::Blocked {
             state.totals.blocked += 1;
             keep_latest(&mut state.recent, (state.totals.blocked, record.clone()), |(_, record)| record);
         }
         let allowed = record.result == Outcome::Allowed;
-        if state.room == 0 {
+        if state.bytes_left == 0 {
             if !allowed {
                 let reason = Some("The log is full; this line counts all later refusals.".into());
-                fold(&mut state.overflow, Record { reason, ..record });
+                add_to_count(&mut state.overflow, Record { reason, ..record });
             }
-            return Err(io::Error::other(format!("it has reached its limit of {} MiB", MOST_BYTES >> 20)));
-        } else if let Some(repeats) = state.folds.get_mut(&sameness) {
-            fold(repeats, record);
-            state.unflushed = true;
+            return Err(io::Error::other(format!("it has reached its limit of {} MiB", MAX_LOG_BYTES >> 20)));
+        }
+        if let Some(repeats) = state.repeats_by_key.get_mut(&key) {
+            add_to_count(repeats, record);
+            state.has_unwritten_repeats = true;
         } else {
-            if state.folds.len() == MOST_FOLDS {
+            if state.repeats_by_key.len() == MAX_DISTINCT_RECORDS {
                 state.flush()?;
-                state.folds.clear();
+                state.repeats_by_key.clear();
             }
             state.append(&record)?;
-            state.folds.insert(sameness, None);
+            state.repeats_by_key.insert(key, None);
         }
-        state.totals.allowed += u64::from(allowed);
+        if allowed {
+            state.totals.allowed += 1;
+        }
         Ok(())
     }
 
+    /// Whether some repeats have been counted and not yet written.
     pub fn has_repeats(&self) -> bool {
-        self.state.lock().unflushed
+        self.state.lock().has_unwritten_repeats
     }
 
     /// Writes the counts of the repeats so far.
@@ -141,10 +162,13 @@ impl Journal {
         self.state.lock().flush()
     }
 
+    /// Writes all that is pending, and stores the session's end time and exit status.
     pub fn finish(&self, status: Option<i32>) -> io::Result<()> {
         let state = &mut *self.state.lock();
         state.flush()?;
-        state.overflow.take().map_or(Ok(()), |rest| state.append(&rest))?;
+        if let Some(overflow) = state.overflow.take() {
+            state.append(&overflow)?;
+        }
         SessionInfo { ended: Some(jiff::Timestamp::now()), status, ..self.info.clone() }.store(&self.info_file)
     }
 
@@ -152,30 +176,40 @@ impl Journal {
         self.state.lock().totals
     }
 
-    /// The latest distinct refusals that came after the first `seen`, and the new value for `seen`.
-    pub fn refusals_after(&self, seen: u64) -> (Vec<Record>, u64) {
+    /// The latest distinct refusals, oldest first.
+    pub fn recent_refusals(&self) -> Vec<Record> {
+        self.refusals_since(&mut 0)
+    }
+
+    /// The latest distinct refusals that came after the first `seen`. Sets `seen` to the number of all refusals so far.
+    pub fn refusals_since(&self, seen: &mut u64) -> Vec<Record> {
         let state = self.state.lock();
-        let newer = state.recent.iter().filter(|(number, _)| *number > seen);
-        (newer.map(|(_, record)| record.clone()).collect(), state.totals.blocked)
+        let newer = state.recent.iter().filter(|(number, _)| *number > *seen);
+        let refusals = newer.map(|(_, record)| record.clone()).collect();
+        *seen = state.totals.blocked;
+        refusals
     }
 }
 
-/// Adds to a short list of the latest records, in which each access stands once.
+/// Adds `item` to a short list of the latest records, in place of any with the same subject. `record` gives an item's
+/// record.
 pub fn keep_latest<T>(list: &mut VecDeque<T>, item: T, record: impl Fn(&T) -> &Record) {
     let new = record(&item);
     list.retain(|known| !record(known).has_subject_of(new));
-    list.drain(..list.len().saturating_sub(MOST_RECENT - 1));
+    list.drain(..list.len().saturating_sub(MAX_RECENT - 1));
     list.push_back(item);
 }
 
-fn fold(pending: &mut Option<Record>, record: Record) {
+/// Makes `record` the pending one, with the count of the earlier pending one added.
+fn add_to_count(pending: &mut Option<Record>, record: Record) {
     let count = record.count + pending.as_ref().map_or(0, |earlier| earlier.count);
     *pending = Some(Record { count, ..record });
 }
 
-/// Keeps a line that a crash tore from swallowing the next one.
+/// Ends the file's last line if a crash has torn it, so that the next record starts on a line of its own.
 fn end_torn_line(path: &Path, sink: &mut File) -> io::Result<()> {
-    let (length, mut last) = (sink.metadata()?.len(), [b'\n']);
+    let length = sink.metadata()?.len();
+    let mut last = [b'\n'];
     if length > 0
         && let Ok(file) = File::open(disk::reach(path))
     {
@@ -187,32 +221,42 @@ fn end_torn_line(path: &Path, sink: &mut File) -> io::Result<()> {
 impl State {
     fn append(&mut self, record: &Record) -> io::Result<()> {
         let line = to_json(record) + "\n";
-        self.room = self.room.saturating_sub(line.len() as u64);
+        self.bytes_left = self.bytes_left.saturating_sub(line.len() as u64);
+        let mut first_error = None;
         // An approval that one sink misses is refused, so the session's own log takes it last.
-        // A refusal goes wherever it can.
-        let mut results = self.sinks.iter_mut().rev().map(|sink| append_whole(sink, line.as_bytes()));
-        match record.result {
-            Outcome::Allowed => results.try_for_each(|result| result),
-            Outcome::Blocked => results.collect::<Vec<_>>().into_iter().collect(),
+        for sink in self.sinks.iter_mut().rev() {
+            let Err(error) = append_whole(sink, line.as_bytes()) else { continue };
+            if record.result == Outcome::Allowed {
+                return Err(error);
+            }
+            // A refusal goes to every sink that takes it.
+            first_error.get_or_insert(error);
+        }
+        match first_error {
+            Some(error) => Err(error),
+            None => Ok(()),
         }
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        if !std::mem::take(&mut self.unflushed) {
+        if !self.has_unwritten_repeats {
             return Ok(());
         }
-        let mut repeats: Vec<Record> = self.folds.values_mut().filter_map(Option::take).collect();
+        self.has_unwritten_repeats = false;
+        let mut repeats: Vec<Record> = self.repeats_by_key.values_mut().filter_map(Option::take).collect();
         repeats.sort_by_key(|record| record.time);
         let written = repeats.iter().try_for_each(|record| self.append(record));
-        // Otherwise the repeats of an approval would go on passing, with no write that could fail.
+        // After a failure the next record must be written again. Otherwise the repeats of an approval would go on
+        // passing, with no write that could fail.
         if written.is_err() {
-            self.folds.clear();
+            self.repeats_by_key.clear();
         }
         written
     }
 }
 
-/// One `write` for each line, so that sessions that share a file never mix theirs.
+/// Appends a line with one `write`, so that sessions that share a file never mix their lines. A partly written line is
+/// taken back.
 fn append_whole(sink: &mut File, line: &[u8]) -> io::Result<()> {
     let written = sink.write(line)?;
     if written < line.len() {
@@ -255,7 +299,9 @@ mod tests {
     fn a_storm_of_one_refusal_is_two_lines() {
         let logs = tempfile::tempdir().unwrap();
         let journal = start(logs.path());
-        (0..1000).for_each(|_| journal.record(record("/a", "blocked")).unwrap());
+        for _ in 0..1000 {
+            journal.record(record("/a", "blocked")).unwrap();
+        }
         assert_eq!(logged(&journal, logs.path()), [("/a".into(), 1), ("/a".into(), 999)]);
     }
 
@@ -263,7 +309,7 @@ mod tests {
     fn a_full_log_counts_refusals_and_approves_nothing() {
         let logs = tempfile::tempdir().unwrap();
         let journal = start(logs.path());
-        journal.state.lock().room = 1;
+        journal.state.lock().bytes_left = 1;
         journal.record(record("/first", "allowed")).unwrap();
         for (path, result) in [("/b", "allowed"), ("/c", "blocked"), ("/d", "blocked")] {
             assert!(journal.record(record(path, result)).unwrap_err().to_string().contains("limit"));

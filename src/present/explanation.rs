@@ -9,6 +9,7 @@ use crate::access::text::inert;
 use crate::access::{Boundary, Endpoint, Host, Kind, Level, Location, Subject};
 use crate::policy::{Action, Lane, Network, Verdict};
 
+/// A verdict with the rule behind it. The JSON form is the output of `check --json`.
 #[derive(Serialize, Deserialize)]
 pub struct Explanation {
     pub verdict: Action,
@@ -53,7 +54,8 @@ fn notes_on(subject: &Subject, verdict: &Verdict) -> Vec<String> {
 
 impl Explanation {
     pub fn new(subject: &Subject, verdict: &Verdict) -> Self {
-        let (rule, path) = (verdict.rule.as_ref(), subject.path());
+        let rule = verdict.rule.as_ref();
+        let path = subject.path();
         Self {
             verdict: verdict.action,
             kind: subject.kind(),
@@ -74,7 +76,7 @@ impl Explanation {
         }
     }
 
-    /// Notes that the rule asks, and that `what` has settled that already.
+    /// If the rule asks, replaces the verdict and adds a note that `what` has settled the question already.
     pub fn settled(mut self, verdict: Action, what: &str) -> Self {
         if self.verdict == Action::Ask {
             self.verdict = verdict;
@@ -101,7 +103,8 @@ impl Explanation {
     /// Takes into account that nothing in a lane is judged.
     pub fn beside_lanes(mut self, lanes: &[Lane]) -> Self {
         if let Some(lane) = Lane::holding(lanes, &self.path) {
-            let (policy_says, sort) = (self.verdict, if lane.writable { "writable" } else { "read-only" });
+            let policy_says = self.verdict;
+            let sort = if lane.writable { "writable" } else { "read-only" };
             self.verdict = if lane.writable || self.kind.level() == Level::Read { Action::Allow } else { Action::Deny };
             let mut note = format!(
                 "under `run` it lies in the {sort} lane {} ({}), which is not judged",
@@ -136,11 +139,15 @@ impl fmt::Display for Explanation {
             }
             _ => write!(f, "\n  rule:   none matches")?,
         }
-        self.reason.iter().try_for_each(|reason| write!(f, "\n  reason: {}", inert(reason)))?;
-        let hidden = self.hidden.then_some("it is hidden, and seems not to exist");
-        hidden
-            .into_iter()
-            .chain(self.notes.iter().map(String::as_str))
-            .try_for_each(|note| write!(f, "\n  note:   {}", inert(note)))
+        if let Some(reason) = &self.reason {
+            write!(f, "\n  reason: {}", inert(reason))?;
+        }
+        if self.hidden {
+            write!(f, "\n  note:   it is hidden, and seems not to exist")?;
+        }
+        for note in &self.notes {
+            write!(f, "\n  note:   {}", inert(note))?;
+        }
+        Ok(())
     }
 }

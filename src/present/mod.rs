@@ -14,11 +14,12 @@ use crate::access::{Boundary, Kind, Kinds, Level, Location, Party, Process, TopC
 use crate::journal::{Outcome, Record, Resolution};
 use crate::policy::Action;
 
+/// The reason for refusing a rename or link that would change a file's verdict.
 pub const LAUNDERING: &str = "Moving or linking it would change which rules guard it. A copy is judged file by file.";
 
 /// The words for one kind of access.
 pub struct Words {
-    /// As in policies and on the command line.
+    /// The kind's name in policies and on the command line.
     pub name: &'static str,
     /// What follows "wants to".
     pub verb: &'static str,
@@ -43,8 +44,9 @@ pub fn kinds(kinds: Kinds) -> String {
     if kinds == Kinds::ALL {
         return "all access".into();
     }
-    let reads = kinds.contains(Level::Read.kinds());
-    let named = kinds.iter().filter(|&kind| !(reads && matches!(kind, Kind::List | Kind::Exec)));
+    let has_all_reading = kinds.contains(Level::Read.kinds());
+    let is_implied = |kind: Kind| has_all_reading && matches!(kind, Kind::List | Kind::Exec);
+    let named = kinds.iter().filter(|&kind| !is_implied(kind));
     named.map(|kind| words(kind).name).collect::<Vec<_>>().join(", ")
 }
 
@@ -125,7 +127,7 @@ pub fn named(record: &Record) -> Option<String> {
     record.endpoint().map(|endpoint| endpoint.to_string()).or_else(|| call(&record.argv, &record.tool))
 }
 
-/// That, or else its path.
+/// What a record is about, safe to print: its endpoint, command line or tool, or else its path.
 pub fn subject(record: &Record, home: &Boundary) -> String {
     named(record).unwrap_or_else(|| path(&record.exact_path(), home))
 }

@@ -6,22 +6,27 @@ use crate::access::text::{excerpt, inert};
 use crate::journal::{Limits, Record, Resolution};
 use crate::policy::Network;
 
-const MOST_SENTENCES: usize = 10;
+const MAX_SENTENCES: usize = 10;
 
 /// One line for each of the latest refusals. A hidden path stays unmentioned.
 pub fn why(refusals: &[Record]) -> Vec<String> {
     let told: Vec<&Record> =
         refusals.iter().filter(|record| !record.hidden && record.resolution != Resolution::Cancelled).collect();
-    let (earlier, latest) = told.split_at(told.len().saturating_sub(MOST_SENTENCES));
-    let rest = (!earlier.is_empty()).then(|| format!("pathward refused at least {} more before these.", earlier.len()));
-    rest.into_iter().chain(latest.iter().map(|record| sentence(record))).collect()
+    let (earlier, latest) = told.split_at(told.len().saturating_sub(MAX_SENTENCES));
+    let mut lines = Vec::new();
+    if !earlier.is_empty() {
+        lines.push(format!("pathward refused at least {} more before these.", earlier.len()));
+    }
+    lines.extend(latest.iter().map(|record| sentence(record)));
+    lines
 }
 
+/// The limits of a sandbox with these settings.
 pub fn limits_of(private_tmp: bool, network: Network) -> Limits {
     Limits { private_tmp, network: network != Network::Off, guarded_network: network == Network::Guarded }
 }
 
-/// What a sandbox lacks. The guard never sees these failures, so it has no record of them.
+/// A sentence on what a sandbox lacks. The guard never sees these failures, so it has no record of them.
 pub fn limits(Limits { private_tmp, network, guarded_network }: Limits) -> String {
     let lacks = [
         (private_tmp, "/tmp is private, so the host's files there are missing (--read /tmp/NAME)"),
@@ -35,6 +40,7 @@ pub fn limits(Limits { private_tmp, network, guarded_network }: Limits) -> Strin
     format!("Under `pathward run`, unless the user has given the option named: {}.", lacks.join("; "))
 }
 
+/// Says what was refused, why, and whether trying again can help.
 fn sentence(record: &Record) -> String {
     let rule = inert(record.rule.as_ref().map_or("unknown", Citation::as_str));
     let cause = match record.resolution {
@@ -52,6 +58,7 @@ fn sentence(record: &Record) -> String {
     let label = if record.resolution == Resolution::User { "The user's reason" } else { "Reason" };
     let reason = record.reason.as_ref().map(|reason| format!(" {label}: {}", inert(reason))).unwrap_or_default();
     let call = super::named(record).map(|call| format!("`{}`", excerpt(&call, 400)));
-    let (who, subject) = (inert(record.process.name()), call.unwrap_or_else(|| inert(&*record.exact_path())));
+    let who = inert(record.process.name());
+    let subject = call.unwrap_or_else(|| inert(&*record.exact_path()));
     format!("pathward did not let {who} {} {subject}. {cause}{reason}", words(record.kind).verb)
 }

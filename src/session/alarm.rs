@@ -1,12 +1,13 @@
-//! Wakes the upkeep thread.
+//! Lets other threads wake the upkeep thread.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::sys::wait::Bell;
 
+/// The bell that the upkeep thread waits on.
 pub struct Alarm {
     pub bell: Bell,
-    /// The thread sleeps with no timeout.
+    /// Whether the upkeep thread sleeps with no timeout.
     is_idle: AtomicBool,
 }
 
@@ -19,8 +20,8 @@ impl Alarm {
         self.is_idle.store(is_idle, Ordering::SeqCst);
     }
 
-    /// Has the thread take up its ticks again.
-    pub fn ring_if_idle(&self) {
+    /// Wakes the upkeep thread if it sleeps with no timeout. A thread that is ticking wakes soon by itself.
+    pub fn wake_if_idle(&self) {
         if self.is_idle.swap(false, Ordering::SeqCst) {
             self.bell.ring();
         }

@@ -1,4 +1,4 @@
-//! The session's answers so far: [`Grants`] with the clock, the disk and the session's own files around it.
+//! The session's answers so far. [`Answers`] connects [`Grants`] to the clock, the disk and the session's own files.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -7,7 +7,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 
 use super::grant::{Extent, Grant, Lifetime, Standing};
-use super::grants::{Circumstances, Grants, Lease, Ownership, Settlement};
+use super::grants::{AskContext, Grants, Lease, Ownership, Settlement};
 use super::need::Need;
 use super::own::OwnFiles;
 use super::saved;
@@ -15,19 +15,22 @@ use crate::access::{Actor, Boundary, Call, Problem, ProcessId};
 use crate::host::places::Places;
 use crate::host::{ancestry, identify};
 
+/// All that can settle an `ask` without a question.
 pub struct Answers {
     places: Places,
     workspace: Boundary,
-    /// Nothing is read or written, and no other lock of the session is taken, under this one.
+    /// This lock is taken after `Questions::gateway`. No I/O is done under it, and the only lock that is taken under it
+    /// is that of a `once` answer's last use.
     grants: Mutex<Grants>,
     pub own_files: OwnFiles,
-    /// Rises after each change that could settle a question.
+    /// A counter that rises after each change that could settle a question.
     epoch: AtomicU64,
-    /// Hears of each such change, and of each answer that is taken back.
+    /// The callback for each such change, and for each answer that is taken back.
     observer: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 impl Answers {
+    /// Starts with the saved grants that hold in `workspace`.
     pub fn load(places: &Places, workspace: &Boundary) -> Result<Self, Problem> {
         let grants = Mutex::new(Grants::new(saved::load(places, workspace)?));
         Ok(Self {
@@ -40,19 +43,21 @@ impl Answers {
         })
     }
 
+    /// Says whether `need` has its answer already.
     pub fn settle(&self, need: &Need, actor: &Actor, yolo: bool) -> Settlement {
-        let ownership = match need.subject.kind().is_file() {
-            false => Ownership::Foreign,
-            true => self.own_files.ownership(need.subject.path(), &actor.memberships),
+        let ownership = if need.subject.kind().is_file() {
+            self.own_files.ownership(need.subject.path(), &actor.memberships)
+        } else {
+            Ownership::Foreign
         };
-        let circumstances = Circumstances { actor, ownership, ancestry: ancestry_for(need, actor), yolo };
-        self.grants.lock().settle(need, circumstances, Instant::now())
+        let context = AskContext { actor, ownership, ancestry: ancestry_for(need, actor), yolo };
+        self.grants.lock().settle(need, context, Instant::now())
     }
 
     /// Notes that a command is let through, so that it asks no second time on its way.
     pub(super) fn note_approved(&self, need: &Need, actor: &Actor) {
         let ancestry = ancestry_for(need, actor);
-        self.grants.lock().approvals.note(need, (actor, &ancestry), Instant::now());
+        self.grants.lock().approvals.note(need, actor, &ancestry, Instant::now());
     }
 
     pub fn end_tool_call(&self, id: &str) {
@@ -63,9 +68,12 @@ impl Answers {
         self.epoch.load(Ordering::SeqCst)
     }
 
+    /// Raises the epoch and calls the observer.
     pub(super) fn note_change(&self) {
         self.epoch.fetch_add(1, Ordering::SeqCst);
-        self.observer.get().inspect(|observer| observer());
+        if let Some(observer) = self.observer.get() {
+            observer();
+        }
     }
 
     /// `observer` is called after each change to the answers or the rules, and must not block.
@@ -73,6 +81,7 @@ impl Answers {
         self.observer.get_or_init(|| Box::new(observer));
     }
 
+    /// Changes the grants under their lock, and then announces the change.
     pub(super) fn change<T>(&self, change: impl FnOnce(&mut Grants) -> T) -> T {
         let result = change(&mut self.grants.lock());
         self.note_change();
@@ -112,8 +121,9 @@ impl Answers {
         Ok(saved + self.change(|grants| grants.revoke(extent)))
     }
 
+    /// Forgets the answers whose time is up or whose process has ended. `/proc` is read with no lock held.
     pub(super) fn drop_expired(&self) {
-        let mut ended = self.grants.lock().commands();
+        let mut ended = self.grants.lock().watched_processes();
         ended.retain(|command| identify(command.pid) != Some(*command));
         self.grants.lock().drop_expired(&ended, Instant::now());
     }
@@ -127,6 +137,7 @@ impl Answers {
     }
 }
 
+/// The actor's ancestry if `need` is about starting a program. No other need uses it, so `/proc` is not read for them.
 fn ancestry_for(need: &Need, actor: &Actor) -> Vec<ProcessId> {
     if need.subject.call().is_some_and(Call::is_starting) { ancestry(actor.tid) } else { Vec::new() }
 }

@@ -1,17 +1,18 @@
-//! The ways to reach a person.
+//! Channels: the ways to put a question to a person.
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-/// A way to reach a person. It reads the open questions from the session, and answers them there.
+/// A way to reach a person. A channel reads the open questions from the session, and answers them there.
 pub trait Channel: Send + Sync {
-    /// Whether a question could be answered here now. Must not block.
+    /// Whether a question could be answered here now. This method must not block.
     fn is_attended(&self) -> bool;
-    /// Must not block.
+    /// Tells the channel to look at the open questions again. This method must not block.
     fn notify(&self, event: Event);
 }
 
+/// Why a channel is notified.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Event {
     /// A question came or went.
@@ -20,6 +21,7 @@ pub enum Event {
     TimedOut,
 }
 
+/// The attached channels. The lock is taken after `Questions::gateway`, and is held while a channel is called.
 #[derive(Default)]
 pub struct Channels(Mutex<Vec<Arc<dyn Channel>>>);
 
@@ -32,11 +34,11 @@ impl Channels {
         self.0.lock().retain(|other| !Arc::ptr_eq(other, channel));
     }
 
-    pub(super) fn are_attended(&self) -> bool {
+    pub(super) fn any_is_attended(&self) -> bool {
         self.0.lock().iter().any(|channel| channel.is_attended())
     }
 
-    pub(super) fn tell(&self, event: Event) {
+    pub(super) fn notify_all(&self, event: Event) {
         for channel in self.0.lock().iter() {
             channel.notify(event);
         }

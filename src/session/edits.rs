@@ -1,4 +1,4 @@
-//! Notices when the policy's files, or the saved grants, have changed and then come to rest.
+//! Notices when the policy's files or the saved grants have changed, and have then stayed the same for a moment.
 
 use std::fs::File;
 use std::mem::MaybeUninit;
@@ -19,83 +19,124 @@ use crate::policy::Sources;
 use crate::sys::features::Feature;
 use crate::sys::filesystem::Filesystem;
 
-/// An editor may empty a file before it writes it.
-const REST: Duration = Duration::from_millis(100);
+/// How long the files must stay the same before they are read, since an editor may empty a file before it writes it.
+const QUIET_PERIOD: Duration = Duration::from_millis(100);
 
-const RENAMED: WatchFlags = WatchFlags::CREATE.union(WatchFlags::DELETE).union(WatchFlags::MOVE);
+const ENTRY_CHANGES: WatchFlags = WatchFlags::CREATE.union(WatchFlags::DELETE).union(WatchFlags::MOVE);
 
-type Stamps = Vec<Option<(u64, u64, i64, i64)>>;
-
-pub struct Edits {
-    /// The two files of grants, the workspace's own file, and then the files that are followed.
-    files: Vec<PathBuf>,
-    applied: Stamps,
-    seen: Stamps,
-    resting_since: Instant,
-    /// An inotify instance and the mount table, once they are needed.
-    alarms: Option<(OwnedFd, File)>,
+/// The attributes that change when a file is written or replaced.
+#[derive(Clone, PartialEq)]
+struct EditStamp {
+    inode: u64,
+    size: u64,
+    ctime: i64,
+    ctime_nsec: i64,
 }
 
-pub struct Edited {
+/// One stamp for each watched file, or `None` where the file is missing.
+type EditStamps = Vec<Option<EditStamp>>;
+
+/// What wakes the upkeep thread when a file may have changed.
+struct EditWatches {
+    inotify: OwnedFd,
+    /// `/proc/self/mountinfo`, since a mount can replace a file with no inotify event.
+    mount_table: File,
+}
+
+/// The index of the workspace's policy among the watched files. The two files of grants come before it, and the
+/// files that the policy is loaded from come after it.
+const WORKSPACE_FILE: usize = 2;
+
+/// Detects edits to the policy's files and to the saved grants.
+pub struct Edits {
+    /// The watched files, in the order that [`WORKSPACE_FILE`] describes.
+    files: Vec<PathBuf>,
+    /// The files as they were when they were last put in force.
+    applied: EditStamps,
+    /// The files as they were at the last check.
+    seen: EditStamps,
+    unchanged_since: Instant,
+    /// The watches are set up on first use.
+    watches: Option<EditWatches>,
+}
+
+/// Which of the watched files have changed.
+pub struct EditedFiles {
     pub policy: bool,
     pub grants: bool,
     pub workspace_file: bool,
 }
 
 impl Edits {
-    /// Must be made before the files are read, so that no edit falls in between.
+    /// Takes the first stamps. Call this before the files are read, so that no edit falls in between.
     pub fn of(sources: &Sources) -> Self {
         let Sources { places, workspace, .. } = sources;
         let mut files = vec![places.shared_grants(), places.grants(workspace), workspace.join(WORKSPACE_POLICY)];
         files.extend(sources.watched_files());
         let applied = stamps(&files);
-        Self { files, seen: applied.clone(), applied, resting_since: Instant::now(), alarms: None }
+        Self { files, seen: applied.clone(), applied, unchanged_since: Instant::now(), watches: None }
     }
 
+    /// Whether an edit has been seen, and not yet put in force.
     pub(super) fn are_pending(&self) -> bool {
         self.seen != self.applied
     }
 
-    pub(super) fn take(&mut self) -> Option<Edited> {
-        let now = stamps(&self.files);
-        if now != self.seen {
-            (self.seen, self.resting_since) = (now, Instant::now());
+    /// Checks the files. Returns which have changed, once they have stayed the same for the quiet period.
+    pub(super) fn take(&mut self) -> Option<EditedFiles> {
+        let current = stamps(&self.files);
+        if current != self.seen {
+            self.seen = current;
+            self.unchanged_since = Instant::now();
         }
-        (self.are_pending() && self.resting_since.elapsed() >= REST).then(|| {
-            let before = std::mem::replace(&mut self.applied, self.seen.clone());
-            let after = &self.applied;
-            Edited {
-                grants: before[..2] != after[..2],
-                workspace_file: before[2] != after[2],
-                policy: before[3..] != after[3..],
-            }
+        if !self.are_pending() || self.unchanged_since.elapsed() < QUIET_PERIOD {
+            return None;
+        }
+        let before = std::mem::replace(&mut self.applied, self.seen.clone());
+        let after = &self.applied;
+        Some(EditedFiles {
+            grants: before[..WORKSPACE_FILE] != after[..WORKSPACE_FILE],
+            workspace_file: before[WORKSPACE_FILE] != after[WORKSPACE_FILE],
+            policy: before[WORKSPACE_FILE + 1..] != after[WORKSPACE_FILE + 1..],
         })
     }
 
-    /// What becomes ready at the next edit, or when a program is installed. `None` if there has been one, or if the files cannot be
-    /// watched, as on a network filesystem.
-    pub(super) fn alarms(&mut self, programs: &Programs) -> Option<[PollFd<'_>; 2]> {
-        if self.alarms.is_none() && Feature::Watch.is_wanted() {
-            let mounts = File::open("/proc/self/mountinfo").ok()?;
-            self.alarms = Some((inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?, mounts));
+    /// Renews the watches, and returns the descriptors that become ready at the next edit or when a program is
+    /// installed. Returns `None` if that has happened already, or if the files cannot be watched, as on a network
+    /// filesystem.
+    pub(super) fn arm_watches(&mut self, programs: &Programs) -> Option<[PollFd<'_>; 2]> {
+        if self.watches.is_none() && Feature::Watch.is_wanted() {
+            let mount_table = File::open("/proc/self/mountinfo").ok()?;
+            let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?;
+            self.watches = Some(EditWatches { inotify, mount_table });
         }
-        let (events, mounts) = self.alarms.as_ref()?;
+        let EditWatches { inotify, mount_table } = self.watches.as_ref()?;
+        // Old events are discarded. The stamps below tell whether any of them mattered.
         let mut buffer = [MaybeUninit::uninit(); 4096];
-        while rustix::io::read(events, &mut buffer).is_ok() {}
-        let written = WatchFlags::MODIFY | WatchFlags::ATTRIB | WatchFlags::CLOSE_WRITE;
-        self.files.iter().try_for_each(|file| watch_way_to(events, file, written))?;
-        programs.directories().try_for_each(|directory| watch_way_to(events, directory, RENAMED))?;
-        (stamps(&self.files) == self.applied && !programs.are_outdated())
-            .then(|| [PollFd::new(events, PollFlags::IN), PollFd::new(mounts, PollFlags::PRI)])
+        while rustix::io::read(inotify, &mut buffer).is_ok() {}
+
+        let writes = WatchFlags::MODIFY | WatchFlags::ATTRIB | WatchFlags::CLOSE_WRITE;
+        for file in &self.files {
+            watch_with_ancestors(inotify, file, writes)?;
+        }
+        for directory in programs.directories() {
+            watch_with_ancestors(inotify, directory, ENTRY_CHANGES)?;
+        }
+        if stamps(&self.files) != self.applied || programs.are_outdated() {
+            return None;
+        }
+        Some([PollFd::new(inotify, PollFlags::IN), PollFd::new(mount_table, PollFlags::PRI)])
     }
 }
 
-/// Watches a file, and the names in each directory that it is found through.
-fn watch_way_to(events: &OwnedFd, file: &Path, what: WatchFlags) -> Option<()> {
-    let watch = |path: &Boundary, what: WatchFlags| {
+/// Watches a file, and the entries of each directory that it is found through. Returns `None` if a change could go
+/// unnoticed.
+fn watch_with_ancestors(instance: &OwnedFd, file: &Path, events: WatchFlags) -> Option<()> {
+    let watch = |path: &Boundary, events: WatchFlags| {
         let path = disk::reach(path);
-        match inotify::add_watch(events, &*path, what | WatchFlags::MASK_ADD) {
+        match inotify::add_watch(instance, &*path, events | WatchFlags::MASK_ADD) {
             Ok(_) => (Filesystem::at(&path) == Ok(Filesystem::Local)).then_some(()),
+            // The watch on the directory above sees a missing file appear.
             Err(errno) => (errno == Errno::NOENT).then_some(()),
         }
     };
@@ -106,11 +147,21 @@ fn watch_way_to(events: &OwnedFd, file: &Path, what: WatchFlags) -> Option<()> {
         links.iter().chain([&real]).flat_map(|path| path.and_above().skip(1)).collect();
     directories.sort();
     directories.dedup();
-    directories.iter().try_for_each(|path| watch(path, RENAMED))?;
-    watch(&real, what)
+    for directory in &directories {
+        watch(directory, ENTRY_CHANGES)?;
+    }
+    watch(&real, events)
 }
 
-fn stamps(files: &[PathBuf]) -> Stamps {
-    let found = files.iter().map(|file| Boundary::root().resolve(file).ok()?.lstat().ok());
-    found.map(|found| found.map(|file| (file.ino(), file.size(), file.ctime(), file.ctime_nsec()))).collect()
+fn stamps(files: &[PathBuf]) -> EditStamps {
+    let stamp = |file: &PathBuf| {
+        let metadata = Boundary::root().resolve(file).ok()?.lstat().ok()?;
+        Some(EditStamp {
+            inode: metadata.ino(),
+            size: metadata.size(),
+            ctime: metadata.ctime(),
+            ctime_nsec: metadata.ctime_nsec(),
+        })
+    };
+    files.iter().map(stamp).collect()
 }

@@ -1,4 +1,5 @@
-//! The open questions, and who waits for each. This is a state machine: it reads no disk, and is told the time.
+//! The open questions, and the requests that wait for each. [`Gateway`] is a state machine: it reads no disk, and is
+//! told the time.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use super::need::Request;
 use super::question::Question;
 
 /// The most requests that may wait at once.
-pub const MOST_WAITING: usize = 4096;
+pub const MAX_WAITING: usize = 4096;
 
 /// A parked request. `R` is whatever continues it.
 pub struct Waiter<R> {
@@ -16,11 +17,12 @@ pub struct Waiter<R> {
     pub id: u64,
     pub request: Arc<Request>,
     pub resume: R,
-    /// Its thread has got a signal.
+    /// Whether the calling thread has got a signal.
     pub is_interrupted: bool,
 }
 
-struct Open<R> {
+/// A question, with at least one request that waits for it.
+struct OpenQuestion<R> {
     question: Question,
     /// The request that the question describes, which may have left meanwhile.
     request: Arc<Request>,
@@ -29,16 +31,18 @@ struct Open<R> {
 }
 
 /// What becomes of a request that is to be parked.
-pub enum Parked<R> {
-    /// It has raised a new question.
+pub enum ParkOutcome<R> {
+    /// The request has raised a new question.
     Asked,
-    /// It waits for a question that was open already.
+    /// The request waits for a question that was open already.
     Joined,
+    /// Too many requests are waiting, so this one is handed back.
     TooMany(Waiter<R>),
 }
 
+/// The open questions, by id.
 pub struct Gateway<R> {
-    open: BTreeMap<u64, Open<R>>,
+    open: BTreeMap<u64, OpenQuestion<R>>,
     last_id: u64,
 }
 
@@ -52,6 +56,7 @@ impl<R> Gateway<R> {
         self.open.keys().copied().collect()
     }
 
+    /// An open question, and the request that it describes.
     pub fn get(&self, id: u64) -> Option<(&Question, &Arc<Request>)> {
         self.open.get(&id).map(|open| (&open.question, &open.request))
     }
@@ -60,37 +65,41 @@ impl<R> Gateway<R> {
         self.open.values().flat_map(|open| &open.waiters)
     }
 
-    pub fn park(&mut self, waiter: Waiter<R>, question: Question, deadline: Instant) -> Parked<R> {
-        if self.open.values().map(|open| open.waiters.len()).sum::<usize>() >= MOST_WAITING {
-            return Parked::TooMany(waiter);
+    /// Adds a waiter to an open question that can stand for its request, or else opens `question` for it.
+    pub fn park(&mut self, waiter: Waiter<R>, question: Question, deadline: Instant) -> ParkOutcome<R> {
+        if self.open.values().map(|open| open.waiters.len()).sum::<usize>() >= MAX_WAITING {
+            return ParkOutcome::TooMany(waiter);
         }
-        if let Some(open) = self.open.values_mut().find(|open| open.request.is_like(&waiter.request)) {
+        if let Some(open) = self.open.values_mut().find(|open| open.request.can_share_question_with(&waiter.request)) {
             open.waiters.push(waiter);
-            return Parked::Joined;
+            return ParkOutcome::Joined;
         }
         self.last_id += 1;
-        let (question, request) = (Question { id: self.last_id, ..question }, waiter.request.clone());
-        self.open.insert(self.last_id, Open { question, request, deadline, waiters: vec![waiter] });
-        Parked::Asked
+        let question = Question { id: self.last_id, ..question };
+        let request = waiter.request.clone();
+        self.open.insert(self.last_id, OpenQuestion { question, request, deadline, waiters: vec![waiter] });
+        ParkOutcome::Asked
     }
 
-    /// Says whether the request is parked here.
+    /// Marks the request `id` as interrupted. Returns whether that request is parked here.
     pub fn interrupt(&mut self, id: u64) -> bool {
-        let found = self.open.values_mut().flat_map(|open| &mut open.waiters).find(|waiter| waiter.id == id);
-        found.map(|waiter| waiter.is_interrupted = true).is_some()
+        let mut waiters = self.open.values_mut().flat_map(|open| &mut open.waiters);
+        let Some(waiter) = waiters.find(|waiter| waiter.id == id) else { return false };
+        waiter.is_interrupted = true;
+        true
     }
 
-    /// Takes out one question. It has no waiters if it was not open.
+    /// Removes a question and returns its waiters. There are none if the question was not open.
     pub fn close(&mut self, id: u64) -> Vec<Waiter<R>> {
         self.open.remove(&id).map(|open| open.waiters).unwrap_or_default()
     }
 
-    /// Takes out the questions whose time is up.
+    /// Removes the questions whose time is up, and returns their waiters.
     pub fn expire(&mut self, now: Instant) -> Vec<Waiter<R>> {
         self.open.extract_if(.., |_, open| open.deadline <= now).flat_map(|(_, open)| open.waiters).collect()
     }
 
-    /// Takes out some waiters, and the questions that are left with none.
+    /// Removes and returns the chosen waiters. A question that is left with no waiter is removed too.
     pub fn release(&mut self, is_chosen: impl Fn(&Waiter<R>) -> bool) -> Vec<Waiter<R>> {
         let mut released = Vec::new();
         self.open.retain(|_, open| {

@@ -1,4 +1,4 @@
-//! A grant, and how it is listed.
+//! Grants: what one covers, and how it is described and listed.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,32 +10,37 @@ use crate::host::OnDisk;
 use crate::policy::{Gate, Policy, Rule};
 use crate::present;
 
+/// How long a grant lasts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Lifetime {
     Session,
+    /// The grant is saved for this workspace.
     Always,
-    /// For all workspaces. Only a grant for hosts can be that.
+    /// The grant is saved for all workspaces. Only a grant for hosts can have this lifetime.
     Everywhere,
 }
 
-/// Turns `ask` into `allow`, in the gates that it names.
+/// A grant turns `ask` into `allow`, in the gates that it names.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grant {
-    /// For a command or a tool, this only says which program was asked about. For hosts it means nothing.
+    /// The path that is granted. For a command or a tool, it only says which program was asked about. For hosts it
+    /// means nothing.
     pub scope: Boundary,
-    /// It covers all beneath the scope too or, for a command, any further words.
+    /// Whether the grant also covers all beneath the scope or, for a command, any further words.
     pub recursive: bool,
     pub level: Level,
     pub gates: Vec<GateKey>,
+    /// The commands, the tool or the hosts that are granted. A grant for files leaves this empty.
     #[serde(flatten)]
     pub call: Named,
-    /// The patterns of the only `[[command]]` rules that it answers. If there are none, it answers all.
+    /// The patterns of the `[[command]]` rules that the grant answers. If the list is empty, the grant answers all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub patterns: Vec<String>,
 }
 
-/// The first words of some commands, the name of a tool, or some hosts. What speaks of files has none of these.
+/// What a grant or a refusal is about, unless that is files: the first words of some commands, the name of a tool, or
+/// some hosts. For files, all three fields are empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Named {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -62,7 +67,7 @@ impl Named {
         Self { host: Some(pattern), ..Self::default() }
     }
 
-    /// How many of its three parts it has. It makes sense with one at most.
+    /// How many of the three fields are set. A valid value has at most one.
     pub fn parts(&self) -> usize {
         usize::from(!self.argv.is_empty()) + usize::from(self.tool.is_some()) + usize::from(self.host.is_some())
     }
@@ -79,12 +84,14 @@ impl Named {
         }
     }
 
-    /// The tool, the words or the hosts, safe to print.
+    /// The tool, the words or the hosts, safe to print, or `None` for files. If `is_open_ended`, an ellipsis shows that
+    /// more words may follow.
     pub fn target(&self, is_open_ended: bool) -> Option<String> {
-        match &self.host {
-            Some(hosts) => Some(hosts.describe()),
-            None => Some(present::call(&self.argv, &self.tool)? + if is_open_ended { " …" } else { "" }),
+        if let Some(hosts) = &self.host {
+            return Some(hosts.describe());
         }
+        let ellipsis = if is_open_ended { " …" } else { "" };
+        Some(present::call(&self.argv, &self.tool)? + ellipsis)
     }
 
     pub fn describe(&self, is_open_ended: bool) -> String {
@@ -97,11 +104,13 @@ impl Named {
         if let Some(own) = &self.host {
             return other.host.as_ref().is_some_and(|theirs| own.includes(theirs));
         }
-        match [self, other].map(|name| name.tool.as_deref().map(str::to_lowercase)) {
-            [Some(server), Some(tool)] if is_mcp_server(&server) => {
+        let own_tool = self.tool.as_deref().map(str::to_lowercase);
+        let their_tool = other.tool.as_deref().map(str::to_lowercase);
+        match (own_tool, their_tool) {
+            (Some(server), Some(tool)) if is_mcp_server(&server) => {
                 tool == server || tool.starts_with(&(server + "__"))
             }
-            [own, theirs] => !self.is_empty() && own == theirs && other.argv.starts_with(&self.argv),
+            (own, theirs) => !self.is_empty() && own == theirs && other.argv.starts_with(&self.argv),
         }
     }
 }
@@ -113,6 +122,7 @@ pub enum Extent {
 }
 
 impl Extent {
+    /// Whether the answer that has this scope and this named target is to be taken back.
     pub fn has(&self, scope: &Boundary, call: &Named) -> bool {
         match self {
             Self::Beneath(top) => scope.starts_with(top),
@@ -125,13 +135,15 @@ impl Grant {
     /// A grant for a tool, for some hosts, or for all commands that begin with some words, in each gate that may
     /// ask about them.
     pub fn for_named(policy: &Policy, call: Named) -> Self {
-        let (shared, mut gates): (Gate, Vec<GateKey>) = match (&call.tool, &call.host) {
-            (_, Some(_)) => (Gate::host(), policy.hosts.gate_keys().collect()),
-            (Some(_), _) => (Gate::tool(), policy.calls.gate_keys().collect()),
-            _ => (Gate::command(), policy.calls.gate_keys().collect()),
+        let shared_gate = match (&call.tool, &call.host) {
+            (_, Some(_)) => Gate::host(),
+            (Some(_), None) => Gate::tool(),
+            (None, None) => Gate::command(),
         };
-        gates.retain(|gate| !gate.is_shared || gate.to_string().starts_with(&shared.to_string()));
-        gates.push(shared.key(None, None));
+        let mut gates: Vec<GateKey> =
+            if call.host.is_some() { policy.hosts.gate_keys().collect() } else { policy.calls.gate_keys().collect() };
+        gates.retain(|gate| !gate.is_shared || gate.to_string().starts_with(&shared_gate.to_string()));
+        gates.push(shared_gate.key(None, None));
         gates.sort_by_key(ToString::to_string);
         gates.dedup();
         Self {
@@ -147,8 +159,9 @@ impl Grant {
     /// A grant for all beneath `scope`, in the external gate and in those that ask about `scope` itself.
     pub fn for_tree(policy: &Policy, scope: Boundary, level: Level) -> Self {
         let access = Access::new(level.kinds(), &scope, scope.is_directory());
-        let by_each = |subject: Subject| Party::BOTH.map(|party| Need::under(policy, subject.clone(), party));
-        let needs: Vec<Need> = access.subjects().flat_map(by_each).collect();
+        let need_of_each_party =
+            |subject: Subject| Party::BOTH.map(|party| Need::under(policy, subject.clone(), party));
+        let needs: Vec<Need> = access.subjects().flat_map(need_of_each_party).collect();
         let mut gates = gates_of(&needs);
         gates.push(Gate::external().key(None, None));
         gates.sort_by_key(ToString::to_string);
@@ -156,7 +169,7 @@ impl Grant {
         Self { scope, recursive: true, level, gates, call: Named::default(), patterns: Vec::new() }
     }
 
-    /// What it allows, as the prompt displays it.
+    /// What the grant allows, as the prompt displays it.
     pub fn describe(&self, home: &Boundary) -> String {
         if !self.call.is_empty() {
             return self.call.describe(self.recursive) + &self.limit();
@@ -165,16 +178,18 @@ impl Grant {
         format!("{} {reach}{}", present::level(self.level), present::path(&self.scope, home))
     }
 
-    /// Names the rules that it answers, unless they are simply about its words.
+    /// A clause that names the rules which the grant answers. The clause is empty if those rules say no more than the
+    /// grant's own words.
     pub fn limit(&self) -> String {
         let is_about_words = |pattern: &String| *pattern == self.call.argv.join(" ") + " *";
-        match self.patterns.iter().all(is_about_words) {
-            true => String::new(),
-            false => format!(", where the rule is {}", inert(self.patterns.join(" or "))),
+        if self.patterns.iter().all(is_about_words) {
+            String::new()
+        } else {
+            format!(", where the rule is {}", inert(self.patterns.join(" or ")))
         }
     }
 
-    /// Whether it answers `rule`, given that it covers the subject.
+    /// Whether the grant answers `rule`, given that it covers the subject.
     pub fn answers(&self, rule: &Rule) -> bool {
         let is_meant = self.patterns.is_empty() || rule.gate.is_of_pi() || self.patterns.contains(&rule.pattern);
         is_meant && self.gates.contains(&rule.gate_key())
@@ -187,14 +202,16 @@ impl Grant {
             .then_some("this scope also answers other rules there, such as the one for .env")
     }
 
-    pub fn reaches(&self, path: &Boundary, level: Level) -> bool {
+    /// Whether the grant is for files, and covers `path` at `level`.
+    pub fn covers_path(&self, path: &Boundary, level: Level) -> bool {
         let holds_path = if self.recursive { path.starts_with(&self.scope) } else { *path == self.scope };
         self.call.is_empty() && level <= self.level && holds_path
     }
 
+    /// Whether `subject` lies within the grant, whichever gates ask about it.
     pub fn covers(&self, subject: &Subject) -> bool {
         match subject {
-            Subject::File { path, .. } => self.reaches(path, subject.level()),
+            Subject::File { path, .. } => self.covers_path(path, subject.level()),
             Subject::Connect(connection) => self.call.host.as_ref().is_some_and(|hosts| hosts.can_allow(connection)),
             Subject::Call(call) if call.kind() == Kind::Tool => self.call.includes(&Named::of(subject)),
             Subject::Call(call) if !call.is_told_by_words() || self.call.argv.is_empty() => false,

@@ -1,4 +1,4 @@
-//! What earlier answers have settled. This is a state machine: it reads no disk, and is told the time.
+//! What earlier answers have settled. [`Grants`] is a state machine: it reads no disk, and is told the time.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -14,15 +14,15 @@ use crate::inspect::Digest;
 use crate::policy::{Rule, RuleId};
 
 /// How long a `once` lasts after its file was last used.
-const LINGER: Duration = Duration::from_secs(2);
+const ONCE_LINGER: Duration = Duration::from_secs(2);
 /// How long a `once` waits for the retry of a client that gave up before the answer.
-const RETRY: Duration = Duration::from_secs(600);
-/// Stands for the process that makes such a retry, which is often a new one.
+const RETRY_WINDOW: Duration = Duration::from_secs(600);
+/// The pid under which a `once` waits for such a retry, since a new process often makes the retry.
 const ANY_PROCESS: u32 = u32::MAX;
 /// The most grants, and the most refusals, that are remembered. Past that, the guard asks again.
-const MOST_REMEMBERED: usize = 100_000;
+const MAX_REMEMBERED: usize = 100_000;
 
-/// Keeps a `once` answer alive, and starts its last two seconds when dropped.
+/// Keeps a `once` answer alive. Dropping the last lease starts the answer's final two seconds.
 pub struct Lease(Arc<Mutex<Instant>>);
 
 impl Lease {
@@ -38,19 +38,21 @@ impl Drop for Lease {
     }
 }
 
+/// A `once` answer, for one process and one path.
 struct Once {
     level: Level,
     gates: Vec<GateKey>,
-    /// The one change that it is for, if that was inspected.
+    /// The one inspected change, call or endpoint that the answer is for.
     digest: Option<Digest>,
     name: Named,
-    /// Each lease holds a reference.
+    /// When the answer was last used. Each lease holds a reference to this value. No other lock is taken under this
+    /// one.
     last_use: Arc<Mutex<Instant>>,
 }
 
 impl Once {
     fn is_alive(&self, now: Instant) -> bool {
-        Arc::strong_count(&self.last_use) > 1 || now < *self.last_use.lock() + LINGER
+        Arc::strong_count(&self.last_use) > 1 || now < *self.last_use.lock() + ONCE_LINGER
     }
 
     fn lease(&self, now: Instant) -> Lease {
@@ -60,46 +62,50 @@ impl Once {
     }
 }
 
-/// What the user has said of one rule, for as long as one top-level command runs.
+/// What the user has decided about one rule, for as long as one top-level command runs.
 #[derive(Clone, PartialEq)]
-pub enum ForCommand {
+pub enum CommandDecision {
     Allow(Level),
+    /// The user has refused, perhaps with a reason.
     Refuse(Option<String>),
 }
 
+/// A `command` or `deny-command` answer.
 struct CommandAnswer {
     /// The rule that the question has cited. The answer holds only where this one asks.
     cited: RuleId,
     /// All rules that asked about that question's path.
     rules: Vec<RuleId>,
-    what: ForCommand,
-    /// Tells the subject of that question from others.
+    decision: CommandDecision,
+    /// The digest of that question's subject.
     digest: Option<Digest>,
 }
 
 impl CommandAnswer {
-    /// A yes to all that a command connects to is a wildcard, and so opens no other private address.
-    fn reaches(&self, need: &Need) -> bool {
+    /// Whether the answer may hold for `need`. Allowing all that a command connects to is a wildcard, and so covers no
+    /// private address other than the one in the question.
+    fn applies_to(&self, need: &Need) -> bool {
         let is_private = need.subject.connection().is_some_and(|connection| connection.zone != Zone::Public);
-        !is_private || self.digest == need.digest() || matches!(self.what, ForCommand::Refuse(_))
+        !is_private || self.digest == need.digest() || matches!(self.decision, CommandDecision::Refuse(_))
     }
 }
 
-/// What the session has to do with the making of a path.
+/// Whether the session has created a path.
 #[derive(Default)]
 pub enum Ownership {
+    /// The session has not created the file, or the host has changed it since.
     #[default]
     Foreign,
     Own,
-    /// Nothing is there, and the session was allowed to make its directory although these rules asked.
-    Unmade(Arc<[RuleId]>),
+    /// Nothing is at the path, and the session was allowed to create its directory although these rules asked.
+    NewInOwnDirectory(Arc<[RuleId]>),
 }
 
 /// All that bears on an `ask`, besides the earlier answers.
-pub struct Circumstances<'a> {
+pub struct AskContext<'a> {
     pub actor: &'a Actor,
     pub ownership: Ownership,
-    /// The process that is starting a program, and its ancestors. It is empty for any other subject.
+    /// The process that is starting a program, and its ancestors. The list is empty for any other subject.
     pub ancestry: Vec<ProcessId>,
     pub yolo: bool,
 }
@@ -112,11 +118,13 @@ pub enum Settlement {
     /// The user has said no, with this reason.
     Refused(Option<String>),
     Own,
-    /// It is a command that was let through a moment ago.
+    /// The subject is a command that was let through a moment ago.
     Approved,
+    /// A `once` answer holds.
     Once(Lease),
+    /// Grants, or answers for the top-level command, cover each rule that asks.
     Granted,
-    /// It is granted only as a new entry of a directory that the session has made.
+    /// The subject is granted only as a new entry of a directory that the session has made.
     GrantedIfNew,
     Yolo,
 }
@@ -127,20 +135,30 @@ impl Settlement {
     }
 }
 
+/// The remembered refusal of a file.
+struct RefusedPath {
+    level: Level,
+    reason: Option<String>,
+}
+
+/// The remembered refusal of a command, a tool call or a connection.
 struct RefusedName {
     program: Boundary,
     name: Named,
     reason: Option<String>,
 }
 
+/// All answers that are remembered.
 #[derive(Default)]
 pub struct Grants {
     session: Vec<Grant>,
     saved: Vec<Grant>,
-    refusals: BTreeMap<Boundary, (Level, Option<String>)>,
+    refused_paths: BTreeMap<Boundary, RefusedPath>,
     refused_names: BTreeMap<Digest, RefusedName>,
     pub approvals: Approvals,
+    /// The `once` answers, by pid and path.
     once: HashMap<(u32, Boundary), Vec<Once>>,
+    /// The answers that last as long as a top-level command, oldest first.
     commands: HashMap<ProcessId, Vec<CommandAnswer>>,
 }
 
@@ -149,17 +167,18 @@ impl Grants {
         Self { saved, ..Self::default() }
     }
 
-    /// The one place that says whether an `ask` has its answer already.
+    /// Says whether an `ask` has its answer already. No other place decides that.
     pub fn settle(
         &self,
         need: &Need,
-        Circumstances { actor, ownership, ancestry, yolo }: Circumstances,
+        AskContext { actor, ownership, ancestry, yolo }: AskContext,
         now: Instant,
     ) -> Settlement {
         let level = need.subject.level();
         // Making an empty file asks nothing, so having made it says nothing of what may be written into it.
         let inspects = |rule: &Rule| rule.inspection.is_some() && need.subject.kind() == Kind::Write;
-        // A token that the agent has saved in this session is no more its children's than an old one.
+        // A rule with `by` also holds for own files: a token that the agent has saved in this session must be kept from
+        // its children just like an old one.
         let binds_owner = |rule: &Rule| inspects(rule) || rule.by.is_some();
         let is_own = matches!(ownership, Ownership::Own);
         let mut asking = need.verdict.asking.iter().filter(|rule| !is_own || binds_owner(rule)).peekable();
@@ -167,46 +186,51 @@ impl Grants {
             return Settlement::Own;
         }
         if let Some(once) =
-            self.once_for(actor.process.pid, need, now).or_else(|| self.once_for(ANY_PROCESS, need, now))
+            self.find_once(actor.process.pid, need, now).or_else(|| self.find_once(ANY_PROCESS, need, now))
         {
             return Settlement::Once(once.lease(now));
         }
-        if self.approvals.cover(need, (actor, &ancestry), now) {
+        if self.approvals.cover(need, actor, &ancestry, now) {
             return Settlement::Approved;
         }
-        if let Some(reason) = self.refusal_of(need) {
-            return Settlement::Refused(reason.clone());
+        if let Some(refused) = self.remembered_refusal(need) {
+            return refused;
         }
         let mut unanswered = Vec::new();
         for rule in asking.filter(|rule| !self.is_granted(rule, &need.subject)) {
-            match self.said_of(rule, need, actor) {
-                Some(ForCommand::Allow(allowed)) if level <= *allowed => {}
-                Some(ForCommand::Refuse(reason)) => return Settlement::Refused(reason.clone()),
+            match self.command_decision(rule, need, actor) {
+                Some(CommandDecision::Allow(allowed)) if level <= *allowed => {}
+                Some(CommandDecision::Refuse(reason)) => return Settlement::Refused(reason.clone()),
                 _ => unanswered.push(rule),
             }
         }
-        match ownership {
-            _ if unanswered.is_empty() => Settlement::Granted,
-            _ if yolo => Settlement::Yolo,
-            Ownership::Unmade(rules) if unanswered.iter().all(|rule| !inspects(rule) && rules.contains(&rule.id())) => {
-                Settlement::GrantedIfNew
-            }
-            _ => Settlement::Open,
+        if unanswered.is_empty() {
+            Settlement::Granted
+        } else if yolo {
+            Settlement::Yolo
+        } else if let Ownership::NewInOwnDirectory(rules) = ownership
+            && unanswered.iter().all(|rule| !inspects(rule) && rules.contains(&rule.id()))
+        {
+            Settlement::GrantedIfNew
+        } else {
+            Settlement::Open
         }
     }
 
-    /// The reason of the remembered refusal, if there is one.
-    fn refusal_of(&self, need: &Need) -> Option<&Option<String>> {
+    /// [`Settlement::Refused`] with the user's reason, if an earlier refusal covers `need`.
+    fn remembered_refusal(&self, need: &Need) -> Option<Settlement> {
         if !need.subject.kind().is_file() {
-            let mut digests = need.digest().into_iter().chain(need.digest_of_tool_call());
-            return digests.find_map(|digest| Some(&self.refused_names.get(&digest)?.reason));
+            let mut digests = [need.digest(), need.digest_of_tool_call()].into_iter().flatten();
+            let refused = digests.find_map(|digest| self.refused_names.get(&digest))?;
+            return Some(Settlement::Refused(refused.reason.clone()));
         }
         // Refusing a read also refuses a change.
-        let (refused, reason) = self.refusals.get(need.subject.path())?;
-        (*refused <= need.subject.level()).then_some(reason)
+        let refused = self.refused_paths.get(need.subject.path())?;
+        (refused.level <= need.subject.level()).then(|| Settlement::Refused(refused.reason.clone()))
     }
 
-    fn once_for(&self, pid: u32, need: &Need, now: Instant) -> Option<&Once> {
+    /// The live `once` answer of process `pid` that covers `need`.
+    fn find_once(&self, pid: u32, need: &Need, now: Instant) -> Option<&Once> {
         let digest = need.digest();
         let answers = |once: &&Once| {
             need.subject.level() <= once.level
@@ -220,19 +244,22 @@ impl Grants {
         self.session.iter().chain(&self.saved).any(|grant| grant.covers(subject) && grant.answers(rule))
     }
 
-    fn said_of(&self, rule: &Rule, need: &Need, actor: &Actor) -> Option<&ForCommand> {
+    /// The user's latest decision about `rule` for the actor's top-level command.
+    fn command_decision(&self, rule: &Rule, need: &Need, actor: &Actor) -> Option<&CommandDecision> {
         let answers = self.commands.get(&actor.command.as_ref()?.id)?;
-        let (id, asking) = (rule.id(), need.rules());
+        let id = rule.id();
+        let asking = need.rules();
         let holds = |answer: &&CommandAnswer| {
-            answer.rules.contains(&id) && asking.contains(&answer.cited) && answer.reaches(need)
+            answer.rules.contains(&id) && asking.contains(&answer.cited) && answer.applies_to(need)
         };
-        Some(&answers.iter().rfind(holds)?.what)
+        Some(&answers.iter().rfind(holds)?.decision)
     }
 
+    /// Adds a grant for this session, and forgets the refusals that it covers.
     pub fn add(&mut self, grant: Grant) {
-        self.refusals.retain(|path, (level, _)| !grant.reaches(path, *level));
+        self.refused_paths.retain(|path, refused| !grant.covers_path(path, refused.level));
         self.refused_names.retain(|_, refused| !grant.call.includes(&refused.name));
-        if !self.session.contains(&grant) && self.session.len() < MOST_REMEMBERED {
+        if !self.session.contains(&grant) && self.session.len() < MAX_REMEMBERED {
             self.session.push(grant);
         }
     }
@@ -251,21 +278,25 @@ impl Grants {
 
     /// Remembers the refusal of a question about the first of `needs`.
     pub fn refuse(&mut self, needs: &[Need], reason: Option<String>) {
-        let (need, path) = (&needs[0], needs[0].subject.path().clone());
-        // A no to several commands in one text says nothing of each of them alone.
-        let digest = need.digest_of_tool_call().filter(|_| needs.len() > 1).or_else(|| need.digest());
-        match digest.filter(|_| !need.subject.kind().is_file()) {
-            _ if self.refusals.len() + self.refused_names.len() >= MOST_REMEMBERED => {}
-            Some(digest) => {
-                self.refused_names
-                    .insert(digest, RefusedName { program: path, name: Named::of(&need.subject), reason });
-            }
-            None => drop(self.refusals.insert(path, (need.subject.level(), reason))),
+        if self.refused_paths.len() + self.refused_names.len() >= MAX_REMEMBERED {
+            return;
+        }
+        let need = &needs[0];
+        let path = need.subject.path().clone();
+        // Refusing several commands in one text says nothing of each of them alone, so the whole tool call is refused.
+        let digest = if needs.len() > 1 { need.digest_of_tool_call().or_else(|| need.digest()) } else { need.digest() };
+        if let Some(digest) = digest
+            && !need.subject.kind().is_file()
+        {
+            self.refused_names.insert(digest, RefusedName { program: path, name: Named::of(&need.subject), reason });
+        } else {
+            self.refused_paths.insert(path, RefusedPath { level: need.subject.level(), reason });
         }
     }
 
+    /// Remembers a `once` answer for process `pid`, and gives a lease on it.
     pub fn allow_once(&mut self, pid: u32, need: &Need, now: Instant) -> Lease {
-        if let Some(once) = self.once_for(pid, need, now) {
+        if let Some(once) = self.find_once(pid, need, now) {
             return once.lease(now);
         }
         let once = Once {
@@ -282,10 +313,10 @@ impl Grants {
 
     /// Keeps a `once` about a connection for whichever process next makes it.
     pub fn allow_retry(&mut self, need: &Need, now: Instant) {
-        self.allow_once(ANY_PROCESS, need, now).note_use(now + RETRY);
+        self.allow_once(ANY_PROCESS, need, now).note_use(now + RETRY_WINDOW);
     }
 
-    /// Makes such a `once` that of one process alone.
+    /// Hands the `once` that [`Self::allow_retry`] has kept to process `pid` alone.
     pub fn claim_retry(&mut self, pid: u32, need: &Need, now: Instant) -> Lease {
         if let Some(kept) = self.once.get_mut(&(ANY_PROCESS, need.subject.path().clone())) {
             kept.retain(|once| once.digest != need.digest());
@@ -294,16 +325,20 @@ impl Grants {
     }
 
     /// Remembers an answer for whatever the rule that decides `need` would ask of one command.
-    pub fn answer_command(&mut self, command: ProcessId, need: &Need, what: &ForCommand) {
+    pub fn answer_command(&mut self, command: ProcessId, need: &Need, decision: &CommandDecision) {
         if let Some(cited) = &need.verdict.rule {
-            let answer =
-                CommandAnswer { cited: cited.id(), rules: need.rules(), what: what.clone(), digest: need.digest() };
+            let answer = CommandAnswer {
+                cited: cited.id(),
+                rules: need.rules(),
+                decision: decision.clone(),
+                digest: need.digest(),
+            };
             self.commands.entry(command).or_default().push(answer);
         }
     }
 
-    /// The processes with which something ends.
-    pub fn commands(&self) -> Vec<ProcessId> {
+    /// The processes whose end also ends an answer or an approval.
+    pub fn watched_processes(&self) -> Vec<ProcessId> {
         self.commands.keys().copied().chain(self.approvals.processes()).collect()
     }
 
@@ -316,42 +351,54 @@ impl Grants {
         });
     }
 
-    /// Takes back each answer within `extent`, and each that lasts as long as a process, since those have no scope.
-    /// Says how many there were, not counting the saved grants, or a `once` other than for a connection.
+    /// Takes back each answer within `extent`, and also each that lasts as long as a process, since those have no
+    /// scope.
+    ///
+    /// Returns how many were taken back. The count leaves out saved grants, and any `once` that is not for a
+    /// connection.
     pub fn revoke(&mut self, extent: &Extent) -> usize {
-        let count = |grants: &Self| grants.session.len() + grants.refusals.len() + grants.refused_names.len();
-        let (before, no_call) = (count(self) + std::mem::take(&mut self.commands).len(), Named::default());
+        let count = |grants: &Self| grants.session.len() + grants.refused_paths.len() + grants.refused_names.len();
+        let before = count(self) + self.commands.len();
+        self.commands = HashMap::new();
+        let no_call = Named::default();
         self.approvals = Approvals::default();
         let connections = self.revoke_once(extent);
         self.session.retain(|grant| !extent.has(&grant.scope, &grant.call));
         self.saved.retain(|grant| !extent.has(&grant.scope, &grant.call));
-        self.refusals.retain(|path, _| !extent.has(path, &no_call));
+        self.refused_paths.retain(|path, _| !extent.has(path, &no_call));
         self.refused_names.retain(|_, refused| !extent.has(&refused.program, &refused.name));
         before - count(self) + connections
     }
 
-    /// Says how many endpoints had only a `once`.
+    /// Takes back the `once` answers within `extent`. Returns how many endpoints had a `once` and no grant.
     fn revoke_once(&mut self, extent: &Extent) -> usize {
         let mut endpoints = BTreeSet::new();
         for ((_, path), answers) in &mut self.once {
             for once in answers.extract_if(.., |once| extent.has(path, &once.name)) {
                 let is_granted = self.session.iter().chain(&self.saved).any(|grant| grant.call.includes(&once.name));
-                endpoints.extend(once.digest.filter(|_| once.name.host.is_some() && !is_granted));
+                if let Some(digest) = once.digest
+                    && once.name.host.is_some()
+                    && !is_granted
+                {
+                    endpoints.insert(digest);
+                }
             }
         }
         endpoints.len()
     }
 
+    /// Whether the scope of some grant for files lies at or beneath `directory`.
     pub fn has_grant_beneath(&self, directory: &Boundary) -> bool {
         self.session.iter().chain(&self.saved).any(|grant| grant.call.is_empty() && grant.scope.starts_with(directory))
     }
 
+    /// All grants and refusals, as `pathward grants` lists them.
     pub fn standings(&self) -> Vec<Standing> {
         let mut all = Vec::new();
         for (lifetime, list) in [(Lifetime::Always, &self.saved), (Lifetime::Session, &self.session)] {
             all.extend(list.iter().map(|grant| Standing::Grant { lifetime, grant: grant.clone() }));
         }
-        for (scope, (level, reason)) in &self.refusals {
+        for (scope, RefusedPath { level, reason }) in &self.refused_paths {
             all.push(Standing::Refusal {
                 scope: scope.clone(),
                 level: *level,
@@ -360,8 +407,12 @@ impl Grants {
             });
         }
         for RefusedName { program, name, reason } in self.refused_names.values() {
-            let (scope, reason, call) = (program.clone(), reason.clone(), name.clone());
-            all.push(Standing::Refusal { scope, level: Level::Change, reason, call });
+            all.push(Standing::Refusal {
+                scope: program.clone(),
+                level: Level::Change,
+                reason: reason.clone(),
+                call: name.clone(),
+            });
         }
         all
     }

@@ -1,4 +1,4 @@
-//! From the accesses of one operation to a pass, a refusal or a question.
+//! Judges the accesses of one operation, and gives a pass, a refusal or a question.
 
 use std::cell::OnceCell;
 use std::collections::HashSet;
@@ -18,23 +18,26 @@ use crate::inspect::{Case, Change, Inspector, Progress};
 use crate::journal::Resolution;
 use crate::policy::{Action, Policy, Rule, Verdict};
 
-/// Leave for the accesses of one operation.
+/// Permission for the accesses of one operation, with its conditions.
 #[must_use]
 #[derive(Default)]
 pub struct Pass {
-    /// They keep `once` answers alive.
+    /// The leases keep the `once` answers alive on which the pass rests.
     pub leases: Vec<Lease>,
-    /// It holds only for making a new name, and not for a file that the host has put there meanwhile.
+    /// Whether the pass holds only for creating a file, and not for one that the host has put there meanwhile.
     pub only_if_new: bool,
-    /// It holds only for a draft of the file, whose writes are each inspected. This is who has opened it.
+    /// If set, the pass holds only for a draft of the file, each write to which is inspected. The value is the actor
+    /// who has opened the file.
     pub draft_for: Option<Box<Actor>>,
-    /// A rule inspects one of the files.
+    /// Whether a rule inspects one of the files.
     pub is_inspected: bool,
 }
 
 /// Why an operation does not go on.
 pub enum Stop {
+    /// The operation fails with this error.
     Fail(Errno),
+    /// The operation has to wait for an answer.
     Ask(Box<Request>),
 }
 
@@ -44,16 +47,19 @@ impl From<Errno> for Stop {
     }
 }
 
-/// The rules as they stand for one thread at one moment.
+/// Judges the operations of one thread, under the rules that were in force when the judge was made.
 pub struct Judge<'a> {
     answers: &'a Answers,
     recorder: &'a Recorder,
     agent: &'a Agent,
+    /// The value of `Answers::epoch` just before `rules` was loaded.
     epoch: u64,
     rules: Guard<Arc<Rules>>,
     tid: u32,
+    /// The indexes of the subagents that the thread belongs to, outermost first.
     memberships: Vec<usize>,
-    /// Most operations are allowed by the policy alone, and never need it.
+    /// The caller, described on first use. That takes several reads of `/proc`, which are saved for the many operations
+    /// that the policy alone allows.
     actor: OnceCell<Box<Actor>>,
 }
 
@@ -65,7 +71,9 @@ impl<'a> Judge<'a> {
         agent: &'a Agent,
         tid: u32,
     ) -> Self {
-        let (epoch, rules) = (answers.epoch(), rulebook.current());
+        // The epoch is read first, so that a change of rules between these two lines makes the epoch stale.
+        let epoch = answers.epoch();
+        let rules = rulebook.current();
         Self {
             answers,
             recorder,
@@ -82,20 +90,23 @@ impl<'a> Judge<'a> {
         Self { memberships: actor.memberships.clone(), actor: Box::new(actor).into(), ..self }
     }
 
-    /// The judge for a hook, which stands for the agent that has started it. `agent` is the name that it reports.
+    /// The judge for a hook, which is judged as the agent that has started it. `agent` is the name that the hook
+    /// reports.
     pub fn for_hook(self, agent: Option<&str>) -> Self {
-        let (process, subagent) =
-            (self.agent.describe_hook(self.tid), agent.map(Into::into).or_else(|| self.subagent()));
+        let process = self.agent.describe_hook(self.tid);
+        let subagent = agent.map(Into::into).or_else(|| self.subagent());
         let actor = Actor { tid: self.tid, process, subagent, memberships: self.memberships.clone(), command: None };
         self.for_actor(actor)
     }
 
-    /// The judge for a process that could not be found. It may be any subagent's, so the rules of all hold for it.
+    /// The judge for a process that could not be found. Such a process may belong to any subagent, so the rules of all
+    /// subagents hold for it.
     pub fn for_stranger(self) -> Self {
         let memberships = self.rules.all_memberships();
         self.for_actor(Actor { memberships, ..Actor::default() })
     }
 
+    /// The name of the innermost agent whose rules the caller is under.
     fn subagent(&self) -> Option<String> {
         self.policies().last()?.sources().options.agent.clone()
     }
@@ -104,7 +115,8 @@ impl<'a> Judge<'a> {
         &self.rules.inspector
     }
 
-    /// Whether git's settings may guard `path`, which [`Self::allowed_to_all`] does not know.
+    /// Whether git's settings may refer to `path` and so guard it. [`Self::allowed_to_all`] does not take that into
+    /// account.
     pub fn may_be_guarded(&self, path: &Boundary) -> bool {
         self.inspector().may_guard(self.base(), path)
     }
@@ -115,12 +127,13 @@ impl<'a> Judge<'a> {
         may_ask && self.verdict(Kind::Write, path, is_dir).is_inspected()
     }
 
+    /// Calls `work` with what the inspector needs to know about `path`.
     fn with_case<T>(&self, path: &Boundary, work: impl FnOnce(&Case) -> T) -> T {
         let may_read = |path: &Boundary| self.would_pass(Subject::file(Kind::Read, path, false));
         work(&Case { policy: self.base(), path, may_read: &may_read })
     }
 
-    /// Whether the start of a file that is being written can be judged yet.
+    /// Whether `bytes`, the start of a file that is being written, are enough to be judged yet.
     pub fn progress(&self, path: &Boundary, bytes: &[u8]) -> Progress {
         let asking = self.verdict(Kind::Write, path, false).asking;
         let Some(inspection) = asking.iter().find_map(|rule| rule.inspection.as_ref()) else { return Progress::Whole };
@@ -132,12 +145,13 @@ impl<'a> Judge<'a> {
         self.rules.policies(&self.memberships)
     }
 
-    /// The session's policy alone. What the kernel caches for all callers can depend on no more.
+    /// The session's policy without those of subagents. What the kernel caches for all callers may depend on this
+    /// policy alone.
     pub fn base(&self) -> &Policy {
         &self.rules.base
     }
 
-    /// Tells these rules from all earlier and later ones.
+    /// A number that tells these rules from all earlier and later ones.
     pub fn edition(&self) -> u32 {
         self.rules.edition
     }
@@ -147,6 +161,7 @@ impl<'a> Judge<'a> {
         self.rules.allowed_to_all(path, is_dir)
     }
 
+    /// Whether every caller is allowed every kind of access at `path`.
     pub fn is_free(&self, path: &Boundary, is_dir: bool) -> bool {
         self.allowed_to_all(path, is_dir) == Kinds::ALL
     }
@@ -160,6 +175,7 @@ impl<'a> Judge<'a> {
         path.starts_with(self.base().workspace()) && is_restricted()
     }
 
+    /// Gives `subject` its verdict for this caller.
     pub fn need(&self, subject: Subject) -> Need {
         Need::new(self.rules.verdict(&self.memberships, &subject, || self.actor().party()), subject)
     }
@@ -173,6 +189,7 @@ impl<'a> Judge<'a> {
         self.need(Subject::file(kind, path, is_dir)).verdict
     }
 
+    /// The caller. The first call reads `/proc`.
     pub fn actor(&self) -> &Actor {
         self.actor.get_or_init(|| {
             let (process, command) = self.agent.describe(self.tid);
@@ -181,7 +198,8 @@ impl<'a> Judge<'a> {
         })
     }
 
-    /// The kernel names no caller for a write of mapped pages.
+    /// The caller's top-level command. There is none if the process has ended, or for a write of mapped pages, for
+    /// which the kernel names no caller.
     pub fn top_command(&self) -> Option<TopCommand> {
         self.actor().command.clone()
     }
@@ -201,6 +219,7 @@ impl<'a> Judge<'a> {
         }
     }
 
+    /// Whether `path` is one of the session's own files, for this caller.
     pub fn owns(&self, path: &Boundary) -> bool {
         matches!(self.answers.own_files.ownership(path, &self.memberships), Ownership::Own)
     }
@@ -219,16 +238,15 @@ impl<'a> Judge<'a> {
         }
     }
 
-    /// The subjects that ask, or the logged refusal of one that is denied.
+    /// The needs of `accesses` that ask. If a rule denies one, the refusal is logged and its error returned.
     pub fn needs(&self, accesses: &[Access]) -> Result<Vec<Need>, Errno> {
         let mut needs = Vec::new();
-        for access @ Access { kinds, path, is_dir } in accesses {
-            if self.policies().all(|policy| policy.engine.position(path, *is_dir).allowed().contains(*kinds))
-                && !(kinds.contains(Kind::Write) && self.may_be_guarded(path))
-            {
+        for access in accesses {
+            if self.is_plainly_allowed(access) {
                 continue;
             }
-            for need in access.subjects().map(|subject| self.need(subject)) {
+            for subject in access.subjects() {
+                let need = self.need(subject);
                 match need.verdict.action {
                     Action::Allow => {}
                     Action::Ask => needs.push(need),
@@ -239,15 +257,28 @@ impl<'a> Judge<'a> {
         Ok(needs)
     }
 
-    /// The same for commands, tool calls and connections. Of several that are alike, one stands for all.
+    /// Whether each of the caller's policies allows `access` outright. Nearly every request ends with this check,
+    /// which saves building a subject and a verdict for each kind.
+    fn is_plainly_allowed(&self, Access { kinds, path, is_dir }: &Access) -> bool {
+        self.policies().all(|policy| policy.engine.position(path, *is_dir).allowed().contains(*kinds))
+            && !(kinds.contains(Kind::Write) && self.may_be_guarded(path))
+    }
+
+    /// Like [`Self::needs`], for commands, tool calls and connections. Of several needs with the same digest and gates,
+    /// only the first is kept.
     pub fn needs_of_named(&self, subjects: &[Subject]) -> Result<Vec<Need>, Errno> {
-        let (mut needs, mut seen) = (Vec::new(), HashSet::new());
-        for need in subjects.iter().map(|subject| self.need(subject.clone())) {
+        let mut needs = Vec::new();
+        let mut seen = HashSet::new();
+        for subject in subjects {
+            let need = self.need(subject.clone());
             match need.verdict.action {
                 Action::Allow => {}
                 Action::Ask => {
                     let gates: Vec<String> = need.gates().iter().map(ToString::to_string).collect();
-                    needs.extend(seen.insert((need.digest(), gates)).then_some(need));
+                    let is_new = seen.insert((need.digest(), gates));
+                    if is_new {
+                        needs.push(need);
+                    }
                 }
                 Action::Deny => return Err(self.recorder.deny(&need, self.actor())),
             }
@@ -260,29 +291,30 @@ impl<'a> Judge<'a> {
         let found = self.with_case(directory, |case| self.inspector().review_new_git_dir(case));
         found
             .into_iter()
-            .map(|(path, rule, review)| Need { review: Some(review.into()), ..self.need_by(&rule, &path) })
+            .map(|(path, rule, review)| Need { review: Some(review.into()), ..self.need_of_side_effect(&rule, &path) })
             .collect()
     }
 
     /// The need of changing a file in place, if that would change it in a package cache too.
     pub fn need_of_linked(&self, path: &Boundary) -> Option<Need> {
-        Some(self.need_by(&self.inspector().rule_for_linked(self.base(), path)?, path))
+        Some(self.need_of_side_effect(&self.inspector().rule_for_linked(self.base(), path)?, path))
     }
 
     /// The need of destroying a file that the history cannot keep.
     pub fn need_of_loss(&self, kind: Kind, path: &Boundary, reason: String) -> Need {
-        let need = self.need_by(&Arc::new(Rule::against_loss(reason)), path);
+        let need = self.need_of_side_effect(&Arc::new(Rule::against_loss(reason)), path);
         Need { subject: Subject::file(kind, path, false), ..need }
     }
 
     /// The need of writing a file that `rule` asks about, although no verdict says so.
-    fn need_by(&self, rule: &Arc<Rule>, path: &Boundary) -> Need {
+    fn need_of_side_effect(&self, rule: &Arc<Rule>, path: &Boundary) -> Need {
         let mut verdict = Verdict::allow(self.base().judge(Kind::Write, path, false).location);
         verdict.add(Action::Ask, rule);
-        Need { is_apart: true, ..Need::new(verdict, Subject::file(Kind::Write, path, false)) }
+        Need { is_side_effect: true, ..Need::new(verdict, Subject::file(Kind::Write, path, false)) }
     }
 
-    /// Takes the rules out of a need that let `change` pass, and gives it the review of the others.
+    /// Inspects `change` for a need to write. The rules that let the change pass are removed from the need, and the
+    /// need gets the review of the others.
     fn inspect(&self, need: &mut Need, change: &Change, case: &Case, pass: &mut Pass) {
         let is_opening = matches!(change, Change::Open | Change::NewFile);
         let is_granted = is_opening && matches!(self.settle(need), Settlement::Granted);
@@ -311,23 +343,15 @@ impl<'a> Judge<'a> {
         }
     }
 
-    /// Lets the needs of one operation pass, or says why not. They share at most one question.
-    /// `changes` says what would be written where.
+    /// Lets the needs of one operation pass, or says why not. The needs share at most one question. `changes` says what
+    /// would be written at which path.
     pub fn decide(&self, mut needs: Vec<Need>, changes: &[(Boundary, Change)]) -> Result<Pass, Stop> {
-        let (mut pass, mut approved, mut open) = (Pass::default(), Vec::new(), Vec::new());
-        for need in needs.iter_mut().filter(|need| need.verdict.is_inspected() && need.review.is_none()) {
-            let (path, unknown) = (need.subject.path().clone(), Change::Unknown(String::new()));
-            let change = changes.iter().find(|(at, _)| *at == path).map_or(&unknown, |(_, change)| change);
-            pass.is_inspected = true;
-            self.with_case(&path, |case| match need.subject.kind() {
-                Kind::Write => self.inspect(need, change, case, &mut pass),
-                Kind::Delete if self.inspector().is_spare_copy(case) => {
-                    need.verdict.drop_asking(|rule| rule.inspection.is_some())
-                }
-                _ => {}
-            });
-        }
+        let mut pass = Pass::default();
+        self.inspect_all(&mut needs, changes, &mut pass);
         needs.retain(|need| need.verdict.action == Action::Ask);
+
+        let mut to_log = Vec::new();
+        let mut open = Vec::new();
         for need in needs.iter().cloned() {
             match self.settle(&need) {
                 Settlement::Open => open.push(need),
@@ -339,31 +363,54 @@ impl<'a> Judge<'a> {
                     pass.leases.push(self.answers.claim_retry(self.actor(), &need))
                 }
                 Settlement::Once(lease) => pass.leases.push(lease),
-                Settlement::Granted => approved.push((need, Resolution::Grant)),
+                Settlement::Granted => to_log.push((need, Resolution::Grant)),
                 Settlement::GrantedIfNew => {
                     pass.only_if_new = true;
-                    approved.push((need, Resolution::Grant));
+                    to_log.push((need, Resolution::Grant));
                 }
-                Settlement::Yolo => approved.push((need, Resolution::Yolo)),
+                Settlement::Yolo => to_log.push((need, Resolution::Yolo)),
             }
         }
         if !open.is_empty() {
             return Err(Stop::Ask(Box::new(Request { needs: open, actor: self.actor().clone(), epoch: self.epoch })));
         }
-        for (need, resolution) in approved {
+
+        for (need, resolution) in to_log {
             self.recorder.approve(&need, self.actor(), resolution)?;
         }
-        for need @ Need { subject, review, .. } in &needs {
-            if let Some(review) = review {
-                self.inspector().note_approved(subject.path(), review);
-            } else if subject.call().is_some() {
-                self.answers.note_approved(need, self.actor());
-            }
-        }
+        self.remember_approvals(&needs);
         Ok(pass)
     }
 
-    /// Logs that `rule`, which is in no gate, forbids this change to `path`.
+    /// Inspects each need that a rule wants inspected and that has no review yet.
+    fn inspect_all(&self, needs: &mut [Need], changes: &[(Boundary, Change)], pass: &mut Pass) {
+        for need in needs.iter_mut().filter(|need| need.verdict.is_inspected() && need.review.is_none()) {
+            let path = need.subject.path().clone();
+            let unknown = Change::Unknown(String::new());
+            let change = changes.iter().find(|(at, _)| *at == path).map_or(&unknown, |(_, change)| change);
+            pass.is_inspected = true;
+            self.with_case(&path, |case| match need.subject.kind() {
+                Kind::Write => self.inspect(need, change, case, pass),
+                Kind::Delete if self.inspector().is_spare_copy(case) => {
+                    need.verdict.drop_asking(|rule| rule.inspection.is_some())
+                }
+                _ => {}
+            });
+        }
+    }
+
+    /// Remembers the inspected changes and the commands that have just passed, so that they do not ask again.
+    fn remember_approvals(&self, needs: &[Need]) {
+        for need in needs {
+            if let Some(review) = &need.review {
+                self.inspector().note_approved(need.subject.path(), review);
+            } else if need.subject.call().is_some() {
+                self.answers.note_approved(need, self.actor());
+            }
+        }
+    }
+
+    /// Logs that `rule`, which is in no gate, forbids this change to `path`. Returns the error for the caller.
     pub fn forbid(&self, path: &Boundary, rule: &Arc<Rule>) -> Errno {
         let mut need = self.need(Subject::file(Kind::Write, path, false));
         need.verdict = Verdict::allow(need.verdict.location);
@@ -371,7 +418,8 @@ impl<'a> Judge<'a> {
         self.recorder.deny(&need, self.actor())
     }
 
-    /// Logs a rename or link that would have taken `subject` out from under `verdict`, or put it there.
+    /// Logs the refusal of a rename or link that would have taken `subject` out from under `verdict`, or put it there.
+    /// Returns the error for the caller.
     pub fn forbid_move(&self, subject: Subject, to: &Boundary, verdict: Verdict) -> Errno {
         let mut need = self.need(subject);
         need.verdict = Verdict { location: need.verdict.location, ..verdict };

@@ -1,6 +1,10 @@
 //! The session: the policy in force, the answers so far, the open questions and the log.
 //!
-//! [`Session`] only holds the parts together.
+//! [`Session`] only holds the parts together. Each part has its own locks. Where two are held at once, the order is:
+//!
+//! - `Questions::gateway`, and then the list of `Channels`, `Answers::grants`, or whatever the answers' observer takes;
+//! - `Answers::grants`, and then the time of a `once` answer's last use;
+//! - `Rulebook::update_lock`, and then whatever the rulebook's callbacks take.
 
 mod alarm;
 mod answers;
@@ -52,13 +56,14 @@ use questions::Questions;
 use recorder::Recorder;
 use rules::Rulebook;
 
+/// The state of one `run` or `mount` that the guard, the network and the sockets share.
 pub struct Session {
     pub places: Places,
     pub rulebook: Arc<Rulebook>,
     pub answers: Arc<Answers>,
     pub questions: Questions,
     pub recorder: Arc<Recorder>,
-    /// Counts the kernel's requests.
+    /// How many requests the kernel has sent.
     pub requests: Arc<AtomicU64>,
     pub history: Option<History>,
     pub agent: Agent,
@@ -66,7 +71,7 @@ pub struct Session {
 }
 
 impl Session {
-    /// With `may_ask` false, no channel is ever used.
+    /// Starts a session. If `may_ask` is false, no channel is ever used, and whatever would ask is refused.
     pub fn new(
         policy: Arc<Policy>,
         journal: Journal,
@@ -74,12 +79,17 @@ impl Session {
         agent: Agent,
         may_ask: bool,
     ) -> Result<Arc<Self>, Problem> {
-        let (places, alarm) = (policy.sources().places.clone(), Arc::new(Alarm::new()?));
+        let places = policy.sources().places.clone();
+        let alarm = Arc::new(Alarm::new()?);
         let answers = Arc::new(Answers::load(&places, policy.workspace())?);
         let recorder = Arc::new(Recorder::new(journal, alarm.clone()));
-        let (info, warned) = (recorder.journal.info(), recorder.clone());
-        let history =
-            (info.history == Some(true)).then(|| History::new(&policy, info, move |problem| warned.warn(problem)));
+        let info = recorder.journal.info();
+        let history = if info.history == Some(true) {
+            let recorder = recorder.clone();
+            Some(History::new(&policy, info, move |problem| recorder.warn(problem)))
+        } else {
+            None
+        };
         let rulebook = Arc::new(Rulebook::new(policy, lanes));
         let questions = Questions::new(may_ask, rulebook.clone(), answers.clone(), recorder.clone(), alarm.clone());
         Ok(Arc::new(Self {
@@ -95,6 +105,7 @@ impl Session {
         }))
     }
 
+    /// The judge for the thread `tid`, under the rules that are in force now.
     pub fn judge_for(&self, tid: u32) -> Judge<'_> {
         Judge::new(&self.rulebook, &self.answers, &self.recorder, &self.agent, tid)
     }
@@ -104,7 +115,7 @@ impl Session {
         self.judge_for(actor.tid).for_actor(actor)
     }
 
-    /// What the sandbox was started with, whatever the policy says by now.
+    /// The network mode that the sandbox was started with. A later edit to the policy does not change it.
     pub fn network(&self) -> Network {
         match self.recorder.journal.info().limits {
             Some(Limits { network: false, .. }) => Network::Off,
@@ -123,10 +134,12 @@ impl Session {
         Ok(())
     }
 
-    /// Refuses what still waits, and closes the log.
+    /// Refuses the requests that still wait, writes out the history, and closes the log.
     pub fn finish(&self, status: Option<i32>) {
         self.questions.stop();
-        self.history.iter().for_each(|history| history.keeper.scribe.rest());
-        self.recorder.check(self.recorder.journal.finish(status));
+        if let Some(history) = &self.history {
+            history.keeper.scribe.rest();
+        }
+        self.recorder.warn_if_failed(self.recorder.journal.finish(status));
     }
 }

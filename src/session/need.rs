@@ -1,4 +1,4 @@
-//! What an operation waits for.
+//! Needs: the subjects of an operation that need approval, each with its verdict.
 
 use std::sync::Arc;
 
@@ -6,28 +6,30 @@ use crate::access::{Actor, GateKey, Party, Subject};
 use crate::inspect::{Digest, Review, digest};
 use crate::policy::{Policy, RuleId, Verdict};
 
-/// One subject that the policy does not simply allow.
+/// A subject with its verdict. An operation keeps the needs that the policy does not simply allow.
 #[derive(Clone, Debug)]
 pub struct Need {
     pub subject: Subject,
     pub verdict: Verdict,
     /// The change in question, if a rule has inspected it.
     pub review: Option<Arc<Review>>,
-    /// The operation has brought it about, and judging the subject alone would not.
-    pub is_apart: bool,
+    /// Whether the need arises from a side effect of the operation, such as losing a file that the history cannot keep.
+    /// Judging the subject alone would not give this verdict.
+    pub is_side_effect: bool,
 }
 
 impl Need {
+    /// The need that a process of `party` has under one policy, with no regard to subagents.
     pub fn under(policy: &Policy, subject: Subject, party: Party) -> Self {
         Self::new(policy.verdict(&subject, || party), subject)
     }
 
     pub fn new(verdict: Verdict, subject: Subject) -> Self {
-        Self { subject, verdict, review: None, is_apart: false }
+        Self { subject, verdict, review: None, is_side_effect: false }
     }
 
-    /// Tells one inspected change from another to the same file, one call from another of the same program, and one
-    /// endpoint from another.
+    /// A digest that tells apart needs with the same path: two inspected changes to a file, two calls of a program, or
+    /// two endpoints. A file that was not inspected has none.
     pub fn digest(&self) -> Option<Digest> {
         match &self.subject {
             Subject::Call(call) if call.is_told_by_words() => Some(digest(call.words.join("\0").as_bytes())),
@@ -37,7 +39,7 @@ impl Need {
         }
     }
 
-    /// Tells the whole tool call that it is a part of from any other.
+    /// The digest of the whole tool call that this need is a part of, if it is part of one.
     pub fn digest_of_tool_call(&self) -> Option<Digest> {
         let tool = self.subject.call()?.tool.as_ref()?;
         Some(digest(format!("\0{}\0{}", tool.label(), tool.digest).as_bytes()))
@@ -65,17 +67,18 @@ pub fn gates_of<'a>(needs: impl IntoIterator<Item = &'a Need>) -> Vec<GateKey> {
     gates
 }
 
-/// The needs of one operation that nothing has settled. The first is the one that the question is about.
+/// The needs of one operation that no earlier answer has settled.
 pub struct Request {
+    /// There is at least one need, and the question is about the first.
     pub(super) needs: Vec<Need>,
     pub(super) actor: Actor,
-    /// The count of changes to rules and answers before it was judged.
+    /// The value of `Answers::epoch` before the operation was judged. If it has risen since, the verdicts may be stale.
     pub(super) epoch: u64,
 }
 
 impl Request {
-    /// Whether one question does for both.
-    pub(super) fn is_like(&self, other: &Self) -> bool {
+    /// Whether one question can stand for both requests.
+    pub(super) fn can_share_question_with(&self, other: &Self) -> bool {
         let same =
             |(a, b): (&Need, &Need)| a.subject == b.subject && a.digest() == b.digest() && a.gates() == b.gates();
         self.needs.len() == other.needs.len()

@@ -10,13 +10,14 @@ use super::grant::{Grant, Named};
 use super::need::{Need, Request, gates_of};
 use super::scope::Offer;
 use crate::access::{
-    Boundary, Citation, Connection, Endpoint, Host, HostPattern, Kind, Level, Location, Problem, Process, Subject,
-    TopCommand,
+    Actor, Boundary, Citation, Connection, Endpoint, Host, HostPattern, Kind, Level, Location, Problem, Process,
+    Subject, TopCommand,
 };
 use crate::host::places::Places;
 use crate::inspect;
 use crate::journal::{SessionInfo, exact_bytes};
 
+/// An open question. Its fields are part of the socket protocol, and docs/asking.md describes them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Question {
     pub id: u64,
@@ -60,7 +61,7 @@ pub struct Question {
     pub patterns: Vec<String>,
     pub reason: Option<String>,
     /// What else the same operation needs, such as the source of a rename.
-    pub also: Vec<Also>,
+    pub also: Vec<OtherNeed>,
     /// What an inspected change would do, as a unified diff.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub diff: Option<String>,
@@ -71,7 +72,7 @@ pub struct Question {
 }
 
 impl Question {
-    /// The gateway gives it its id.
+    /// Builds the question about a request. The id is 0 until the gateway assigns one.
     pub(super) fn new(
         Request { needs, actor, .. }: &Request,
         offer: Offer,
@@ -79,26 +80,15 @@ impl Question {
         timeout: Duration,
     ) -> Self {
         let Need { subject, verdict, .. } = &needs[0];
-        let (path, rule) = (subject.path(), verdict.rule.as_ref());
-        let is_same = |need: &&Need| {
+        let path = subject.path();
+        let rule = verdict.rule.as_ref();
+        let has_same_subject = |need: &&Need| {
             need.subject.path() == path && (subject.call().is_none() || need.digest() == needs[0].digest())
         };
-        let (same, others): (Vec<&Need>, Vec<&Need>) = needs.iter().partition(is_same);
+        let (same, others): (Vec<&Need>, Vec<&Need>) = needs.iter().partition(has_same_subject);
         let mut gates = gates_of(same);
         gates.sort_by_key(ToString::to_string);
-        // Only the nearest and the outermost: a list of all would grow with the square of the depth.
-        let is_listed =
-            |(at, scope): &(usize, Boundary)| *at < 8 || scope.components().count() <= 8 || *scope == offer.scope;
-        let mut scopes: Vec<Boundary> =
-            path.and_above().enumerate().filter(is_listed).map(|(_, scope)| scope).collect();
-        let mut command = actor.command.clone();
-        if let Some(call) = subject.call() {
-            scopes.truncate(1);
-            // Until it has started the program, the agent's child still looks like the agent.
-            if let Some(top) = command.as_mut().filter(|top| top.is_agent && call.is_starting()) {
-                top.line = Process::command_line(subject.argv());
-            }
-        }
+        let scopes = scopes_to_offer(subject, &offer.scope);
         let grant = |scope: &Boundary| Grant {
             scope: scope.clone(),
             recursive: scope != path || offer.covers_contents,
@@ -107,7 +97,7 @@ impl Question {
             call: offer.call.clone(),
             patterns: offer.patterns.clone(),
         };
-        let hosts: Vec<HostPattern> = subject.connection().map(hosts_around).unwrap_or_default();
+        let hosts: Vec<HostPattern> = subject.connection().map(hosts_to_offer).unwrap_or_default();
         let grants = match subject.connection() {
             Some(_) => hosts.iter().map(|hosts| Grant { call: Named::hosts(hosts.clone()), ..grant(path) }).collect(),
             None => scopes.iter().map(grant).collect(),
@@ -133,12 +123,12 @@ impl Question {
             level: offer.level,
             scope: offer.scope,
             process: actor.process.clone(),
-            command,
+            command: top_command_to_show(subject, actor),
             agent: actor.subagent.clone(),
             rule: rule.map(|rule| rule.cite(path)),
             patterns: rule.map(|rule| rule.patterns_beyond(path).to_vec()).unwrap_or_default(),
             reason: rule.and_then(|rule| rule.reason.clone()),
-            also: others.iter().map(|other| Also::of(&other.subject)).collect(),
+            also: others.iter().map(|other| OtherNeed::of(&other.subject)).collect(),
             expires: Timestamp::now().saturating_add(timeout).unwrap_or(Timestamp::MAX),
         }
     }
@@ -147,12 +137,12 @@ impl Question {
         Endpoint::of(&self.host, self.port)
     }
 
-    /// The place of `scope` among `scopes`.
+    /// The index of `scope` in `scopes`.
     pub fn default_choice(&self) -> usize {
         self.scopes.iter().position(|scope| *scope == self.scope).unwrap_or(0)
     }
 
-    /// The grant for a scope, which is the path in question or any directory above it.
+    /// The grant for `scope`, or `None` unless that is the path in question or a directory above it.
     pub(super) fn grant_for(&self, scope: &Boundary) -> Option<Grant> {
         let narrowest = self.grants.first().filter(|narrowest| narrowest.scope.starts_with(scope))?;
         if !narrowest.call.is_empty() {
@@ -163,7 +153,7 @@ impl Question {
     }
 
     fn grant_for_hosts(&self, hosts: &HostPattern) -> Result<Grant, Problem> {
-        let Some((endpoint, narrowest)) = self.endpoint().zip(self.grants.first()) else {
+        let (Some(endpoint), Some(narrowest)) = (self.endpoint(), self.grants.first()) else {
             return Err(Problem::new("the question is not about a host", "give a scope as an absolute path"));
         };
         if !hosts.can_allow(&Connection::to(endpoint.clone())) {
@@ -172,7 +162,8 @@ impl Question {
         Ok(Grant { call: Named::hosts(hosts.clone()), ..narrowest.clone() })
     }
 
-    /// The grant that an answer makes, if it is of that sort.
+    /// The grant that an answer makes, or `None` for an answer such as `once`, which makes none. Fails if the answer's
+    /// scope or host does not fit the question.
     pub(super) fn grant_of(&self, answer: &Answer) -> Result<Option<Grant>, Problem> {
         let (scope, hosts) = match answer {
             Answer::Session { scope, host } | Answer::Always { scope, host } => (scope, host.as_ref()),
@@ -191,8 +182,9 @@ impl Question {
     }
 }
 
+/// A further need of the operation that a question is about.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Also {
+pub struct OtherNeed {
     pub kind: Kind,
     pub path: Boundary,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -201,21 +193,53 @@ pub struct Also {
     pub tool: Option<String>,
 }
 
-impl Also {
+impl OtherNeed {
     fn of(subject: &Subject) -> Self {
         Self { kind: subject.kind(), path: subject.path().clone(), argv: subject.argv(), tool: subject.tool() }
     }
 }
 
-fn hosts_around(connection: &Connection) -> Vec<HostPattern> {
+/// How many of the nearest ancestors of a path are offered as scopes, and how many of the outermost.
+const SCOPES_AT_EACH_END: usize = 8;
+
+/// The scopes that a question lists, narrowest first. The middle of a deep path is left out, since a list of all
+/// ancestors would grow with the square of the depth.
+fn scopes_to_offer(subject: &Subject, default_scope: &Boundary) -> Vec<Boundary> {
+    if subject.call().is_some() {
+        return vec![subject.path().clone()];
+    }
+    let mut scopes = Vec::new();
+    for (distance, scope) in subject.path().and_above().enumerate() {
+        if distance < SCOPES_AT_EACH_END || scope.components().count() <= SCOPES_AT_EACH_END || scope == *default_scope
+        {
+            scopes.push(scope);
+        }
+    }
+    scopes
+}
+
+/// The actor's top-level command, as the question shows it.
+fn top_command_to_show(subject: &Subject, actor: &Actor) -> Option<TopCommand> {
+    let mut command = actor.command.clone()?;
+    // Until it has started the program, the agent's child still looks like the agent.
+    if command.is_agent && subject.call().is_some_and(|call| call.is_starting()) {
+        command.line = Process::command_line(subject.argv());
+    }
+    Some(command)
+}
+
+/// The host patterns that could allow a connection, narrowest first.
+fn hosts_to_offer(connection: &Connection) -> Vec<HostPattern> {
     HostPattern::around(&connection.endpoint).into_iter().filter(|hosts| hosts.can_allow(connection)).collect()
 }
 
+/// The input of the subject's tool call, unless that is empty or the command line shows it already.
 fn input_of(subject: &Subject) -> Option<String> {
     let input = &subject.call()?.tool.as_ref()?.input;
     (input.trim() != subject.argv().join(" ") && input != "{}").then(|| input.clone())
 }
 
+/// The user's answer to a question. docs/asking.md gives the effect of each.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "answer", rename_all = "kebab-case")]
 pub enum Answer {
@@ -249,16 +273,20 @@ impl Answer {
     pub fn parse(line: &str, places: &Places) -> Option<Self> {
         let (word, rest) = line.trim().split_once(char::is_whitespace).unwrap_or((line.trim(), ""));
         let rest = Some(rest.trim()).filter(|rest| !rest.is_empty());
-        let scope = || match rest {
-            None => Some((None, None)),
-            Some(path) if path.starts_with(['/', '~']) => Some((Some(places.resolve(Path::new(path)).ok()?), None)),
-            Some(hosts) => Some((None, Some(hosts.parse().ok()?))),
-        };
         match word.to_lowercase().as_str() {
             "once" if rest.is_none() => Some(Self::Once),
-            "session" => scope().map(|(scope, host)| Self::Session { scope, host }),
-            "always" => scope().map(|(scope, host)| Self::Always { scope, host }),
-            "everywhere" => scope().filter(|(path, _)| path.is_none()).map(|(_, host)| Self::Everywhere { host }),
+            "session" => {
+                let TypedScope { path, host } = TypedScope::parse(rest, places)?;
+                Some(Self::Session { scope: path, host })
+            }
+            "always" => {
+                let TypedScope { path, host } = TypedScope::parse(rest, places)?;
+                Some(Self::Always { scope: path, host })
+            }
+            "everywhere" => match TypedScope::parse(rest, places)? {
+                TypedScope { path: None, host } => Some(Self::Everywhere { host }),
+                TypedScope { path: Some(_), .. } => None,
+            },
             "deny" => Some(Self::Deny { reason: rest.map(Into::into) }),
             "command" if rest.is_none() => Some(Self::Command),
             "deny-command" => Some(Self::DenyCommand { reason: rest.map(Into::into) }),
@@ -270,6 +298,24 @@ impl Answer {
         match self {
             Self::Deny { reason } | Self::DenyCommand { reason } => reason.as_deref(),
             _ => None,
+        }
+    }
+}
+
+/// The scope that follows the first word of a typed answer. At most one field is set.
+struct TypedScope {
+    path: Option<Boundary>,
+    host: Option<HostPattern>,
+}
+
+impl TypedScope {
+    /// Returns `None` if there is text, and it is neither a usable path nor a host pattern.
+    fn parse(text: Option<&str>, places: &Places) -> Option<Self> {
+        let Some(text) = text else { return Some(Self { path: None, host: None }) };
+        if text.starts_with(['/', '~']) {
+            Some(Self { path: Some(places.resolve(Path::new(text)).ok()?), host: None })
+        } else {
+            Some(Self { path: None, host: Some(text.parse().ok()?) })
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Asking: [`Gateway`] with the clock, the channels and the log around it.
+//! Asks questions and applies their answers. [`Questions`] connects the [`Gateway`] to the clock, the channels and the
+//! log.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -11,9 +12,9 @@ use rustix::io::Errno;
 use super::alarm::Alarm;
 use super::answers::Answers;
 use super::channel::{Channels, Event};
-use super::gateway::{self, Gateway, MOST_WAITING, Parked};
+use super::gateway::{self, Gateway, MAX_WAITING, ParkOutcome};
 use super::grant::{Grant, Lifetime};
-use super::grants::{ForCommand, Lease, Settlement};
+use super::grants::{CommandDecision, Lease, Settlement};
 use super::need::Request;
 use super::question::{Answer, Question};
 use super::recorder::Recorder;
@@ -24,18 +25,22 @@ use crate::host::Task;
 use crate::journal::Resolution;
 use crate::policy::Action;
 
-const MOST_REASON_CHARS: usize = 1000;
+/// The user's reason for a refusal is cut to this length.
+const MAX_REASON_CHARS: usize = 1000;
 
-/// Has a parked operation judged again, or fails it. It must not block.
+/// Continues a parked operation. Given `Ok`, it has the operation judged again, while the leases keep its `once`
+/// answers alive. Given `Err`, it fails the operation. The closure must not block.
 type Resume = Box<dyn FnOnce(Result<Vec<Lease>, Errno>) + Send>;
 type Waiter = gateway::Waiter<Resume>;
 
+/// The open questions of a session, and the requests that wait for them.
 pub struct Questions {
-    /// Nothing is read or written under this lock. It is taken before those of `channels` and `answers`.
+    /// No I/O is done under this lock. It is taken before the locks of `channels` and `answers`.
     gateway: Mutex<Gateway<Resume>>,
     pub channels: Channels,
     may_ask: AtomicBool,
-    /// The kernel numbers its requests from 1, and the guard its other ones from the middle.
+    /// The next id for a request that is not the kernel's. The kernel counts from 1, so these ids start in the middle
+    /// of the range.
     next_id: AtomicU64,
     rulebook: Arc<Rulebook>,
     answers: Arc<Answers>,
@@ -51,10 +56,9 @@ impl Questions {
         recorder: Arc<Recorder>,
         alarm: Arc<Alarm>,
     ) -> Self {
-        let (gateway, channels) = (Mutex::new(Gateway::new()), Channels::default());
         Self {
-            gateway,
-            channels,
+            gateway: Mutex::new(Gateway::new()),
+            channels: Channels::default(),
             may_ask: may_ask.into(),
             next_id: (u64::MAX / 2).into(),
             rulebook,
@@ -79,43 +83,48 @@ impl Questions {
     }
 
     fn is_attended(&self) -> bool {
-        self.may_ask.load(Ordering::SeqCst) && self.channels.are_attended()
+        self.may_ask.load(Ordering::SeqCst) && self.channels.any_is_attended()
     }
 
     /// Holds a request until it is answered. `resume` is called exactly once, on some thread.
     pub fn park(&self, id: u64, request: Box<Request>, resume: Resume) {
-        let (policy, waiter) =
-            (self.rulebook.policy(), Waiter { id, request: request.into(), resume, is_interrupted: false });
+        let policy = self.rulebook.policy();
+        let waiter = Waiter { id, request: request.into(), resume, is_interrupted: false };
         // The offer looks at the disk, so it is made only if someone may see it, and outside the lock.
         let question = self.is_attended().then(|| {
             let offer = scope::offer(&waiter.request, &policy.sources().places, policy.workspace());
             Question::new(&waiter.request, offer, self.recorder.journal.info(), policy.settings.timeout)
         });
         let mut gateway = self.gateway.lock();
+        // An answer or a rule has changed since the request was judged, and may have settled it.
         if waiter.request.epoch != self.answers.epoch() {
             drop(gateway);
             return judge_again(vec![waiter]);
         }
-        let Some(question) = question.filter(|_| self.is_attended()) else {
-            drop(gateway);
-            return self.fail(vec![waiter], Resolution::Unavailable, None);
+        let question = match question {
+            // The last channel may have left while the question was being built.
+            Some(question) if self.is_attended() => question,
+            _ => {
+                drop(gateway);
+                return self.fail(vec![waiter], Resolution::Unavailable, None);
+            }
         };
         let parked = gateway.park(waiter, question, Instant::now() + policy.settings.timeout);
         drop(gateway);
         match parked {
-            Parked::Asked => {
-                self.channels.tell(Event::Changed);
+            ParkOutcome::Asked => {
+                self.channels.notify_all(Event::Changed);
                 self.alarm.bell.ring();
             }
-            Parked::Joined => {}
-            Parked::TooMany(waiter) => {
-                let reason = format!("{MOST_WAITING} requests are waiting for an answer already.");
+            ParkOutcome::Joined => {}
+            ParkOutcome::TooMany(waiter) => {
+                let reason = format!("{MAX_WAITING} requests are waiting for an answer already.");
                 self.fail(vec![waiter], Resolution::Unavailable, Some(reason));
             }
         }
     }
 
-    /// Refuses a request for which there is no room to wait.
+    /// Logs the refusal of a request for which there is no room to wait, and returns its error.
     pub fn turn_away(&self, request: &Request, reason: String) -> Errno {
         self.recorder.refuse(&request.needs[0], &request.actor, Resolution::Unavailable, Some(reason))
     }
@@ -124,20 +133,21 @@ impl Questions {
     pub fn answer(&self, id: u64, answer: Answer) -> Result<(), Problem> {
         let mut gateway = self.gateway.lock();
         let (question, request) = gateway.get(id).ok_or_else(|| Problem::plain("that question is no longer open"))?;
-        let (need, command) = (&request.needs[0], request.actor.command.as_ref().map(|command| command.id));
-        let reason: Option<String> = answer.reason().map(|text| text.chars().take(MOST_REASON_CHARS).collect());
+        let need = &request.needs[0];
+        let command = request.actor.command.as_ref().map(|command| command.id);
+        let reason: Option<String> = answer.reason().map(|text| text.chars().take(MAX_REASON_CHARS).collect());
         let grant = question.grant_of(&answer)?;
-        let for_command = match answer {
-            Answer::Command => Some(ForCommand::Allow(need.subject.level())),
-            Answer::DenyCommand { .. } => Some(ForCommand::Refuse(reason.clone())),
+        let command_decision = match answer {
+            Answer::Command => Some(CommandDecision::Allow(need.subject.level())),
+            Answer::DenyCommand { .. } => Some(CommandDecision::Refuse(reason.clone())),
             _ => None,
         };
         // The answer is in force before the gateway takes another request, so nothing asks twice.
         self.answers.change(|grants| {
             if let Some(grant) = &grant {
                 grants.add(grant.clone());
-            } else if let Some((command, what)) = command.zip(for_command.as_ref()) {
-                grants.answer_command(command, need, what);
+            } else if let (Some(command), Some(decision)) = (command, &command_decision) {
+                grants.answer_command(command, need, decision);
             } else if matches!(answer, Answer::Deny { .. }) {
                 grants.refuse(&request.needs, reason.clone());
             } else if answer == Answer::Once && need.subject.connection().is_some() {
@@ -152,45 +162,56 @@ impl Questions {
             (Answer::Everywhere { .. }, Some(grant)) => self.save(grant, Lifetime::Everywhere),
             _ => {}
         }
-        let is_meant = |waiter: &Waiter| {
-            for_command.is_none() || waiter.request.actor.command.as_ref().map(|command| command.id) == command
+        // An answer for a command holds only for that command's requests. Others that share the question ask again.
+        let is_answered = |waiter: &Waiter| {
+            command_decision.is_none() || waiter.request.actor.command.as_ref().map(|command| command.id) == command
         };
-        let (meant, others): (Vec<_>, Vec<_>) = waiters.into_iter().partition(is_meant);
+        let (answered, others): (Vec<_>, Vec<_>) = waiters.into_iter().partition(is_answered);
         match answer {
-            Answer::Deny { .. } | Answer::DenyCommand { .. } => self.fail(meant, Resolution::User, reason),
-            _ => self.approve(meant),
+            Answer::Deny { .. } | Answer::DenyCommand { .. } => self.fail(answered, Resolution::User, reason),
+            _ => self.approve(answered),
         }
         judge_again(others);
         self.release_settled();
         Ok(())
     }
 
+    /// Saves a grant for later sessions, unless it is for a temporary name.
     fn save(&self, grant: Grant, lifetime: Lifetime) {
-        if !(grant.call.is_empty() && grant.scope.file_name().is_some_and(is_temporary))
-            && let Err(problem) = self.answers.save(grant, lifetime)
-        {
+        if grant.call.is_empty() && grant.scope.file_name().is_some_and(is_temporary) {
+            return;
+        }
+        if let Err(problem) = self.answers.save(grant, lifetime) {
             self.recorder.warn(format_args!("{problem}; the grant lasts for this session only"));
         }
     }
 
+    /// Logs the user's approval for each waiter, and resumes it with a `once` for each of its needs.
     fn approve(&self, waiters: Vec<Waiter>) {
         for Waiter { request, resume, .. } in waiters {
             let Request { needs, actor, .. } = &*request;
             let logged = needs.iter().try_for_each(|need| self.recorder.approve(need, actor, Resolution::User));
-            resume(logged.map(|()| needs.iter().map(|need| self.answers.allow_once(actor, need)).collect()));
+            match logged {
+                Ok(()) => resume(Ok(needs.iter().map(|need| self.answers.allow_once(actor, need)).collect())),
+                Err(errno) => resume(Err(errno)),
+            }
         }
     }
 
+    /// Logs a refusal for each waiter, and fails its operation.
     fn fail(&self, waiters: Vec<Waiter>, resolution: Resolution, reason: Option<String>) {
         if !waiters.is_empty() {
-            self.channels.tell(if resolution == Resolution::Timeout { Event::TimedOut } else { Event::Changed });
+            let event = if resolution == Resolution::Timeout { Event::TimedOut } else { Event::Changed };
+            self.channels.notify_all(event);
         }
         for Waiter { request, resume, .. } in waiters {
-            resume(Err(self.recorder.refuse(&request.needs[0], &request.actor, resolution, reason.clone())));
+            let errno = self.recorder.refuse(&request.needs[0], &request.actor, resolution, reason.clone());
+            resume(Err(errno));
         }
     }
 
-    /// Takes out the waiters whose request `is_over`, which is called with no lock held.
+    /// Takes out the waiters for which both tests hold. `is_candidate` is called under the gateway's lock. `is_over` is
+    /// called with no lock held, so it may do I/O.
     fn release_where(&self, is_candidate: impl Fn(&Waiter) -> bool, is_over: impl Fn(&Request) -> bool) -> Vec<Waiter> {
         let gateway = self.gateway.lock();
         let candidates = gateway.waiters().filter(|waiter| is_candidate(waiter));
@@ -200,21 +221,22 @@ impl Questions {
         self.gateway.lock().release(|waiter| over.contains(&waiter.id))
     }
 
-    /// Lets each request go on whose question a grant, a refusal or a new policy has made idle.
+    /// Resumes each request that needs no question any more, because of a grant, a refusal or a new policy.
     pub(super) fn release_settled(&self) {
         let settled = self.release_where(|_| true, |request| self.is_settled(request));
-        self.channels.tell(Event::Changed);
+        self.channels.notify_all(Event::Changed);
         judge_again(settled);
     }
 
     /// Whether judging the request again would end without a question.
     fn is_settled(&self, Request { needs, actor, .. }: &Request) -> bool {
-        let (rules, mut is_open) = (self.rulebook.current(), false);
+        let rules = self.rulebook.current();
+        let mut is_open = false;
         for parked in needs {
             let mut need = parked.clone();
-            if !need.is_apart {
+            if !need.is_side_effect {
                 need.verdict = rules.verdict(&actor.memberships, &need.subject, || actor.party());
-                // These have let the change pass.
+                // An inspecting rule that the parked need lacks has let the change pass already.
                 need.verdict.drop_asking(|rule| rule.inspection.is_some() && !parked.rules().contains(&rule.id()));
             }
             match (need.verdict.action, self.answers.settle(&need, actor, rules.base.settings.yolo)) {
@@ -226,8 +248,8 @@ impl Questions {
         !is_open
     }
 
-    /// Refuses a question that a channel failed to put. That is no decision, so it is not remembered.
-    /// Says whether the question was still open.
+    /// Refuses a question that a channel failed to ask. The user has decided nothing, so the refusal is not remembered.
+    /// Returns whether the question was still open.
     pub fn decline(&self, id: u64, reason: &str) -> bool {
         let waiters = self.gateway.lock().close(id);
         let was_open = !waiters.is_empty();
@@ -248,11 +270,12 @@ impl Questions {
         self.fail(waiters, Resolution::Cancelled, None);
     }
 
-    /// Ends the waits that are over: by a signal, by the deadline, or for want of anyone to ask.
+    /// Ends the waits that are over: because of a signal, because of the deadline, or because nobody is left to ask.
     pub(super) fn end_waits(&self) {
         // The kernel interrupts a request only once, so a later SIGKILL has to be looked for.
         let is_dying = |request: &Request| Task::read(request.actor.tid).is_none_or(|task| task.is_told_to_end());
-        self.fail(self.release_where(|waiter| waiter.is_interrupted, is_dying), Resolution::Cancelled, None);
+        let dying = self.release_where(|waiter| waiter.is_interrupted, is_dying);
+        self.fail(dying, Resolution::Cancelled, None);
         let late = self.gateway.lock().expire(Instant::now());
         self.fail(late, Resolution::Timeout, None);
         let mut gateway = self.gateway.lock();
@@ -271,6 +294,7 @@ impl Questions {
     }
 }
 
+/// Resumes the waiters with no answer, so that their operations are judged anew.
 fn judge_again(waiters: Vec<Waiter>) {
     for waiter in waiters {
         (waiter.resume)(Ok(Vec::new()));

@@ -15,10 +15,12 @@ use crate::journal::{Journal, Outcome, Record, Resolution, exact_bytes};
 use crate::present;
 
 /// How many warnings `status` can show.
-const MOST_WARNINGS: usize = 20;
+const MAX_WARNINGS: usize = 20;
 
+/// Writes the log's records, and prints warnings.
 pub struct Recorder {
     pub journal: Journal,
+    /// The latest warnings. No other lock is taken under this one.
     warnings: Mutex<Vec<String>>,
     alarm: Arc<Alarm>,
 }
@@ -35,7 +37,8 @@ impl Recorder {
         result: Outcome,
         resolution: Resolution,
     ) -> Record {
-        let (rule, path) = (verdict.rule.as_ref(), subject.path());
+        let rule = verdict.rule.as_ref();
+        let path = subject.path();
         Record {
             v: Record::VERSION,
             time: Timestamp::now(),
@@ -73,15 +76,15 @@ impl Recorder {
         self.record_of(need, actor, Outcome::Blocked, resolution)
     }
 
-    /// Says whether the record was written. A refusal is counted in any case.
+    /// Logs a record, and returns whether that worked. A refusal is counted in any case.
     fn log(&self, record: Record) -> bool {
         let logged = self.journal.record(record);
-        self.alarm.ring_if_idle();
-        self.check(logged)
+        self.alarm.wake_if_idle();
+        self.warn_if_failed(logged)
     }
 
-    /// Warns if the log could not be written, and says whether it could.
-    pub(super) fn check(&self, logged: std::io::Result<()>) -> bool {
+    /// Warns if the log could not be written. Returns true if it was written.
+    pub(super) fn warn_if_failed(&self, logged: std::io::Result<()>) -> bool {
         let Err(error) = logged else { return true };
         let advice = "until it can, all that needs approval is refused";
         self.warn(Problem::new("the log cannot be written", advice).because(error));
@@ -98,7 +101,8 @@ impl Recorder {
         Err(Errno::ACCESS)
     }
 
-    /// Logs that a question did not get a yes, with the reason if that is not the rule's.
+    /// Logs that a question did not get a yes, and returns the error for the caller. `reason` replaces the rule's
+    /// reason. A refusal by the user never carries the rule's reason.
     pub(super) fn refuse(&self, need: &Need, actor: &Actor, resolution: Resolution, reason: Option<String>) -> Errno {
         let mut record = self.record_of_question(need, actor, Outcome::Blocked, resolution);
         if reason.is_some() || resolution == Resolution::User {
@@ -108,27 +112,27 @@ impl Recorder {
         if resolution == Resolution::Cancelled { Errno::INTR } else { Errno::ACCESS }
     }
 
-    /// Logs that a rule denies something.
+    /// Logs that a rule denies `need`, and returns the error for the caller.
     pub(super) fn deny(&self, need: &Need, actor: &Actor) -> Errno {
         self.log(self.record_of_denial(need, actor));
         if need.verdict.is_hidden() { Errno::NOENT } else { Errno::ACCESS }
     }
 
-    /// Logs a rename or link that would have changed the verdict on a file.
+    /// Logs a rename or link that would have changed the verdict on a file, and returns the error for the caller.
     pub(super) fn deny_move(&self, need: &Need, actor: &Actor, to: &Boundary) -> Errno {
-        let (reason, destination) = (Some(present::LAUNDERING.into()), Some(to.clone()));
-        self.log(Record { reason, destination, ..self.record_of_denial(need, actor) });
+        let denial = self.record_of_denial(need, actor);
+        self.log(Record { reason: Some(present::LAUNDERING.into()), destination: Some(to.clone()), ..denial });
         Errno::XDEV
     }
 
-    /// Tells the user something, unless it is what they were told last.
+    /// Prints a warning and keeps it for `status`, unless it repeats the last one.
     pub fn warn(&self, message: impl std::fmt::Display) {
         let message = inert(message.to_string());
         let mut warnings = self.warnings.lock();
         if warnings.last() == Some(&message) {
             return;
         }
-        let stale = warnings.len().saturating_sub(MOST_WARNINGS - 1);
+        let stale = warnings.len().saturating_sub(MAX_WARNINGS - 1);
         warnings.drain(..stale);
         warnings.push(message.clone());
         drop(warnings);

@@ -11,11 +11,13 @@ use crate::access::{Boundary, Problem};
 use crate::host::places::Places;
 use crate::host::{disk, file};
 
-const MOST_BYTES: usize = 16 << 20;
+const MAX_FILE_BYTES: usize = 16 << 20;
+/// The lifetimes of saved grants. Each has a file of its own.
 const LIFETIMES: [Lifetime; 2] = [Lifetime::Everywhere, Lifetime::Always];
 
+/// The content of a `grants.json`.
 #[derive(Serialize, Deserialize)]
-struct Stored {
+struct GrantsFile {
     v: u32,
     workspace: Boundary,
     grants: Vec<Grant>,
@@ -25,21 +27,22 @@ fn unusable(path: &Path, cause: io::Error) -> Problem {
     Problem::new(format!("cannot use the saved grants in {}", path.display()), "mend or remove the file").because(cause)
 }
 
+/// The grants in a file. A missing file has none.
 fn read(path: &Path) -> io::Result<Vec<Grant>> {
-    let Some(json) = disk::if_present(file::read_small(path, MOST_BYTES))? else {
+    let Some(json) = disk::if_present(file::read_small(path, MAX_FILE_BYTES))? else {
         return Ok(Vec::new());
     };
     match serde_json::from_slice(&json)? {
-        Stored { v: 1, grants, .. } => Ok(grants),
-        Stored { v, .. } => Err(io::Error::other(format!("a newer pathward wrote it, in version {v}"))),
+        GrantsFile { v: 1, grants, .. } => Ok(grants),
+        GrantsFile { v, .. } => Err(io::Error::other(format!("a newer pathward wrote it, in version {v}"))),
     }
 }
 
-/// The file for grants of that lifetime, and the workspace that it names.
-fn place_of(places: &Places, workspace: &Boundary, lifetime: Lifetime) -> (PathBuf, Boundary) {
+/// The file that holds the grants of that lifetime.
+fn file_of(places: &Places, workspace: &Boundary, lifetime: Lifetime) -> PathBuf {
     match lifetime {
-        Lifetime::Everywhere => (places.shared_grants(), Boundary::root()),
-        _ => (places.grants(workspace), workspace.clone()),
+        Lifetime::Everywhere => places.shared_grants(),
+        _ => places.grants(workspace),
     }
 }
 
@@ -47,18 +50,29 @@ fn place_of(places: &Places, workspace: &Boundary, lifetime: Lifetime) -> (PathB
 pub fn list(places: &Places, workspace: &Boundary) -> Result<Vec<(Lifetime, Grant)>, Problem> {
     let mut all = Vec::new();
     for lifetime in LIFETIMES {
-        let (path, _) = place_of(places, workspace, lifetime);
-        all.extend(read(&path).map_err(|cause| unusable(&path, cause))?.into_iter().map(|grant| (lifetime, grant)));
+        let path = file_of(places, workspace, lifetime);
+        let grants = read(&path).map_err(|cause| unusable(&path, cause))?;
+        all.extend(grants.into_iter().map(|grant| (lifetime, grant)));
     }
     Ok(all)
 }
 
+/// The saved grants that hold in a workspace.
 pub fn load(places: &Places, workspace: &Boundary) -> Result<Vec<Grant>, Problem> {
     Ok(list(places, workspace)?.into_iter().map(|(_, grant)| grant).collect())
 }
 
-/// Changes the file under a lock, so that sessions at once lose none of each other's grants.
-fn update((path, workspace): (PathBuf, Boundary), change: impl FnOnce(&mut Vec<Grant>)) -> Result<usize, Problem> {
+/// Changes the grants of one lifetime, and returns how many were added or removed. The file's directory is locked
+/// meanwhile, so that concurrent sessions lose none of each other's grants.
+fn update(
+    places: &Places,
+    workspace: &Boundary,
+    lifetime: Lifetime,
+    change: impl FnOnce(&mut Vec<Grant>),
+) -> Result<usize, Problem> {
+    let path = file_of(places, workspace, lifetime);
+    // The file for all workspaces names the root as its workspace.
+    let workspace = if lifetime == Lifetime::Everywhere { Boundary::root() } else { workspace.clone() };
     let attempt = || {
         let directory = path.parent().unwrap_or(&path);
         disk::make_private_dir(directory)?;
@@ -69,23 +83,32 @@ fn update((path, workspace): (PathBuf, Boundary), change: impl FnOnce(&mut Vec<G
         change(&mut grants);
         let changed = before.abs_diff(grants.len());
         if changed > 0 {
-            file::replace(&path, &serde_json::to_vec_pretty(&Stored { v: 1, workspace, grants })?)?;
+            file::replace(&path, &serde_json::to_vec_pretty(&GrantsFile { v: 1, workspace, grants })?)?;
         }
         Ok(changed)
     };
     attempt().map_err(|cause| unusable(&path, cause))
 }
 
+/// Saves a grant, unless it is saved already.
 pub fn add(places: &Places, workspace: &Boundary, grant: Grant, lifetime: Lifetime) -> Result<(), Problem> {
     if lifetime == Lifetime::Everywhere && grant.call.host.is_none() {
         return Err(Problem::new("only a host can be granted for every workspace", "write a rule in your policy"));
     }
-    let add = |grants: &mut Vec<Grant>| grants.extend((!grants.contains(&grant)).then_some(grant));
-    update(place_of(places, workspace, lifetime), add).map(drop)
+    update(places, workspace, lifetime, |grants| {
+        if !grants.contains(&grant) {
+            grants.push(grant);
+        }
+    })?;
+    Ok(())
 }
 
 /// Removes the grants within `extent` that hold in a workspace, and says how many there were.
 pub fn remove(places: &Places, workspace: &Boundary, extent: &Extent) -> Result<usize, Problem> {
     let remove = |grants: &mut Vec<Grant>| grants.retain(|grant| !extent.has(&grant.scope, &grant.call));
-    LIFETIMES.into_iter().map(|lifetime| update(place_of(places, workspace, lifetime), remove)).sum()
+    let mut removed = 0;
+    for lifetime in LIFETIMES {
+        removed += update(places, workspace, lifetime, remove)?;
+    }
+    Ok(removed)
 }

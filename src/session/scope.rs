@@ -1,4 +1,4 @@
-//! How far an answer reaches unless the user says otherwise.
+//! Chooses the scope that a question offers first for a `session` or `always` answer.
 
 use super::grant::Named;
 use super::need::{Need, Request, gates_of};
@@ -8,29 +8,32 @@ use crate::host::OnDisk;
 use crate::host::places::Places;
 
 /// Directories of the home that hold the files of many unrelated programs.
-const SHARED: [&str; 5] = [".config", ".cache", ".local", ".local/share", ".local/state"];
+const SHARED_DIRECTORIES: [&str; 5] = [".config", ".cache", ".local", ".local/share", ".local/state"];
 /// Directories of the home whose files have nothing to do with each other.
-const ASSORTED: [&str; 3] = ["Downloads", "Documents", "Desktop"];
+const DOCUMENT_DIRECTORIES: [&str; 3] = ["Downloads", "Documents", "Desktop"];
 
 /// What `session` and `always` would grant.
 pub struct Offer {
     pub scope: Boundary,
     pub level: Level,
-    /// A grant for the path itself covers all beneath it too. One for a command covers any further words.
+    /// Whether a grant for the path itself also covers all beneath it or, for a command, any further words.
     pub covers_contents: bool,
     pub call: Named,
-    /// The `[[command]]` rules that ask. A yes to `git push` is none to a rule of its own about `--force`.
+    /// The patterns of the `[[command]]` rules that ask. Allowing `git push` does not answer a separate rule about
+    /// `--force`.
     pub patterns: Vec<String>,
 }
 
-/// The program and its subcommand, or more if a rule that asks is about more.
+/// The offer for a command or a tool. For a command it is the program and its subcommand, or more words if a rule that
+/// asks is about more.
 fn offer_for_call(call: &Call, need: &Need) -> Offer {
     let asking = || need.verdict.asking.iter();
     let literal_words =
         asking().filter_map(|rule| Pattern::parse(&rule.pattern, true).ok()).map(|pattern| pattern.literal_words());
-    let prefix = match asking().all(|rule| rule.gate.is_of_pi()) {
-        true => Prefix::of_call_in_pi(call),
-        false => Prefix::of_call(call, literal_words.max().unwrap_or(1)),
+    let prefix = if asking().all(|rule| rule.gate.is_of_pi()) {
+        Prefix::of_call_in_pi(call)
+    } else {
+        Prefix::of_call(call, literal_words.max().unwrap_or(1))
     };
     let name = match call.kind() {
         Kind::Tool => Named::of(&need.subject),
@@ -52,9 +55,10 @@ pub fn is_too_wide(directory: &Boundary, home: &Boundary, workspace: &Boundary) 
     directory.components().count() <= 2
         || home.starts_with(directory)
         || workspace.starts_with(directory)
-        || SHARED.iter().any(|shared| *directory == home.child(shared))
+        || SHARED_DIRECTORIES.iter().any(|shared| *directory == home.child(shared))
 }
 
+/// Whether `directory` is the top of a git work tree, or a bare repository.
 pub fn is_repository(directory: &Boundary) -> bool {
     let has = |name| directory.child(name).lstat().is_ok();
     has(".git") || (!directory.ends_with(".git") && has("HEAD") && has("objects") && has("refs"))
@@ -62,15 +66,21 @@ pub fn is_repository(directory: &Boundary) -> bool {
 
 /// The directory of the one program that keeps `path`, such as `~/.ccache` or `~/.cache/ccache`.
 fn tool_directory(path: &Boundary, is_dir: bool, places: &Places) -> Option<Boundary> {
-    let holders: Vec<Boundary> = places.xdg_bases().iter().filter_map(|base| places.home.resolve(base).ok()).collect();
+    let xdg_bases: Vec<Boundary> =
+        places.xdg_bases().iter().filter_map(|base| places.home.resolve(base).ok()).collect();
     let is_of_tool = |directory: &Boundary| {
         let is_dotted =
             directory.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".") && name != ".local");
         let parent = directory.parent();
-        !holders.contains(directory)
-            && (holders.iter().any(|holder| parent == Some(holder)) || (is_dotted && parent == Some(&places.home)))
+        !xdg_bases.contains(directory)
+            && (xdg_bases.iter().any(|base| parent == Some(base)) || (is_dotted && parent == Some(&places.home)))
     };
-    path.and_above().skip(usize::from(!is_dir)).find(is_of_tool)
+    enclosing_directories(path, is_dir).find(is_of_tool)
+}
+
+/// The directories above `path`, nearest first. If `path` is a directory, it comes first itself.
+fn enclosing_directories(path: &Boundary, is_dir: bool) -> impl Iterator<Item = Boundary> {
+    path.and_above().skip(if is_dir { 0 } else { 1 })
 }
 
 /// Whether the caller, or a program that started it, has the directory's name.
@@ -83,13 +93,15 @@ fn is_named_like(process: &Process, directory: &Boundary) -> bool {
         .any(|program| program.eq_ignore_ascii_case(name.trim_start_matches('.')))
 }
 
+/// The offer for a request. docs/asking.md has the table of cases, in this order.
 pub(super) fn offer(Request { needs, actor, .. }: &Request, places: &Places, workspace: &Boundary) -> Offer {
     let subject = &needs[0].subject;
     if let Some(call) = subject.call() {
         return offer_for_call(call, &needs[0]);
     }
-    let (path, is_dir) = (subject.path(), subject.is_dir());
-    let alone = Offer {
+    let path = subject.path();
+    let is_dir = subject.is_dir();
+    let path_alone = Offer {
         scope: path.clone(),
         level: subject.level(),
         covers_contents: false,
@@ -97,25 +109,26 @@ pub(super) fn offer(Request { needs, actor, .. }: &Request, places: &Places, wor
         patterns: Vec::new(),
     };
     if subject.connection().is_some() {
-        return alone;
+        return path_alone;
     }
     // A grant in a gate that goes by names would answer that gate's other rules too, for all that it covers.
     if gates_of(needs.iter().filter(|need| need.subject.path() == path)).iter().any(|gate| !gate.is_external) {
-        return alone;
+        return path_alone;
     }
     let is_narrow = |directory: &Boundary| !is_too_wide(directory, &places.home, workspace);
-    let alone = Offer { covers_contents: is_dir && is_narrow(path), ..alone };
+    let path_alone = Offer { covers_contents: is_dir && is_narrow(path), ..path_alone };
     if let Some(scope) = tool_directory(path, is_dir, places).filter(is_narrow) {
         // A tool reads its settings or its cache first, and then writes there.
-        let level = if is_named_like(&actor.process, &scope) { Level::Change } else { alone.level };
-        return Offer { scope, level, ..alone };
+        let level = if is_named_like(&actor.process, &scope) { Level::Change } else { path_alone.level };
+        return Offer { scope, level, ..path_alone };
     }
-    if !is_dir && ASSORTED.iter().any(|name| places.home.resolve(name).is_ok_and(|real| path.parent() == Some(&real))) {
-        return alone;
+    let is_parent = |name: &&str| places.home.resolve(name).is_ok_and(|real| path.parent() == Some(&real));
+    if !is_dir && DOCUMENT_DIRECTORIES.iter().any(is_parent) {
+        return path_alone;
     }
-    let directories = || path.and_above().skip(usize::from(!is_dir));
+    let directories = || enclosing_directories(path, is_dir);
     match directories().find(is_repository).or_else(|| directories().next()).filter(is_narrow) {
-        Some(scope) => Offer { scope, ..alone },
-        None => alone,
+        Some(scope) => Offer { scope, ..path_alone },
+        None => path_alone,
     }
 }

@@ -11,21 +11,28 @@ use serde::{Deserialize, Serialize};
 use crate::sys::process::hard_limit_of;
 
 const RESOURCES: [Resource; 2] = [Resource::Locks, Resource::Rttime];
-/// How many differently named subagents one agent can have, and how deep they can nest.
-pub const FAN_OUT: u64 = 16;
-pub const DEPTH: u32 = 3;
+/// How many differently named subagents one agent can have.
+pub const MAX_CHILDREN: u64 = 16;
+/// How deep subagents can nest.
+pub const MAX_DEPTH: u32 = 3;
 
+/// The hard limits that mark a subagent's processes, in the order of `RESOURCES`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mark([u64; 2]);
 
 impl Mark {
+    /// Whether a process with this mark belongs to the subagent that has the mark `other`.
     pub(super) fn is_within(self, other: Self) -> bool {
         self.0[0] <= other.0[0] && self.0[1] <= other.0[1]
     }
 
-    /// A thread that cannot be looked at counts as belonging to every subagent.
+    /// The mark of a thread. If its limits cannot be read they count as 0, so the thread belongs to every subagent.
     pub(super) fn of(tid: u32) -> Self {
-        Self(RESOURCES.map(|resource| hard_limit_of(tid, resource).ok().filter(|_| tid != 0).unwrap_or(0)))
+        Self(RESOURCES.map(|resource| match hard_limit_of(tid, resource) {
+            // The kernel takes the id 0 to mean the guard itself.
+            Ok(limit) if tid != 0 => limit,
+            _ => 0,
+        }))
     }
 
     /// The mark of the session itself, within which all others lie.
@@ -33,24 +40,26 @@ impl Mark {
         Self(Self::of(std::process::id()).0.map(|limit| limit.min(1 << 50)))
     }
 
-    /// The mark of the child with the given index, at `depth` levels beneath the session.
+    /// The mark of the child with the given index, at `depth` levels beneath the session. Returns `None` if there is no
+    /// room for that child.
     pub(super) fn child(self, index: u64, depth: u32) -> Option<Self> {
         // Each step has room for all the steps of the levels beneath it.
-        let step = (FAN_OUT + 2).pow(DEPTH.checked_sub(depth)?);
-        let [a, b] = self.0;
-        Some(Self([
-            a.checked_sub((index + 1) * step)?,
-            b.checked_sub(FAN_OUT.checked_sub(index).filter(|&n| n > 0)? * step)?,
-        ]))
+        let step = (MAX_CHILDREN + 2).pow(MAX_DEPTH.checked_sub(depth)?);
+        // From one sibling to the next, the first limit falls and the second rises, so neither is within the other.
+        let steps_in_first = index + 1;
+        let steps_in_second = MAX_CHILDREN.checked_sub(index).filter(|&steps| steps > 0)?;
+        let [first, second] = self.0;
+        Some(Self([first.checked_sub(steps_in_first * step)?, second.checked_sub(steps_in_second * step)?]))
     }
 
     /// Marks this process, for good.
     pub fn apply(self) -> rustix::io::Result<()> {
-        RESOURCES.into_iter().zip(self.0).try_for_each(|(resource, limit)| {
+        for (resource, limit) in RESOURCES.into_iter().zip(self.0) {
             let before = getrlimit(resource);
             let lowered = |value: Option<u64>| Some(value.unwrap_or(limit).min(limit));
-            setrlimit(resource, Rlimit { current: lowered(before.current), maximum: lowered(before.maximum) })
-        })
+            setrlimit(resource, Rlimit { current: lowered(before.current), maximum: lowered(before.maximum) })?;
+        }
+        Ok(())
     }
 }
 
@@ -61,12 +70,12 @@ mod tests {
     #[test]
     fn a_mark_is_within_those_of_its_ancestors_and_no_others() {
         let mut all = vec![(Vec::new(), Mark([200_000; 2]))];
-        for depth in 1..=DEPTH {
+        for depth in 1..=MAX_DEPTH {
             for (path, mark) in all.clone().into_iter().filter(|(path, _)| path.len() as u32 == depth - 1) {
-                for index in [0, 1, 7, FAN_OUT - 2, FAN_OUT - 1] {
+                for index in [0, 1, 7, MAX_CHILDREN - 2, MAX_CHILDREN - 1] {
                     all.push(([&path[..], &[index]].concat(), mark.child(index, depth).unwrap()));
                 }
-                assert_eq!(mark.child(FAN_OUT, depth), None);
+                assert_eq!(mark.child(MAX_CHILDREN, depth), None);
             }
         }
         for ((path, mark), (other_path, other)) in all.iter().flat_map(|a| all.iter().map(move |b| (a, b))) {

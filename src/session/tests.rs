@@ -1,4 +1,4 @@
-//! The state machines, with no mount and no clock.
+//! Tests of the two state machines, `Grants` and `Gateway`, with no mount and no waiting.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use super::gateway::{Gateway, MOST_WAITING, Parked, Waiter};
-use super::grants::{Circumstances, ForCommand, Grants, Ownership, Settlement};
+use super::gateway::{Gateway, MAX_WAITING, ParkOutcome, Waiter};
+use super::grants::{AskContext, CommandDecision, Grants, Ownership, Settlement};
 use super::need::{Need, Request};
 use super::question::{Answer, Question};
 use super::scope;
@@ -25,7 +25,8 @@ fn path(text: &str) -> Boundary {
 
 /// Outside `/h/w` the external gate asks, and the path gate asks at and beneath each `.env` and `.husky`.
 fn need(kind: Kind, text: &str, is_dir: bool) -> Need {
-    let (path, mut verdict) = (path(text), Verdict::allow(Location::External));
+    let path = path(text);
+    let mut verdict = Verdict::allow(Location::External);
     let mut ask = |gate, pattern: &str| {
         verdict.add(Action::Ask, &Arc::new(Rule { gate, pattern: pattern.into(), ..Rule::default() }))
     };
@@ -38,6 +39,7 @@ fn need(kind: Kind, text: &str, is_dir: bool) -> Need {
     Need::new(verdict, Subject::file(kind, &path, is_dir))
 }
 
+/// The process `pid`, within the top-level command whose pid is `command`.
 fn actor(pid: u32, command: u32) -> Actor {
     let command = TopCommand { id: ProcessId { pid: command, started: 0 }, line: String::new(), is_agent: false };
     let mut actor = Actor { command: Some(command), ..Actor::default() };
@@ -46,9 +48,10 @@ fn actor(pid: u32, command: u32) -> Actor {
 }
 
 fn settle(grants: &Grants, need: &Need, actor: &Actor, now: Instant) -> Settlement {
-    grants.settle(need, Circumstances { actor, ownership: Ownership::Foreign, ancestry: Vec::new(), yolo: false }, now)
+    grants.settle(need, AskContext { actor, ownership: Ownership::Foreign, ancestry: Vec::new(), yolo: false }, now)
 }
 
+/// The question about one need, with its request. The home is `/h`, and the workspace `/h/w`.
 fn question(need: Need) -> (Question, Arc<Request>) {
     let request = Request { needs: vec![need], actor: actor(1, 1), epoch: 0 };
     let places = Places { home: path("/h"), cwd: path("/h/w"), config: "/h/c".into(), state: "/h/s".into() };
@@ -58,8 +61,9 @@ fn question(need: Need) -> (Question, Arc<Request>) {
 
 #[test]
 fn once_is_for_one_process_and_level_until_two_seconds_after_its_last_use() {
-    let (mut grants, start, read) =
-        (Grants::default(), Instant::now() + 1000 * SECOND, need(Kind::Read, "/o/x", false));
+    let mut grants = Grants::default();
+    let start = Instant::now() + 1000 * SECOND;
+    let read = need(Kind::Read, "/o/x", false);
     let lease = grants.allow_once(1, &read, start);
     let later = start + 60 * SECOND;
     assert!(settle(&grants, &read, &actor(1, 1), later).allows());
@@ -72,8 +76,10 @@ fn once_is_for_one_process_and_level_until_two_seconds_after_its_last_use() {
 
 #[test]
 fn an_answer_for_a_command_keeps_to_its_rule_level_and_command() {
-    let (mut grants, now, id) = (Grants::default(), Instant::now(), ProcessId { pid: 1, started: 0 });
-    grants.answer_command(id, &need(Kind::Read, "/o/x", false), &ForCommand::Allow(Level::Read));
+    let mut grants = Grants::default();
+    let now = Instant::now();
+    let id = ProcessId { pid: 1, started: 0 };
+    grants.answer_command(id, &need(Kind::Read, "/o/x", false), &CommandDecision::Allow(Level::Read));
     let passes = |grants: &Grants, kind, text, command| {
         settle(grants, &need(kind, text, false), &actor(7, command), now).allows()
     };
@@ -86,9 +92,9 @@ fn an_answer_for_a_command_keeps_to_its_rule_level_and_command() {
 
 #[test]
 fn an_answer_for_a_command_holds_only_where_the_cited_rule_asks() {
-    for what in [ForCommand::Allow(Level::Read), ForCommand::Refuse(None)] {
+    for decision in [CommandDecision::Allow(Level::Read), CommandDecision::Refuse(None)] {
         let mut grants = Grants::default();
-        grants.answer_command(ProcessId { pid: 1, started: 0 }, &need(Kind::Read, "/o/.env", false), &what);
+        grants.answer_command(ProcessId { pid: 1, started: 0 }, &need(Kind::Read, "/o/.env", false), &decision);
         let is_open = |text| {
             matches!(settle(&grants, &need(Kind::Read, text, false), &actor(7, 1), Instant::now()), Settlement::Open)
         };
@@ -98,24 +104,27 @@ fn an_answer_for_a_command_holds_only_where_the_cited_rule_asks() {
 
 #[test]
 fn refusing_a_read_refuses_a_change_until_it_is_revoked() {
-    let (mut grants, now, write) = (Grants::default(), Instant::now(), need(Kind::Write, "/o/x", false));
+    let mut grants = Grants::default();
+    let now = Instant::now();
+    let write = need(Kind::Write, "/o/x", false);
     grants.refuse(&[need(Kind::Read, "/o/x", false)], Some("no".into()));
     assert!(matches!(settle(&grants, &write, &actor(1, 1), now), Settlement::Refused(Some(_))));
     assert_eq!(grants.revoke(&super::Extent::Beneath(path("/o"))), 1);
     assert!(matches!(settle(&grants, &write, &actor(1, 1), now), Settlement::Open));
 }
 
-fn park(gateway: &mut Gateway<()>, id: u64, text: &str, deadline: Instant) -> Parked<()> {
+fn park(gateway: &mut Gateway<()>, id: u64, text: &str, deadline: Instant) -> ParkOutcome<()> {
     let (question, request) = question(need(Kind::Read, text, false));
     gateway.park(Waiter { id, request, resume: (), is_interrupted: false }, question, deadline)
 }
 
 #[test]
 fn like_requests_share_a_question_until_the_last_has_left_or_its_time_is_up() {
-    let (mut gateway, start) = (Gateway::new(), Instant::now());
-    assert!(matches!(park(&mut gateway, 1, "/o/x", start + SECOND), Parked::Asked));
-    assert!(matches!(park(&mut gateway, 2, "/o/x", start + 9 * SECOND), Parked::Joined));
-    assert!(matches!(park(&mut gateway, 3, "/o/y", start + 9 * SECOND), Parked::Asked));
+    let mut gateway = Gateway::new();
+    let start = Instant::now();
+    assert!(matches!(park(&mut gateway, 1, "/o/x", start + SECOND), ParkOutcome::Asked));
+    assert!(matches!(park(&mut gateway, 2, "/o/x", start + 9 * SECOND), ParkOutcome::Joined));
+    assert!(matches!(park(&mut gateway, 3, "/o/y", start + 9 * SECOND), ParkOutcome::Asked));
     assert!(gateway.interrupt(1) && !gateway.interrupt(4));
     assert_eq!((gateway.release(|waiter| waiter.is_interrupted).len(), gateway.ids()), (1, vec![1, 2]));
     assert!(gateway.expire(start).is_empty());
@@ -125,13 +134,14 @@ fn like_requests_share_a_question_until_the_last_has_left_or_its_time_is_up() {
 
 #[test]
 fn past_the_limit_a_request_is_handed_back() {
-    let (mut gateway, now, (question, request)) =
-        (Gateway::new(), Instant::now(), question(need(Kind::Read, "/o/x", false)));
-    for id in 0..=MOST_WAITING as u64 {
+    let mut gateway = Gateway::new();
+    let now = Instant::now();
+    let (question, request) = question(need(Kind::Read, "/o/x", false));
+    for id in 0..=MAX_WAITING as u64 {
         let waiter = Waiter { id, request: request.clone(), resume: (), is_interrupted: false };
         assert_eq!(
-            matches!(gateway.park(waiter, question.clone(), now), Parked::TooMany(_)),
-            id == MOST_WAITING as u64
+            matches!(gateway.park(waiter, question.clone(), now), ParkOutcome::TooMany(_)),
+            id == MAX_WAITING as u64
         );
     }
 }
@@ -150,15 +160,17 @@ proptest! {
     #[test]
     fn a_grant_allows_exactly_what_its_prompt_displayed(asked in any_need(), step in 0..4usize, others in prop::collection::vec(any_need(), 20)) {
         let question = question(asked.clone()).0;
-        let chosen = question.scopes.get(step).filter(|_| step < 3).cloned();
+        let chosen = if step < 3 { question.scopes.get(step).cloned() } else { None };
         let shown = question.grant_for(chosen.as_ref().unwrap_or(&question.scope)).unwrap();
-        let (words, is_cautioned) = (shown.describe(&path("/none")), shown.caution().is_some());
+        let words = shown.describe(&path("/none"));
+        let is_cautioned = shown.caution().is_some();
         let mut grants = Grants::default();
         grants.add(question.grant_of(&Answer::Session { scope: chosen, host: None }).unwrap().unwrap());
 
         let (verbs, place) = words.split_at(words.find('/').unwrap());
         for other in others.iter().chain([&asked]) {
-            let (at, by_name) = (other.subject.path(), other.gates().iter().any(|gate| !gate.is_external));
+            let at = other.subject.path();
+            let by_name = other.gates().iter().any(|gate| !gate.is_external);
             let is_displayed = (other.subject.level() == Level::Read || verbs.contains("change"))
                 && (**at == *path(place) || (verbs.contains("all in") && at.starts_with(place)))
                 && (!by_name || is_cautioned || at == asked.subject.path())

@@ -1,4 +1,5 @@
-//! The thread that minds deadlines, writes out counts and follows edits to the policy.
+//! The upkeep thread. It ends waits that are over, writes the counts of repeated records, and applies edits to the
+//! policy.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,16 +7,19 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags};
 
 use super::Session;
-use super::edits::{Edited, Edits};
+use super::edits::{EditedFiles, Edits};
 use crate::history::store::Store;
 use crate::host::places::WORKSPACE_POLICY;
 use crate::journal::SessionInfo;
 use crate::sys::schedule;
 use crate::sys::wait::wait;
 
+/// The pause between ticks while a question is open or an edit is under way.
 const BUSY_TICK: Duration = Duration::from_millis(100);
+/// The pause between ticks at other times.
 const CALM_TICK: Duration = Duration::from_millis(500);
 
+/// What the upkeep thread works on.
 pub struct Upkeep {
     pub session: Arc<Session>,
     pub edits: Edits,
@@ -31,8 +35,13 @@ impl Upkeep {
         SessionInfo::prune(&self.session.places.logs(), self.session.rulebook.policy().settings.keep_days);
         Store::of(&self.session.places).prune(self.session.rulebook.policy().settings.history.keep_days);
         loop {
-            let is_busy = self.has_questions() || self.edits.are_pending() || self.sleep() || self.has_questions();
-            self.tick(if is_busy { BUSY_TICK } else { CALM_TICK });
+            let pause = if self.has_questions() || self.edits.are_pending() {
+                BUSY_TICK
+            } else {
+                let may_be_edit = self.sleep_while_idle();
+                if may_be_edit || self.has_questions() { BUSY_TICK } else { CALM_TICK }
+            };
+            self.tick(pause);
         }
     }
 
@@ -40,17 +49,19 @@ impl Upkeep {
         !self.session.questions.ids().is_empty()
     }
 
-    /// Sleeps until there is something to do, where that can be told without ticks. Says whether it may be an edit.
-    fn sleep(&mut self) -> bool {
-        let (alarm, mut may_be_edit) = (&self.session.alarm, false);
+    /// Sleeps until the bell rings or a watched file may have changed, and returns whether it was a file. Returns at
+    /// once if repeats are yet to be logged, or if the files cannot be watched.
+    fn sleep_while_idle(&mut self) -> bool {
+        let alarm = &self.session.alarm;
+        let mut may_be_edit = false;
         let programs = Arc::clone(&self.session.rulebook.programs());
         alarm.set_idle(true);
         if !self.session.recorder.journal.has_repeats()
-            && let Some([names, mounts]) = self.edits.alarms(&programs)
+            && let Some([inotify, mount_table]) = self.edits.arm_watches(&programs)
         {
-            let mut sources = [PollFd::new(&alarm.bell, PollFlags::IN), names, mounts];
+            let mut sources = [PollFd::new(&alarm.bell, PollFlags::IN), inotify, mount_table];
             wait(&mut sources, None);
-            // A whole tick follows, during which repeats fold.
+            // Silencing the bell lets a whole tick pass next, during which repeated records are counted together.
             alarm.bell.silence();
             may_be_edit = sources[1..].iter().any(|source| !source.revents().is_empty());
         }
@@ -58,20 +69,21 @@ impl Upkeep {
         may_be_edit
     }
 
+    /// Waits for `pause` or for the bell, and then does one round of upkeep.
     fn tick(&mut self, pause: Duration) {
         let Session { alarm, questions, answers, recorder, .. } = &*self.session;
         wait(&mut [PollFd::new(&alarm.bell, PollFlags::IN)], Some(pause));
         alarm.bell.silence();
         questions.end_waits();
         answers.drop_expired();
-        self.session.rulebook.follow_programs();
-        recorder.check(recorder.journal.flush());
+        self.session.rulebook.refresh_programs();
+        recorder.warn_if_failed(recorder.journal.flush());
         if let Some(edited) = self.edits.take() {
-            self.follow(edited);
+            self.apply_edits(edited);
         }
     }
 
-    fn follow(&self, Edited { policy, grants, workspace_file }: Edited) {
+    fn apply_edits(&self, EditedFiles { policy, grants, workspace_file }: EditedFiles) {
         let Session { rulebook, questions, answers, recorder, .. } = &*self.session;
         if policy {
             self.reload();
