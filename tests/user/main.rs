@@ -25,6 +25,7 @@ mod locks;
 mod loopback;
 mod mount;
 mod network;
+mod operations;
 mod parties;
 mod pi_tools;
 mod planting;

@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use crate::support::*;
 
+const KILLER: Shell = Shell(include_str!("../programs/undoing_at_random.sh"));
+
 fn seeds(usual: Range<u64>) -> Range<u64> {
     let Ok(text) = std::env::var("PATHWARD_SEEDS") else { return usual };
     let (first, end) = text.split_once("..").unwrap();
@@ -43,7 +45,9 @@ fn go_back_and_forth(world: &World, prefix: &str, seed: u64) {
 
 #[test]
 fn undo_gives_the_exact_tree_of_any_step_and_redo_the_last() {
-    seeds(0..12).chain([1060, 1099]).for_each(|seed| go_back_and_forth(&World::new(), "", seed));
+    for seed in seeds(0..12).chain([1060, 1099]) {
+        go_back_and_forth(&World::new(), "", seed);
+    }
 }
 
 #[test]
@@ -86,13 +90,7 @@ fn a_guard_that_is_killed_at_any_moment_has_lost_nothing() {
         let (before, mut session) = (world.tree(), world.session(""));
         let guard = world.status()["pid"].clone();
         session.post(&format!("sh('exec {trees} change {seed} 1000000')"));
-        let journal = "~/.local/state/pathward/history/*/journal";
-        world
-            .host(&format!(
-                "until [ 0$(cat {journal} | wc -l) -gt {} ]; do :; done; kill -9 {guard}",
-                5 + seed * 37 % 300
-            ))
-            .ok();
+        world.host(&KILLER.call(&format!("kill_at_journal_line {} {guard}", 5 + seed * 37 % 300))).ok();
         drop(session);
         let said = world.host("pathward undo --yes");
         world.assert_tree(&before, &format!("seed {seed}: {said:?}"));
