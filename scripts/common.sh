@@ -3,6 +3,7 @@
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 checkout=$PWD
+last_release=0406e14
 target=${CARGO_TARGET_DIR:-$checkout/target}
 
 # need PROGRAM:PACKAGE...
@@ -73,11 +74,10 @@ build_release() {
 
 # Builds the last release from git's history, in the directory `released`, and names its binary in PATHWARD_RELEASED.
 build_last_release() {
-  local commit=0406e14
-  released=$target/released-$commit
+  released=$target/released-$last_release
   if [[ ! -e $released/Cargo.toml ]]; then
     mkdir -p "$released"
-    git archive "$commit" | tar x -C "$released"
+    git archive "$last_release" | tar x -C "$released"
   fi
   cargo build --quiet --release --locked --manifest-path "$released/Cargo.toml" --target-dir "$released/target"
   export PATHWARD_RELEASED=$released/target/release/pathward
