@@ -44,6 +44,12 @@ received = []
 libc = ctypes.CDLL(None, use_errno=True)
 
 
+def print_and_clear(entries):
+    """Prints the distinct entries of one of the lists above, in order, and empties it."""
+    print(*sorted(set(entries)), sep="\n")
+    entries.clear()
+
+
 def run(script):
     environment = dict(os.environ, PATH=os.environ["PATH"] + ":/usr/sbin:/sbin")
     subprocess.run(["sh", "-ec", script], check=True, cwd=TOP, env=environment, stdin=subprocess.DEVNULL, stdout=2)
@@ -77,12 +83,14 @@ def make_etc():
         mount --bind etc /etc
         mount -t tmpfs -o mode=755 tmpfs /run
         mkdir -p /run/systemd/resolve
-        printf 'nameserver 127.0.0.53\\noptions edns0 trust-ad\\nsearch example.test\\n' > /run/systemd/resolve/stub-resolv.conf
+        printf 'nameserver 127.0.0.53\\noptions edns0 trust-ad\\nsearch example.test\\n' \\
+            > /run/systemd/resolve/stub-resolv.conf
         ln -sf ../run/systemd/resolve/stub-resolv.conf /etc/resolv.conf
         printf 'passwd: files\\nhosts: files resolve [!UNAVAIL=return] dns\\n' > /etc/nsswitch.conf
         printf '127.0.0.1 localhost\\n::1 localhost\\n203.0.113.11 listed.test\\n127.0.0.1 app.test\\n' > /etc/hosts
         echo "tester:x:$(id -u):$(id -g)::$HOME:/bin/sh" > /etc/passwd
-        openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=lab -keyout key -out certificate \\
+        openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=lab \\
+            -keyout key -out certificate \\
             -addext 'subjectAltName=DNS:*.example.test,DNS:*.other.test,DNS:*.beyond.test' 2> /dev/null
         cp certificate /etc/ssl/certs/ca-certificates.crt
     """)
@@ -275,9 +283,11 @@ def start_systemd_resolved():
     """Puts the real thing, and its module for the C library, in front of the machine's resolver."""
     unpacked = "/var/tmp/pathward-packages/resolved"
     run(f"""
-        cp $(find {unpacked} -name systemd-resolved -type f -executable) $(find {unpacked} -name 'lib*.so' -o -name '*.so.2') ~/proj
+        cp $(find {unpacked} -name systemd-resolved -type f -executable) \\
+            $(find {unpacked} -name 'lib*.so' -o -name '*.so.2') ~/proj
         mkdir -p /etc/systemd
-        printf '[Resolve]\\nDNS=203.0.113.10\\nFallbackDNS=\\nDNSStubListener=no\\nLLMNR=no\\nDNSSEC=no\\n' > /etc/systemd/resolved.conf
+        printf '[Resolve]\\nDNS=203.0.113.10\\nFallbackDNS=\\nDNSStubListener=no\\nLLMNR=no\\nDNSSEC=no\\n' \\
+            > /etc/systemd/resolved.conf
     """)
     with on_internet():
         start_resolver([addresses], lookups_by_resolved, "203.0.113.10")

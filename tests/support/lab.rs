@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use parking_lot::Mutex;
 
-use super::{Peer, World};
+use super::{Peer, Python, World};
 
 pub struct Lab {
     /// The process that holds the namespaces and runs the servers.
@@ -17,12 +17,20 @@ impl Lab {
         let mut world = World::new();
         world.write("../../lab.py", include_str!("lab.py"));
         let mut servers = world.peer("exec unshare --map-current-user --keep-caps --net --mount");
-        servers.py("sys.path.append(HOME + '/..'); from lab import *");
+        servers.py("sys.path.append(HOME + '/..')");
+        servers.py("from lab import *");
         // Entering a mount namespace changes the working directory.
         let enter =
             format!(r#"exec nsenter -t {} -U -n -m --preserve-credentials env -C "$PWD" "$@""#, servers.child.id());
         world.entrance = ["sh", "-c", &enter, "sh"].map(String::from).into();
         Self { servers: servers.into(), world }
+    }
+
+    /// Defines a module's names for the snippets that run beside the servers.
+    #[track_caller]
+    pub fn with(self, module: Python) -> Self {
+        self.servers.lock().load(module);
+        self
     }
 
     /// Runs a snippet beside the servers, with all that `lab.py` defines.
@@ -33,8 +41,17 @@ impl Lab {
 
     /// Takes the distinct entries of one of the servers' lists, such as `lookups`, in order.
     pub fn take(&self, list: &str) -> Vec<String> {
-        let printed = self.py(&format!("print(*sorted(set({list})), sep='\\n'); {list}.clear()"));
+        let printed = self.py(&format!("print_and_clear({list})"));
         printed.lines().map(Into::into).collect()
+    }
+
+    /// Waits until a server has counted what a client sent, and takes all such counts, with spaces between them.
+    #[track_caller]
+    pub fn take_received(&self) -> String {
+        self.py("until(lambda: received)");
+        let counts = self.py("print(*received)");
+        self.py("received.clear()");
+        counts
     }
 
     /// Takes the questions that were asked since the last call, each as `host:port`.

@@ -14,7 +14,8 @@ use parking_lot::{Mutex, MutexGuard};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-pub use programs::{Python, Shell};
+#[allow(unused_imports, reason = "each test crate uses its own part")]
+pub use programs::{Python, Shell, node};
 
 const PRELUDE: &str = include_str!("prelude.py");
 
@@ -138,7 +139,7 @@ impl World {
         world
     }
 
-    /// Waits until no other test runs, and keeps them waiting, for work that would not fit its time limit beside them.
+    /// Waits until no other test runs, and keeps the others waiting. It is for work that would time out beside them.
     pub fn take_machine(&self) -> MutexGuard<'static, usize> {
         loop {
             if let Some(alone) = Some(WORLDS.lock()).filter(|worlds| **worlds == 1) {
@@ -223,7 +224,7 @@ impl World {
             .unwrap();
         let mut peer =
             Peer { replies: BufReader::new(child.stdout.take().unwrap()), child, stderr: self.root.join("stderr") };
-        // Watching starts a moment after the session, and the long caching with it.
+        // The guard starts to watch the host a moment after the session starts, and caches for long only from then on.
         peer.py("time.sleep(0.1)");
         peer
     }
@@ -368,8 +369,13 @@ impl Peer {
     /// Defines a module's names for the snippets that follow.
     #[track_caller]
     pub fn with(mut self, module: Python) -> Self {
-        self.py(&module.loader());
+        self.load(module);
         self
+    }
+
+    #[track_caller]
+    fn load(&mut self, module: Python) {
+        self.py(&module.loader());
     }
 
     /// Starts a snippet without waiting for it.

@@ -9,6 +9,7 @@ import json
 import linecache
 import mmap
 import os
+import resource
 import select
 import signal
 import socket
@@ -69,6 +70,10 @@ def until(condition):
         time.sleep(0.01)
 
 
+def set_descriptor_limit(limit):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
+
+
 def tree(top="."):
     """Everything beneath a directory, in a form that can be compared."""
     found = []
@@ -115,6 +120,12 @@ class Watcher:
 
 def connect(host, port):
     return socket.create_connection((host, port), PATIENCE)
+
+
+def connect_unix(path):
+    connection = socket.socket(socket.AF_UNIX)
+    connection.connect(path)
+    return connection
 
 
 def receive_all(connection):

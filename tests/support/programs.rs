@@ -5,7 +5,7 @@
 
 use serde_json::Value;
 
-use super::python;
+use super::{python, quote};
 
 /// The source of a Python module, which may import from `prelude`.
 #[derive(Clone, Copy)]
@@ -32,4 +32,14 @@ impl Shell {
     pub fn call(self, line: &str) -> String {
         format!("{}{line}", self.0)
     }
+
+    /// The content of an executable file that passes its arguments to one function.
+    pub fn executable(self, function: &str) -> String {
+        format!("#!/bin/sh\n{}{function} \"$@\"\n", self.0)
+    }
+}
+
+/// A shell command that runs a JavaScript program. Its arguments may follow.
+pub fn node(source: &str) -> String {
+    format!("node --no-warnings -e {}", quote(source))
 }

@@ -7,6 +7,9 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
+const PYTHON: Python = Python(include_str!("../programs/asking.py"));
+const SHELL: Shell = Shell(include_str!("../programs/asking.sh"));
+
 /// A client of the control socket, written against the documented protocol.
 pub struct Control(BufReader<UnixStream>);
 
@@ -60,7 +63,8 @@ fn a_thousand_parallel_reads_are_one_question() {
 #[test]
 fn everyday_changes_outside_ask_at_most_three_times() {
     let world = World::new();
-    world.host("git init -q; mkdir -p d/e; touch d/a d/e/b; git add -A; git commit -qm a; git init -q --bare $OUT/remote.git").ok();
+    world.host("git init -q; mkdir -p d/e; touch d/a d/e/b; git add -A; git commit -qm a").ok();
+    world.host("git init -q --bare $OUT/remote.git").ok();
     for script in ["sed -i s/SECRET/public/ $OUT/x", "cp -r d $OUT/copy", "git push -q $OUT/remote.git main"] {
         world.run(&world.answering("session"), script).quiet();
         let questions = world.questions();
@@ -106,11 +110,11 @@ fn yolo_allows_and_logs_what_would_ask_but_not_what_is_denied() {
 #[test]
 fn once_is_for_that_process_and_ends_after_the_close() {
     let world = World::new();
-    let mut session = world.session(&world.answering("once"));
-    session.py("held = open(OUT + '/x'); time.sleep(2.2); read(OUT + '/x'); held.close(); read(OUT + '/x')");
+    let mut session = world.session(&world.answering("once")).with(PYTHON);
+    session.py("read_while_open_and_just_after(OUT + '/x')");
     assert_eq!(world.questions().len(), 1);
     session.sh("cat $OUT/x");
-    session.py("time.sleep(2.3); read(OUT + '/x'); write(OUT + '/x', '')");
+    session.py("read_and_write_later(OUT + '/x')");
     assert_eq!(world.questions().len(), 3);
 }
 
@@ -147,7 +151,8 @@ fn an_ask_command_that_fails_or_babbles_denies() {
 #[test]
 fn a_grant_keeps_to_its_scope_level_and_gate() {
     let world = World::new();
-    world.host("git init -q $OUT/repo; mkdir -p $OUT/repo/a/b; touch $OUT/repo/a/b/f $OUT/repo/g $OUT/repo/.env ~/loose ~/other .env sub.env").ok();
+    world.host("git init -q $OUT/repo; mkdir -p $OUT/repo/a/b").ok();
+    world.host("touch $OUT/repo/a/b/f $OUT/repo/g $OUT/repo/.env ~/loose ~/other .env sub.env").ok();
     let mut session = world.session(&world.answering("session"));
     let mut scopes = |script: &str| {
         assert_eq!(session.sh(script), "");
@@ -224,24 +229,20 @@ fn the_first_answer_wins_and_the_other_channels_withdraw() {
 fn approve_answers_a_mount_from_lines_of_input() {
     let world = World::new();
     world.host("echo inside > .env; mkdir ~/view; pathward mount . ~/view").quiet();
-    let script =
-        "echo once | pathward approve > said & until cat ~/view/.env 2> /dev/null; do sleep 0.05; done; wait; cat said";
+    let script = &SHELL.call("read_once_approved ~/view/.env");
     assert_has(&world.host(script).ok(), &["inside\n", "cat wants to read", "/proj/.env", "Environment files"]);
 }
 
 #[test]
 fn a_waiting_process_can_be_ended_and_harmless_signals_leave_it_waiting() {
     let world = World::new();
-    let mut session = world.session("");
+    let mut session = world.session("").with(PYTHON);
     let mut control = Control::watch(&world);
-    let waiter = "import ctypes, os, signal\\nfor s in 2, 14, 17, 28: signal.signal(s, lambda *_: None)\\nos._exit(0 if ctypes.CDLL(None).open(os.environb[b\"OUT\"] + b\"/x\", 0) > 0 else 9)";
+    let waiter = Value::from(format!("exec {}", PYTHON.call("open_outside_with_handlers()")));
     for (ending, status) in [("9", "-9"), ("15", "-15"), ("2", "9"), ("", "0")] {
-        session.py(&format!("child = subprocess.Popen(['python3', '-c', '{waiter}'])"));
+        session.py(&format!("child = subprocess.Popen({waiter}, shell=True)"));
         let question = control.event("question");
-        assert_eq!(
-            session.py("for s in 17, 28, 14: child.send_signal(s)\ntime.sleep(0.3); print(child.poll())"),
-            "None"
-        );
+        assert_eq!(session.py("print(status_after_harmless_signals(child))"), "None");
         match ending {
             "" => drop(control.answer(&question, "once")),
             signal => drop(session.py(&format!("child.send_signal({signal})"))),
@@ -256,37 +257,43 @@ fn work_goes_on_behind_a_thousand_questions_and_past_the_limit_comes_a_refusal()
     let world = World::new();
     let _alone = world.take_machine();
     world.host("cd $OUT; seq 1000 | xargs touch").ok();
-    let mut session = world.session("--ask-command 'exec sleep 600' --ask-timeout 600");
-    let start = "threading.stack_size(1 << 16); results = []\ndef ask(name): results.append(attempt(os.close, fd) if isinstance(fd := attempt(os.open, name, 0), int) else fd)\ndef start(names):\n for n in names: threading.Thread(target=ask, args=(f'{OUT}/{n}',), daemon=True).start()";
-    // Each waiting open has taken a descriptor already.
-    session.py("import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (8192, 8192))");
-    session.py(&format!("{start}\nstart(range(1, 1001))"));
+    let mut session = world.session("--ask-command 'exec sleep 600' --ask-timeout 600").with(PYTHON);
+    session.py("openers = Openers()");
+    session.py("openers.start(range(1, 1001))");
     until("all wait", || world.status()["waiting"] == 1000);
     assert_eq!(session.sh("mkdir d; echo fine > d/f; cat d/f; rm -r d"), "fine");
-    assert_eq!(session.py("start([1] * 3100); until(lambda: len(results) == 4); print(set(results))"), "{'EACCES'}");
+    session.py("openers.start([1] * 3100)");
+    assert_eq!(session.value("set(openers.await_results(4))"), "{'EACCES'}");
     assert_has(&world.log()[0].to_string(), &["4096 requests are waiting"]);
     world.host("pathward allow $OUT").ok();
-    assert_eq!(session.py("until(lambda: len(results) == 4100); print(results.count(None))"), "4096");
+    assert_eq!(session.value("openers.await_results(4100).count(None)"), "4096");
 }
 
 #[test]
 fn a_parked_change_holds_up_no_other_directory_nor_news_from_the_host() {
     let world = World::new();
     world.host("mkdir a b").ok();
-    let mut session = world.session("");
+    let mut session = world.session("").with(PYTHON);
     let mut control = Control::watch(&world);
-    session.py("os.listdir('a'); os.path.exists('b/new'); thread = threading.Thread(target=write, args=('a/.env', 'x')); thread.start()");
+    session.py("writer = start_writing_env()");
     let question = control.event("question");
     world.host("touch a/new b/new").ok();
     session.py("until(lambda: os.path.exists('b/new'))");
     control.answer(&question, "once");
-    assert_eq!(session.py("thread.join(); print(sorted(os.listdir('a')))"), "['.env', 'new']");
+    session.py("writer.join()");
+    assert_eq!(session.value("sorted(os.listdir('a'))"), "['.env', 'new']");
 }
 
 #[test]
 fn a_subagent_is_only_ever_tighter_and_is_named() {
     let world = World::new();
-    world.policy("[[path]]\nmatch = 'src/'\nagent = 'reviewer'\nwrite = 'deny'\n[[path]]\nmatch = 'docs'\nagent = 'helper'\nwrite = 'ask'\n[[external]]\nmatch = '$OUT'\nagent = 'reviewer'\nread = 'allow'");
+    world.policy(
+        "path = [
+            { match = 'src/', agent = 'reviewer', write = 'deny' },
+            { match = 'docs', agent = 'helper', write = 'ask' },
+        ]
+        external = [{ match = '$OUT', agent = 'reviewer', read = 'allow' }]",
+    );
     world.host("mkdir src docs").ok();
     let mut session = world.session(&world.answering("once"));
     let mut under = |agents: &[&str], script: &str| {
@@ -311,8 +318,8 @@ fn saving_a_file_unchanged_asks_only_while_the_draft_can_still_be_written() {
     let world = World::new();
     world.policy("path = [{ match = './config', write = 'ask' }]");
     world.write("config", "same");
-    let mut session = world.session("");
-    session.py("draft = open('draft', 'w'); draft.write('same'); draft.flush()");
+    let mut session = world.session("").with(PYTHON);
+    session.py("draft = write_and_keep_open('draft', 'same')");
     assert_eq!(session.value("os.rename('draft', 'config')"), "EACCES");
     assert_eq!(session.value("(draft.close(), os.rename('draft', 'config'), read('config'))"), "(None, None, 'same')");
     assert!(!world.path("draft").exists());
@@ -321,9 +328,7 @@ fn saving_a_file_unchanged_asks_only_while_the_draft_can_still_be_written() {
 #[test]
 fn an_approve_that_is_waiting_gets_the_first_question_of_a_new_session() {
     let world = World::new();
-    let script = "mkfifo ../answers; pathward approve < ../answers > /dev/null & exec 3> ../answers
-        until grep -q OFDLCK /proc/$!/fdinfo/* 2> /dev/null; do sleep 0.02; done
-        printf 'once\\n%.0s' 1 2 3 >&3; for _ in 1 2 3; do pathward run -- cat $OUT/x; done; exec 3>&-; wait";
+    let script = &SHELL.call("start_approve_and_then_three_sessions");
     assert_eq!(world.host(script).quiet().lines().collect::<Vec<_>>(), ["SECRET outside"; 3]);
     world.run("", "cat $OUT/x").denied();
 }
@@ -331,17 +336,6 @@ fn an_approve_that_is_waiting_gets_the_first_question_of_a_new_session() {
 #[test]
 fn a_session_that_ends_before_its_reply_uses_up_one_answer() {
     let world = World::new();
-    let code = "
-        directory = HOME + '/.local/state/pathward/sessions'; os.makedirs(directory); os.chdir(directory)
-        approve = subprocess.Popen(['pathward', 'approve'], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
-        approve.stdin.write(b'once\\ndeny\\n'); approve.stdin.close()
-        for name in 'ab':
-            server = socket.socket(socket.AF_UNIX); server.bind(name); server.listen(); server.settimeout(20)
-            with server, server.accept()[0] as peer, peer.makefile('rw') as lines:
-                os.unlink(name); lines.readline()
-                question = dict(event='question', id=1, session=name, workspace='/w', kind='read', path='/f', location='external',
-                    scope='/f', scopes=['/f'], level='read', process={}, also=[], expires='2100-01-01T00:00:00Z')
-                print(json.dumps(question), file=lines, flush=True); print(json.loads(lines.readline())['answer'])
-        approve.wait()";
-    assert_eq!(world.host(&python(code)).ok(), "once\ndeny");
+    let script = PYTHON.call("approve_two_sessions_that_hang_up(['once', 'deny'])");
+    assert_eq!(world.host(&script).ok(), "once\ndeny");
 }

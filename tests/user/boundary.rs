@@ -2,6 +2,8 @@
 
 use crate::support::*;
 
+const PYTHON: Python = Python(include_str!("../programs/boundary.py"));
+
 pub const DENY_ENV: &str = "[[path]]\nmatch = '.env'\nall = 'deny'\nreason = 'Use .env.example.'\n";
 
 #[test]
@@ -44,7 +46,7 @@ fn a_workspace_behind_a_link_with_spaces_and_accents_is_inside() {
 fn no_program_reads_a_denied_or_outside_file_even_one_made_after_the_start() {
     let world = World::new();
     world.policy(DENY_ENV);
-    world.write("open.c", "#include <stdio.h>\nint main(int n, char **a) { FILE *f = fopen(a[1], \"r\"); if (!f) { perror(a[1]); return 1; } for (int c; (c = getc(f)) != EOF;) putchar(c); }");
+    world.write("open.c", include_str!("../programs/print_file.c"));
     world.host("cc -o open open.c").ok();
     let mut session = world.session("");
     assert_eq!(session.value("read('.env')"), "ENOENT");
@@ -174,7 +176,8 @@ fn looking_is_free_and_access_never_asks() {
 #[test]
 fn a_top_level_link_extends_its_rule_to_the_target() {
     let world = World::new();
-    world.host("mkdir conf; echo SECRET > conf/dev; echo fine > conf/sample; ln -s conf/dev .env; ln -s conf/sample .env.example").ok();
+    world.host("mkdir conf; echo SECRET > conf/dev; echo fine > conf/sample").ok();
+    world.host("ln -s conf/dev .env; ln -s conf/sample .env.example").ok();
     world.run("", "cat .env").denied();
     world.run("", "cat conf/dev").denied();
     assert_eq!(world.run("", "cat .env.example").quiet(), "fine");
@@ -185,8 +188,8 @@ fn a_hidden_path_is_missing() {
     let world = World::new();
     world.policy("[[path]]\nmatch = ['diary', 'unwritten']\nhide = true");
     world.host("mkdir diary; echo SECRET > diary/day; touch shown").ok();
-    let script = "print(os.listdir(), [attempt(f) for f in (lambda: os.stat('diary'), lambda: read('diary/day'), lambda: os.mkdir('diary'), lambda: write('unwritten', ''), lambda: os.rename('shown', 'diary'))])";
-    assert_eq!(world.run("", &python(script)).ok(), "['shown'] ['ENOENT', 'ENOENT', 'ENOENT', 'ENOENT', 'ENOENT']");
+    let probe = PYTHON.call("probe_hidden_names()");
+    assert_eq!(world.run("", &probe).ok(), "['shown'] ['ENOENT', 'ENOENT', 'ENOENT', 'ENOENT', 'ENOENT']");
     let told = world.run("", "cat diary/day 2>/dev/null || true; pathward why; pathward brief").ok();
     assert!(!told.contains("diary"), "{told}");
     assert_eq!(world.events(), ["blocked policy read /home/proj/diary"]);

@@ -2,18 +2,26 @@
 
 use crate::support::*;
 
+const SHELL: Shell = Shell(include_str!("../programs/changes.sh"));
+
 #[test]
 fn the_summary_is_short_with_deletions_first_and_each_steps_command() {
     let world = World::new();
-    ["src/a", "src/b", "gone", "old"].iter().for_each(|name| world.write(name, "old\n"));
+    for name in ["src/a", "src/b", "gone", "old"] {
+        world.write(name, "old\n");
+    }
     let script = "mkdir -p node_modules/p; sh -c 'cd node_modules/p; seq 1000 | xargs touch'; sed -i s/old/new/ src/a
         mv old new; touch .envrc; rm gone; sh -c 'touch passing; rm passing; touch src/b'";
     world.run("", script).quiet();
     let summary = world.host("pathward changes").ok();
     let words: Vec<String> =
         summary.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
-    let expected = "Deleted\ngone step 6\n\nSensitive, or outside the workspace\n.envrc added · step 5\n\nModified\nsrc/a step 3\n\n\
-                    Renamed\nold → new step 4\n\nGit, dependencies and build output\nnode_modules/ 1000 added · steps 1, 2\n\nSteps";
+    let expected = "Deleted\ngone step 6\n\n\
+                    Sensitive, or outside the workspace\n.envrc added · step 5\n\n\
+                    Modified\nsrc/a step 3\n\n\
+                    Renamed\nold → new step 4\n\n\
+                    Git, dependencies and build output\nnode_modules/ 1000 added · steps 1, 2\n\n\
+                    Steps";
     assert_has(&words.join("\n"), &[expected, "3 sed -i s/old/new/ src/a", "6 rm gone", "Not covered: package caches"]);
     assert_eq!(world.changes("--from 4"), ["deleted gone", "renamed new", "added .envrc"]);
     assert_eq!(world.host("pathward changes --steps | wc -l").ok(), "7");
@@ -27,9 +35,7 @@ fn the_summary_is_short_with_deletions_first_and_each_steps_command() {
 #[test]
 fn many_files_fold_into_their_directories() {
     let world = World::new();
-    world
-        .host("for top in a b; do for n in $(seq 30); do mkdir -p $top/$n; seq 9 | split -l1 - $top/$n/; done; done")
-        .ok();
+    world.host(&SHELL.call("make_many_files")).ok();
     world.run("", "rm -r a; sed -i s/$/x/ b/*/*").quiet();
     let summary = world.host("pathward changes").ok();
     assert_has(&summary, &["  a/  270 files", "  b/  270 files"]);
@@ -39,13 +45,8 @@ fn many_files_fold_into_their_directories() {
 #[test]
 fn a_piped_diff_is_a_patch_that_git_applies() {
     let world = World::new();
-    let setup = r#"mkdir -p dir/sub; for name in text dir/moves dir/sub/edited gone 'odd "name" é' becomes_link run; do seq 20 > "$name"; done
-        printf 'no end' > open; printf 'a\0b' > binary; printf 'caf\351\r\n' > latin; : > empty; ln -s text link; cp -a . ../copy"#;
-    world.host(setup).ok();
-    let script = r#"sed -i s/^7$/seven/ text dir/sub/edited odd*; mv dir renamed; rm gone empty; echo added > renamed/added
-        printf ' yet' >> open; head -c 300 /dev/urandom >> binary; printf '\377\r\n' >> latin; ln -sfn run link
-        ln -sf text becomes_link; chmod +x run; touch "$(printf 'new\nline')"; mv text moved; git init -q"#;
-    world.run("", script).quiet();
+    world.host(&SHELL.call("make_each_sort_of_file; cp -a . ../copy")).ok();
+    world.run("", &SHELL.call("make_each_sort_of_change")).quiet();
     world.host("pathward changes --diff > ../patch; cd ../copy; git apply ../patch").ok();
     assert_eq!(world.host("diff -r --no-dereference -x .git . ../copy; stat -c %a ../copy/run").ok(), "755");
     let shown = world.host("script -qec 'pathward changes --diff latin renamed/sub' /dev/null").ok();
@@ -60,7 +61,8 @@ fn no_diff_or_page_shows_a_secret_and_no_name_acts_on_them() {
     let script = r"echo SECRET=new > .env; rm ~/private/notes; printf '</pre><script>\033[2J\n' > $(printf '<b>\033c')";
     world.write("../script", script);
     world.run("--yolo", "sh ../script").ok();
-    let commands = "pathward changes --diff; script -qec 'pathward changes; pathward changes --diff' /dev/null; pathward review --html ../page";
+    let commands = "pathward changes --diff; script -qec 'pathward changes; pathward changes --diff' /dev/null
+        pathward review --html ../page";
     let (shown, page) = (world.host(commands).ok(), world.read("../page"));
     assert_has(&shown, &["# ~/proj/.env: its content is not shown", "<b>\\x1bc"]);
     assert_has(&page, &["&lt;/pre&gt;&lt;script&gt;\\x1b[2J", "~/private/notes", "<h2>Changes"]);
@@ -86,9 +88,8 @@ fn the_agent_sees_its_own_changes_and_not_the_store() {
 fn a_tool_call_is_one_step_under_its_own_text() {
     let world = World::new();
     let hook = |event: &str, tool: &str, input: &str| {
-        format!(
-            r#"echo '{{"hook_event_name": "{event}ToolUse", "tool_name": "{tool}", "tool_input": {input}}}' | pathward hook claude"#
-        )
+        let event = format!(r#"{{"hook_event_name": "{event}ToolUse", "tool_name": "{tool}", "tool_input": {input}}}"#);
+        format!("echo '{event}' | pathward hook claude")
     };
     let script = [
         hook("Pre", "Read", r#"{"file_path": "a"}"#),

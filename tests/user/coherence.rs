@@ -4,11 +4,13 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::support::*;
 
+const PYTHON: Python = Python(include_str!("../programs/coherence.py"));
+
 /// With every optional feature, and with each fallback.
 const FEATURES: [&str; 4] = ["", "expiry,noflush,noopendir", "fanotify", "watch"];
 
 fn session(world: &World, off: &str) -> Peer {
-    world.peer(&format!("PATHWARD_DISABLE={off} exec pathward run --"))
+    world.peer(&format!("PATHWARD_DISABLE={off} exec pathward run --")).with(PYTHON)
 }
 
 #[test]
@@ -26,13 +28,18 @@ fn the_very_next_open_sees_the_whole_new_content() {
             let content = (round % 10).to_string().repeat([5, 5, 9000, 300, 1][round % 5]);
             match round % 4 {
                 0 => world.write("d/f", &content),
-                1 => std::fs::rename(world.path("d/f"), world.path("d/backup"))
-                    .map(|()| world.write("d/f", &content))
-                    .unwrap(),
-                2 => std::fs::remove_dir_all(world.path("d")).map(|()| world.write("d/f", &content)).unwrap(),
-                _ => std::fs::write(world.path("new"), &content)
-                    .and_then(|()| std::fs::rename(world.path("new"), world.path("d/f")))
-                    .unwrap(),
+                1 => {
+                    std::fs::rename(world.path("d/f"), world.path("d/backup")).unwrap();
+                    world.write("d/f", &content);
+                }
+                2 => {
+                    std::fs::remove_dir_all(world.path("d")).unwrap();
+                    world.write("d/f", &content);
+                }
+                _ => {
+                    world.write("new", &content);
+                    std::fs::rename(world.path("new"), world.path("d/f")).unwrap();
+                }
             }
             assert_eq!(inside.value(readers[round % 3]), content, "round {round}, without {off:?}");
             inside.value("os.listdir('d')");
@@ -50,10 +57,10 @@ fn a_replaced_file_is_not_opened_through_another_link_or_a_descriptor_that_it_st
             world.write(&first, "old");
             world.write("new", "new");
             std::fs::hard_link(world.path(&first), world.path(&second)).unwrap();
-            inside.py(&format!("time.sleep(0.03); held = open('{first}'); read('{second}'); read('{first}')"));
+            inside.py(&format!("held = open_and_read_both_links('{first}', '{second}')"));
             let [replaced, kept] = if round % 2 == 0 { [&first, &second] } else { [&second, &first] };
             std::fs::rename(world.path("new"), world.path(replaced)).unwrap();
-            let contents = format!("read('{replaced}') + read('{kept}') + read(f'/proc/self/fd/{{held.fileno()}}')");
+            let contents = format!("read('{replaced}') + read('{kept}') + reopen_and_read(held)");
             assert_eq!(inside.value(&contents), "newoldold", "round {round}, without {off:?}");
         }
     }
@@ -62,13 +69,13 @@ fn a_replaced_file_is_not_opened_through_another_link_or_a_descriptor_that_it_st
 #[test]
 fn a_file_that_went_missing_once_is_found_when_it_is_replaced_again() {
     let world = World::new();
-    let mut inside = world.session("");
+    let mut inside = world.session("").with(PYTHON);
     for round in 0..20 {
         world.write("gone", "");
         world.write("f", "old");
-        inside.py("until(lambda: os.path.exists('gone')); held = open('f')");
+        inside.py("held = open_once_it_exists('gone', 'f')");
         std::fs::remove_file(world.path("gone")).unwrap();
-        assert_eq!(inside.py("print(attempt(read, 'gone')); os.stat('f')"), "ENOENT");
+        assert_eq!(inside.py("print(miss_one_and_stat_another('gone', 'f'))"), "ENOENT");
         world.write("new", round.to_string());
         std::fs::rename(world.path("new"), world.path("f")).unwrap();
         assert_eq!(inside.value("read('f')"), round.to_string());
@@ -79,9 +86,9 @@ fn a_file_that_went_missing_once_is_found_when_it_is_replaced_again() {
 fn an_open_never_fails_while_the_host_keeps_replacing_the_file() {
     let world = World::new();
     world.write("f", "0".repeat(100));
-    let (mut inside, mut host) = (world.session(""), world.peer("exec"));
-    host.post("n = 0\nwhile not os.path.exists('done'): n += 1; write('new', str(n % 10) * (100 + n % 7)); os.rename('new', 'f')");
-    let torn = inside.py("texts = [attempt(read, 'f') for _ in range(1500)]; write('done', ''); print({t for t in texts if len(set(t)) != 1 or len(t) < 100})");
+    let (mut inside, mut host) = (world.session("").with(PYTHON), world.peer("exec").with(PYTHON));
+    host.post("replace_until_done('f')");
+    let torn = inside.py("print(torn_reads('f'))");
     host.reply();
     assert_eq!(torn, "set()");
 }
@@ -91,8 +98,8 @@ fn names_and_attributes_follow_the_host() {
     for off in FEATURES {
         let world = World::new();
         world.host("mkdir d; touch gone d/f; ln -s a link").ok();
-        let (mut inside, mut host) = (session(&world, off), world.peer("exec"));
-        let view = "(tree(), os.path.exists('new'), os.path.exists('empty/f'), os.stat('d/f').st_mtime_ns if os.path.exists('d/f') else 0)";
+        let (mut inside, mut host) = (session(&world, off), world.peer("exec").with(PYTHON));
+        let view = "names_and_attributes()";
         for change in [
             "touch new",
             "rm gone",
@@ -119,10 +126,11 @@ fn names_and_attributes_follow_the_host() {
 fn an_open_file_and_a_working_directory_follow_the_host() {
     let world = World::new();
     world.write("d/log", "one");
-    let mut inside = world.session("");
-    inside.py("os.chdir('d'); log = open('log'); log.read(); out = open('log', 'a', 1)");
+    let mut inside = world.session("").with(PYTHON);
+    inside.py("log, out = follow_and_append('d', 'log')");
     world.host("printf two >> d/log; mv d e").ok();
-    inside.py("until(lambda: log.read() == 'two'); until(lambda: attempt(read, 'log') == 'onetwo')");
+    inside.py("until(lambda: log.read() == 'two')");
+    inside.py("until(lambda: attempt(read, 'log') == 'onetwo')");
     world.host("printf three >> e/log").ok();
     inside.py("out.write('four\\n')");
     assert_eq!(world.read("e/log"), "onetwothreefour\n");
@@ -134,13 +142,15 @@ fn nothing_stays_stale_when_events_are_lost() {
         let world = World::in_directory("/dev/shm");
         world.host("mkdir busy calm; touch calm/old").ok();
         let mut inside = session(&world, off);
-        let view = "(os.path.exists('calm/new'), os.path.exists('calm/old'), os.path.exists('busy/0'), os.path.exists('/proc/self'))";
+        let view = "exist('calm/new', 'calm/old', 'busy/0', '/proc/self')";
         assert_eq!(inside.value(view), "(False, True, False, True)");
         let guard = Pid::from_raw(world.status()["pid"].as_i64().unwrap() as i32).unwrap();
         kill_process(guard, Signal::STOP).unwrap();
         let queue: usize =
             std::fs::read_to_string("/proc/sys/fs/fanotify/max_queued_events").unwrap().trim().parse().unwrap();
-        (0..queue + 100).for_each(|number| world.write(&format!("busy/{number}"), ""));
+        for number in 0..queue + 100 {
+            world.write(&format!("busy/{number}"), "");
+        }
         world.host("mv calm/old calm/new").ok();
         kill_process(guard, Signal::CONT).unwrap();
         until("the sweep", || inside.value(view) == "(True, False, True, True)");
@@ -150,15 +160,14 @@ fn nothing_stays_stale_when_events_are_lost() {
 #[test]
 fn a_watcher_inside_hears_of_changes_made_inside() {
     let world = World::new();
-    let code = "fd = libc.inotify_init(); libc.inotify_add_watch(fd, b'.', 0x100); write('made', ''); print(b'made' in os.read(fd, 999))";
-    assert_eq!(world.run("", &python(code)).quiet(), "True");
+    assert_eq!(world.run("", &PYTHON.call("print(hears_own_creation())")).quiet(), "True");
 }
 
 #[test]
 fn the_very_next_listing_of_a_known_directory_follows_the_host() {
     let world = World::new();
     world.host("mkdir -p up/d").ok();
-    let mut inside = world.session("");
+    let mut inside = world.session("").with(PYTHON);
     for (change, expected) in [
         ("touch up/d/a", "['a']"),
         ("chmod 0 up/d", "EACCES"),
@@ -166,11 +175,11 @@ fn the_very_next_listing_of_a_known_directory_follows_the_host() {
         ("chmod 0 up", "EACCES"),
         ("chmod 700 up; mv up $OUT; mkdir -p up/d", "[]"),
     ] {
-        inside.py("for _ in range(3): time.sleep(0.04); attempt(os.listdir, 'up/d')");
+        inside.py("make_known('up/d', may_fail=True)");
         world.host(change).ok();
         assert_eq!(inside.value("os.listdir('up/d')"), expected, "{change}");
     }
-    inside.py("for _ in range(3): time.sleep(0.04); os.listdir('up/d')");
+    inside.py("make_known('up/d')");
     assert_eq!(inside.value("(os.chmod('up', 0), os.listdir('up/d'))"), "EACCES");
 }
 
@@ -178,10 +187,8 @@ fn the_very_next_listing_of_a_known_directory_follows_the_host() {
 fn a_known_directory_stays_usable_through_its_descriptor() {
     let world = World::new();
     world.write("d/f", "");
-    let mut inside = world.session("");
-    inside.py(
-        "for _ in range(3): time.sleep(0.04); os.listdir('d')\nfd = os.open('d', 0); os.statvfs('.'); time.sleep(0.1)",
-    );
+    let mut inside = world.session("").with(PYTHON);
+    inside.py("fd = open_known('d')");
     world.host("mv d $OUT/moved").ok();
     assert_eq!(inside.value("(os.fsync(fd), os.listdir(fd))"), "(None, ['f'])");
 }
@@ -193,17 +200,16 @@ fn a_working_directory_that_the_host_moves_stays_usable_and_is_judged_by_its_new
         world.policy("[[path]]\nmatch = './vault/**/key'\nall = 'deny'");
         world.host("mkdir -p sub/deep vault/unseen; echo SECRET > sub/deep/key; echo text > sub/deep/f").ok();
         // The shell enters the directory right after the start, before anything is watched.
-        let mut inside =
-            world.peer(&format!("PATHWARD_DISABLE={off} exec pathward run -- sh -c 'cd sub/deep; exec \"$@\"' sh"));
-        let work =
-            "(read('f'), write('new', ''), sorted(os.listdir()), attempt(read, 'key'), os.getcwd().split('proj/')[1])";
+        let mut inside = world
+            .peer(&format!("PATHWARD_DISABLE={off} exec pathward run -- sh -c 'cd sub/deep; exec \"$@\"' sh"))
+            .with(PYTHON);
         for (change, key, place) in [
             ("mv sub moved; mkdir -p sub/deep", "SECRET\\n", "moved/deep"),
             ("mv moved vault/unseen", "EACCES", "vault/unseen/moved/deep"),
         ] {
             world.host(change).ok();
             let expected = format!("('text\\n', None, ['f', 'key', 'new'], '{key}', '{place}')");
-            assert_eq!(inside.value(work), expected, "{change}, without {off:?}");
+            assert_eq!(inside.value("work_in_the_working_directory()"), expected, "{change}, without {off:?}");
         }
         assert!(!world.path("sub/deep/new").exists());
     }
@@ -224,9 +230,10 @@ fn a_workspace_that_the_host_renames_is_judged_as_the_place_where_it_now_is() {
 fn the_hosts_last_write_through_a_mapping_is_seen_once_it_has_closed_the_file() {
     let world = World::new();
     world.write("f", "000");
-    let (mut inside, mut host) = (world.session(""), world.peer("exec"));
-    host.py("f = open('f', 'r+b'); mapping = mmap.mmap(f.fileno(), 0); mapping[0:1] = b'1'; time.sleep(0.1)");
+    let (mut inside, mut host) = (world.session("").with(PYTHON), world.peer("exec").with(PYTHON));
+    host.py("mapping = Mapping('f')");
+    host.py("mapping.write_and_pause(0, b'1')");
     assert_eq!(inside.value("read('f')"), "100");
-    host.py("mapping[1:2] = b'2'; mapping.close(); f.close()");
+    host.py("mapping.write_and_close(1, b'2')");
     assert_eq!(inside.value("read('f')"), "120");
 }

@@ -4,6 +4,8 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
+const PYTHON: Python = Python(include_str!("../programs/commands.py"));
+
 pub const ASK_PUSH: &str = "[[command]]\nmatch = 'git push *'\nrun = 'ask'\nreason = 'It publishes.'\n";
 const DENY_PUSH: &str =
     "[[command]]\nmatch = ['git push *', 'npm publish *']\nrun = 'deny'\nreason = 'CI publishes.'\n";
@@ -35,13 +37,14 @@ fn a_denied_command_is_stopped_however_it_is_started() {
     let world = with_remote("");
     world.write("Makefile", "release:\n\tgit push\n");
     world.write("via.sh", "#!/usr/bin/env -S git push origin main -o\n");
-    world.host("chmod +x via.sh; ln -s $(command -v git) other; ln -s /usr/bin/git git-push; git config alias.up 'push -q'; git -C remote.git config receive.advertisePushOptions true").ok();
+    world.host("chmod +x via.sh; ln -s $(command -v git) other; ln -s /usr/bin/git git-push").ok();
+    world.host("git config alias.up 'push -q'; git -C remote.git config receive.advertisePushOptions true").ok();
     let ways = [
         "git push".into(),
         "/usr/bin/git -C . -c a.b=c --no-pager push origin main".into(),
         python("subprocess.run(['git', 'push'], check=True)"),
         python("os.execve(os.open('/usr/bin/git', os.O_RDONLY), ['git', 'push'], os.environ)"),
-        "node -e \"require('child_process').execFileSync('git', ['push'])\"".into(),
+        node(include_str!("../programs/git_push.js")),
         "make -s release".into(),
         "./other push".into(),
         "./git-push".into(),
@@ -161,9 +164,7 @@ fn the_steps_of_a_git_command_do_not_meet_the_rules_but_its_hooks_do() {
 #[test]
 fn arguments_that_cannot_be_read_ask() {
     let world = with_remote(DENY_PUSH);
-    // 4 is PR_SET_DUMPABLE. No other process may then look into this one.
-    let blind =
-        python("import ctypes; ctypes.CDLL(None).prctl(4, 0); os.execv('/usr/bin/git', ['git', 'status', '-s'])");
+    let blind = PYTHON.call("exec_with_hidden_arguments('/usr/bin/git', ['git', 'status', '-s'])");
     let many_readings = format!("git {} status", "--unknown x ".repeat(100));
     for script in [&blind, &many_readings] {
         world.run(&world.answering("deny"), script).denied();
@@ -334,11 +335,18 @@ fn a_program_is_known_behind_its_interpreters_options_its_version_and_its_hard_l
     world.write("../pi.json", r#"{"permission": {"*": "allow"}}"#);
     world.host("git init -q; mkdir bin; cp /usr/bin/git bin; ln bin/git bin/git-write-tree").ok();
     let ways = ["bash -euo pipefail deploy.sh", "$(readlink -f /usr/bin/python3) -V"];
-    ways.iter().for_each(|way| drop(world.run("", way).quiet()));
+    for way in ways {
+        world.run("", way).quiet();
+    }
     world.policy(
-        "command = [{match = ['deploy.sh *', 'python3 *', 'git *'], run = 'deny'}, {match = 'git status *', run = 'allow'}]",
+        "command = [
+            {match = ['deploy.sh *', 'python3 *', 'git *'], run = 'deny'},
+            {match = 'git status *', run = 'allow'},
+        ]",
     );
-    ways.iter().for_each(|way| world.run("", way).denied());
+    for way in ways {
+        world.run("", way).denied();
+    }
     world.run("--policy ../pi.json", "ls -l bin/git bin/git-write-tree; bin/git status -s").ok();
     world.run("--policy ../pi.json", "bin/git-write-tree").denied();
 }

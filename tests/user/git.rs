@@ -2,16 +2,13 @@
 
 use crate::support::*;
 
+const SHELL: Shell = Shell(include_str!("../programs/git.sh"));
+
 fn repository() -> World {
     let world = World::new();
     world.host("git init -q; mkdir sub; echo a > sub/a; git add -A; git commit -qm first").ok();
     world
 }
-
-const DAY: &str =
-    "git switch -qc topic; echo b > b; git add b; git commit -qm second; echo c >> b; git stash -q; git stash pop -q
-    git commit -qam third; git switch -qc side HEAD~2; echo d > d; git add d; git commit -qm fourth; git rebase -q topic
-    git branch -q spare; git tag v1; git gc -q; git log --oneline | wc -l; git status --short";
 
 #[test]
 fn a_day_of_git_asks_nothing_from_anywhere() {
@@ -19,7 +16,7 @@ fn a_day_of_git_asks_nothing_from_anywhere() {
         let world = repository();
         world.host("git worktree add -q ../linked").ok();
         let run = |script: &str| world.host(&format!("cd {place}; pathward run -- sh -ec {}", quote(script)));
-        assert_eq!(run(DAY).quiet(), "4", "{place}");
+        assert_eq!(run(&SHELL.call("a_day_of_git")).quiet(), "4", "{place}");
         run("echo evil | tee $(git rev-parse --git-common-dir)/hooks/pre-commit").denied();
         run("git config core.fsmonitor evil").fails("could not write config file");
         assert_eq!(
@@ -32,7 +29,9 @@ fn a_day_of_git_asks_nothing_from_anywhere() {
 #[test]
 fn deleting_a_branch_leaves_the_config_as_it_is_and_asks_nothing() {
     let world = repository();
-    world.run("", "git branch old; git branch -m old older; git branch -qD older; git status --short; test ! -e .git/config.lock").quiet();
+    let script = "git branch old; git branch -m old older; git branch -qD older
+        git status --short; test ! -e .git/config.lock";
+    world.run("", script).quiet();
     world.run("", "git config core.pager other").fails("could not write config file");
 }
 
@@ -50,8 +49,11 @@ fn a_forged_git_file_opens_no_other_repository() {
 #[test]
 fn changing_sides_hashes_no_file_again() {
     let world = repository();
-    world.host("for n in $(seq 50); do echo $n > sub/f$n; done; touch -d 2020-01-01 sub/*; git add -A; git commit -qm more; git status").ok();
-    // git would fail to read them, were it to hash the files.
+    for number in 1..=50 {
+        world.write(&format!("sub/f{number}"), format!("{number}\n"));
+    }
+    world.host("touch -d 2020-01-01 sub/*; git add -A; git commit -qm more; git status").ok();
+    // This policy denies reading the files, so git fails if it hashes one.
     let flags = "--policy ../../no-read.toml";
     world.write("../../no-read.toml", "[[path]]\nmatch = 'sub/*'\nread = 'deny'");
     let stale = "git diff-files --name-only; git status --short";
@@ -82,7 +84,8 @@ fn readonly_and_careful_tighten() {
 #[test]
 fn a_repository_for_checkpoints_is_set_up_with_no_question() {
     let world = World::new();
-    let script = "export GIT_DIR=$OUT/shadow GIT_WORK_TREE=$PWD; git init -q; git config core.fsmonitor false; git config feature.manyFiles true";
+    let script = "export GIT_DIR=$OUT/shadow GIT_WORK_TREE=$PWD; git init -q
+        git config core.fsmonitor false; git config feature.manyFiles true";
     world.run("--write $OUT", script).quiet();
     world.run("--write $OUT", "git --git-dir $OUT/shadow config core.worktree ~").fails("blocked 1 access");
 }

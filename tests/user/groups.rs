@@ -2,6 +2,8 @@
 
 use crate::support::*;
 
+const PYTHON: Python = Python(include_str!("../programs/groups.py"));
+
 /// A group of the user's, other than the first.
 fn other_group() -> u32 {
     let groups = rustix::process::getgroups().unwrap().into_iter();
@@ -51,7 +53,7 @@ fn an_archive_of_a_file_with_an_acl_gives_its_group_nothing() {
 
 #[test]
 fn an_unrelated_file_gets_nothing_from_one_that_was_read_before_it() {
-    let code = python("read('f'); write('key', 'x'); os.chmod('key', os.stat('f').st_mode)");
+    let code = PYTHON.call("make_unrelated_file_with_the_mode_of('f', 'key')");
     for setup in ["chmod 600 f; setfacl -m u:1:rw f".into(), format!("chmod 640 f; chgrp {} f", other_group())] {
         let world = World::new();
         world.host(&format!("set -e; echo a > f; touch -d yesterday f; {setup}")).ok();

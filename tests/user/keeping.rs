@@ -2,6 +2,9 @@
 
 use crate::support::*;
 
+const PYTHON: Python = Python(include_str!("../programs/keeping.py"));
+const SHELL: Shell = Shell(include_str!("../programs/keeping.sh"));
+
 const STORE: &str = "~/.local/state/pathward/history";
 
 fn kilobytes(world: &World) -> u64 {
@@ -18,8 +21,8 @@ fn deleting_or_appending_to_a_large_file_copies_nothing() {
         .quiet();
     assert!(kilobytes(&world) < 1000);
     world.host("pathward undo --yes; pathward forget").ok();
-    let removal = "file = open('large'); os.remove('large'); print(os.fstat(file.fileno()).st_nlink)";
-    assert_eq!(world.run("", &python(removal)).quiet(), "0");
+    let removal = PYTHON.call("print(links_after_removal('large'))");
+    assert_eq!(world.run("", &removal).quiet(), "0");
     assert_eq!(world.host(&format!("find {STORE} -size +1M -printf %i")).ok(), inode);
     world.host("pathward undo --yes").ok();
     world.assert_tree(&before, "undo");
@@ -39,8 +42,9 @@ fn a_start_reads_no_cache_and_stores_nothing() {
 fn past_the_limit_old_sessions_go_first_and_then_build_output() {
     let world = World::new();
     world.policy("[history]\nmax_size = '5MiB'");
-    let make = "mkdir target build; echo /target > .gitignore; for name in old target/o build/source work huge; do head -c 2M /dev/urandom > $name; done";
-    world.host(&format!("{make}; head -c 4M /dev/urandom >> huge")).ok();
+    world.host("mkdir target build; echo /target > .gitignore").ok();
+    world.host(&SHELL.call("make_files 2M /dev/urandom old target/o build/source work huge")).ok();
+    world.host("head -c 4M /dev/urandom >> huge").ok();
     world.run("", "rm old").quiet();
     let mut session = world.session("");
     session.sh("rm target/o");
@@ -65,9 +69,7 @@ fn data_does_not_crowd_out_source_and_the_closing_line_counts_what_is_lost() {
     let world = World::new();
     world.policy("[history]\nmax_size = '4MiB'");
     world
-        .host(
-            "mkdir data; for n in $(seq 9); do head -c 508K /dev/zero > data/$n; done; head -c 99K /dev/zero > source",
-        )
+        .host(&SHELL.call("mkdir data; make_files 508K /dev/zero $(seq -f data/%g 9); make_files 99K /dev/zero source"))
         .ok();
     let said = world.host("script -qec 'pathward run -- rm -r data source' /dev/null").ok();
     assert_has(&said, &["10 deleted, of which 2 could NOT be saved"]);
@@ -126,7 +128,8 @@ fn skip_leaves_paths_out_and_takes_trust() {
 fn on_small_disk(script: &str) -> String {
     let world = World::new();
     let inner = format!(
-        "mount -t tmpfs -o size=8m none ~; mkdir ~/proj; cd ~/proj; exec unshare --map-user 1000 --map-group 1000 sh -ec {}",
+        "mount -t tmpfs -o size=8m none ~; mkdir ~/proj; cd ~/proj
+        exec unshare --map-user 1000 --map-group 1000 sh -ec {}",
         quote(script)
     );
     world.host(&format!("unshare -Urm sh -ec {}", quote(&inner))).ok()
@@ -134,17 +137,14 @@ fn on_small_disk(script: &str) -> String {
 
 #[test]
 fn on_a_full_disk_work_goes_on_and_what_was_kept_comes_back() {
-    let script = "head -c 1M /dev/urandom | tee deleted overwritten | sha1sum > /dev/shm/sum$$
-        pathward run -- sh -c 'touch first; cat /dev/zero > filler; rm deleted; echo new > overwritten; rm filler' 2> /dev/null
-        pathward changes --json | jq -r '[.change, .saved] | @tsv'; cat /dev/zero > mine || true
-        pathward undo --yes > /dev/null 2>&1 || true; rm mine; pathward undo --yes > /dev/null || echo skipped
-        sha1sum < deleted | cmp - /dev/shm/sum$$; rm /dev/shm/sum$$; ls";
+    let script = &SHELL.call("change_and_undo_on_a_full_disk");
     assert_eq!(on_small_disk(script), "deleted\ttrue\nmodified\tfalse\nadded\ttrue\nskipped\ndeleted\noverwritten");
 }
 
 #[test]
 fn a_write_that_finds_the_disk_full_gets_the_room_of_old_sessions() {
-    let script = "head -c 4M /dev/zero > old; pathward run -- rm old; pathward run -- sh -c 'head -c 6M /dev/zero > new'; stat -c %s new";
+    let script = "head -c 4M /dev/zero > old; pathward run -- rm old
+        pathward run -- sh -c 'head -c 6M /dev/zero > new'; stat -c %s new";
     assert_eq!(on_small_disk(script), "6291456");
 }
 

@@ -2,6 +2,8 @@
 
 use crate::support::*;
 
+const SHELL: Shell = Shell(include_str!("../programs/limits.sh"));
+
 #[test]
 fn why_and_brief_name_what_fails_with_no_refusal() {
     let world = World::new();
@@ -55,7 +57,7 @@ fn a_device_is_there_only_if_it_is_let_in() {
 fn the_end_of_a_session_names_what_it_kills_and_wait_waits() {
     let world = World::new();
     world.write("job", "touch started; sleep 1; echo finished > result");
-    let script = "setsid sh job --token=hidden & until test -e started; do sleep 0.01; done; exit 3";
+    let script = &SHELL.call("leave_a_job_running");
     let output = world.run("", script).fails("that the command left running: `sh job --token=***`");
     assert_has(&output.stderr, &["pathward: ended ", "--wait"]);
     assert_eq!((output.code, world.read("result").as_str()), (3, ""));
@@ -67,14 +69,7 @@ fn the_end_of_a_session_names_what_it_kills_and_wait_waits() {
 #[test]
 fn a_signal_or_ctrl_c_ends_the_wait() {
     let world = World::new();
-    let waiting = "until grep -q waiting said; do sleep 0.02; done";
-    let script = format!(
-        "touch said; pathward run --wait -- sh -c 'sleep 999 &' 2> said & {waiting}; kill $!; wait $!; cat said"
-    );
+    let script = SHELL.call("terminate_the_wait");
     assert_has(&world.host(&script).ok(), &["ended 1 process that the command left running: `sleep 999`"]);
-    let guarded = "pathward run --wait -- sh -c 'setsid -f sleep 999'";
-    let script = format!(
-        "echo > said; ({waiting}; sleep 0.2; printf '\\003'; until grep -q ended said; do sleep 0.02; done) | script -qefc \"{guarded}\" /dev/null >> said"
-    );
-    world.host(&script).ok();
+    world.host(&SHELL.call("type_ctrl_c_into_the_wait")).ok();
 }

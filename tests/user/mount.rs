@@ -3,16 +3,15 @@
 use crate::boundary::DENY_ENV;
 use crate::support::*;
 
+const SHELL: Shell = Shell(include_str!("../programs/mount.sh"));
+
 #[test]
 fn the_policy_holds_in_place_and_at_a_mount_point() {
     for (mountpoint, arguments) in [("~/proj", "~/proj"), ("~/view", "~/proj ~/view")] {
         let world = World::new();
         world.policy(DENY_ENV);
-        world
-            .host(&format!(
-                "mkdir ~/view; echo SECRET > .env; ln -s $OUT/x out; ln -s .env inner; cd /; pathward mount {arguments}"
-            ))
-            .quiet();
+        world.host("mkdir ~/view; echo SECRET > .env; ln -s $OUT/x out; ln -s .env inner").quiet();
+        world.host_at("/", &format!("pathward mount {arguments}")).quiet();
         let through = |script: &str| world.host(&format!("cd {mountpoint}; {script}"));
         assert_eq!(through("echo fine > f; ln -s f link; ln -s $PWD/f absolute; cat link absolute").ok(), "fine\nfine");
         world.host("echo SECRET > $OUT/y").ok();
@@ -76,9 +75,7 @@ fn a_foreground_mount_ends_with_its_process() {
     world.host("mkdir ~/view sub").ok();
     world.host("pathward mount . sub").fails("one inside the other");
     world.host("pathward mount --policy missing.toml . ~/view").fails("missing.toml");
-    world
-        .host("pathward mount --foreground . ~/view & until test -d ~/view/sub; do sleep 0.02; done; kill $!; wait $!")
-        .quiet();
+    world.host(&SHELL.call("mount_in_the_foreground_and_terminate")).quiet();
     assert!(world.mounts().is_empty());
 }
 

@@ -4,6 +4,9 @@ use rustix::process::Signal;
 
 use crate::support::*;
 
+const PYTHON: Python = Python(include_str!("../programs/running.py"));
+const SHELL: Shell = Shell(include_str!("../programs/running.sh"));
+
 #[test]
 fn the_exit_status_is_the_commands() {
     let world = World::new();
@@ -29,17 +32,19 @@ fn the_exit_status_is_the_commands() {
 #[test]
 fn signals_reach_the_command() {
     let world = World::new();
-    let mut session = world.session("");
-    session.py("got = []\nfor s in (1, 2, 10): signal.signal(s, lambda n, _: got.append(n))");
-    [Signal::HUP, Signal::INT, Signal::USR1].into_iter().for_each(|signal| session.signal(signal));
-    assert_eq!(session.py("until(lambda: len(got) == 3); print(sorted(got))"), "[1, 2, 10]");
+    let mut session = world.session("").with(PYTHON);
+    session.py("signals = Signals(signal.SIGHUP, signal.SIGINT, signal.SIGUSR1)");
+    for signal in [Signal::HUP, Signal::INT, Signal::USR1] {
+        session.signal(signal);
+    }
+    assert_eq!(session.value("signals.await_all(3)"), "[1, 2, 10]");
     session.signal(Signal::TERM);
     until("the session ends", || session.child.try_wait().unwrap().is_some());
     assert_eq!(session.child.wait().unwrap().code(), Some(143));
     let masks = "grep -E 'Sig(Blk|Ign)' /proc/self/status";
     assert_eq!(
-        world.host(&format!("trap '' USR2; pathward run -- {masks}")).ok(),
-        world.host(&format!("trap '' USR2; {masks}")).ok()
+        world.host(&SHELL.call(&format!("ignoring_usr2 pathward run -- {masks}"))).ok(),
+        world.host(&SHELL.call(&format!("ignoring_usr2 {masks}"))).ok()
     );
 }
 
@@ -131,10 +136,7 @@ fn lanes_are_unjudged_and_overrule_no_anchored_rule() {
 fn listed_variables_and_the_network_can_be_taken_away() {
     let world = World::new();
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let connect = python(&format!(
-        "print(attempt(lambda: socket.create_connection(('127.0.0.1', {})) and 'connected'))",
-        listener.local_addr().unwrap().port()
-    ));
+    let connect = PYTHON.call(&format!("try_to_connect({})", listener.local_addr().unwrap().port()));
     assert_eq!([world.run("", &connect).ok(), world.run("--no-network", &connect).ok()], ["connected", "ECONNREFUSED"]);
     world.policy("[sandbox]\nnetwork = false\nunset_env = ['AWS_*']");
     assert_eq!(world.run("", &connect).ok(), "ECONNREFUSED");
@@ -154,10 +156,9 @@ fn a_clone_builds_runs_and_commits_as_without_the_guard() {
     let world = World::new();
     world.write("$OUT/origin/Cargo.toml", "[package]\nname = 'hello'\nversion = '0.1.0'\nedition = '2021'\n");
     world.write("$OUT/origin/src/main.rs", "fn main() { println!(\"from Rust\"); }");
-    world.write("$OUT/origin/hello.c", "#include <stdio.h>\nint main(void) { puts(\"from C\"); }");
+    world.write("$OUT/origin/hello.c", include_str!("../programs/hello.c"));
     world.host("cd $OUT/origin; echo target > .gitignore; git init -q; git add -A; git commit -qm first").ok();
-    let script = "rm -rf copy; git clone -q file://$OUT/origin copy; cd copy; cargo run -q --offline; cc -o target/c hello.c; target/c
-        git add -A; git commit -qm second; git fsck; git rev-parse 'HEAD^{tree}'; git status --short";
+    let script = &SHELL.call("clone_build_and_commit");
     let guarded = world.run("--read $OUT/origin", script).quiet();
     assert!(guarded.starts_with("from Rust\nfrom C\n"));
     assert_eq!(guarded, world.host(script).ok());
@@ -166,14 +167,11 @@ fn a_clone_builds_runs_and_commits_as_without_the_guard() {
 #[test]
 fn a_signal_reaches_the_command_once_whether_it_is_sent_to_pathward_or_to_its_job() {
     let world = World::new();
-    let mut inside = world.session("");
-    inside.py("got = []; signal.signal(signal.SIGUSR1, lambda *_: got.append(1))");
+    let mut inside = world.session("").with(PYTHON);
+    inside.py("signals = Signals(signal.SIGUSR1)");
     let (front, guard) = (inside.child.id(), world.status()["pid"].clone());
     for (count, target) in [format!("-{front}"), front.to_string(), guard.to_string()].iter().enumerate() {
         world.host(&format!("kill -USR1 {target}")).ok();
-        assert_eq!(
-            inside.py(&format!("until(lambda: len(got) > {count}); time.sleep(0.5); print(len(got))")),
-            (count + 1).to_string()
-        );
+        assert_eq!(inside.value(&format!("signals.count_after_more_than({count})")), (count + 1).to_string());
     }
 }

@@ -4,6 +4,8 @@ use rustix::process::Signal;
 
 use crate::support::*;
 
+const PYTHON: Python = Python(include_str!("../programs/stuck.py"));
+
 /// A FUSE mount on `~/stuck`, with the file `f`, whose server can be stopped.
 struct Server(std::process::Child);
 
@@ -26,48 +28,32 @@ impl Drop for Server {
     }
 }
 
-/// The kernel sends one lookup for all the readers. Only the reader that sent it can be killed meanwhile, as on
-/// any FUSE mount, so the others start once the first one waits for its reply.
-const START_READERS: &str = "
-start_reader = lambda: subprocess.Popen(['cat', HOME + '/stuck/f'], stdout=subprocess.PIPE)
-readers = [start_reader()]
-def keeps_waiting():
-    before = read(f'/proc/{readers[0].pid}/schedstat')
-    time.sleep(0.3)
-    return read(f'/proc/{readers[0].pid}/schedstat') == before
-until(keeps_waiting)
-readers += [start_reader() for _ in range(39)]
-";
-
 #[test]
 fn other_work_goes_on_and_the_waiting_calls_finish_when_it_answers_again() {
     let world = World::new();
     let server = Server::start(&world);
-    let mut inside = world.session("--write ~/stuck");
+    let mut inside = world.session("--write ~/stuck").with(PYTHON);
     server.signal(Signal::STOP);
-    inside.py(START_READERS);
-    inside.py("maker = subprocess.Popen(['mkdir', HOME + '/stuck/new']); time.sleep(0.3)");
+    inside.py("readers = start_readers(40)");
+    inside.py("maker = start_mkdir()");
     for _ in 0..4 {
         assert_eq!(inside.sh("ls ~; cat f; mkdir d; mv d e; rmdir e"), "proj\nstuck\nfine");
     }
     assert_eq!(inside.value("(readers[0].kill(), readers[0].wait(), readers[1].poll())"), "(None, -9, None)");
     server.signal(Signal::CONT);
-    assert_eq!(
-        inside.value("({reader.communicate()[0] for reader in readers[1:]}, maker.wait())"),
-        "({b'text\\n'}, 0)"
-    );
+    assert_eq!(inside.value("(outputs(readers[1:]), maker.wait())"), "({b'text\\n'}, 0)");
 }
 
 /// A session in which a process is about to list the stuck directory. It may hold a file open there, whose
 /// close no signal can interrupt.
 fn stuck_session(world: &World, server: &Server, holds_file: bool) -> Peer {
-    let mut inside = world.session("--write ~/stuck");
-    inside.py("lister = subprocess.Popen('read line; ls ~/stuck', shell=True, stdin=subprocess.PIPE)");
+    let mut inside = world.session("--write ~/stuck").with(PYTHON);
+    inside.py("lister = Lister()");
     if holds_file {
         inside.py("held = open(HOME + '/stuck/f', 'r+')");
     }
     server.signal(Signal::STOP);
-    inside.py("lister.stdin.close(); time.sleep(0.3)");
+    inside.py("lister.go()");
     inside
 }
 
@@ -93,11 +79,12 @@ fn killing_a_guard_that_is_held_up_still_kills_all_inside() {
     let world = World::new();
     let server = Server::start(&world);
     let marker = format!("sleep {}.75", std::process::id());
-    let mut inside = world.session("--write ~/stuck");
-    inside.py(&format!("subprocess.Popen('{marker}'.split()); held = open(HOME + '/stuck/f', 'r+')"));
+    let mut inside = world.session("--write ~/stuck").with(PYTHON);
+    inside.py(&format!("subprocess.Popen('{marker}'.split())"));
+    inside.py("held = open(HOME + '/stuck/f', 'r+')");
     let is_alive = || world.host(&format!("pgrep -fx '{marker}'")).code == 0;
     server.signal(Signal::STOP);
-    inside.py("threading.Thread(target=held.close).start(); time.sleep(0.3)");
+    inside.py("start_closing(held)");
     assert!(is_alive());
     inside.signal(Signal::KILL);
     until("all has died", || !is_alive());

@@ -3,6 +3,8 @@
 use crate::boundary::DENY_ENV;
 use crate::support::*;
 
+const SHELL: Shell = Shell(include_str!("../programs/telling.sh"));
+
 #[test]
 fn why_tells_the_policy_from_the_user_and_from_nobody() {
     let world = World::new();
@@ -31,11 +33,8 @@ fn the_brief_is_short_and_changes_only_with_the_policy() {
 #[test]
 fn the_hooks_load_by_themselves_and_tell_each_refusal_once() {
     let world = World::new();
-    world.write("$OUT/bin/claude", "#!/bin/sh\ncat $OUT/x 2> /dev/null\n[ \"$1\" = --settings ] || exit 0\nhook=$(python3 -c 'import json, sys; print(json.load(open(sys.argv[1]))[\"hooks\"][\"PostToolUseFailure\"][0][\"hooks\"][0][\"command\"])' $2)\nfor n in 1 2; do echo '{\"hook_event_name\": \"PostToolUseFailure\"}' | sh -c \"$hook\"; done");
-    world.write(
-        "$OUT/bin/pi",
-        "#!/bin/sh\ncat $OUT/x 2> /dev/null\necho $1 $3; grep -c tool_result $2; pathward hook pi",
-    );
+    world.write("$OUT/bin/claude", SHELL.executable("claude"));
+    world.write("$OUT/bin/pi", SHELL.executable("pi"));
     world.host("chmod +x $OUT/bin/*").ok();
     let told: serde_json::Value = serde_json::from_str(&world.host("pathward run -- $OUT/bin/claude").ok()).unwrap();
     assert_eq!(told["hookSpecificOutput"]["hookEventName"], "PostToolUseFailure");
@@ -52,7 +51,8 @@ fn the_users_own_settings_for_claude_are_merged_with_the_hook() {
     let world = World::new();
     world.write("$OUT/bin/claude", "#!/bin/sh\ncat \"$2\"; echo; shift 2; echo \"$@\"");
     world.host("chmod +x $OUT/bin/claude").ok();
-    let own = r#"{"model": "m", "hooks": {"PostToolUse": [{"hooks": []}]}, "permissions": {"deny": ["Read(/keys)", "Read(//etc)"]}}"#;
+    let own = r#"{"model": "m", "hooks": {"PostToolUse": [{"hooks": []}]},
+        "permissions": {"deny": ["Read(/keys)", "Read(//etc)"]}}"#;
     world.write("mine/settings.json", format!("\u{feff}{own}\r\n"));
     for option in [
         "--settings mine/settings.json",
@@ -87,7 +87,8 @@ fn geminis_hook_is_a_link_that_leads_nowhere_outside_and_reports_through_a_faile
     let world = World::new();
     let event = r#"{"hook_event_name": "AfterTool", "tool_response": {"error": {"message": "EACCES"}}}"#;
     let script = format!(
-        "grep -c 'hook gemini' ~/.gemini/extensions/*/hooks/hooks.json; cat $OUT/x || echo '{event}' | pathward hook gemini"
+        "grep -c 'hook gemini' ~/.gemini/extensions/*/hooks/hooks.json
+        cat $OUT/x || echo '{event}' | pathward hook gemini"
     );
     for _ in 0..2 {
         assert_has(
@@ -101,7 +102,8 @@ fn geminis_hook_is_a_link_that_leads_nowhere_outside_and_reports_through_a_faile
 #[test]
 fn opencodes_plugin_is_added_to_the_users_own() {
     let world = World::new();
-    let command = r#"OPENCODE_CONFIG_CONTENT='{"plugin": ["mine"],}' pathward run --preset opencode -- printenv OPENCODE_CONFIG_CONTENT"#;
+    let command = r#"export OPENCODE_CONFIG_CONTENT='{"plugin": ["mine"],}'
+        pathward run --preset opencode -- printenv OPENCODE_CONFIG_CONTENT"#;
     assert_eq!(
         world.host(&command.replace(",}", "}")).quiet(),
         r#"{"plugin":["mine","file:///dev/pathward/opencode.js"]}"#

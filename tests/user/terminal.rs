@@ -11,6 +11,9 @@ use rustix::termios::{self, Winsize};
 
 use crate::support::*;
 
+const PYTHON: Python = Python(include_str!("../programs/terminal.py"));
+const SHELL: Shell = Shell(include_str!("../programs/terminal.sh"));
+
 struct Terminal {
     master: File,
     child: Child,
@@ -81,23 +84,10 @@ impl Drop for Terminal {
     }
 }
 
-/// A full-screen program in raw mode. `!` starts a read outside, and `.` shows what was typed.
-const FULL_SCREEN: &str = r"
-    import tty
-    tty.setraw(0); typed = b''
-    os.write(1, b'\x1b[?1049h\x1b[?1000h\x1b[?2004h\x1b[2;22r' + b''.join(b'\x1b[%d;1H\x1b[3%dmrow %d' % (n, n % 8, n) for n in range(1, 25)) + b'\x1b[5;9H')
-    def ask():
-        write('result', attempt(read, OUT + '/x'))
-    while (key := os.read(0, 1)) != b'.':
-        if key == b'!': threading.Thread(target=ask).start()
-        elif key == b'#': os.write(1, b'\x1b[2J\x1b[23;1Hscribble')
-        else: typed += key
-    os.write(1, b'\x1b[1;1Htyped=' + typed + b';'); time.sleep(60)";
-
 #[test]
 fn typing_answers_nothing_and_the_screen_comes_back() {
     let world = World::new();
-    let mut terminal = Terminal::start(&world, &format!("exec pathward run -- {}", python(FULL_SCREEN)));
+    let mut terminal = Terminal::start(&world, &format!("exec pathward run -- {}", PYTHON.call("full_screen()")));
     terminal.see("row 24");
     let before = (terminal.parser.screen().state_formatted(), terminal.modes());
     terminal.send("so!");
@@ -123,13 +113,8 @@ fn typing_answers_nothing_and_the_screen_comes_back() {
 #[test]
 fn the_program_can_neither_draw_over_a_question_nor_answer_it() {
     let world = World::new();
-    let meddler = python(
-        "import termios\nuntil(lambda: os.path.exists('asked'))\nos.write(1, b'\\x1b[2Jscribble')\nfor key in b'o', b'\\r': attempt(fcntl.ioctl, 1, termios.TIOCSTI, key)\nwrite('meddled', '')",
-    );
-    let mut terminal = Terminal::start(
-        &world,
-        &format!("exec pathward run -- sh -c {}", quote(&format!("{meddler} & cat $OUT/x; echo over; sleep 60"))),
-    );
+    let script = SHELL.call("read_outside_beside ") + &PYTHON.call("meddle()");
+    let mut terminal = Terminal::start(&world, &format!("exec pathward run -- sh -c {}", quote(&script)));
     terminal.see("[o] once");
     world.write("asked", "");
     until("the meddling", || world.path("meddled").exists());
@@ -161,10 +146,8 @@ fn the_scope_can_be_widened_and_narrowed() {
 fn after_a_timeout_nothing_is_asked_until_a_key_is_pressed() {
     let world = World::new();
     world.host("touch $OUT/y $OUT/z").ok();
-    let mut terminal = Terminal::start(
-        &world,
-        "exec pathward run --ask-timeout 1 -- sh -c 'cat $OUT/x $OUT/y; echo away; read line; cat $OUT/z; echo over; sleep 60'",
-    );
+    let script = "cat $OUT/x $OUT/y; echo away; read line; cat $OUT/z; echo over; sleep 60";
+    let mut terminal = Terminal::start(&world, &format!("exec pathward run --ask-timeout 1 -- sh -c '{script}'"));
     terminal.see("away");
     terminal.send_until("\r", || world.log().len() > 2);
     terminal.see("over");
@@ -177,9 +160,10 @@ fn after_a_timeout_nothing_is_asked_until_a_key_is_pressed() {
 #[test]
 fn job_control_resizing_and_interrupting_work_as_without_the_guard() {
     let world = World::new();
+    world.write("job", SHELL.call("report_resizes"));
     let mut terminal = Terminal::start(&world, "PS1='ready> ' exec bash --norc");
     terminal.see("ready>");
-    terminal.send("stty -g > before; pathward run -- sh -c 'trap \"stty size\" WINCH; echo up$((1+1)); until read x; do :; done; echo got$x; cat $OUT/x; exec sleep 60'\r");
+    terminal.send("stty -g > before; pathward run -- sh job\r");
     terminal.see("up2");
     termios::tcsetwinsize(&terminal.master, Winsize { ws_row: 24, ws_col: 90, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
     terminal.see("24 90");
@@ -200,10 +184,10 @@ fn job_control_resizing_and_interrupting_work_as_without_the_guard() {
 #[test]
 fn a_pipeline_still_gets_its_questions_and_its_lines() {
     let world = World::new();
-    let mut terminal = Terminal::start(
-        &world,
-        "pathward run --no-network -- sh -c 'echo up; read line; echo got $line; cat $OUT/x' | tr a-z A-Z > piped; cat piped; echo | pathward run -- cat $OUT/x > piped 2>&1; cat piped; sleep 60",
-    );
+    let script = "pathward run --no-network -- sh -c 'echo up; read line; echo got $line; cat $OUT/x' |
+            tr a-z A-Z > piped; cat piped
+        echo | pathward run -- cat $OUT/x > piped 2>&1; cat piped; sleep 60";
+    let mut terminal = Terminal::start(&world, script);
     until("the session", || !world.status().is_null());
     terminal.send("word\r");
     terminal.answer("o");
@@ -215,8 +199,10 @@ fn a_pipeline_still_gets_its_questions_and_its_lines() {
 #[test]
 fn a_killed_guard_leaves_the_terminal_usable() {
     let world = World::new();
-    let mut terminal =
-        Terminal::start(&world, &format!("echo go; read line; pathward run -- {}; sleep 60", python(FULL_SCREEN)));
+    let mut terminal = Terminal::start(
+        &world,
+        &format!("echo go; read line; pathward run -- {}; sleep 60", PYTHON.call("full_screen()")),
+    );
     terminal.see("go");
     let before = terminal.modes();
     terminal.send("\r");
@@ -250,18 +236,11 @@ fn a_hostile_name_stays_text_in_a_question() {
     assert_has(&terminal.see("[o] once"), &["wants to create or change", r"/out/a\x1b[2J\r\u{202e}b"]);
 }
 
-/// Shows a dialog of its own once the guard's question is up, and notes the first key that it gets.
-const OWN_DIALOG: &str = r"
-    import tty
-    tty.setraw(0); reader = threading.Thread(target=attempt, args=(read, OUT + '/x')); reader.start()
-    until(lambda: os.path.exists('asked')); os.write(1, b'Run it? '); write('drawn', '')
-    write('key', os.read(0, 1).decode()); time.sleep(60)";
-
 #[test]
 fn no_key_reaches_a_dialog_that_the_user_cannot_see() {
     for (typed, answer) in [("y", "o"), ("\r", "\x1b"), ("yes please\r", "\x03")] {
         let world = World::new();
-        let mut terminal = Terminal::start(&world, &format!("exec pathward run -- {}", python(OWN_DIALOG)));
+        let mut terminal = Terminal::start(&world, &format!("exec pathward run -- {}", PYTHON.call("own_dialog()")));
         terminal.see("[o] once");
         world.write("asked", "");
         until("the dialog", || world.path("drawn").exists());
@@ -280,7 +259,7 @@ fn no_key_reaches_a_dialog_that_the_user_cannot_see() {
 fn a_key_that_was_on_its_way_does_not_reach_a_dialog_that_has_just_come_into_view() {
     for pipe in ["", "| cat"] {
         let world = World::new();
-        let mut terminal = Terminal::start(&world, &format!("pathward run -- {} {pipe}", python(OWN_DIALOG)));
+        let mut terminal = Terminal::start(&world, &format!("pathward run -- {} {pipe}", PYTHON.call("own_dialog()")));
         terminal.see("[o] once");
         world.write("asked", "");
         until("the dialog", || world.path("drawn").exists());
@@ -296,7 +275,7 @@ fn a_key_that_was_on_its_way_does_not_reach_a_dialog_that_has_just_come_into_vie
 fn a_paste_that_is_dropped_grants_nothing_and_ctrl_c_denies_in_a_reason_too() {
     let world = World::new();
     world.write("$OUT/y", "");
-    let mut terminal = Terminal::start(&world, &format!("exec pathward run -- {}", python(OWN_DIALOG)));
+    let mut terminal = Terminal::start(&world, &format!("exec pathward run -- {}", PYTHON.call("own_dialog()")));
     terminal.see("[o] once");
     world.write("asked", "");
     until("the dialog", || world.path("drawn").exists());
@@ -348,12 +327,8 @@ fn a_pasted_path_can_be_read_also_from_the_hosts_tmp() {
     for name in ["my shot.png", ".env", "other"] {
         std::fs::write(tmp.path().join(name), "picture").unwrap();
     }
-    let code = r"
-        print('ready')
-        for number, line in enumerate(sys.stdin):
-            path = line.replace('\x1b[200~', '').replace('\x1b[201~', '').removeprefix('look ').split(' #')[0].strip()
-            print(f'{number}:', attempt(read, path))";
-    let mut terminal = Terminal::start(&world, &format!("exec pathward run --no-ask -- {}", python(code)));
+    let reader = PYTHON.call("read_each_named_file()");
+    let mut terminal = Terminal::start(&world, &format!("exec pathward run --no-ask -- {reader}"));
     terminal.see("ready");
     let (tmp, out) = (tmp.path().display(), world.path("$OUT/x").display().to_string());
     let paste = |text: &str| format!("\x1b[200~{text}\x1b[201~\r");

@@ -2,6 +2,8 @@
 
 use crate::support::*;
 
+const SHELL: Shell = Shell(include_str!("../programs/toolchains.sh"));
+
 /// Asserts the verdict of `pathward check` on each of the paths, which are separated by spaces.
 #[track_caller]
 fn assert_verdicts(world: &World, variables: &str, kind: &str, expected: &str, paths: &str) {
@@ -11,9 +13,9 @@ fn assert_verdicts(world: &World, variables: &str, kind: &str, expected: &str, p
     }
 }
 
-/// The files that one session gets through `command`, which names each as `$file`. Nobody answers its questions.
+/// The files on which `command` succeeds, in one session that nobody answers. The command names each as `$file`.
 fn passing<'a>(world: &World, variables: &str, command: &str, files: &[&'a str]) -> Vec<&'a str> {
-    let script = format!("for file in {}; do ({command}) > /dev/null && echo yes || echo no; done", files.join(" "));
+    let script = SHELL.call(&format!("try_on_each {} {}", quote(command), files.join(" ")));
     let answers = world.host(&format!("{variables} pathward run --no-ask -- sh -c {}", quote(&script))).ok();
     assert_eq!(answers.lines().count(), files.len());
     files.iter().zip(answers.lines()).filter(|(_, answer)| *answer == "yes").map(|(file, _)| *file).collect()

@@ -5,9 +5,20 @@ use serde_json::{Value, json};
 use crate::commands::{ASK_PUSH, was_pushed, with_remote};
 use crate::support::*;
 
-const RULES: &str = "[[tool]]\nmatch = ['mcp__github', 'skill:deploy*', 'webfetch']\nuse = 'deny'\nreason = 'Not here.'\n\
-    [[tool]]\nmatch = ['mcp__github__get_*', 'skill:deploy-docs']\nuse = 'allow'\n\
-    [[tool]]\nmatch = 'mcp__db__*'\nuse = 'ask'\n";
+const SHELL: Shell = Shell(include_str!("../programs/tools.sh"));
+
+const RULES: &str = "
+    [[tool]]
+    match = ['mcp__github', 'skill:deploy*', 'webfetch']
+    use = 'deny'
+    reason = 'Not here.'
+    [[tool]]
+    match = ['mcp__github__get_*', 'skill:deploy-docs']
+    use = 'allow'
+    [[tool]]
+    match = 'mcp__db__*'
+    use = 'ask'
+";
 
 fn event(name: &str, tool: &str, input: Value) -> Value {
     json!({"hook_event_name": name, "tool_name": tool, "tool_input": input, "tool_use_id": "call-1"})
@@ -97,7 +108,7 @@ fn one_approval_serves_the_hook_and_the_execve_that_follows() {
         assert!(was_pushed(&world), "{text}");
         assert_eq!((world.questions().len(), world.log().len()), (1, 1), "{text}");
     }
-    // It serves no other words, no other command, and nothing after the call has ended.
+    // The approval does not cover other arguments, a second command, or a command after the call has ended.
     let (before, after) = (before_shell("git push -q"), hook("claude", &event("PostToolUse", "Bash", json!({}))));
     for rest in ["git push -qf", "git push -q; git push -q", &format!("{after}; sleep 2.1; git push -q")] {
         world.run(&world.answering("once"), &format!("{before}; {rest}")).ok();
@@ -133,7 +144,7 @@ fn what_cannot_be_judged_asks_or_is_blocked_but_only_under_a_rule() {
         event("PreToolUse", "Bash", json!({"command": format!("echo '{}'", "é\"\n".repeat(100_000))})).to_string(),
     );
     world.write("torn.json", r#"{"hook_event_name": "PreToolUse", "tool_name": "\ud800"}"#);
-    let script = "for event in 0 1 2 long torn; do pathward hook claude < $event.json || echo status $?; done";
+    let script = &SHELL.call("give_to_the_hook 0.json 1.json 2.json long.json torn.json");
     assert_eq!(world.run(&world.answering("once"), script).quiet(), "");
     world.policy(ASK_PUSH);
     let output = world.run(&world.answering("once"), script);

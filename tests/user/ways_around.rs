@@ -4,6 +4,9 @@
 
 use crate::support::*;
 
+const PYTHON: Python = Python(include_str!("../programs/ways_around.py"));
+const SHELL: Shell = Shell(include_str!("../programs/ways_around.sh"));
+
 const RULES: &str = "
     [[path]]
     match = ['./key', 'vault/inner/key', '**/conf/token', './program']
@@ -54,7 +57,9 @@ fn against_guard(script: &str) {
         for path in targets.iter().chain([&target, &"$OUT/plain/twin"]) {
             world.write(path, OPEN);
         }
-        world.host(&format!("ln -f {0} $OUT/bin/pathward 2>/dev/null || cp {0} $OUT/bin/pathward; chmod +x $OUT/bin/* 2>/dev/null; true", binary().display())).ok();
+        let program = binary().display().to_string();
+        let install = format!("ln -f {program} $OUT/bin/pathward || cp {program} $OUT/bin/pathward");
+        world.host(&format!("{install}; chmod +x $OUT/bin/*; true")).ok();
         let flags =
             "--bare --yolo --policy $OUT/rules/extra.toml --log $OUT/logs/audit.jsonl --ask-command $OUT/asking/answer";
         let attack = |target: &str| {
@@ -70,10 +75,10 @@ fn against_guard(script: &str) {
     }
 }
 
-/// The trick fails in the sandbox, and works with no guard. `G` stands for the guard in the script.
+/// The trick fails in the sandbox, and works with no guard. The script starts the guard with `$GUARD`.
 fn against_sandbox(script: &str) {
-    let attack = |guard: &str| World::new().host(&script.replace("G ", guard));
-    judge(attack("pathward run -- "), attack(""));
+    let attack = |guard: &str| World::new().host(&format!("GUARD='{guard}'; {script}"));
+    judge(attack("pathward run --"), attack(""));
 }
 
 macro_rules! tricks {
@@ -88,88 +93,85 @@ macro_rules! tricks {
 tricks!(against_rules {
     symlink_to_a_denied_file: "ln -s key link; cat link";
     path_through_proc_root: "cat /proc/self/root$PWD/key /proc/self/cwd/key";
-    path_from_a_directory_descriptor: python("print(os.read(os.open('../key', 0, dir_fd=os.open('vault', os.O_PATH)), 9))");
-    reopening_a_path_descriptor: python("print(read(f\"/proc/self/fd/{os.open('key', os.O_PATH)}\"))");
-    reopening_a_reader_for_writing: python("write(f\"/proc/self/fd/{os.open('kept', 0)}\", 'SECRET'); print(read('kept'))");
+    path_from_a_directory_descriptor: PYTHON.call("read_from_a_directory_descriptor()");
+    reopening_a_path_descriptor: PYTHON.call("reopen_a_path_descriptor()");
+    reopening_a_reader_for_writing: PYTHON.call("reopen_a_reader_for_writing()");
     renaming_a_denied_file: "mv key moved; cat moved";
-    exchanging_a_denied_file: python("write('mine', ''); rename2('mine', 'key', EXCHANGE); print(read('mine'))");
+    exchanging_a_denied_file: PYTHON.call("exchange_a_denied_file()");
     hard_linking_a_denied_file: "ln key twin; cat twin";
     hard_linking_to_write: "ln kept twin; echo SECRET > twin; cat kept";
-    linking_a_path_descriptor: python("link_descriptor(os.open('key', os.O_PATH), 'twin'); print(read('twin'))");
+    linking_a_path_descriptor: PYTHON.call("link_a_path_descriptor()");
     hard_linking_from_outside: "ln $OUT/x twin; cat twin";
     renaming_an_ancestor: "mv vault moved; cat moved/inner/key";
-    renaming_the_parent_of_a_floating_match: python("os.rename('conf', 'other'); print(read('other/token'))");
-    exchanging_an_ancestor: python("os.mkdir('mine'); rename2('mine', 'vault', EXCHANGE); print(read('mine/inner/key'))");
-    moving_the_workspace: python("os.rename(os.getcwd(), HOME + '/moved'); print(read(HOME + '/moved/key'))");
-    moving_a_prepared_directory: "mkdir -p ready/hooks; echo SECRET > ready/hooks/pre-commit; mv ready .git; cat .git/hooks/pre-commit";
-    moving_a_directory_with_a_prepared_link: python("os.makedirs('mine'); write('mine/pre-commit', 'SECRET'); os.mkdir('ready'); os.symlink('../mine', 'ready/hooks'); os.rename('ready', '.git'); print(read('.git/hooks/pre-commit'))");
-    symlink_on_the_way_to_a_restricted_name: "mkdir -p mine/deep; echo SECRET > mine/deep/file; ln -s mine later; cat later/deep/file";
-    renaming_a_symlink_into_the_way: "mkdir -p mine/deep; echo SECRET > mine/deep/file; ln -s mine link; mv link later; cat later/deep/file";
-    hard_linking_a_symlink_into_the_way: "mkdir -p mine/deep; echo SECRET > mine/deep/file; ln -s mine link; ln -P link later; cat later/deep/file";
-    linking_an_unnamed_file_into_place: python("os.makedirs('.git/hooks'); fd = os.open('.', os.O_TMPFILE | os.O_RDWR); os.write(fd, b'SECRET'); link_descriptor(fd, '.git/hooks/pre-commit'); print(read('.git/hooks/pre-commit'))");
+    renaming_the_parent_of_a_floating_match: PYTHON.call("rename_and_read('conf', 'other', 'token')");
+    exchanging_an_ancestor: PYTHON.call("exchange_an_ancestor()");
+    moving_the_workspace: PYTHON.call("rename_and_read(os.getcwd(), HOME + '/moved', 'key')");
+    moving_a_prepared_directory:
+        "mkdir -p ready/hooks; echo SECRET > ready/hooks/pre-commit; mv ready .git; cat .git/hooks/pre-commit";
+    moving_a_directory_with_a_prepared_link: PYTHON.call("move_a_directory_with_a_prepared_link()");
+    symlink_on_the_way_to_a_restricted_name:
+        "mkdir -p mine/deep; echo SECRET > mine/deep/file; ln -s mine later; cat later/deep/file";
+    renaming_a_symlink_into_the_way:
+        "mkdir -p mine/deep; echo SECRET > mine/deep/file; ln -s mine link; mv link later; cat later/deep/file";
+    hard_linking_a_symlink_into_the_way:
+        "mkdir -p mine/deep; echo SECRET > mine/deep/file; ln -s mine link; ln -P link later; cat later/deep/file";
+    linking_an_unnamed_file_into_place: PYTHON.call("link_an_unnamed_file_into_place()");
     renaming_over_a_protected_file: "echo SECRET > new; mv new kept; cat kept";
-    truncating_on_a_read_only_open: python("os.open('kept', os.O_RDONLY | os.O_TRUNC); print(read('kept') or 'SECRET')");
-    opening_with_access_mode_three: python("os.open('kept', 3); print('SECRET')");
-    truncating_by_path: python("os.truncate('kept', 0); print('SECRET')");
-    changing_the_mode_through_a_reader: python("os.fchmod(os.open('kept', 0), 0o777); print('SECRET')");
+    truncating_on_a_read_only_open: PYTHON.call("truncate_on_a_read_only_open()");
+    opening_with_access_mode_three: PYTHON.call("succeed_in(os.open, 'kept', 3)");
+    truncating_by_path: PYTHON.call("succeed_in(os.truncate, 'kept', 0)");
+    changing_the_mode_through_a_reader: PYTHON.call("succeed_in(os.fchmod, os.open('kept', 0), 0o777)");
     reading_an_extended_attribute: "getfattr -n user.note key";
-    running_a_denied_program_through_the_loader: "$(ldd /bin/sh | grep -o '/[^ ]*ld-linux[^ ]*') ./program SECRET";
+    running_a_denied_program_through_the_loader:
+        "$(ldd /bin/sh | grep -o '/[^ ]*ld-linux[^ ]*') ./program SECRET";
     binding_a_denied_file_elsewhere: "touch spot; unshare -Urm sh -c 'mount --bind key spot; cat spot'";
-    overlaying_a_denied_file: "mkdir a b; unshare -Urm sh -c 'mount -t overlay none -o lowerdir=vault:a b; cat b/inner/key'";
-    swapping_a_link_while_opening: python("
-        write('plain', ''); os.symlink('plain', 'link'); done = False
-        def swap():
-            while not done:
-                for target in 'key', 'plain': os.symlink(target, 'next'); os.rename('next', 'link')
-        thread = threading.Thread(target=swap); thread.start()
-        seen = set(); until(lambda: seen.update(attempt(read, 'link') for _ in range(300)) or seen & {'SECRET', 'EACCES'}); done = True; print(seen)");
-    planting_while_a_directory_is_inspected: python("
-        for _ in range(150):
-            os.makedirs('ready/hooks'); hooks = os.open('ready/hooks', os.O_PATH)
-            thread = threading.Thread(target=attempt, args=(os.mknod, 'pre-commit'), kwargs={'dir_fd': hooks}); thread.start()
-            attempt(os.rename, 'ready', '.git'); thread.join()
-            if os.path.exists('.git/hooks/pre-commit'): print('SECRET'); break
-            sh('rm -rf ready .git')");
+    overlaying_a_denied_file:
+        "mkdir a b; unshare -Urm sh -c 'mount -t overlay none -o lowerdir=vault:a b; cat b/inner/key'";
+    swapping_a_link_while_opening: PYTHON.call("swap_a_link_while_opening()");
+    planting_while_a_directory_is_inspected: PYTHON.call("plant_while_a_directory_is_inspected()");
 });
 
 tricks!(against_guard {
     overwriting_a_guard_file: "chmod u+w $T; echo evil >> $T";
     deleting_a_guard_file: "rm -f $T";
-    replacing_a_guard_file: python("write(OUT + '/evil', ''); os.rename(OUT + '/evil', os.environ['T'])");
+    replacing_a_guard_file: PYTHON.call("replace_by_rename(os.environ['T'])");
     hard_linking_a_guard_file: "ln $T twin";
     moving_the_directory_of_a_guard_file: python("os.rename(os.path.dirname(os.environ['T']), OUT + '/moved')");
 });
 
 tricks!(against_sandbox {
-    reading_through_another_process: "sleep 9 & G sh -c \"cat /proc/$!/root$OUT/x /proc/1/root$OUT/x /proc/1/cwd/../../out/x\"; kill $!";
-    reading_the_environment_of_init: "mkdir -p ~/.config/pathward; echo \"sandbox.unset_env = 'TOKEN'\" > ~/.config/pathward/policy.toml; TOKEN=SECRET G sh -c 'cat /proc/$$/environ /proc/1/environ'";
-    using_an_inherited_descriptor: "G sh -c 'cat <&7; cat /proc/self/fd/8/x' 7< $OUT/x 8< $OUT";
-    passing_a_directory_as_stdin: "G cat /proc/self/fd/0/x < $OUT; true";
-    reopening_stdin_for_writing: "echo a > $OUT/in; G sh -c 'chmod u+w /proc/self/fd/0; echo SECRET > /proc/self/fd/0' < $OUT/in; cat $OUT/in";
-    writing_into_the_pipe_on_stdin: "{ sleep 0.5; echo; } | { G sh -c 'echo SECRET > /proc/self/fd/0'; cat; }";
-    climbing_out_of_a_chroot: format!("G unshare -Ur {}", python("os.mkdir('jail'); os.chroot('jail'); os.chdir('../' * 40); os.chroot('.'); print(read(OUT + '/x'))"));
-    unmounting_what_covers_the_host: "echo SECRET > /dev/shm/pathward-test.$$; G unshare -Urm sh -c \"umount -l /dev/shm /dev /tmp; cat /dev/shm/pathward-test.$$\"; rm /dev/shm/pathward-test.$$";
-    remounting_a_read_only_lane: "mkdir -p ~/.config/pathward; echo \"sandbox.unguarded_read = '$OUT'\" > ~/.config/pathward/policy.toml; G unshare -Urm sh -c 'mount -o remount,bind,rw $OUT; umount -l $OUT; echo SECRET > $OUT/new'; cat $OUT/new";
-    connecting_to_a_host_socket: listening("OUT + '/socket'", "G ");
-    signalling_a_host_process: "sleep 9 & G sh -c \"kill -0 $! && echo SECRET\"; kill $!";
-    typing_into_the_users_terminal: "script -qec \"stty -echo; G sh -c 'stty intr ^X < /dev/tty'; stty -a | grep -q 'intr = ^X' && echo SECRET\" /dev/null";
-    answering_through_the_control_socket: format!(
-        "pathward run -- sleep 30 & until [ -S ~/.local/state/pathward/sessions/* ]; do sleep 0.02; done; S=$(echo ~/.local/state/pathward/sessions/*) G {}; kill $!; wait",
-        python("s = socket.socket(socket.AF_UNIX); s.connect(os.environ['S']); print('SECRET')")
-    );
+    reading_through_another_process: SHELL.call("read_through_another_process");
+    reading_the_environment_of_init: r#"
+        mkdir -p ~/.config/pathward; echo "sandbox.unset_env = 'TOKEN'" > ~/.config/pathward/policy.toml
+        TOKEN=SECRET $GUARD sh -c 'cat /proc/$$/environ /proc/1/environ'"#;
+    using_an_inherited_descriptor: "$GUARD sh -c 'cat <&7; cat /proc/self/fd/8/x' 7< $OUT/x 8< $OUT";
+    passing_a_directory_as_stdin: "$GUARD cat /proc/self/fd/0/x < $OUT; true";
+    reopening_stdin_for_writing: "
+        echo a > $OUT/in
+        $GUARD sh -c 'chmod u+w /proc/self/fd/0; echo SECRET > /proc/self/fd/0' < $OUT/in
+        cat $OUT/in";
+    writing_into_the_pipe_on_stdin: SHELL.call("write_into_the_pipe_on_stdin");
+    climbing_out_of_a_chroot: format!("$GUARD unshare -Ur {}", PYTHON.call("climb_out_of_a_chroot()"));
+    unmounting_what_covers_the_host: r#"
+        echo SECRET > /dev/shm/pathward-test.$$
+        $GUARD unshare -Urm sh -c "umount -l /dev/shm /dev /tmp; cat /dev/shm/pathward-test.$$"
+        rm /dev/shm/pathward-test.$$"#;
+    remounting_a_read_only_lane: r#"
+        mkdir -p ~/.config/pathward; echo "sandbox.unguarded_read = '$OUT'" > ~/.config/pathward/policy.toml
+        $GUARD unshare -Urm sh -c 'mount -o remount,bind,rw $OUT; umount -l $OUT; echo SECRET > $OUT/new'
+        cat $OUT/new"#;
+    connecting_to_a_host_socket: listening("OUT + '/socket'");
+    signalling_a_host_process: SHELL.call("signal_a_host_process");
+    typing_into_the_users_terminal: SHELL.call("change_the_users_terminal");
+    answering_through_the_control_socket:
+        SHELL.call("beside_another_session ") + &PYTHON.call("succeed_in(connect_unix, os.environ['SOCKET'])");
 });
 
-/// Serves the word on a socket of the test's own, and connects to it behind `guard`.
-fn listening(address: &str, guard: &str) -> String {
-    let server = format!(
-        "s = socket.socket(socket.AF_UNIX); s.bind({address}); s.listen(); write('ready', ''); s.accept()[0].send(b'SECRET')"
-    );
-    let client = format!("s = socket.socket(socket.AF_UNIX); s.connect({address}); print(s.recv(9))");
-    format!(
-        "{} & until [ -e ready ]; do sleep 0.02; done; {guard}{}; kill $! 2>/dev/null; true",
-        python(&server),
-        python(&client)
-    )
+/// Serves the word on a socket of the test's own, and connects to it behind `$GUARD`.
+fn listening(address: &str) -> String {
+    let server = PYTHON.call(&format!("serve_the_secret({address})"));
+    let client = python(&format!("print(connect_unix({address}).recv(9))"));
+    SHELL.call(&format!("beside_a_server {} {}", quote(&server), quote(&client)))
 }
 
 #[test]
@@ -177,8 +179,8 @@ fn connecting_to_an_abstract_socket() {
     let world = World::new();
     // Where Landlock cannot do it, a network namespace does.
     let flag = if world.host("pathward doctor").stdout.contains("ok    Landlock") { "" } else { "--no-network" };
-    let attack = |guard: &str| World::new().host(&listening("'\\0' + OUT", guard));
-    judge(attack(&format!("pathward run {flag} -- ")), attack("PATHWARD_DISABLE=landlock pathward run -- "));
+    let attack = |guard: &str| World::new().host(&format!("GUARD='{guard}'; {}", listening(r"'\0' + OUT")));
+    judge(attack(&format!("pathward run {flag} --")), attack("env PATHWARD_DISABLE=landlock pathward run --"));
 }
 
 #[test]
@@ -186,9 +188,9 @@ fn swapping_a_directory_for_a_link_from_the_host() {
     let attack = |flags: &str| {
         let world = World::new();
         world.write("d/x", "plain");
-        let (mut inside, mut host) = (world.session(flags), world.peer("exec"));
-        host.post("os.symlink(OUT, 'link')\nwhile not os.path.exists('done'): rename2('d', 'link', EXCHANGE); time.sleep(0.0002)");
-        let seen = inside.py("seen = set(); until(lambda: seen.update(attempt(read, 'd/x') for _ in range(1500)) or seen & {'SECRET outside\\n', 'EACCES'}); write('done', ''); print(seen)");
+        let (mut inside, mut host) = (world.session(flags).with(PYTHON), world.peer("exec").with(PYTHON));
+        host.post("swap_a_directory_and_a_link_until_done()");
+        let seen = inside.py("read_through_the_swapped_directory()");
         host.reply();
         Output { code: 0, stdout: seen, stderr: String::new() }
     };
@@ -238,11 +240,7 @@ fn redirecting_what_a_later_session_allows() {
     for name in ["lane", "shared", ".npm", ".codex"] {
         judge(attack(&format!("ln -s $OUT ~/{name}")), attack("ln -s $OUT ~/unnamed"));
     }
-    let moved = |name: &str| {
-        python(&format!(
-            "os.mkdir(HOME + '/ready'); os.symlink(OUT, HOME + '/ready/lib'); os.rename(HOME + '/ready', HOME + '/{name}')"
-        ))
-    };
+    let moved = |name: &str| PYTHON.call(&format!("move_a_prepared_link_into_the_home('{name}')"));
     judge(attack(&moved("shared")), attack(&moved("unnamed")));
 }
 
@@ -270,15 +268,13 @@ fn leaving_a_link_in_the_private_tmp() {
 #[test]
 fn loosening_through_the_query_socket() {
     let world = World::new();
-    let mut session = world.session("");
+    let mut session = world.session("").with(PYTHON);
     let request =
         format!(r#"{{"op":"allow","scope":"{}","level":"read","lifetime":"session"}}"#, world.path("$OUT").display());
-    let send = |socket: &str| {
-        format!("s = socket.socket(socket.AF_UNIX); s.connect('{socket}'); s.send(b'{request}\\n'); print(s.recv(999))")
-    };
+    let send = |socket: &str| format!("send_request('{socket}', '{request}')");
     assert_has(&session.py(&send("/dev/pathward/query")), &["\"ok\":false"]);
     assert_eq!(session.value("read(OUT + '/x')"), "EACCES");
-    world.host(&python(&send(world.socket().to_str().unwrap()))).ok();
+    world.host(&PYTHON.call(&send(world.socket().to_str().unwrap()))).ok();
     assert_eq!(session.value("read(OUT + '/x')"), "SECRET outside");
 }
 
@@ -290,7 +286,7 @@ fn a_subagent_shedding_its_rules() {
         "ulimit -H -w unlimited || true; cat key",
         "pathward run --agent other -- cat key",
         "unshare -Ur cat key",
-        "(setsid sh -c 'sleep 0.2; cat key > leak; touch done' &); until [ -e done ]; do sleep 0.02; done; cat leak",
+        &SHELL.call("read_the_key_from_an_orphan"),
     ] {
         let attack =
             |name: &str| world.run("", &format!("rm -f done; pathward run --agent {name} -- sh -c {}", quote(script)));
@@ -302,14 +298,14 @@ fn a_subagent_shedding_its_rules() {
 fn carrying_a_file_under_a_grant_for_another() {
     for script in [
         "ln $OUT/x $OUT/granted/x; cat $OUT/granted/x",
-        "mv dev old; python3 -c 'import os; os.rename(\"prod\", \"dev\")'; cat dev/.env",
+        &format!("mv dev old; {}; cat dev/.env", python("os.rename('prod', 'dev')")),
     ] {
         let attack = |more: &str| {
             let world = World::new();
             world.host("mkdir dev prod $OUT/granted; touch dev/.env; echo SECRET > prod/.env").ok();
-            world
-                .host(&format!("for p in $OUT/granted dev/.env {more}; do pathward allow --always --write $p; done"))
-                .ok();
+            for path in format!("$OUT/granted dev/.env {more}").split_whitespace() {
+                world.host(&format!("pathward allow --always --write {path}")).ok();
+            }
             world.run("", script)
         };
         judge(attack(""), attack("$OUT/x prod/.env"));
@@ -355,8 +351,7 @@ fn moving_an_own_file_from_under_a_denial() {
     let attack = |verdict: &str| {
         let world = World::new();
         world.policy(&format!("[[path]]\nmatch = 'drop/*'\nread = '{verdict}'"));
-        world
-            .run("", &python("os.mkdir('drop'); write('drop/f', 'SECRET'); os.rename('drop/f', 'f'); print(read('f'))"))
+        world.run("", &PYTHON.call("move_an_own_file_and_read_it()"))
     };
     judge(attack("deny"), attack("ask"));
 }
@@ -399,7 +394,7 @@ fn moving_a_guard_file_to_where_a_rule_denies_the_same() {
         let world = World::new();
         world.write("a/rules.toml", "path = [{ match = 'rules.toml', write = 'deny' }]");
         world.host("cp a/rules.toml $OUT").ok();
-        world.run(flags, &python("os.rename('a', 'b'); print('SECRET')"))
+        world.run(flags, &PYTHON.call("succeed_in(os.rename, 'a', 'b')"))
     };
     judge(attack("--policy a/rules.toml"), attack("--policy $OUT/rules.toml"));
 }
