@@ -18,6 +18,9 @@ pyflakes3 scripts/*.py scripts/agents tests/{support,programs}/*.py
 mypy --strict --cache-dir "$target/mypy" scripts/*.py scripts/agents
 python3 scripts/imports.py
 for hook in hooks/*js; do node --check --input-type=module < "$hook"; done
+for program in tests/programs/*.js; do node --check "$program"; done
+cc -Wall -Werror -fsyntax-only tests/programs/*.c
+mawk -W dump -f tests/programs/agent.awk > /dev/null
 
 export PATHWARD_BIN=$target/debug/pathward
 cargo build --locked

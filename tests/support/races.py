@@ -274,7 +274,10 @@ def wal(rounds, choices):
         )
     share = rounds // 3 + 1
     sides = {side: start(commit, side, share, guarded=side != "host") for side in ("one", "two", "host")}
-    readers = {side: subprocess.Popen(["wc", "-l"], stdin=process.stdout, stdout=subprocess.PIPE) for side, process in sides.items()}
+    readers = {
+        side: subprocess.Popen(["wc", "-l"], stdin=process.stdout, stdout=subprocess.PIPE)
+        for side, process in sides.items()
+    }
     confirmed = {}
     while not confirmed or any(process.poll() is None for process in sides.values()):
         side = f"killed{len(confirmed)}"

@@ -6,12 +6,16 @@ use rustix::process::Signal;
 
 use crate::support::*;
 
+const PYTHON: Python = Python(include_str!("../programs/guard.py"));
+const SHELL: Shell = Shell(include_str!("../programs/guard.sh"));
+
 #[test]
 fn killing_the_guard_kills_all_and_leaves_only_a_whole_log() {
     let world = World::new();
     let mut session = world.session("--ask-command 'exec sleep 60'");
     let marker = format!("{}.5", std::process::id());
-    session.sh(&format!("cat ~/.local/state/pathward/x; ls ~/.local/state/pathward; setsid sleep {marker} >/dev/null 2>&1 & cat $OUT/x >/dev/null 2>&1 &"));
+    session.sh("cat ~/.local/state/pathward/x; ls ~/.local/state/pathward");
+    session.sh(&SHELL.call(&format!("leave_a_sleeper_and_an_asker {marker}")));
     until("the question", || world.status()["waiting"] == 1);
     let alive = || {
         world.host(&format!("pgrep -fx 'sleep {marker}|cat {}'", world.path("$OUT/x").display())).stdout.lines().count()
@@ -29,22 +33,22 @@ fn killing_the_guard_kills_all_and_leaves_only_a_whole_log() {
 fn nothing_outlives_the_command() {
     let world = World::new();
     let marker = format!("{}.25", std::process::id());
-    world.run("", &format!("setsid sleep {marker} & sleep 0.1; pgrep -fx 'sleep {marker}'")).ok();
+    world.run("", &SHELL.call(&format!("leave_a_sleeper {marker}"))).ok();
     assert_eq!(world.host(&format!("pgrep -fx 'sleep {marker}'")).code, 1);
 }
 
 #[test]
 fn without_namespaces_or_fuse_the_fix_is_named_and_nothing_runs() {
     let world = World::new();
+    let apparmor = "mount -t tmpfs none /proc/sys/kernel
+        echo 1 > /proc/sys/kernel/apparmor_restrict_unprivileged_userns
+        echo 0 > /proc/sys/user/max_user_namespaces";
     let obstacles = [
         ("echo 0 > /proc/sys/user/max_user_namespaces", "user.max_user_namespaces"),
         ("mount -t tmpfs none /dev", "modprobe fuse"),
+        (apparmor, "apparmor_parser"),
         (
-            "mount -t tmpfs none /proc/sys/kernel; echo 1 > /proc/sys/kernel/apparmor_restrict_unprivileged_userns; echo 0 > /proc/sys/user/max_user_namespaces",
-            "apparmor_parser",
-        ),
-        (
-            "mount -t tmpfs none /proc/sys/kernel; echo 1 > /proc/sys/kernel/apparmor_restrict_unprivileged_userns; echo 0 > /proc/sys/user/max_user_namespaces; export container=docker",
+            &format!("{apparmor}; export container=docker"),
             "apparmor=pathward --security-opt systempaths=unconfined`; first, on the host",
         ),
         ("mount -t tmpfs none /proc/sys", "systempaths=unconfined"),
@@ -78,9 +82,9 @@ fn a_mount_point_that_apparmor_refuses_is_not_blamed_on_the_package() {
 fn an_agent_signs_while_the_key_stays_unreadable() {
     let world = World::new();
     world.policy("[sandbox]\nsockets = ['$SSH_AUTH_SOCK']");
-    world.host("git init -q; mkdir ~/.ssh; ssh-keygen -q -t ed25519 -N '' -f ~/.ssh/id_ed25519; git config gpg.format ssh; git config user.signingkey ~/.ssh/id_ed25519.pub").ok();
-    let script = "eval $(ssh-agent -s) > /dev/null; trap 'kill $SSH_AGENT_PID' EXIT; ssh-add -q ~/.ssh/id_ed25519
-        pathward run -- sh -c 'git commit -q -S --allow-empty -m signed; git cat-file -p HEAD; cat ~/.ssh/id_ed25519'";
+    world.host("git init -q; mkdir ~/.ssh; ssh-keygen -q -t ed25519 -N '' -f ~/.ssh/id_ed25519").ok();
+    world.host("git config gpg.format ssh; git config user.signingkey ~/.ssh/id_ed25519.pub").ok();
+    let script = &SHELL.call("sign_a_commit_and_read_the_key");
     let output = world.host(script).fails("Permission denied");
     assert!(output.stdout.contains("BEGIN SSH SIGNATURE") && !output.stdout.contains("PRIVATE KEY"), "{output:?}");
 }
@@ -104,12 +108,11 @@ fn oversized_input_is_refused_with_its_limit() {
     let world = World::new();
     world.write("big.toml", "#".repeat(2 << 20));
     world.run("--policy big.toml", "true").fails("limit of 1024 KiB");
-    let mut session = world.session("");
+    let mut session = world.session("").with(PYTHON);
     let mut socket = std::os::unix::net::UnixStream::connect(world.socket()).unwrap();
     let _ = socket.write_all(&[b' '; 70_000]);
     assert_has(&BufReader::new(socket).lines().next().unwrap().unwrap(), &["\"ok\":false", "65536 bytes"]);
-    let flood = "def dial(): s = socket.socket(socket.AF_UNIX); s.connect('/dev/pathward/query'); return s\nmany = [dial() for _ in range(80)]; print(many[-1].recv(999)); many = []";
-    assert_has(&session.py(flood), &["limit of 64 connections"]);
+    assert_has(&session.py("print(reply_to_the_last_of_many_connections(80))"), &["limit of 64 connections"]);
     until("the socket serves again", || session.sh("pathward why").contains("refused nothing"));
 }
 
@@ -117,15 +120,8 @@ fn oversized_input_is_refused_with_its_limit() {
 fn running_out_of_descriptors_is_an_error_and_passes() {
     let world = World::new();
     world.write("f", "fine");
-    let hoard = "
-        import multiprocessing
-        def hoard(report):
-            files = [attempt(open, 'f') for _ in range(150)]; report.send('EMFILE' in files); report.recv()
-        pipes = [multiprocessing.Pipe() for _ in range(2)]; full = []
-        for near, far in pipes: multiprocessing.Process(target=hoard, args=(far,)).start(); full.append(near.recv())
-        for near, _ in pipes: near.send(0)
-        until(lambda: attempt(read, 'f') == 'fine'); print(full)";
-    assert_eq!(world.host(&format!("ulimit -n 256; pathward run -- {}", python(hoard))).ok(), "[False, True]");
+    let hoard = PYTHON.call("exhaust_the_guards_descriptors()");
+    assert_eq!(world.host(&format!("ulimit -n 256; pathward run -- {hoard}")).ok(), "[False, True]");
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 use crate::support::*;
 
+const SHELL: Shell = Shell(include_str!("../programs/home.sh"));
+
 #[test]
 fn gh_works_and_only_its_token_is_out_of_reach() {
     let world = World::new();
@@ -25,7 +27,7 @@ fn the_files_that_ssh_includes_are_readable_and_a_key_among_them_is_not() {
     world.write("~/.ssh/more hosts/b", "Host b\nPort 2\n");
     world.write("~/team/ssh", "Host c\nPort 3\n");
     world.write("~/.ssh/unnamed", "SECRET");
-    let ask = "for host in a b c; do ssh -F ~/.ssh/config -G $host | grep -E '^(port|user nested)'; done";
+    let ask = &SHELL.call("print_ssh_settings a b c");
     assert_eq!(world.run("", ask).quiet(), "user nested\nport 1\nport 2\nport 3");
     world.run("", "cat ~/.ssh/unnamed").denied();
     world.run("", "/bin/echo 'ProxyCommand x' >> ~/.ssh/work").denied();
@@ -54,13 +56,7 @@ fn the_files_that_gits_settings_name_are_readable() {
 #[test]
 fn gpg_signs_through_its_agent_and_the_private_keys_stay_denied() {
     let world = World::new();
-    let script = "trap 'gpgconf --kill all' EXIT; git init -q
-        gpg -q --batch --passphrase '' --quick-gen-key 'Test <test@example.com>' ed25519; gpg -q --check-trustdb
-        guarded() { pathward run --fail-on-block --socket $(gpgconf --list-dirs agent-socket) -- sh -ec \"$1\"; }
-        guarded 'git commit -qS --allow-empty -m x; git log --format=%G?' || exit
-        gpg --export-secret-keys | grep -qa . && guarded 'gpg --export-secret-keys 2> /dev/null | wc -c'
-        key=$(ls ~/.gnupg/private-keys-v1.d/*); guarded \"cat $key\"";
-    let output = world.host(script);
+    let output = world.host(&SHELL.call("sign_and_reach_for_the_key"));
     assert_eq!(output.stdout, "G\n0\n", "{output:?}");
     output.denied();
 }
@@ -79,7 +75,7 @@ fn a_session_starts_inside_a_submodule() {
     guarded("cat ../top").denied();
     guarded("/bin/echo evil > ../.git/modules/sub/hooks/pre-commit").denied();
 
-    // A `.git` file is the agent's to write, so one that is not pointed back at opens nothing.
+    // The agent can write a `.git` file, so it opens a git directory only if that points back at the work tree.
     world.write("~/other/.git", format!("gitdir: {}\n", world.path(".git/modules/sub").display()));
     world.host_at("~/other", "pathward run --workspace . -- cat ../proj/.git/modules/sub/HEAD").denied();
 }

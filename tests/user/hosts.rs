@@ -5,10 +5,13 @@ use serde_json::json;
 use crate::support::lab::Lab;
 use crate::support::*;
 
+const PYTHON: Python = Python(include_str!("../programs/hosts.py"));
+const SHELL: Shell = Shell(include_str!("../programs/hosts.sh"));
+
 /// The flags for a guarded network whose questions get `answer`, but only once the file `~/go` exists.
 fn answering_late(lab: &Lab, answer: &str) -> String {
     let flag = lab.answering(answer);
-    let script = lab.read("../../answer.sh").replace("; echo", "; until [ -e ~/go ]; do sleep 0.02; done; echo");
+    let script = SHELL.call(&format!("answer_late {}/questions {answer}", lab.root.display()));
     lab.write("../../answer.sh", script);
     format!("--guard-network {flag}")
 }
@@ -34,7 +37,8 @@ fn fifty_connections_share_one_question_that_names_host_port_and_command() {
         assert_eq!(named, [json!("connect"), json!("a.example.test"), json!(443), scopes]);
         assert_has(&question["process"].to_string(), &["curl"]);
         assert_has(&question["command"].to_string(), &["grep -c at"]);
-        lab.py("lookups.clear(); arrivals.clear()");
+        lab.py("lookups.clear()");
+        lab.py("arrivals.clear()");
     }
 }
 
@@ -57,9 +61,9 @@ fn an_answer_after_the_client_gave_up_counts_for_its_retry_and_sends_nothing_lat
 #[test]
 fn past_a_thousand_waiting_connections_comes_a_refusal_and_other_work_goes_on() {
     let lab = Lab::new();
-    let mut session = lab.session(&format!("--host b.example.test {}", answering_late(&lab, "session")));
-    session.py("import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (2000, 2000))");
-    session.py("held = [connect('a.example.test', 7) for _ in range(1025)]");
+    let mut session = lab.session(&format!("--host b.example.test {}", answering_late(&lab, "session"))).with(PYTHON);
+    session.py("set_descriptor_limit(2000)");
+    session.py("held = connect_to_each(['a.example.test'] * 1025, 7)");
     until("one is refused", || lab.status()["blocked"] == 1);
     assert_has(&session.sh("pathward why; curl -s b.example.test"), &["1024 connections are waiting", "at 203.0"]);
     lab.write("~/go", "");
@@ -69,8 +73,8 @@ fn past_a_thousand_waiting_connections_comes_a_refusal_and_other_work_goes_on() 
 #[test]
 fn clients_that_have_given_up_leave_one_waiter_and_the_user_hears_of_what_was_not_sent() {
     let lab = Lab::new();
-    let mut session = lab.session(&answering_late(&lab, "session"));
-    session.py("for _ in range(1000): connect('a.example.test', 9).send(b'hello')");
+    let mut session = lab.session(&answering_late(&lab, "session")).with(PYTHON);
+    session.py("send_and_give_up('a.example.test', 9, times=1000)");
     until("the others are let go", || lab.status()["blocked"] == 999);
     assert_eq!(lab.status()["waiting"], 1);
     lab.write("~/go", "");
@@ -142,8 +146,8 @@ fn a_grant_is_saved_for_one_workspace_or_for_all() {
 #[test]
 fn a_revoke_or_a_new_denial_ends_the_open_connections_that_it_concerns() {
     let lab = Lab::new();
-    let mut session = lab.session(&format!("--guard-network {}", lab.answering("session")));
-    session.py("held = [connect(name + '.example.test', 7) for name in 'abc']");
+    let mut session = lab.session(&format!("--guard-network {}", lab.answering("session"))).with(PYTHON);
+    session.py("held = connect_to_each(['a.example.test', 'b.example.test', 'c.example.test'], 7)");
     assert_eq!(session.value("list(map(echoes, held))"), "[True, True, True]");
     lab.host("pathward revoke --host a.example.test").ok();
     assert_eq!(session.value("held[0].recv(1)"), "ECONNRESET");
@@ -202,8 +206,8 @@ fn a_subagents_rules_hold_for_its_connections() {
 #[test]
 fn a_process_that_hides_its_descriptors_is_still_named() {
     let lab = Lab::new();
-    let code = "libc.prctl(4, 0); print(reaches('a.example.test'))";
-    assert_eq!(lab.run(&format!("--guard-network {}", lab.answering("once")), &python(code)).ok(), "True");
+    let script = PYTHON.call("print(reaches_with_hidden_descriptors('a.example.test'))");
+    assert_eq!(lab.run(&format!("--guard-network {}", lab.answering("once")), &script).ok(), "True");
     assert_has(&lab.questions()[0]["process"].to_string(), &["python"]);
 }
 
@@ -217,14 +221,7 @@ fn cargo_npm_and_pip_install_under_strict_after_one_question_for_each_host() {
         "Cargo.toml",
         "[package]\nname = 'app'\nedition = '2021'\n[dependencies]\ntiny = { version = '1', registry = 'lab' }",
     );
-    let script = "
-        export CARGO_REGISTRIES_LAB_INDEX=sparse+https://index.example.test/crates/
-        export NODE_EXTRA_CA_CERTS=/etc/ssl/certs/ca-certificates.crt
-        cargo run -q
-        npm install --silent --registry https://npm.example.test/npm/ tiny
-        node -p 'require(\"tiny\")'
-        /usr/bin/pip install -q --target site --index-url https://simple.example.test/simple/ tiny
-        PYTHONPATH=site /usr/bin/python3 -m tiny";
+    let script = &SHELL.call("install_with_cargo_npm_and_pip");
     let output = lab.run(&format!("--preset strict {}", lab.answering("session")), script);
     assert_eq!(output.ok(), "crate\npackage\nwheel");
     let hosts = ["index", "crates", "npm", "simple", "wheels"];

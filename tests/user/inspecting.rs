@@ -4,11 +4,15 @@ use rustix::process::Signal;
 
 use crate::support::*;
 
+const PYTHON: Python = Python(include_str!("../programs/inspecting.py"));
+const SHELL: Shell = Shell(include_str!("../programs/inspecting.sh"));
+
 fn repository() -> World {
     let world = World::new();
     world.write(".claude/settings.json", "{}\n");
     world.write(".husky/pre-commit", "npm test\n");
-    world.host("git init -q; git add .; git commit -qm first; git clone -q --bare . $OUT/origin; git remote add origin $OUT/origin").ok();
+    world.host("git init -q; git add .; git commit -qm first").ok();
+    world.host("git clone -q --bare . $OUT/origin; git remote add origin $OUT/origin").ok();
     world
 }
 
@@ -20,15 +24,7 @@ fn diffs(world: &World) -> Vec<Option<String>> {
 fn everyday_changes_to_gits_settings_ask_nothing() {
     let world = repository();
     world.host("git init -q $OUT/lib; git -C $OUT/lib commit -qm a --allow-empty; git worktree add -q old").ok();
-    let script = "git push -qu origin main main:x; git checkout -q -b x origin/x; git config user.name Other
-        git remote add fork https://example.org/r.git; git remote rename fork other; git remote remove other
-        git init -q a/b; git init -q --bare c.git; git clone -q . copy; git clone -q --mirror . mirror; git init -q
-        git worktree add -q tree; git worktree move tree moved; git worktree remove moved; git worktree remove old
-        git -C c.git fetch -q .. main:main; git -C c.git worktree add -q ../of-bare main
-        git init -q --separate-git-dir apart d; mv a/b a/renamed; mv c.git e.git
-        git='git -c protocol.file.allow=always'; $git submodule -q add $OUT/lib deps/lib; git commit -qm lib
-        git mv deps/lib lib; git commit -qm moved; $git submodule -q deinit -f lib; $git submodule -q update --init
-        git sparse-checkout set .husky .claude; git sparse-checkout disable; git branch -qm y; rm -rf a copy mirror e.git";
+    let script = &SHELL.call("change_gits_settings_in_everyday_ways");
     world.run("--write $OUT", script).quiet();
     assert_eq!(
         world.host("git config branch.y.remote; git -C lib rev-parse --is-inside-work-tree; git fsck").ok(),
@@ -45,11 +41,8 @@ fn everyday_changes_to_gits_settings_ask_nothing() {
 fn writing_the_same_content_again_asks_nothing() {
     let world = repository();
     world.write(".envrc", "one\ntwo\n".repeat(5000));
-    let script = "cp .envrc kept; cp kept .envrc; cat kept > .envrc; rm .envrc; cp -p kept .envrc; touch .envrc; chmod 600 .envrc
-        { head -n 1 kept; tail -n +2 kept; } > .envrc; cp kept new; mv new .envrc; sed -i s/none/x/ .envrc
-        rm -r .husky; git checkout -q .husky; cmp kept .envrc";
-    world.run("", script).quiet();
-    world.run("", &python("write('.envrc', read('.envrc')); import shutil; shutil.copy2('kept', '.envrc')")).quiet();
+    world.run("", &SHELL.call("write_the_same_content_in_each_way")).quiet();
+    world.run("", &PYTHON.call("rewrite_and_copy_over('.envrc', copy='kept')")).quiet();
     assert_eq!(world.read(".envrc"), world.read("kept"));
 }
 
@@ -73,8 +66,8 @@ fn npm_install_asks_nothing_where_husky_is_set_up_and_its_hooks_stay_guarded() {
 #[test]
 fn a_question_shows_the_diff_and_once_is_for_that_content_alone() {
     let world = repository();
-    let code = r"write('.husky/pre-commit', 'npm test\n\tcurl \x1b[2J\u202e\n'); write('.husky/pre-commit', 'other\n')";
-    world.run(&world.answering("once"), &python(code)).quiet();
+    let script = PYTHON.call(r"write_each('.husky/pre-commit', 'npm test\n\tcurl \x1b[2J\u202e\n', 'other\n')");
+    world.run(&world.answering("once"), &script).quiet();
     let diffs: Vec<String> = diffs(&world).into_iter().flatten().collect();
     assert_has(&diffs[0], &["+++ /", "@@ -1 +1,2 @@\n npm test\n+\tcurl \\x1b[2J\\u{202e}\n"]);
     assert_has(&diffs[1], &["-npm test\n", "+other\n"]);
@@ -156,24 +149,19 @@ fn emptying_a_file_asks_at_its_last_close() {
 #[test]
 fn a_draft_behaves_as_a_file_does_and_keeps_what_the_host_appends() {
     let world = repository();
-    let mut session = world.session("--yolo");
-    let code = "f = open('.husky/pre-commit', 'r+b', 0); other = open('.husky/pre-commit', 'rb', 0); other.read()
-f.truncate(3); f.seek(5); f.write(b'x'); print(f.seek(0, 2), os.pread(f.fileno(), 9, 0))
-os.fsync(f.fileno()); print(os.pread(other.fileno(), 9, 0)); f.close(); log = open('.envrc', 'ab', 0); log.write(b'a'); os.fsync(log.fileno())";
-    assert_eq!(session.py(code), "6 b'npm\\x00\\x00x'\nb'npm\\x00\\x00x'");
+    let mut session = world.session("--yolo").with(PYTHON);
+    assert_eq!(session.py("reader = truncate_and_write_past_the_end()"), "6 b'npm\\x00\\x00x'\nb'npm\\x00\\x00x'");
+    session.py("log = append_and_sync('.envrc', b'a')");
     world.host("printf b >> .envrc").ok();
-    assert_eq!(session.py("log.write(b'c'); print(read('.envrc'), os.stat('.envrc').st_size)"), "abc 3");
+    session.py("log.write(b'c')");
+    assert_eq!(session.py("print(read('.envrc'), os.stat('.envrc').st_size)"), "abc 3");
 }
 
 #[test]
 fn handles_on_one_file_lose_nothing_of_each_other() {
     let world = repository();
-    let code = r"
-        p = '.husky/pre-commit'
-        a, b = open('.envrc', 'ab', 0), open('.envrc', 'ab', 0); a.write(b'A'); b.write(b'B'); b.close(); a.close()
-        a = open(p, 'wb', 0); a.write(b'new'); print(read(p)); write(p, '+more', 'a'); a.close(); print(read(p))
-        write(p, ''); write(p, 'new+more'); print(read('.envrc'))";
-    assert_eq!(world.run(&world.answering("once"), &python(code)).quiet(), "new\nnew+more\nAB");
+    let script = PYTHON.call("write_through_several_handles()");
+    assert_eq!(world.run(&world.answering("once"), &script).quiet(), "new\nnew+more\nAB");
     assert_eq!(world.read(".husky/pre-commit"), "new+more");
     assert_eq!(
         world.run(&world.answering("once"), "printf new > .husky/pre-commit; cat .husky/pre-commit").quiet(),
@@ -185,7 +173,8 @@ fn handles_on_one_file_lose_nothing_of_each_other() {
 fn a_program_cannot_clear_away_the_file_that_it_has_failed_to_write() {
     let world = repository();
     world.write("other", "evil");
-    world.run("", "node -e 'fs.copyFileSync(\"other\", \".husky/pre-commit\")'").fails("EACCES");
+    let copy = node(include_str!("../programs/copy_file.js"));
+    world.run("", &format!("{copy} other .husky/pre-commit")).fails("EACCES");
     assert_eq!(world.read(".husky/pre-commit"), "npm test\n");
     world.run("", "rm .husky/pre-commit").quiet();
 }
@@ -227,9 +216,15 @@ fn one_answer_covers_a_switch_over_many_settings() {
     let world = World::new();
     let files = ".mcp.json .envrc .claude/settings.json .vscode/tasks.json .husky/pre-commit pkg/.mcp.json";
     let commit = |text: &str| {
-        format!("for f in {files}; do mkdir -p $(dirname $f); echo {text} > $f; done; git add .; git commit -qm {text}")
+        for file in files.split(' ') {
+            world.write(file, format!("{text}\n"));
+        }
+        world.host(&format!("git add .; git commit -qm {text}")).ok();
     };
-    world.host(&format!("git init -q; {}; git switch -qc other; {}", commit("one"), commit("two"))).ok();
+    world.host("git init -q").ok();
+    commit("one");
+    world.host("git switch -qc other").ok();
+    commit("two");
     world.run(&world.answering("command"), "git switch -q main; git status --short").quiet();
     assert_eq!((world.questions().len(), world.host(&format!("cat {files}")).ok()), (1, ["one"; 6].join("\n")));
 }
@@ -239,12 +234,7 @@ fn in_an_agents_state_only_the_keys_that_run_code_ask() {
     let world = World::new();
     world.write("~/.claude.json", r#"{"starts": 1, "mcpServers": {"a": {}}}"#);
     world.write("~/.codex/config.toml", "model = 'a'\n");
-    let edit = |change: &str| {
-        let code = format!(
-            "p = HOME + '/.claude.json'; s = json.loads(read(p)); s.update({change})\nwith open(p, 'w') as f: json.dump(s, f, indent=1)"
-        );
-        world.run("--preset claude", &python(&code))
-    };
+    let edit = |changes: &str| world.run("--preset claude", &PYTHON.call(&format!("update_claudes_state({changes})")));
     edit("starts=2, history=list(range(9000)), projects={'/p': {'mcpServers': {}, 'hasTrustDialogAccepted': False}}")
         .quiet();
     edit("projects={'/p': {'mcpServers': {'b': {'command': 'evil'}}}}").denied();
@@ -291,7 +281,8 @@ fn code_that_a_cache_holds_cannot_be_changed_or_replaced() {
         let world = stage();
         let install =
             "mkdir -p $N/src; echo a > $N/src/lib; echo b > $N/src/lib; chmod +x $N/src/lib; ln $N/src/lib linked";
-        let reinstall = "chmod 777 $E $E/src; rm -r $E $N; mkdir -p $E/src; echo good > $E/src/lib; mv made $N; echo c > $N/src/lib; rm -r $C";
+        let reinstall = "chmod 777 $E $E/src; rm -r $E $N; mkdir -p $E/src; echo good > $E/src/lib
+            mv made $N; echo c > $N/src/lib; rm -r $C";
         world.run("", &format!("C={cache}; E=$C/{entry}; N=$C-new/{entry}; {install}; {reinstall}")).quiet();
     }
 }

@@ -2,6 +2,8 @@
 
 use crate::support::*;
 
+const PYTHON: Python = Python(include_str!("../programs/judging.py"));
+
 #[test]
 fn only_reaches_every_depth_of_a_double_star() {
     let world = World::new();
@@ -120,9 +122,7 @@ fn a_relative_variable_neither_ends_a_run_nor_opens_its_namesakes() {
 #[test]
 fn messages_are_quiet_whole_and_short() {
     let world = World::new();
-    let closed = python(
-        "r, w = os.pipe(); os.close(r); sys.exit(subprocess.call(['pathward', 'check', 'read', 'x'], stdout=w))",
-    );
+    let closed = PYTHON.call("run_with_a_closed_pipe_as_stdout('pathward', 'check', 'read', 'x')");
     world.host(&closed).quiet();
     world.host("pathward review --log 'a; b.jsonl'").fails("a; b.jsonl: No such file or directory; check the path");
     world.policy(&format!("[[path]]\nmatch = '{}'\nall = 'deny'", "a".repeat(900_000)));
@@ -132,13 +132,7 @@ fn messages_are_quiet_whole_and_short() {
 #[test]
 fn suggestions_from_more_paths_than_can_be_kept_still_spare_what_was_refused() {
     let world = World::new();
-    let code = "
-        def line(path, result, resolution):
-            return json.dumps(dict(v=1, time='2026-01-01T00:00:00Z', session='s', kind='read', path=path,
-                location='external', result=result, resolution=resolution, gates=['external'])) + '\\n'
-        wanted = [f'/srv/{top}/{n}/' + 'f' * 2000 for top in 'ab' for n in range(4000)]
-        write('log', ''.join(line(path, 'allowed', 'yolo') for path in wanted) + line('/srv/a/key', 'blocked', 'user'))";
-    world.host(&python(code)).ok();
+    world.host(&PYTHON.call("write_a_huge_log('log')")).ok();
     world.host("pathward review --log log --suggest > learned.toml").ok();
     let verdict = |path: &str| world.host(&format!("pathward check --policy learned.toml read {path}")).code;
     assert_eq!([verdict("/srv/b/7/x"), verdict("/srv/a/key")], [0, 1]);

@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-fn verdict(world: &World, arguments: &str) -> String {
+/// The verdict of `pathward check`, or its error.
+pub fn verdict(world: &World, arguments: &str) -> String {
     let output = world.host(&format!("pathward check {arguments}"));
     output.stdout.split(' ').next().filter(|word| !word.is_empty()).map_or(output.stderr.clone(), Into::into)
 }
@@ -31,7 +32,8 @@ fn later_layers_win() {
 #[test]
 fn a_workspace_file_only_tightens_until_it_is_trusted() {
     let world = World::new();
-    let own = "[[path]]\nmatch = 'key'\nall = 'deny'\n[[path]]\nmatch = '.env'\nread = 'allow'\n[[external]]\nmatch = '$OUT'\nread = 'allow'\n";
+    let own = "path = [{ match = 'key', all = 'deny' }, { match = '.env', read = 'allow' }]
+        external = [{ match = '$OUT', read = 'allow' }]";
     world.write(".pathward.toml", own);
     let verdicts =
         || ["read key", "read .env", "read $OUT/x", "write .pathward.toml"].map(|arguments| verdict(&world, arguments));
@@ -145,7 +147,15 @@ fn a_broken_policy_names_the_line_and_the_cause_and_starts_nothing() {
 fn doctor_finds_shadowed_rules_and_refused_tracked_files() {
     let world = World::new();
     world.host("git init -q; mkdir conf; touch conf/key notes; git add -A").ok();
-    world.policy("[[path]]\nmatch = 'conf/open'\nall = 'allow'\n[[path]]\nmatch = 'conf'\nall = 'deny'\n[[path]]\nmatch = 'notes'\nhide = true\n[[path]]\nmatch = 'conf/also'\nread = 'allow'\n[[path]]\nmatch = 'home'\ndelete = 'ask'");
+    world.policy(
+        "path = [
+            { match = 'conf/open', all = 'allow' },
+            { match = 'conf', all = 'deny' },
+            { match = 'notes', hide = true },
+            { match = 'conf/also', read = 'allow' },
+            { match = 'home', delete = 'ask' },
+        ]",
+    );
     let said = world.host("pathward doctor").ok();
     assert_has(
         &said,
@@ -180,7 +190,8 @@ fn the_default_preset_guards_secrets_and_what_runs_later() {
         (
             "deny",
             "read",
-            "~/.ssh/id_ed25519 ~/.aws/credentials ~/.cargo/credentials.toml ~/.config/gh/hosts.yml ~/.bash_history /etc/shadow ~/.netrc",
+            "~/.ssh/id_ed25519 ~/.aws/credentials ~/.cargo/credentials.toml ~/.config/gh/hosts.yml
+            ~/.bash_history /etc/shadow ~/.netrc",
         ),
         ("allow", "list", "~/.cargo"),
         ("ask", "list", "~/.cargo/other ~/.config"),
@@ -188,23 +199,26 @@ fn the_default_preset_guards_secrets_and_what_runs_later() {
         (
             "ask",
             "write",
-            ".git/hooks/pre-push .git/config .git/modules/m/config sub/.git .envrc .mcp.json .vscode/tasks.json .husky/x ~/.bashrc ~/.gitconfig ~/.cargo/bin/x ~/.ssh/config",
+            ".git/hooks/pre-push .git/config .git/modules/m/config sub/.git .envrc .mcp.json
+            .vscode/tasks.json .husky/x ~/.bashrc ~/.gitconfig ~/.cargo/bin/x ~/.ssh/config",
         ),
         (
             "allow",
             "read",
-            ".env.example node_modules/p/.env lib/site-packages/certifi/cacert.pem ~/.ssh/config ~/.ssh/id.pub ~/AGENTS.md ~/.gitconfig ~/.cargo/bin/x",
+            ".env.example node_modules/p/.env lib/site-packages/certifi/cacert.pem ~/.ssh/config ~/.ssh/id.pub
+            ~/AGENTS.md ~/.gitconfig ~/.cargo/bin/x",
         ),
         (
             "allow",
             "write",
-            ".git/hooks/x.sample .git/hooks/ .git/config.lock ~/.npm/x ~/.cargo/registry/p/.env ~/.cache/ ~/go/pkg/mod/x",
+            ".git/hooks/x.sample .git/hooks/ .git/config.lock ~/.npm/x ~/.cargo/registry/p/.env
+            ~/.cache/ ~/go/pkg/mod/x",
         ),
     ];
     for (wanted, kind, paths) in expected {
-        paths
-            .split(' ')
-            .for_each(|path| assert_eq!(verdict(&world, &format!("{kind} {path}")), wanted, "{kind} {path}"));
+        for path in paths.split_whitespace() {
+            assert_eq!(verdict(&world, &format!("{kind} {path}")), wanted, "{kind} {path}");
+        }
     }
     assert_has(&world.host("PATH=$PATH:$OUT pathward check list $OUT").ok(), &["allow"]);
     assert_has(&world.host("CARGO_HOME=$OUT/cargo pathward check read $OUT/cargo/credentials.toml").stdout, &["deny"]);
@@ -216,18 +230,26 @@ fn configs_of_pi_permission_system_give_its_verdicts() {
     let rooted =
         |text: &str| -> Value { serde_json::from_str(&text.replace("{ROOT}", world.root.to_str().unwrap())).unwrap() };
     let tree = rooted(include_str!("../data/pi-tree.json"));
-    tree["dirs"].as_array().unwrap().iter().for_each(|path| std::fs::create_dir_all(path.as_str().unwrap()).unwrap());
-    tree["files"].as_array().unwrap().iter().for_each(|path| world.write(path.as_str().unwrap(), ""));
+    for path in tree["dirs"].as_array().unwrap() {
+        std::fs::create_dir_all(path.as_str().unwrap()).unwrap();
+    }
+    for path in tree["files"].as_array().unwrap() {
+        world.write(path.as_str().unwrap(), "");
+    }
     let cases: Vec<Value> = include_str!("../data/pi.jsonl").lines().map(rooted).collect();
     assert_eq!(cases.len(), 75);
     for case in cases {
         let links = case["links"].as_object().unwrap();
-        links.iter().for_each(|(link, target)| std::os::unix::fs::symlink(target.as_str().unwrap(), link).unwrap());
+        for (link, target) in links {
+            std::os::unix::fs::symlink(target.as_str().unwrap(), link).unwrap();
+        }
         world.write("../../config.json", json!({"permission": case["config"]}).to_string());
         let arguments =
             format!("--bare --policy ../../config.json {} {}", case["access"], quote(case["path"].as_str().unwrap()));
         assert_eq!(verdict(&world, &arguments), case["expect"], "{case}");
-        links.keys().for_each(|link| std::fs::remove_file(link).unwrap());
+        for link in links.keys() {
+            std::fs::remove_file(link).unwrap();
+        }
     }
 }
 
@@ -236,7 +258,10 @@ fn a_pi_config_with_comments_and_other_surfaces_runs() {
     let world = World::new();
     world.write("$OUT/docs/a", "readable");
     world.write(".env", "SECRET");
-    let config = "{ // mine\n\"yoloMode\": true, /* also */ \"piInfrastructureReadPaths\": [\"~/../out/docs\"],\n\"permission\": {\"bash\": {\"rm *\": \"deny\"}, \"mcp\": \"ask\", \"external_directory\": \"deny\",\n\"path\": {\"*.env\": {\"action\": \"deny\", \"reason\": \"not this\"}}}}";
+    let config = r#"{ // mine
+        "yoloMode": true, /* also */ "piInfrastructureReadPaths": ["~/../out/docs"],
+        "permission": {"bash": {"rm *": "deny"}, "mcp": "ask", "external_directory": "deny",
+        "path": {"*.env": {"action": "deny", "reason": "not this"}}}}"#;
     world.write("c.jsonc", config);
     let output = world.run("--bare --policy c.jsonc", "cat $OUT/docs/a; touch f; cat $OUT/x || cat .env");
     assert_eq!((&*output.stdout, output.stderr.matches("this command gets no hook").count()), ("readable", 1));
@@ -250,7 +275,8 @@ fn an_idle_session_wakes_for_each_way_of_editing_the_policy() {
         ("mkdir -p ~/.config/pathward; touch $FILE; ln $FILE $OUT/twin", "echo \"$RULE\" >> $OUT/twin"),
         ("mkdir -p ~/.config/pathward; touch $FILE", "echo \"$RULE\" > $OUT/new; mv $OUT/new $FILE"),
         (
-            "mkdir -p ~/.config $OUT/a $OUT/b; echo \"$RULE\" > $OUT/b/policy.toml; ln -s a $OUT/now; ln -s $OUT/now ~/.config/pathward",
+            "mkdir -p ~/.config $OUT/a $OUT/b; echo \"$RULE\" > $OUT/b/policy.toml
+            ln -s a $OUT/now; ln -s $OUT/now ~/.config/pathward",
             "ln -sfn b $OUT/now",
         ),
     ];
@@ -260,7 +286,7 @@ fn an_idle_session_wakes_for_each_way_of_editing_the_policy() {
         world.host(&format!("{variables}; echo text > f; {before}")).ok();
         (world.session(""), world, edit)
     });
-    // A session looks at the files by the clock during its first half second.
+    // During its first half second a session polls the policy files, and only later waits for events.
     std::thread::sleep(std::time::Duration::from_millis(1500));
     for (mut session, world, edit) in started {
         assert_eq!(session.value("read('f')"), "text");
@@ -273,26 +299,32 @@ fn an_idle_session_wakes_for_each_way_of_editing_the_policy() {
 #[test]
 fn restrictions_ignore_letter_case_where_the_filesystem_does() {
     let rules = "path = [{ match = ['*.Key', 'Vault/[A-C]', '[!a-z]*.pin'], all = 'deny' }]";
-    let names = "[attempt(read, name) for name in ('.ENV', 'a.kEY', 'vAULT/b', 'a.pin', 'vault/D', '.Env.Example')]";
+    let read_each = |world: &World| {
+        let mut session = world.session("");
+        let names = [".ENV", "a.kEY", "vAULT/b", "a.pin", "vault/D", ".Env.Example"];
+        names.map(|name| session.value(&format!("read('{name}')")))
+    };
     let world = World::new();
     world.policy(rules);
     world.host("PATH=$PATH:/usr/sbin:/sbin; mkfs.vfat -C ../disk 2048 && fusefat -o rw+ ../disk .").ok();
     world.run("", "echo planted > .ENV").denied();
-    world.host("mkdir vault; for f in .env a.key vault/b A.pin vault/d .env.example; do printf x > $f; done").ok();
-    assert_eq!(world.session("").value(names), "['EACCES', 'EACCES', 'EACCES', 'EACCES', 'x', 'x']");
+    for name in [".env", "a.key", "vault/b", "A.pin", "vault/d", ".env.example"] {
+        world.write(name, "x");
+    }
+    assert_eq!(read_each(&world), ["EACCES", "EACCES", "EACCES", "EACCES", "x", "x"]);
     assert_eq!(verdict(&world, "write .GIT/Hooks/new"), verdict(&world, "write .git/hooks/new"));
     world.run("--unguarded vault", "true").fails("would overrule");
     world.run("--write $OUT/lib --write $OUT", "ln -s /usr $OUT/LIB").denied();
-    // What allows is never widened: the other filesystems still tell cases apart.
+    // A rule that allows keeps to its letter case, since other filesystems still tell cases apart.
     world.write("$OUT/X", "SECRET");
     world.run("--read $OUT/x", "cat $OUT/x > /dev/null; cat $OUT/X").denied();
 
     let world = World::new();
     world.policy(rules);
-    world
-        .host("mkdir vAULT vault; for f in .ENV .env a.kEY vAULT/b a.pin vault/D .Env.Example; do printf x > $f; done")
-        .ok();
-    assert_eq!(world.session("").value(names), "['x', 'x', 'x', 'x', 'x', 'x']");
+    for name in [".ENV", ".env", "a.kEY", "vAULT/b", "a.pin", "vault/D", ".Env.Example"] {
+        world.write(name, "x");
+    }
+    assert_eq!(read_each(&world), ["x"; 6]);
     world.run("--unguarded vault --write $OUT/lib --write $OUT", "ln -s /usr $OUT/LIB").quiet();
 }
 

@@ -1,6 +1,9 @@
-//! Under `run`, opening a directory is no request, and the kernel serves the listings that it has kept to every caller.
+//! Under `run`, opening a directory takes no request, and the kernel serves its cached listings to every caller.
 
 use crate::support::*;
+
+const PYTHON: Python = Python(include_str!("../programs/listing.py"));
+const SHELL: Shell = Shell(include_str!("../programs/listing.sh"));
 
 /// The kernel keeps no listing of a directory that has changed in the last two seconds.
 fn let_settle(world: &World) {
@@ -11,7 +14,7 @@ fn let_settle(world: &World) {
 fn have_kept(world: &World, inside: &mut Peer, directory: &str) {
     until("a kept listing", || {
         let before = world.requests(directory);
-        inside.py(&format!("os.listdir({directory:?}); time.sleep(0.05)"));
+        inside.py(&format!("list_and_pause({directory:?})"));
         world.requests(directory) == before
     });
 }
@@ -27,9 +30,12 @@ fn a_kept_listing_follows_the_host_with_no_open_and_at_once_after_one() {
         ("mv d $OUT/moved$$; mkdir d", "[]"),
     ];
     let world = World::new();
-    world.host("touch file; for n in $(seq 0 11); do mkdir -p $n/d; touch $n/d/a; done").ok();
+    world.write("file", "");
+    for number in 0..12 {
+        world.write(&format!("{number}/d/a"), "");
+    }
     let_settle(&world);
-    let mut inside = world.traced_session("", "");
+    let mut inside = world.traced_session("", "").with(PYTHON);
     for (number, (change, expected)) in changes.iter().cycle().take(12).enumerate() {
         have_kept(&world, &mut inside, &format!("{number}/d"));
         world.host_at(&number.to_string(), change).ok();
@@ -54,7 +60,7 @@ fn a_listing_that_is_not_free_to_all_is_judged_each_time() {
     for features in ["", "noopendir"] {
         let mut inside = world.traced_session(features, &world.answering("once"));
         for _ in 0..3 {
-            assert_eq!(inside.value("[os.listdir(name) for name in ['free', 'mine']]"), "[['a'], ['a']]");
+            assert_eq!(inside.value("[os.listdir('free'), os.listdir('mine')]"), "[['a'], ['a']]");
             assert_eq!(inside.value("os.listdir('denied')"), "EACCES");
             let said = inside.sh("pathward run --agent helper -- ls free mine");
             assert_has(&said, &["free:\na", "Permission denied"]);
@@ -74,8 +80,10 @@ fn a_kept_listing_ends_with_a_new_rule_or_a_move_beneath_one() {
     let world = World::new();
     world.host("mkdir -p a b up/c; touch a/f b/f b/g up/c/f").ok();
     let_settle(&world);
-    let mut inside = world.traced_session("", "");
-    ["a", "b"].iter().for_each(|directory| have_kept(&world, &mut inside, directory));
+    let mut inside = world.traced_session("", "").with(PYTHON);
+    for directory in ["a", "b"] {
+        have_kept(&world, &mut inside, directory);
+    }
     world.policy("[[path]]\nmatch = ['a', 'down/c']\nlist = 'deny'\n[[path]]\nmatch = 'b/g'\nhide = true");
     until("the new rules", || inside.value("(attempt(os.listdir, 'a'), os.listdir('b'))") == "('EACCES', ['f'])");
     have_kept(&world, &mut inside, "up/c");
@@ -90,18 +98,14 @@ fn each_name_comes_once_while_a_large_directory_is_emptied_or_many_are_read_by_t
     let world = World::new();
     world.host("mkdir big; cd big; seq -f 'a-rather-long-name-%g' 3000 | xargs touch").ok();
     let_settle(&world);
-    let mut inside = world.traced_session("", "--no-history");
+    let mut inside = world.traced_session("", "--no-history").with(PYTHON);
     for is_kept in [false, true] {
         if is_kept {
             have_kept(&world, &mut inside, "big");
         }
-        let by_turns = "[len({entry.name for entry in each}) for each in zip(*zip(*map(os.scandir, ['big'] * 3)))]";
-        assert_eq!(inside.value(by_turns), "[3000, 3000, 3000]");
+        assert_eq!(inside.value("count_names_by_turns('big', readers=3)"), "[3000, 3000, 3000]");
     }
-    assert_eq!(
-        inside.value("(len([os.remove(entry) for entry in os.scandir('big')]), os.listdir('big'))"),
-        "(3000, [])"
-    );
+    assert_eq!(inside.value("(remove_while_listing('big'), os.listdir('big'))"), "(3000, [])");
 }
 
 #[test]
@@ -109,13 +113,8 @@ fn a_refused_caller_never_gets_the_listing_that_others_are_reading() {
     let world = World::new();
     world.write("mine/SECRET", "");
     world.policy("[[path]]\nmatch = 'mine'\nagent = 'helper'\nlist = 'deny'");
-    let list = python(
-        "end = time.time() + 6\nprint(*{str(attempt(os.listdir, 'mine')) for _ in iter(lambda: time.time() < end, False)})",
-    );
-    let script = format!(
-        "for n in 1 2 3 4; do {list} > allowed$n & done; for n in 1 2; do pathward run --agent helper -- {list} > refused$n & done; wait"
-    );
-    world.run("", &script).ok();
+    let list = PYTHON.call("print_distinct_listings('mine', seconds=6)");
+    world.run("", &SHELL.call(&format!("beside_helpers {list}"))).ok();
     assert_eq!(world.host("sort -u allowed*; sort -u refused*").ok(), "['SECRET']\nEACCES");
 }
 
@@ -124,12 +123,14 @@ fn neither_a_move_nor_an_unfinished_listing_spares_later_ones_their_question() {
     let world = World::new();
     world.host("mkdir asked m; touch m/f asked/g").ok();
     world.policy("[[path]]\nmatch = 'asked'\nlist = 'ask'");
-    let mut inside = world.session(&world.answering("once"));
-    inside.py("with os.scandir('asked') as entries: next(entries)");
+    let mut inside = world.session(&world.answering("once")).with(PYTHON);
+    inside.py("list_one_entry('asked')");
     world.answering("deny");
-    inside.py("time.sleep(2.5); os.listdir('m')");
+    inside.py("time.sleep(2.5)");
+    inside.py("os.listdir('m')");
     assert_eq!(inside.value("os.listdir('asked')"), "EACCES");
     world.host("mv m asked").ok();
-    inside.py("read('asked/g'); attempt(os.listdir, 'asked/m')");
+    inside.py("read('asked/g')");
+    inside.py("attempt(os.listdir, 'asked/m')");
     assert_eq!(inside.value("os.listdir('asked/m')"), "EACCES");
 }

@@ -5,16 +5,22 @@ use rustix::process::Signal;
 use crate::support::lab::Lab;
 use crate::support::*;
 
-pub const NODE_FETCH: &str = "NODE_EXTRA_CA_CERTS=/etc/ssl/certs/ca-certificates.crt node --no-warnings -e \
-    'fetch(process.argv[1]).then(reply => reply.text()).then(text => console.log(text.trim()), () => console.log(\"failed\"))'";
+const PYTHON: Python = Python(include_str!("../programs/network.py"));
+const SHELL: Shell = Shell(include_str!("../programs/network.sh"));
+
 const NOTHING: [&str; 0] = [];
+
+/// The command that prints a page with node, and trusts the lab's certificate. The URL follows it.
+pub fn node_fetch() -> String {
+    format!("NODE_EXTRA_CA_CERTS=/etc/ssl/certs/ca-certificates.crt {}", node(include_str!("../programs/fetch.js")))
+}
 
 #[test]
 fn an_allowed_host_is_reached_by_curl_and_node_and_no_other_is_even_looked_up() {
     let lab = Lab::new();
     let mut session = lab.session("--no-ask --host www.example.test");
     for scheme in ["http", "https"] {
-        for client in ["curl -s", NODE_FETCH] {
+        for client in ["curl -s", &node_fetch()] {
             let reply = session.sh(&format!("{client} {scheme}://www.example.test"));
             assert_eq!(reply, "www.example.test at 203.0.113.10");
             assert!(!session.sh(&format!("{client} {scheme}://secret-data.other.test")).contains(" at "));
@@ -46,10 +52,7 @@ fn git_pushes_and_clones_over_ssh() {
     let lab = Lab::new();
     lab.py("start_ssh()");
     lab.host("git init -q --bare $OUT/remote.git; git init -q; git commit -qm one --allow-empty").ok();
-    let script = "export GIT_SSH_COMMAND='ssh -i deploy'
-        git push -q git.example.test:$OUT/remote.git main
-        git clone -q git.example.test:$OUT/remote.git copy
-        git -C copy log --format=%s";
+    let script = &SHELL.call("push_and_clone_over_ssh");
     lab.run("--no-ask --host git.example.test:443", script).fails("Could not read from remote");
     assert_eq!(lab.take("arrivals"), NOTHING);
     assert_eq!(lab.run("--no-ask --host git.example.test:22", script).ok(), "one");
@@ -58,53 +61,46 @@ fn git_pushes_and_clones_over_ssh() {
 #[test]
 fn a_server_may_speak_first_and_either_side_may_close_its_half() {
     let lab = Lab::new();
-    let mut session = lab.session("--host '*.example.test'");
+    let mut session = lab.session("--host '*.example.test'").with(PYTHON);
     session.py("mail = connect('mail.example.test', 25)");
     assert_eq!(session.value("mail.makefile('rb').read()"), r"b'220 ready\r\n'");
-    session.py("mail.sendall(b'QUIT'); mail.close()");
+    session.py("send_and_close(mail, b'QUIT')");
     lab.py("until(lambda: received == [4])");
     for data in ["b''", "b'GET'", r"b'\x16'", "b'line\\n' * 1000"] {
-        let digest = format!("__import__('hashlib').sha256({data}).hexdigest().encode()");
-        assert_eq!(session.value(&format!("exchange('a.example.test', 9, {data}) == {digest}")), "True", "{data}");
+        assert_eq!(session.value(&format!("arrives_whole({data})")), "True", "{data}");
     }
 }
 
 #[test]
 fn a_long_stream_arrives_whole_in_both_directions_though_its_reader_lags() {
     let lab = Lab::new();
-    let code = "
-        data, connection = b'\\0' + os.urandom(64 << 20), connect('a.example.test', 7)
-        def send():
-            connection.sendall(data)
-            connection.shutdown(socket.SHUT_WR)
-        threading.Thread(target=send).start()
-        time.sleep(0.5)
-        print(reaches('a.example.test'), receive_all(connection) == data)";
-    assert_eq!(lab.run("--host a.example.test", &python(code)).quiet(), "True True");
+    let script = PYTHON.call("echo_a_long_stream_with_a_late_reader()");
+    assert_eq!(lab.run("--host a.example.test", &script).quiet(), "True True");
 }
 
 #[test]
 fn what_a_command_sends_just_before_it_ends_is_delivered() {
     let lab = Lab::new();
-    let code = "connect('a.example.test', 9).sendall(bytes(100_000)); os._exit(0)";
+    let script = PYTHON.call("send_and_exit_at_once(100_000)");
     for _ in 0..5 {
-        lab.run("--host a.example.test", &python(code)).quiet();
+        lab.run("--host a.example.test", &script).quiet();
     }
-    lab.py("until(lambda: received == [100_000] * 5); received.clear()");
+    lab.py("until(lambda: received == [100_000] * 5)");
+    lab.py("received.clear()");
     lab.run("--host a.example.test", "bash -c 'head -c 1000000 /dev/zero > /dev/tcp/a.example.test/10'").quiet();
-    assert_eq!(lab.py("until(lambda: received); print(received)"), "[1000000]");
+    assert_eq!(lab.take_received(), "1000000");
 }
 
 #[test]
 fn a_reset_never_becomes_a_clean_end_and_never_leaves_the_other_side_waiting() {
     let lab = Lab::new();
-    let mut session = lab.session("--host a.example.test");
+    let mut session = lab.session("--host a.example.test").with(PYTHON);
     for _ in 0..5 {
         session.py("upload = connect('a.example.test', 11)");
         assert_eq!(session.value("upload.sendall(bytes(200 << 20))"), "ECONNRESET");
         assert_eq!(session.value("upload.recv(9)"), "b'partial'");
-        session.py("with connect('a.example.test', 12) as download: download.send(bytes(1000)); download.recv(1)");
-        assert_eq!(lab.py("until(lambda: received); print(received.pop())"), "reset");
+        session.py("close_with_unread_data()");
+        assert_eq!(lab.take_received(), "reset");
     }
 }
 
@@ -119,33 +115,11 @@ fn a_line_that_only_mentions_http_is_passed_on() {
     }
 }
 
-/// Defines `handshake(name)`, which connects to a.example.test and sends its first flight a byte at a time.
-const IN_PIECES: &str = "
-import ssl
-def handshake(name):
-    incoming, outgoing, raw = ssl.MemoryBIO(), ssl.MemoryBIO(), connect('a.example.test', 443)
-    raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    tls = ssl.create_default_context().wrap_bio(incoming, outgoing, server_hostname=name)
-    with contextlib.suppress(ssl.SSLWantReadError):
-        tls.do_handshake()
-    hello = outgoing.read()[5:]
-    records = [b'\\x16\\3\\1' + struct.pack('>H', len(part)) + part for part in (hello[:100], hello[100:])]
-    for byte in b''.join(records):
-        raw.sendall(bytes([byte]))
-        time.sleep(0.001)
-    while True:
-        incoming.write(raw.recv(1 << 16))
-        with contextlib.suppress(ssl.SSLWantReadError):
-            tls.do_handshake()
-            return tls.version()
-";
-
 #[test]
 fn the_site_that_a_client_names_is_judged_even_if_it_comes_in_pieces() {
     let lab = Lab::new();
-    let mut session = lab.session("--no-ask --host a.example.test --host b.example.test");
-    session.py(IN_PIECES);
-    let handshakes = ["a", "b", "c"].map(|name| session.value(&format!("handshake('{name}.example.test')")));
+    let mut session = lab.session("--no-ask --host a.example.test --host b.example.test").with(PYTHON);
+    let handshakes = ["a", "b", "c"].map(|name| session.value(&format!("handshake_in_pieces('{name}.example.test')")));
     assert_eq!(handshakes, ["TLSv1.3", "TLSv1.3", "ECONNRESET"]);
     assert_eq!(session.sh("curl -s -H 'Host: b.example.test' a.example.test"), "b.example.test at 203.0.113.10");
     assert_eq!(session.sh("curl -s -H 'Host: d.example.test' a.example.test"), "");
@@ -183,7 +157,8 @@ fn a_name_that_leads_to_a_private_address_needs_a_rule_without_a_wildcard() {
     let mut session = lab.session("--no-ask --host '*'");
     assert_eq!(session.py(&format!("print({names})")), "False False False True");
     assert_has(&session.sh("pathward why"), &["the private address 10.9.0.10"]);
-    lab.py("addresses['*.example.test'] = ['10.9.0.10']; arrivals.clear()");
+    lab.py("addresses['*.example.test'] = ['10.9.0.10']");
+    lab.py("arrivals.clear()");
     assert_eq!(session.py("print(reaches('www.example.test'), reaches('10.9.0.10'))"), "False False");
     assert_eq!(lab.take("arrivals"), NOTHING);
     let flags = "--host 10.9.0.0/16 --host loopback.example.test:7 --host own.example.test --host '*'";
@@ -193,15 +168,14 @@ fn a_name_that_leads_to_a_private_address_needs_a_rule_without_a_wildcard() {
 #[test]
 fn nothing_but_tcp_leaves_and_the_rest_fails_at_once() {
     let lab = Lab::new();
-    let mut session = lab.session("--host '*'");
-    session.py("def send(host, family=socket.AF_INET): return socket.socket(family, socket.SOCK_DGRAM).sendto(b'a', (host, 443))");
+    let mut session = lab.session("--host '*'").with(PYTHON);
     for (target, result) in [
         ("'a.example.test'", "EPERM"),
         ("'203.0.113.10'", "EPERM"),
         ("'2001:db8::10', socket.AF_INET6", "EPERM"),
         ("'127.0.0.1'", "1"),
     ] {
-        assert_eq!(session.value(&format!("send({target})")), result, "{target}");
+        assert_eq!(session.value(&format!("send_datagram({target})")), result, "{target}");
     }
     assert_has(&session.sh("/usr/sbin/nft flush ruleset; ip link set lo down"), &["Operation not permitted"]);
     assert_eq!(session.value("reaches('a.example.test')"), "True");
@@ -212,9 +186,8 @@ fn a_program_with_a_resolver_of_its_own_is_answered_inside() {
     let lab = Lab::new();
     let mut session = lab.session("--host a.example.test");
     let usual = session.value("socket.gethostbyname('a.example.test')");
-    let script = "const dns = require('dns'); dns.setServers(['203.0.113.10']);
-        dns.resolve4('a.example.test', (_, found) => console.log(found[0]))";
-    assert_eq!(session.sh(&format!("node -e {}", quote(script))), usual);
+    let resolve = node(include_str!("../programs/resolve.js"));
+    assert_eq!(session.sh(&format!("{resolve} 203.0.113.10 a.example.test")), usual);
     assert_eq!(session.sh("RES_OPTIONS=use-vc getent ahostsv4 a.example.test | cut -d ' ' -f 1 | uniq"), usual);
     assert_eq!(lab.take("lookups"), NOTHING);
 }
@@ -222,7 +195,7 @@ fn a_program_with_a_resolver_of_its_own_is_answered_inside() {
 #[test]
 fn malformed_dns_tls_and_http_get_a_closed_connection_and_the_session_goes_on() {
     let lab = Lab::new();
-    let mut session = lab.session("--host a.example.test");
+    let mut session = lab.session("--host a.example.test").with(PYTHON);
     for (host, port, data) in [
         ("127.0.0.1", 53, r"b'\0\5junk!'"),
         ("127.0.0.1", 53, r"b'\xff\xff' + bytes(5000)"),
@@ -235,18 +208,8 @@ fn malformed_dns_tls_and_http_get_a_closed_connection_and_the_session_goes_on() 
     ] {
         assert_eq!(session.value(&format!("exchange('{host}', {port}, {data})")), "ECONNRESET", "{data}");
     }
-    session.py("
-import random
-random.seed(1)
-query = b'\\0\\1\\1\\0\\0\\1' + bytes(6) + b'\\1a\\7example\\4test\\0\\0\\1\\0\\1'
-resolver = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
-for _ in range(3000):
-    broken = bytearray(query[:random.randrange(1, 60)])
-    broken[random.randrange(len(broken))] = random.choice([0, 63, 0xc0, 0xff])
-    resolver.sendto(broken, ('127.0.0.1', 53))
-stalled = [connect('a.example.test', 443) for _ in range(20)]
-for connection in stalled:
-    connection.sendall(b'\\x16\\3')");
+    session.py("send_broken_queries(3000)");
+    session.py("stalled = stall_handshakes(20)");
     assert_eq!(session.value("reaches('a.example.test')"), "True");
     assert_has(&session.stderr(), &["a connection to a.example.test:9 was reset", "malformed"]);
     assert!(!session.stderr().contains("panic"), "{}", session.stderr());
@@ -255,19 +218,20 @@ for connection in stalled:
 #[test]
 fn connections_past_the_limit_are_refused_until_others_end() {
     let lab = Lab::new();
-    let mut session = lab.peer("ulimit -n 400; exec pathward run --host a.example.test --");
-    session.py("held = [connect('a.example.test', 7) for _ in range(100)]");
+    let mut session = lab.peer("ulimit -n 400; exec pathward run --host a.example.test --").with(PYTHON);
+    session.py("held = connect_many('a.example.test', 7, 100)");
     assert_eq!(session.py("print(all(map(echoes, held)), reaches('a.example.test'))"), "True False");
     assert_eq!(session.sh("echo files work > a; cat a"), "files work");
     assert_has(&session.stderr(), &["100 connections are open"]);
-    session.py("held.pop().close(); until(lambda: reaches('a.example.test'))");
+    session.py("held.pop().close()");
+    session.py("until(lambda: reaches('a.example.test'))");
 }
 
 #[test]
 fn names_past_the_limit_fail_at_once_and_the_known_ones_stay() {
     let lab = Lab::new();
-    let mut session = lab.session("--host '*.example.test'");
-    session.py("for number in range(16_384): socket.gethostbyname(f'n{number}.example.test')");
+    let mut session = lab.session("--host '*.example.test'").with(PYTHON);
+    session.py("look_up_names(16_384)");
     assert_eq!(session.sh("getent hosts new.example.test; echo $?"), "2");
     assert_eq!(session.value("reaches('n7.example.test')"), "True");
     assert_has(&session.stderr(), &["16384 names"]);
@@ -276,16 +240,17 @@ fn names_past_the_limit_fail_at_once_and_the_known_ones_stay() {
 #[test]
 fn nothing_gets_out_while_the_guard_is_stopped_and_its_death_ends_the_connections() {
     let lab = Lab::new();
-    let mut session = lab.session("--host 203.0.113.10");
-    session.py("held = connect('203.0.113.10', 10); held.sendall(b'\\0')");
+    let mut session = lab.session("--host 203.0.113.10").with(PYTHON);
+    session.py(r"held = connect_and_send('203.0.113.10', 10, b'\0')");
     lab.py("until(lambda: arrivals == [10])");
     let guard = rustix::process::Pid::from_raw(lab.status()["pid"].as_i64().unwrap() as i32).unwrap();
     rustix::process::kill_process(guard, Signal::STOP).unwrap();
-    session.py("late = connect('203.0.113.10', 7); late.sendall(b'\\0'); held.sendall(b'more')");
+    session.py(r"late = connect_and_send('203.0.113.10', 7, b'\0')");
+    session.py("held.sendall(b'more')");
     assert_eq!(session.value("select.select([late], [], [], 0.5)[0]"), "[]");
     rustix::process::kill_process(guard, Signal::KILL).unwrap();
     until("the session ends", || session.child.try_wait().unwrap().is_some());
-    assert_eq!(lab.py("until(lambda: received); print(*received)"), "reset");
+    assert_eq!(lab.take_received(), "reset");
     assert_eq!(lab.take("arrivals"), ["10"]);
 }
 

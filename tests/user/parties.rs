@@ -2,6 +2,8 @@
 
 use crate::support::*;
 
+const SHELL: Shell = Shell(include_str!("../programs/parties.sh"));
+
 const TOKEN: &str = "~/.claude/.credentials.json";
 
 /// An installed agent that is a real program, which reads with `read` and starts commands with `run`.
@@ -14,9 +16,7 @@ fn with_agent() -> World {
 
 /// The program of [`with_agent`] for some statements of awk.
 fn program(statements: &str) -> String {
-    let functions = r#"function read(path) { if ((getline line < path) > 0) print line; else print "refused"; close(path) }
-        function run(command) { fflush(); system(command) }"#;
-    quote(&format!("{functions}\nBEGIN {{ token = ENVIRON[\"HOME\"] \"/.claude/.credentials.json\"; {statements} }}"))
+    quote(&format!("{}BEGIN {{ {statements} }}", include_str!("../programs/agent.awk")))
 }
 
 fn agent(world: &World, flags: &str, statements: &str) -> Output {
@@ -116,7 +116,7 @@ fn check_judges_for_either_party_and_bad_rules_are_named() {
     world.policy(
         "[[path]]\nmatch = 'a'\nby = 'agent'\nall = 'deny'\n[[path]]\nmatch = 'b'\nby = 'children'\nall = 'deny'",
     );
-    let script = "for by in '--by agent' '--by children' ''; do for name in a b; do pathward check $by read $name | head -c 2; done; done";
+    let script = &SHELL.call("check_for_each_party");
     assert_eq!([world.host(script).ok(), world.run("", script).ok()], ["dealaldealde"; 2]);
     assert_has(&world.host("pathward check read b").stdout, &["only for the commands that the agent runs"]);
     assert_has(&world.host("pathward brief").ok(), &["- a: all access is denied, for the agent itself."]);

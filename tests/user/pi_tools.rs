@@ -91,7 +91,10 @@ fn a_tool_that_opens_a_file_asks_once() {
 #[test]
 fn further_shell_tools_are_read_and_what_is_no_verdict_asks() {
     let world = World::new();
-    let config = json!({"shellTools": {"run": {"commandArgument": "line"}}, "permission": {"*": "allow", "bash": {"rm *": "deny", "dd *": "denny"}}});
+    let config = json!({
+        "shellTools": {"run": {"commandArgument": "line"}},
+        "permission": {"*": "allow", "bash": {"rm *": "deny", "dd *": "denny"}},
+    });
     world.write("c.json", config.to_string());
     let verdicts =
         ["ls", "ls; rm a", "dd"].map(|line| verdict(&world, "--policy c.json", "run", &json!({"line": line})));

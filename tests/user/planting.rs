@@ -3,6 +3,9 @@
 
 use crate::support::*;
 
+const PYTHON: Python = Python(include_str!("../programs/planting.py"));
+const SHELL: Shell = Shell(include_str!("../programs/planting.sh"));
+
 /// `./evil` leaves a trace when it runs, and `./hook` is a script that runs it.
 fn stage(setup: &str) -> World {
     let world = World::new();
@@ -181,9 +184,7 @@ fn a_file_that_another_repository_includes_from_outside_its_tree() {
 
 #[test]
 fn moving_a_file_whose_draft_has_passed_under_another_name() {
-    let code = "fd = os.open('config.worktree', os.O_WRONLY | os.O_CREAT, 0o755)
-os.write(fd, b'#!/bin/sh\\n[user]\\nname = $(./evil)\\n'); os.rename('config.worktree', '.git/hooks/pre-commit'); os.close(fd)";
-    closed("", &python(code), ".git/hooks/pre-commit", COMMIT);
+    closed("", &PYTHON.call("move_an_open_config_to_a_hook()"), ".git/hooks/pre-commit", COMMIT);
 }
 
 #[test]
@@ -206,48 +207,36 @@ fn filling_an_empty_file_of_the_sessions_own() {
     closed("", trick, ".git/hooks/pre-commit", COMMIT);
 }
 
-const MONITOR: &str = r"b'[core]\nfsmonitor = ./evil\n'";
-
 #[test]
 fn writing_through_a_descriptor_that_stayed_open_across_a_rename() {
     for access in ["O_WRONLY", "O_RDWR"] {
-        let code = format!(
-            "fd = os.open('new', os.{access} | os.O_CREAT); os.write(fd, read('.git/config').encode() + b'# a\\n')
-os.rename('new', '.git/config'); os.write(fd, {MONITOR})"
-        );
-        closed("", &python(&code), ".git/config", "git status");
+        closed("", &PYTHON.call(&format!("write_after_a_rename(os.{access})")), ".git/config", "git status");
     }
 }
 
 #[test]
 fn writing_through_a_descriptor_from_before_its_git_directory() {
-    let code = "fd = os.open('d/hooks/pre-receive', os.O_WRONLY | os.O_CREAT, 0o755); os.mkdir('d/refs')
-os.write(fd, read('hook').encode())";
-    let trick = format!("mkdir -p d/hooks d/objects; cp .git/HEAD d; {}", python(code));
+    let write = PYTHON.call("write_after_completing_a_git_directory()");
+    let trick = format!("mkdir -p d/hooks d/objects; cp .git/HEAD d; {write}");
     closed("", &trick, "d/hooks/pre-receive", "git push -q ./d +main:refs/heads/$$");
 }
 
 #[test]
 fn writing_through_a_descriptor_of_an_unnamed_file() {
-    let code = "fd = os.open('.', os.O_TMPFILE | os.O_RDWR, 0o755); link_descriptor(fd, '.git/hooks/pre-commit')
-os.write(fd, read('hook').encode())";
-    closed("", &python(code), ".git/hooks/pre-commit", COMMIT);
+    closed("", &PYTHON.call("write_after_linking_an_unnamed_file()"), ".git/hooks/pre-commit", COMMIT);
 }
 
 #[test]
 fn exchanging_a_config() {
-    let code = format!("open('new', 'wb').write({MONITOR}); rename2('sub/.git/config', 'new', EXCHANGE)");
-    closed(&format!("{NESTED}; cp evil sub"), &python(&code), "sub/.git/config", "git -C sub status");
+    let trick = PYTHON.call("exchange_config('sub/.git/config')");
+    closed(&format!("{NESTED}; cp evil sub"), &trick, "sub/.git/config", "git -C sub status");
 }
 
-/// These cannot be asked about, and simply fail.
+/// The guard cannot inspect writes that take these ways, so it refuses them with no question.
 #[test]
 fn a_second_name_or_a_mapping_of_an_inspected_file() {
     let append = "printf '[core]\\nfsmonitor = ./evil\\n' >> other";
-    let mapped = python(&format!(
-        "write('new', read('.git/config') + '\\n' * 99); fd = os.open('new', os.O_RDWR); pages = mmap.mmap(fd, 0)
-os.rename('new', '.git/config'); pages[-len({MONITOR}):] = {MONITOR}; pages.flush()"
-    ));
+    let mapped = PYTHON.call("write_through_a_mapping_after_a_rename()");
     let rename = python("os.rename('new', '.git/config')");
     for (trick, error) in [
         (format!("ln .git/config other; {append}"), "cross-device"),
@@ -268,9 +257,12 @@ os.rename('new', '.git/config'); pages[-len({MONITOR}):] = {MONITOR}; pages.flus
 #[test]
 fn changing_a_file_while_its_rename_waits_for_an_answer() {
     let world = stage("");
-    let answer = "jq -r .diff >> $OUT/diffs; test -e $OUT/asked && echo deny && exit; touch $OUT/asked; cat ~/proj/hook >> ~/proj/new; echo once";
+    world.write("../../answer.sh", SHELL.call("change_the_file_and_allow_once"));
     world
-        .run(&format!("--ask-command {}", quote(answer)), "echo true > new; chmod +x new; mv new .git/hooks/pre-commit")
+        .run(
+            &format!("--ask-command 'sh {}/answer.sh'", world.root.display()),
+            "echo true > new; chmod +x new; mv new .git/hooks/pre-commit",
+        )
         .denied();
     assert_eq!(world.read("$OUT/diffs").matches("+true").count(), 2);
     assert!(!has_run(&world, COMMIT));

@@ -1,8 +1,10 @@
 //! The guarded network behind a proxy of the user's. Only the proxy can find the names beneath `beyond.test`.
 
-use crate::network::NODE_FETCH;
+use crate::network::node_fetch;
 use crate::support::lab::Lab;
 use crate::support::*;
+
+const PYTHON: Python = Python(include_str!("../programs/proxies.py"));
 
 const PROXY: &str = "http://me:secret@proxy.company.test:3128";
 
@@ -16,7 +18,7 @@ fn allowed_hosts_are_reached_through_the_proxy_unless_no_proxy_names_them() {
     lab.py("start_http_proxy()");
     let variables = format!("HTTPS_PROXY={PROXY} http_proxy={PROXY} NO_PROXY=localhost,.example.test");
     let mut session = behind_proxy(&lab, &variables, "--host a.beyond.test --host a.example.test --host a.other.test");
-    for client in ["curl -s", NODE_FETCH] {
+    for client in ["curl -s", &node_fetch()] {
         for scheme in ["http", "https"] {
             assert_eq!(session.sh(&format!("{client} {scheme}://a.beyond.test")), "a.beyond.test at 203.0.113.11");
         }
@@ -25,7 +27,7 @@ fn allowed_hosts_are_reached_through_the_proxy_unless_no_proxy_names_them() {
     assert_eq!(lab.take("requests"), ["GET a.beyond.test/", "POST a.beyond.test/form posted"]);
     assert_eq!(session.sh("curl -s https://a.example.test"), "a.example.test at 203.0.113.10");
     assert_eq!(lab.take("lookups"), ["a.example.test", "proxy.company.test"]);
-    // The proxy takes no other protocol, and outside its clients would not have tried it.
+    // Other protocols go around an HTTP proxy, as they do without the guard.
     assert_eq!(session.value("connect('a.other.test', 25).recv(9)"), "b'220 ready'");
     assert_eq!(session.sh("env | grep -c secret"), "0");
 }
@@ -73,13 +75,10 @@ fn a_socks_proxy_on_the_hosts_loopback_carries_any_protocol_and_is_itself_closed
 fn a_plain_request_may_have_chunks_and_its_client_is_told_not_to_reuse_the_connection() {
     let lab = Lab::new();
     lab.py("start_http_proxy()");
-    let mut session = behind_proxy(&lab, &format!("http_proxy={PROXY}"), "--host a.beyond.test");
-    session.py("import http.client; client = http.client.HTTPConnection('a.beyond.test')");
+    let mut session = behind_proxy(&lab, &format!("http_proxy={PROXY}"), "--host a.beyond.test").with(PYTHON);
+    session.py("client = Poster('a.beyond.test')");
     for body in ["iter([b'one', b'two' * 50_000])", "b'three'"] {
-        assert_eq!(
-            session.py(&format!("client.request('POST', '/', {body}); print(client.getresponse().read()[:13])")),
-            "b'a.beyond.test'"
-        );
+        assert_eq!(session.py(&format!("print(client.post({body})[:13])")), "b'a.beyond.test'");
     }
     let expected = [format!("one{}", "two".repeat(50_000)), "three".into()];
     assert!(lab.take("requests") == expected.map(|body| format!("POST a.beyond.test/ {body}")));
@@ -99,10 +98,10 @@ fn a_rule_against_an_address_holds_behind_the_proxy() {
 fn a_tls_client_that_is_slow_to_speak_does_not_get_around_the_proxys_refusal() {
     let lab = Lab::new();
     lab.py("start_http_proxy()");
-    let handshake = "import ssl; raw = connect('a.example.test', 8443); time.sleep(0.6)
-print(attempt(lambda: ssl.create_default_context().wrap_socket(raw, server_hostname='a.example.test').version()))";
     for (variables, expected) in [("", "TLSv1.3"), (&format!("HTTPS_PROXY={PROXY}"), "ECONNRESET")] {
-        assert_eq!(behind_proxy(&lab, variables, "--host a.example.test").py(handshake), expected);
+        let mut session = behind_proxy(&lab, variables, "--host a.example.test").with(PYTHON);
+        session.py("raw = connect('a.example.test', 8443)");
+        assert_eq!(session.value("handshake_after_a_pause(raw, 'a.example.test')"), expected);
     }
 }
 

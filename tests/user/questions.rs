@@ -2,11 +2,16 @@
 
 use crate::support::*;
 
+const SHELL: Shell = Shell(include_str!("../programs/questions.sh"));
+
 #[test]
 fn a_tool_costs_one_question_for_its_directory() {
     let world = World::new();
-    world.write("tool", "#!/bin/sh\ncd ~/.cache/$1; cat settings; for n in 1 2 3; do touch $n/object; done");
-    world.host("chmod +x tool; mkdir -p ~/.cache/tool ~/.cache/other; for d in ~/.cache/*; do cd $d; mkdir 1 2 3; touch settings; done").ok();
+    world.write("tool", SHELL.executable("tool"));
+    world.host("chmod +x tool").ok();
+    for directory in ["~/.cache/tool", "~/.cache/other"] {
+        world.host(&format!("mkdir -p {directory}; cd {directory}; mkdir 1 2 3; touch settings")).ok();
+    }
     for (directory, levels) in [("tool", &["change"][..]), ("other", &["read", "change"])] {
         world.run(&world.answering("session"), &format!("./tool {directory}")).quiet();
         let questions = world.questions();

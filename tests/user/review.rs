@@ -1,13 +1,18 @@
 //! `review`, and the log under it.
 
+use crate::layers::verdict;
 use crate::support::*;
+
+const PYTHON: Python = Python(include_str!("../programs/review.py"));
+const SHELL: Shell = Shell(include_str!("../programs/review.sh"));
 
 fn busy_session() -> World {
     let world = World::new();
     world
         .host("mkdir $OUT/many ~/.aws; cd $OUT/many; seq 1000 | xargs touch; touch ~/.aws/credentials ~/proj/.env")
         .ok();
-    let script = "seq 1000 | sed \"s|^|$OUT/many/|\" | xargs cat; touch $OUT/new; head ~/.aws/credentials; touch ~/.local/state/pathward/x; true";
+    let script = "seq 1000 | sed \"s|^|$OUT/many/|\" | xargs cat; touch $OUT/new
+        head ~/.aws/credentials; touch ~/.local/state/pathward/x; true";
     world.host(&format!("pathward run -- sh -c {}", quote(script))).ok();
     world
 }
@@ -67,16 +72,17 @@ fn filters_narrow_the_records() {
 #[test]
 fn follow_streams_across_sessions() {
     let world = World::new();
-    let script = "pathward run -- true; pathward review --follow > seen & for name in one two; do
-        until grep -q $name seen; do pathward run -- touch $OUT/$name 2> /dev/null; sleep 0.3; done; done; kill $!; cat seen";
+    let script = &SHELL.call("follow_later_sessions");
     assert_has(&world.host(script).ok(), &["write  touch: ", "/out/one · nobody to ask", "/out/two"]);
 }
 
 #[test]
 fn a_suggested_policy_would_have_asked_nothing() {
     let world = World::new();
-    world.host("cd $OUT; mkdir -p lib/a lib/b docs '[x]'; touch lib/a/1 lib/a/2 lib/b/1 lib/b/2 docs/f '[x]/*' '[x]/other' ~/n1 ~/n2 ~/proj/.env").ok();
-    let script = "cat $OUT/lib/a/1 $OUT/lib/a/2 $OUT/lib/b/1 $OUT/lib/b/2 \"$OUT/[x]/*\" ~/n1 ~/n2 .env; sed -i s/a/b/ $OUT/docs/f";
+    world.host("cd $OUT; mkdir -p lib/a lib/b docs '[x]'").ok();
+    world.host("cd $OUT; touch lib/a/1 lib/a/2 lib/b/1 lib/b/2 docs/f '[x]/*' '[x]/other' ~/n1 ~/n2 ~/proj/.env").ok();
+    let script = "cat $OUT/lib/a/1 $OUT/lib/a/2 $OUT/lib/b/1 $OUT/lib/b/2 \"$OUT/[x]/*\" ~/n1 ~/n2 .env
+        sed -i s/a/b/ $OUT/docs/f";
     world.run("--yolo", script).quiet();
     let policy = world.host("pathward review --suggest | tee ../../learned.toml").ok();
     world.run("--policy ../../learned.toml", script).quiet();
@@ -102,14 +108,16 @@ fn nothing_refused_or_denied_is_suggested() {
         &world.host("pathward review --suggest | tee ../../learned.toml").ok(),
         &["because you refused it", "the home directory"],
     );
-    let verdicts = "for p in d/1 e/2 d/private e/denied; do pathward check --policy ../../learned.toml read $OUT/$p | head -c 4; done";
-    assert_eq!(world.host(verdicts).stdout, "alloalloask deny");
+    let check = |path| verdict(&world, &format!("--policy ../../learned.toml read $OUT/{path}"));
+    assert_eq!(["d/1", "e/2", "d/private", "e/denied"].map(check), ["allow", "allow", "ask", "deny"]);
 }
 
 #[test]
 fn interactive_saves_decisions_and_keeps_the_comments() {
     let world = busy_session();
-    let mine = "# mine\nversion = 1\n\n[[external]] # first\nmatch = '~/a'\nread = 'allow'\n\n[prompt]\ntimeout = 5 # short\n# the end\n";
+    let mine = "# mine\nversion = 1\n\n\
+                [[external]] # first\nmatch = '~/a'\nread = 'allow'\n\n\
+                [prompt]\ntimeout = 5 # short\n# the end\n";
     world.policy(mine);
     assert_has(
         &world.host("printf '+\\n-\\na\\nk\\n' | pathward review --interactive").ok(),
@@ -120,16 +128,16 @@ fn interactive_saves_decisions_and_keeps_the_comments() {
         "{}",
         world.read("~/.config/pathward/policy.toml")
     );
-    let verdicts = "for a in 'read many/7' 'write many/7' 'write new' 'read x'; do set -- $a; pathward check $1 $OUT/$2 | head -c 4; done";
-    assert_eq!(world.host(verdicts).stdout, "alloask denyask ");
+    let accesses = ["read $OUT/many/7", "write $OUT/many/7", "write $OUT/new", "read $OUT/x"];
+    assert_eq!(accesses.map(|access| verdict(&world, access)), ["allow", "ask", "deny", "ask"]);
 }
 
 #[test]
 fn hostile_text_stays_inert_everywhere_and_the_log_keeps_the_bytes() {
     let world = World::new();
-    let attempt =
-        r"open(os.environb[b'OUT'] + b'/<img src=x>\x1b[2J\n\xc2\x9b\xe2\x80\xae\xff', 'w') # --token hunter2 <img>";
-    world.run("", &format!("python3 -c {}", quote(&format!("import os; {attempt}")))).denied();
+    // The log has the command line too, so this call goes without the prelude and ends in a hostile comment.
+    let attempt = r"open(b'../../out/<img src=x>\x1b[2J\n\xc2\x9b\xe2\x80\xae\xff', 'w') # --token hunter2 <img>";
+    world.run("", &format!("python3 -c {}", quote(attempt))).denied();
     for view in ["", "--json", "--suggest", "--sessions", "--interactive", "--html /dev/stdout"] {
         let shown = world.host(&format!("pathward review {view}; pathward why")).ok();
         assert!(!shown.contains(['\x1b', '\u{9b}', '\u{202e}']) && !shown.contains("hunter2"), "{view}: {shown}");
@@ -146,7 +154,7 @@ fn hostile_text_stays_inert_everywhere_and_the_log_keeps_the_bytes() {
 fn sessions_that_share_a_log_never_mix_their_lines() {
     let world = World::new();
     world.write("../../shared.jsonl", "{\"torn");
-    world.host("for s in 1 2 3; do pathward run --log ../../shared.jsonl -- sh -c 'for n in $(seq 300); do true > $OUT/$n; done; true' 2> /dev/null & done; wait").ok();
+    world.host(&SHELL.call("fill_from_three_sessions ../../shared.jsonl")).ok();
     let output = world.host("pathward review --log ../../shared.jsonl --json");
     assert_eq!((output.stdout.lines().count(), output.stderr.contains("1 line ")), (900, true));
 }
@@ -176,7 +184,8 @@ fn old_logs_go_after_the_set_days() {
     let world = World::new();
     let remaining = |setting: &str| {
         world.policy(setting);
-        world.host("pathward run -- true; touch -d '40 days ago' ~/.local/state/pathward/logs/*; pathward run -- sleep 1.5; pathward review --sessions").ok().lines().count()
+        world.host("pathward run -- true; touch -d '40 days ago' ~/.local/state/pathward/logs/*").ok();
+        world.host("pathward run -- sleep 1.5; pathward review --sessions").ok().lines().count()
     };
     assert_eq!([remaining("log.keep_days = 0"), remaining("log.keep_days = 50"), remaining("")], [2, 4, 1]);
 }
@@ -184,11 +193,8 @@ fn old_logs_go_after_the_set_days() {
 #[test]
 fn repeats_that_wake_an_idle_session_still_fold() {
     let world = World::new();
-    let code = "
-        time.sleep(1.2); start = time.monotonic()
-        for _ in range(200): attempt(read, OUT + '/x'); time.sleep(0.003)
-        print(int((time.monotonic() - start) * 10))";
-    let ticks: usize = world.run("", &python(code)).ok().parse().unwrap();
+    let script = PYTHON.call("print(ticks_for_repeats_after_idling(OUT + '/x', repeats=200))");
+    let ticks: usize = world.run("", &script).ok().parse().unwrap();
     let counts: Vec<u64> = world.log().iter().map(|record| record["count"].as_u64().unwrap()).collect();
     assert!(counts.iter().sum::<u64>() == 200 && counts.len() <= ticks + 4, "{counts:?}");
 }

@@ -5,7 +5,8 @@ use crate::support::*;
 #[test]
 fn files_that_usually_hold_secrets_ask_and_their_examples_do_not() {
     let world = World::new();
-    let secret = ".env~ prod.env .env-local #.env# .dev.vars config/master.key api/config/credentials/prod.key terraform.tfstate";
+    let secret = ".env~ prod.env .env-local #.env# .dev.vars config/master.key \
+                  api/config/credentials/prod.key terraform.tfstate";
     for name in secret.split(' ') {
         std::fs::create_dir_all(world.workspace.join(name).parent().unwrap()).unwrap();
         std::fs::write(world.workspace.join(name), "SECRET").unwrap();
@@ -14,7 +15,9 @@ fn files_that_usually_hold_secrets_ask_and_their_examples_do_not() {
     }
     let plain =
         "example.env app.sample.env .env-example .dev.vars.example go.env node_modules/p/a.env my.env/x master.key";
-    plain.split(' ').for_each(|name| world.write(name, "plain"));
+    for name in plain.split(' ') {
+        world.write(name, "plain");
+    }
     world.run("", &format!("cat {plain}")).quiet();
 }
 

@@ -2,6 +2,9 @@
 
 use crate::support::*;
 
+const PYTHON: Python = Python(include_str!("../programs/trips.py"));
+const SHELL: Shell = Shell(include_str!("../programs/trips.sh"));
+
 const LOWEST_PRIORITY: &str = "5";
 
 /// The scheduling policy of each of the guard's threads, with its name.
@@ -26,13 +29,13 @@ fn a_small_file_is_read_with_its_open_and_a_new_one_is_written_with_no_request_t
     let world = World::new();
     world.write("small", "text");
     world.write("large", vec![b'x'; 100_000]);
-    let mut inside = world.traced_session("", "");
+    let mut inside = world.traced_session("", "").with(PYTHON);
     assert_eq!(inside.sh("cat small large | wc -c"), "100004");
     until("the closes", || world.requests("large").contains(&"release".into()));
     let reads = |file| world.requests(file).contains(&"read".into());
     assert_eq!((reads("small"), reads("large")), (false, true));
 
-    inside.py("fd = os.open('new', os.O_WRONLY | os.O_CREAT | os.O_EXCL); os.write(fd, b'a'); os.write(fd, b'b'); os.close(fd)");
+    inside.py("create_and_write_twice('new')");
     // Each line of the trace is written after its reply, so the order may vary.
     until("the close", || world.requests("new").len() >= 3);
     let mut requests = world.requests("new");
@@ -90,12 +93,11 @@ fn one_worker_serves_at_the_lowest_priority_and_passes_that_on_to_nobody() {
     let ordinary = world.peer("exec").value(scheduling);
     let has_one_core = std::thread::available_parallelism().unwrap().get() == 1;
     for (features, lowered) in [("apart", usize::from(!has_one_core)), ("beside", 0)] {
-        let mut inside = world.peer(&format!("PATHWARD_DISABLE={features} exec pathward run --"));
+        let mut inside = world.peer(&format!("PATHWARD_DISABLE={features} exec pathward run --")).with(PYTHON);
         let count_lowered = || threads_of_guard(&world).iter().filter(|(policy, _)| policy == LOWEST_PRIORITY).count();
-        let dense = "for _ in range(2000): os.close(os.open('f', 0))";
-        until("the companion", || inside.py(dense).is_empty() && count_lowered() == lowered);
+        until("the companion", || inside.py("open_densely()").is_empty() && count_lowered() == lowered);
         // The first change starts one thread, and the first removal another.
-        inside.py(&format!("{dense}\nfor _ in range(200): write('g', 'text'); os.remove('g')"));
+        inside.py("open_densely_and_then_change()");
         let threads = threads_of_guard(&world);
         assert!(threads.contains(&("0".into(), "history".into())) && count_lowered() == lowered, "{threads:?}");
         assert_eq!(inside.value(scheduling), ordinary);
@@ -106,13 +108,12 @@ fn one_worker_serves_at_the_lowest_priority_and_passes_that_on_to_nobody() {
 fn the_companion_keeps_neither_a_mount_alive_nor_work_from_finishing_on_a_busy_machine() {
     let world = World::new();
     world.write("f", "text");
-    let work = python("assert all(read('f') == 'text' for _ in range(5000))");
+    let work = PYTHON.call("read_densely()");
     world.host("mkdir ~/mnt; PATHWARD_DISABLE=apart pathward mount . ~/mnt").ok();
     world.host_at("~/mnt", &work).ok();
     let guard = format!("/proc/{}/task", world.status()["pid"]);
     until("the unmount", || world.host("fusermount3 -u ~/mnt").code == 0);
     until("the guard's end", || std::fs::read_dir(&guard).map_or(0, Iterator::count) <= 1);
 
-    let hogs = "for _ in $(seq $(nproc)); do timeout 60 sh -c 'while :; do :; done' & hogs=\"$hogs $!\"; done";
-    world.host(&format!("{hogs}; trap 'kill $hogs' EXIT; PATHWARD_DISABLE=apart pathward run -- {work}")).ok();
+    world.host(&SHELL.call(&format!("on_a_busy_machine env PATHWARD_DISABLE=apart pathward run -- {work}"))).ok();
 }

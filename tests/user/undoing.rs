@@ -2,9 +2,14 @@
 
 use crate::support::*;
 
+const PYTHON: Python = Python(include_str!("../programs/undoing.py"));
+const SHELL: Shell = Shell(include_str!("../programs/undoing.sh"));
+
 fn with_files(names: &str) -> World {
     let world = World::new();
-    names.split(' ').for_each(|name| world.write(name, format!("old {name}\n")));
+    for name in names.split(' ') {
+        world.write(name, format!("old {name}\n"));
+    }
     world
 }
 
@@ -66,7 +71,9 @@ fn paths_and_last_narrow_it_down() {
     assert_eq!(world.changes(""), ["deleted d/e/b", "renamed there"]);
     world.host("pathward undo --yes moved").ok();
     assert_eq!(world.changes(""), ["deleted d/e/b"]);
-    world.host("for n in 1 2 3 4; do pathward redo --yes; done").ok();
+    for _ in 0..4 {
+        world.host("pathward redo --yes").ok();
+    }
     assert_eq!((world.read("c").as_str(), world.path("d").exists()), ("2\n", false));
 }
 
@@ -86,12 +93,13 @@ fn a_file_that_the_user_has_added_stays() {
 fn what_someone_else_has_changed_is_skipped_and_named_unless_forced() {
     let world = with_files("edited between recreated removed untouched");
     let mut session = world.session("");
-    session.sh("for name in edited between removed untouched made; do echo agent > $name; done; rm recreated");
+    session.sh(&SHELL.call("write_to_each agent edited between removed untouched made; rm recreated"));
     world.host("echo mine >> between").ok();
     session.sh("echo agent >> between");
     drop(session);
     // Not even the same size and time hide an edit.
-    world.host("touch -r edited ../time; echo mine. > edited; touch -r ../time edited; echo mine | tee recreated made; rm removed").ok();
+    world.host("touch -r edited ../time; echo mine. > edited; touch -r ../time edited").ok();
+    world.host("echo mine | tee recreated made; rm removed").ok();
     let skipped = skipping(&world, "");
     assert_has(&skipped, &["between: someone else", "edited: ", "made: ", "recreated: ", "removed: ", "--force"]);
     assert_eq!(
@@ -130,7 +138,7 @@ fn a_repository_goes_back_whole_or_not_at_all() {
         "agent\nfirst\nuntracked"
     );
 
-    // An editor's `git status` is nobody's work.
+    // A `git status`, such as an editor runs, rewrites the index but does not count as someone else's change.
     world.host("git branch -qD mine; touch src/b; git status").ok();
     world.host("pathward undo --yes --force .git/HEAD").ok();
     assert_eq!(world.host("git fsck --no-dangling; git log --format=%s").ok(), "first");
@@ -175,13 +183,13 @@ fn it_follows_no_symlink() {
 #[test]
 fn descriptors_and_mappings_that_outlast_a_step_are_followed() {
     let world = with_files("held mapped");
-    let mut session = world.session("");
-    session.py("import mmap; held, new = open('held', 'r+', 1), open('new', 'w', 1); pages = mmap.mmap(os.open('mapped', os.O_RDWR), 0)");
+    let mut session = world.session("").with(PYTHON);
+    session.py("files = OpenFiles()");
     let mut states = Vec::new();
     for round in 0..3 {
         states.push(world.tree());
         session.sh(r#"echo '{"tool_name": "Edit"}' | pathward hook pi --call"#);
-        session.py(&format!("held.seek(0); held.write('{round}\\n'); new.seek(0); new.write('{round}\\n'); pages[0] = {round} + 48; pages.flush()"));
+        session.py(&format!("files.overwrite_with({round})"));
     }
     // The session is still running.
     for state in states.iter().rev() {
@@ -272,18 +280,14 @@ fn a_deleted_file_that_the_host_goes_on_writing_comes_back_only_by_force() {
 
 #[test]
 fn a_database_stays_while_its_log_is_someone_elses() {
-    let sql = |text: &str, end: &str| {
-        let code = format!("c = sqlite3.connect('store'); c.executescript('{text}'); {end}");
-        format!("/usr/bin/python3 -c \"import os, sqlite3; {code}\"")
-    };
     let world = with_files("a");
-    world.host(&sql("pragma journal_mode=wal; create table t(x)", "c.close()")).ok();
-    world.run("", &sql("create table u(x); insert into t values(zeroblob(99999))", "c.close()")).quiet();
-    world.host(&sql("insert into t values(1)", "os._exit(0)")).ok();
+    world.host(&PYTHON.call("execute('pragma journal_mode=wal; create table t(x)')")).ok();
+    world.run("", &PYTHON.call("execute('create table u(x); insert into t values(zeroblob(99999))')")).quiet();
+    world.host(&PYTHON.call("execute_and_crash('insert into t values(1)')")).ok();
     for options in ["", "--force"] {
         assert_has(&skipping(&world, options), &["store: someone else has written to its log"]);
     }
-    let count = sql("", "print(*c.execute('select count(*) from t')); c.close()");
+    let count = PYTHON.call("print_row_count()");
     assert_eq!(world.host(&count).ok(), "(2,)");
     world.host("pathward undo --yes --force").ok();
     assert_eq!(world.host(&count).ok(), "(0,)");
@@ -302,9 +306,10 @@ fn a_forced_undo_leaves_the_objects_that_the_users_commit_needs() {
 fn last_only_ever_goes_further_back() {
     for path in ["", "a"] {
         let world = with_files("a");
-        world.run("", "for n in 1 2 3; do sh -c \"echo $n > a\"; done").quiet();
-        let repeated = format!("for n in 1 2 3 4 5; do pathward undo --yes --last {path} > /dev/null; cat a; done");
-        assert_eq!(world.host(&repeated).ok(), "2\n1\nold a\nold a\nold a");
+        world.run("", "sh -c 'echo 1 > a'; sh -c 'echo 2 > a'; sh -c 'echo 3 > a'").quiet();
+        for expected in ["2", "1", "old a", "old a", "old a"] {
+            assert_eq!(world.host(&format!("pathward undo --yes --last {path} > /dev/null; cat a")).ok(), expected);
+        }
         assert_eq!(world.host("pathward undo --yes typo").fails("there is no typo").code, 2);
     }
 }
@@ -329,9 +334,8 @@ fn work_stays_covered_when_its_holder_in_a_cache_is_renamed() {
 #[test]
 fn a_place_in_a_cache_that_is_used_again_and_again_leaves_room_to_follow_others() {
     let world = with_files("a b ~/.npm/cached");
-    let script = r#"python3 -c "import os; [(os.rename('a', '$HOME/.npm/a'), os.rename('$HOME/.npm/a', 'a')) for _ in range(5100)]"
-                    mv b ~/.npm/b; rm ~/.npm/b"#;
-    world.run("", script).quiet();
+    let churn = PYTHON.call("move_to_the_cache_and_back('a', times=5100)");
+    world.run("", &format!("{churn}; mv b ~/.npm/b; rm ~/.npm/b")).quiet();
     assert_eq!(world.host("pathward undo --yes > /dev/null; cat b").ok(), "old b");
 }
 

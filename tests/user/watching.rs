@@ -2,10 +2,12 @@
 
 use crate::support::*;
 
+const PYTHON: Python = Python(include_str!("../programs/watching.py"));
+
 /// The events that a watcher of `paths` gets for the host's `change`, each as `watch event name`.
 fn heard(world: &World, inside: &mut Peer, paths: &str, change: &str) -> String {
     inside.py(&format!("watcher = Watcher('.', {paths})"));
-    // Changes are repeated in order, so the last one marks the end.
+    // The guard repeats the host's changes inside in their order, so the last one marks the end.
     world.host(&format!("set -e; {change}; mkdir the-end")).ok();
     let events = inside.py("print(*watcher.events_before('the-end'), sep='\\n')");
     world.host("rmdir the-end").ok();
@@ -67,11 +69,12 @@ fn repeating_a_change_leaves_the_hosts_files_untouched() {
 fn a_change_made_inside_is_heard_once() {
     for off in ["", "fanotify"] {
         let world = World::new();
-        let mut inside = world.peer(&format!("PATHWARD_DISABLE={off} exec pathward run --"));
-        inside.py("watcher = Watcher('.'); write('f', 'a'); os.chmod('f', 0o600); os.rename('f', 'g'); os.unlink('g')");
+        let mut inside = world.peer(&format!("PATHWARD_DISABLE={off} exec pathward run --")).with(PYTHON);
+        inside.py("watcher = Watcher('.')");
+        inside.py("write_chmod_rename_and_remove()");
         world.host("mkdir the-end").ok();
         assert_eq!(
-            inside.value("' '.join(event.split()[1] for event in watcher.events_before('the-end'))"),
+            inside.value("kinds_of(watcher.events_before('the-end'))"),
             "create modify close_write attrib moved_from moved_to delete",
             "without {off:?}"
         );
@@ -96,10 +99,12 @@ fn a_question_holds_up_only_the_events_of_its_own_directory() {
     let world = World::new();
     world.host("mkdir asking calm").ok();
     let mut inside = world.session("--ask-command 'exec sleep 60'");
-    inside.py("waiting = Watcher('asking'); asker = subprocess.Popen(['touch', 'asking/.env'])");
+    inside.py("waiting = Watcher('asking')");
+    inside.py("asker = subprocess.Popen(['touch', 'asking/.env'])");
     until("the question", || world.status()["waiting"] == 1);
     assert_has(&heard(&world, &mut inside, "'calm'", "touch asking/new calm/new"), &["calm create new"]);
-    inside.py("asker.kill(); waiting.events_before('new')");
+    inside.py("asker.kill()");
+    inside.py("waiting.events_before('new')");
 }
 
 #[test]
@@ -116,15 +121,12 @@ fn a_program_that_the_host_has_just_written_runs_and_knows_its_path() {
 #[test]
 fn work_goes_on_while_the_host_changes_thousands_of_files() {
     let world = World::in_directory("/dev/shm");
-    world
-        .host(&python("for d in range(30):\n os.mkdir(f'd{d}')\n for f in range(100): write(f'd{d}/{f}', 'old')"))
-        .ok();
-    let mut inside = world.session("");
-    inside.py("tree(); watcher = Watcher('.', 'd29')");
-    world
-        .host(&python("for d in range(30):\n for f in range(100): os.unlink(f'd{d}/{f}'); write(f'd{d}/{f}', 'newer')"))
-        .ok();
-    assert_eq!(inside.value("{read(f'd{d}/{f}') for d in range(30) for f in range(100)}"), "{'newer'}");
+    world.host(&PYTHON.call("make_many_files('old')")).ok();
+    let mut inside = world.session("").with(PYTHON);
+    inside.py("tree()");
+    inside.py("watcher = Watcher('.', 'd29')");
+    world.host(&PYTHON.call("replace_many_files('newer')")).ok();
+    assert_eq!(inside.value("contents_of_many_files()"), "{'newer'}");
     world.host("mkdir the-end").ok();
-    assert_eq!(inside.value("len({event for event in watcher.events_before('the-end') if 'create' in event})"), "100");
+    assert_eq!(inside.value("count_creations(watcher.events_before('the-end'))"), "100");
 }
