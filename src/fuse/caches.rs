@@ -1,4 +1,4 @@
-//! What is agreed with the kernel, and the notices that change its caches.
+//! Negotiates FUSE's features with the kernel, and sends the notifications that change the kernel's caches.
 
 use std::ffi::OsStr;
 use std::io;
@@ -11,11 +11,17 @@ use crate::backing::coherence::Kernel;
 use crate::guard::Entrance;
 use crate::sys::features::Feature;
 
-/// Asks the kernel for what the guard relies on, and says whether entries can be expired.
+/// Asks the kernel for what the guard relies on, and gives true if the kernel can also expire entries.
 ///
 /// `FUSE_DIRECT_IO_ALLOW_MMAP` must stay off. SQLite then cannot map a database that other sides share,
 /// and reads it instead.
-pub fn negotiate(config: &mut KernelConfig, entrance: &Entrance) -> io::Result<bool> {
+pub fn negotiate(config: &mut KernelConfig, mount_mode: &Entrance) -> io::Result<bool> {
+    let for_mount_mode = match mount_mode {
+        // On a mount, each use of a symlink is judged, so only a sandbox may cache them.
+        Entrance::Sandbox => InitFlags::FUSE_CACHE_SYMLINKS,
+        Entrance::Mount { impersonate: true, .. } => InitFlags::FUSE_POSIX_ACL,
+        Entrance::Mount { .. } => InitFlags::empty(),
+    };
     let required = InitFlags::FUSE_ATOMIC_O_TRUNC
         | InitFlags::FUSE_POSIX_LOCKS
         | InitFlags::FUSE_FLOCK_LOCKS
@@ -24,12 +30,7 @@ pub fn negotiate(config: &mut KernelConfig, entrance: &Entrance) -> io::Result<b
         | InitFlags::FUSE_DO_READDIRPLUS
         | InitFlags::FUSE_PARALLEL_DIROPS
         | InitFlags::FUSE_HANDLE_KILLPRIV_V2
-        | match entrance {
-            // On a mount, each use of a link is judged.
-            Entrance::Sandbox => InitFlags::FUSE_CACHE_SYMLINKS,
-            Entrance::Mount { impersonate: true, .. } => InitFlags::FUSE_POSIX_ACL,
-            Entrance::Mount { .. } => InitFlags::empty(),
-        };
+        | for_mount_mode;
     config.add_capabilities(required).map_err(|missing| {
         io::Error::other(Problem::new(format!("this kernel's FUSE lacks {missing:?}"), "Linux 5.15 or later is needed"))
     })?;
@@ -39,12 +40,13 @@ pub fn negotiate(config: &mut KernelConfig, entrance: &Entrance) -> io::Result<b
     Ok(config.capabilities().contains(InitFlags::FUSE_HAS_EXPIRE_ONLY) && Feature::Expiry.is_wanted())
 }
 
-pub struct Caches {
+/// The kernel's caches of names, attributes and pages, as `backing` controls them.
+pub struct KernelCaches {
     pub notifier: Notifier,
     pub can_expire: bool,
 }
 
-impl Kernel for Caches {
+impl Kernel for KernelCaches {
     fn drop_attributes(&self, node: NodeId) {
         let _ = self.notifier.inval_inode(INodeNo(node.0), -1, 0);
     }

@@ -1,4 +1,5 @@
-//! Closes that have been put off. No caller waits for one, so it can be done while the next wakes up.
+//! Closes that have been put off. No caller waits for a close, so it can be done while the next caller wakes up,
+//! instead of delaying that caller's request.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -9,46 +10,51 @@ use parking_lot::Mutex;
 use crate::backing::ops::files;
 use crate::backing::{Backing, HandleId};
 
-/// After this many, the closes go first whatever else waits.
-const MOST_LEFT: usize = 4;
+/// Once this many closes wait, they go before any other request.
+const MAX_DEFERRED: usize = 4;
 
-pub struct Close {
+/// A `RELEASE` or `RELEASEDIR` that has not been performed yet.
+pub struct DeferredClose {
     pub handle: HandleId,
     pub reply: ReplyEmpty,
 }
 
-/// Only a worker that serves alone leaves any here, so nobody waits for the lock.
-pub struct Closes {
+/// The closes that wait. Only a worker that serves alone defers any, so the lock is not contended.
+pub struct DeferredCloses {
     backing: Arc<Backing>,
-    left: Mutex<Vec<Close>>,
-    any: AtomicBool,
+    /// No other lock is taken while this one is held.
+    waiting: Mutex<Vec<DeferredClose>>,
+    /// Whether `waiting` holds anything. Checking this saves each request from taking the lock.
+    has_any: AtomicBool,
 }
 
-impl Closes {
+impl DeferredCloses {
     pub fn new(backing: Arc<Backing>) -> Self {
-        Self { backing, left: Mutex::default(), any: false.into() }
+        Self { backing, waiting: Mutex::default(), has_any: AtomicBool::new(false) }
     }
 
-    pub fn perform(&self, Close { handle, reply }: Close) {
+    pub fn perform(&self, DeferredClose { handle, reply }: DeferredClose) {
         files::release(&self.backing, handle);
         reply.ok();
     }
 
-    /// Says whether there is room for more.
-    pub fn leave(&self, close: Close) -> bool {
-        let mut left = self.left.lock();
-        left.push(close);
-        self.any.store(true, Ordering::SeqCst);
-        left.len() < MOST_LEFT
+    /// Puts a close off. Gives true if there is room for more.
+    pub fn defer(&self, close: DeferredClose) -> bool {
+        let mut waiting = self.waiting.lock();
+        waiting.push(close);
+        self.has_any.store(true, Ordering::SeqCst);
+        waiting.len() < MAX_DEFERRED
     }
 
-    pub fn catch_up(&self) {
-        while self.any.load(Ordering::SeqCst) {
-            let mut left = self.left.lock();
-            let close = left.pop();
-            self.any.store(!left.is_empty(), Ordering::SeqCst);
-            drop(left);
-            close.into_iter().for_each(|close| self.perform(close));
+    pub fn perform_all(&self) {
+        while self.has_any.load(Ordering::SeqCst) {
+            let mut waiting = self.waiting.lock();
+            let close = waiting.pop();
+            self.has_any.store(!waiting.is_empty(), Ordering::SeqCst);
+            drop(waiting);
+            if let Some(close) = close {
+                self.perform(close);
+            }
         }
     }
 }

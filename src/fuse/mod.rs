@@ -1,9 +1,9 @@
-//! The thin adapter between fuser and the guard.
+//! The adapter between fuser and the guard, and the pacing of the workers that serve it.
 
 mod adapter;
+mod beside;
 mod caches;
 mod closes;
-mod companion;
 mod pace;
 mod passthrough;
 mod replies;
@@ -19,7 +19,7 @@ use crate::access::Boundary;
 use crate::guard::Guard;
 use crate::sys::schedule;
 use adapter::Adapter;
-use caches::Caches;
+use caches::KernelCaches;
 
 /// A filesystem that the kernel has agreed on, and that is ready to be served.
 pub struct Server(Session<Adapter>);
@@ -53,18 +53,20 @@ impl Server {
         connect: impl FnOnce(Adapter, Config) -> io::Result<Session<Adapter>>,
     ) -> io::Result<Self> {
         let adapter = Adapter::new(guard.clone());
-        let (can_expire, device) = (adapter.can_expire.clone(), adapter.device.clone());
+        let can_expire = adapter.can_expire.clone();
+        let device = adapter.replier.device.clone();
         let mut config = Config::default();
-        config.n_threads = Some(adapter.pace.workers());
+        config.n_threads = Some(adapter.pacer.workers());
         let session = connect(adapter, config)?;
         let _ = device.set(session.as_fd().try_clone_to_owned()?);
-        let caches = Caches { notifier: session.notifier(), can_expire: can_expire.get() == Some(&true) };
+        let caches = KernelCaches { notifier: session.notifier(), can_expire: can_expire.get() == Some(&true) };
         guard.backing.coherence.connect(Arc::new(caches))?;
         Ok(Self(session))
     }
 
     /// Serves on other threads, and calls `ended` once the filesystem is unmounted or has failed.
     pub fn serve(self, ended: impl FnOnce(io::Result<()>) + Send + 'static) -> io::Result<()> {
-        schedule::spawn("fuse", move || ended(self.0.run())).map(drop)
+        schedule::spawn("fuse", move || ended(self.0.run()))?;
+        Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! Kernel passthrough, for a guard that root has started: writes to a new file skip the guard.
 //!
-//! It is kept to new, write-only files, because small warm reads are faster from the page cache. The
+//! Passthrough is kept to new, write-only files, because small warm reads are faster from the page cache. The
 //! kernel cannot mix the two on one inode, so all opens of such a file pass through until the last ends.
 
 use std::collections::HashMap;
@@ -21,16 +21,21 @@ use crate::sys::thread::with_reserve;
 /// The only flags that go with passthrough.
 pub const FLAGS: FopenFlags = FopenFlags::FOPEN_NOFLUSH;
 
-const RUSH: Duration = Duration::from_millis(1);
+/// Files that are created less than this far apart belong to a burst.
+const BURST_GAP: Duration = Duration::from_millis(1);
 
-/// A node's backing file, and the handles that use it.
-type Users = (Arc<BackingId>, Vec<HandleId>);
+/// A node's file as it is registered with the kernel, and the handles that use it.
+struct PassthroughFile {
+    backing: Arc<BackingId>,
+    handles: Vec<HandleId>,
+}
 
+/// The files that pass through. Neither lock is held while another is taken.
 #[derive(Default)]
 pub struct Passthrough {
     available: AtomicBool,
-    nodes: Mutex<HashMap<NodeId, Users>>,
-    last_made: Mutex<Option<Instant>>,
+    nodes: Mutex<HashMap<NodeId, PassthroughFile>>,
+    last_creation: Mutex<Option<Instant>>,
 }
 
 impl Passthrough {
@@ -45,36 +50,48 @@ impl Passthrough {
         self.available.load(Ordering::Relaxed)
     }
 
-    /// Files that are made in quick succession are small, and not worth setting up.
-    fn is_in_a_rush(&self) -> bool {
-        self.last_made.lock().replace(Instant::now()).is_some_and(|before| before.elapsed() < RUSH)
+    /// Notes that a file is being created, and gives true if that is part of a burst. The files of a burst are small,
+    /// and not worth setting up.
+    fn note_creation_in_burst(&self) -> bool {
+        self.last_creation.lock().replace(Instant::now()).is_some_and(|before| before.elapsed() < BURST_GAP)
     }
 
+    /// Lets a file that has just been created pass through, if it is suitable. Gives the id for the reply if it does.
     pub fn begin(&self, reply: &ReplyCreate, node: NodeId, opened: &Opened, flags: OFlags) -> Option<Arc<BackingId>> {
         let is_suitable =
             opened.is_new && flags & OFlags::ACCMODE == OFlags::WRONLY && !must_see_writes(&opened.handle);
-        if !is_suitable || !self.is_available() || self.is_in_a_rush() {
+        if !is_suitable || !self.is_available() {
+            return self.join(&opened.handle);
+        }
+        if self.note_creation_in_burst() {
             return self.join(&opened.handle);
         }
         let file = opened.handle.file().ok()?;
-        // This fails on a stacked filesystem, and for a root that is only a container's.
+        // Registering fails on a stacked filesystem, and for a root that is only a container's.
         let backing = Arc::new(with_reserve(|| reply.open_backing(file)).ok()?.ok()?);
-        self.nodes.lock().insert(node, (backing.clone(), vec![opened.handle.id]));
+        self.nodes.lock().insert(node, PassthroughFile { backing: backing.clone(), handles: vec![opened.handle.id] });
         opened.handle.is_passed_through.store(true, Ordering::SeqCst);
         Some(backing)
     }
 
+    /// Lets a handle pass through if its file does already. Gives the id for the reply then.
     pub fn join(&self, handle: &Handle) -> Option<Arc<BackingId>> {
-        let mut nodes = self.is_available().then(|| self.nodes.lock())?;
-        let (backing, handles) = nodes.get_mut(&handle.node)?;
+        if !self.is_available() {
+            return None;
+        }
+        let mut nodes = self.nodes.lock();
+        let PassthroughFile { backing, handles } = nodes.get_mut(&handle.node)?;
         handles.push(handle.id);
         handle.is_passed_through.store(true, Ordering::SeqCst);
         Some(backing.clone())
     }
 
     pub fn release(&self, node: NodeId, handle: HandleId) {
-        let Some(mut nodes) = self.is_available().then(|| self.nodes.lock()) else { return };
-        let Some((_, handles)) = nodes.get_mut(&node) else { return };
+        if !self.is_available() {
+            return;
+        }
+        let mut nodes = self.nodes.lock();
+        let Some(PassthroughFile { handles, .. }) = nodes.get_mut(&node) else { return };
         handles.retain(|&other| other != handle);
         if handles.is_empty() {
             let last = nodes.remove(&node);

@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use fuser::{
     FileAttr, FileHandle, FileType, FopenFlags, Generation, INodeNo, ReplyAttr, ReplyCreate, ReplyData,
-    ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyOpen, ReplyStatx, ReplyWrite, ReplyXattr, StatxAttr,
+    ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyOpen, ReplyStatfs, ReplyStatx, ReplyWrite, ReplyXattr, StatxAttr,
 };
 use rustix::fs::{self, OFlags};
 use rustix::io::{Errno, Result};
@@ -17,14 +17,16 @@ use crate::backing::ops::entry::Entry;
 use crate::backing::ops::files::Opened;
 use crate::backing::ops::listing::Listed;
 use crate::backing::{RequestId, Stat};
-use crate::guard::{Attributes, Listing};
+use crate::guard::{Attributes, ListingPart};
 
 /// No id is ever given to a second file while the kernel knows the first.
 const GENERATION: Generation = Generation(0);
 
-/// `ENOSYS` would make the kernel stop sending that request, and with it stop the policy.
+/// Converts an error for a reply. `ENOSYS` becomes `EOPNOTSUPP`, since it would make the kernel stop sending that
+/// request, and with it stop the policy.
 pub fn errno(errno: Errno) -> fuser::Errno {
-    fuser::Errno::from_i32(if errno == Errno::NOSYS { Errno::OPNOTSUPP } else { errno }.raw_os_error())
+    let errno = if errno == Errno::NOSYS { Errno::OPNOTSUPP } else { errno };
+    fuser::Errno::from_i32(errno.raw_os_error())
 }
 
 pub fn empty(reply: ReplyEmpty, result: Result<()>) {
@@ -48,6 +50,23 @@ pub fn written(reply: ReplyWrite, result: Result<usize>) {
     }
 }
 
+pub fn statfs(reply: ReplyStatfs, result: Result<fs::StatVfs>) {
+    match result {
+        Ok(found) => reply.statfs(
+            found.f_blocks,
+            found.f_bfree,
+            found.f_bavail,
+            found.f_files,
+            found.f_ffree,
+            found.f_bsize as u32,
+            found.f_namemax as u32,
+            found.f_frsize as u32,
+        ),
+        Err(error) => reply.error(errno(error)),
+    }
+}
+
+/// Replies with a value, for a caller with `room` bytes. A caller with none asks only for the size.
 pub fn xattr(reply: ReplyXattr, room: u32, result: Result<Vec<u8>>) {
     match result {
         Ok(value) if room == 0 => reply.size(value.len() as u32),
@@ -57,17 +76,19 @@ pub fn xattr(reply: ReplyXattr, room: u32, result: Result<Vec<u8>>) {
     }
 }
 
-/// How files are shown to the kernel.
-pub struct View {
-    /// The owner that every file seems to have. The kernel refuses to change a file whose ids are
+/// Sends the replies that depend on how files are shown to the kernel.
+pub struct Replier {
+    /// The user and group that every file seems to have. The kernel refuses to change a file whose ids are
     /// not mapped in the sandbox, before the host's permissions get a say.
     pub owner: Option<(u32, u32)>,
+    /// An open may tell the kernel to send no `FLUSH` at each `close`.
     pub may_skip_flush: bool,
     pub passthrough: Passthrough,
+    /// The FUSE device. It is set once the kernel has agreed on the filesystem.
     pub device: Arc<OnceLock<OwnedFd>>,
 }
 
-impl View {
+impl Replier {
     fn attributes(&self, number: u64, stat: &Stat) -> FileAttr {
         let raw = &stat.raw;
         let (uid, gid) = self.owner.unwrap_or((raw.stx_uid, raw.stx_gid));
@@ -147,10 +168,10 @@ impl View {
         }
     }
 
-    /// The entries must have been chosen to fit.
-    pub fn listed(&self, request: RequestId, mut reply: ReplyDirectoryPlus, result: Result<Listing>) {
+    /// Replies to `READDIRPLUS`. The entries must have been chosen to fit.
+    pub fn listed(&self, request: RequestId, mut reply: ReplyDirectoryPlus, result: Result<ListingPart>) {
         let listed = match result {
-            Ok(Listing { entries, is_restricted: true }) if entries.is_empty() => {
+            Ok(ListingPart { entries, is_restricted: true }) if entries.is_empty() => {
                 return self.end_without_completing(request, reply);
             }
             Ok(listing) => listing.entries,
@@ -158,17 +179,21 @@ impl View {
         };
         for Listed { name, next, entry } in listed {
             let attributes = self.attributes(entry.id.0, &entry.stat);
-            let (attributes_last, name_lasts) = (&entry.attributes_last, &entry.name_lasts);
+            let Entry { attributes_last, name_lasts, .. } = &entry;
             let _ =
                 reply.add_with_ttls(attributes.ino, next, name, attributes_last, name_lasts, &attributes, GENERATION);
         }
         reply.ok();
     }
 
-    /// An empty reply would tell the kernel that its copy of a listing is complete, and fit for any caller. One that is
-    /// too short to hold an entry only ends the listing. fuser cannot send that, so it is written here.
+    /// Ends a listing without letting the kernel keep it. An empty reply would tell the kernel that its copy is
+    /// complete, and fit for any caller. A reply that is too short to hold an entry only ends the listing. fuser cannot
+    /// send such a reply, so it is written here.
     fn end_without_completing(&self, request: RequestId, reply: ReplyDirectoryPlus) {
-        let (length, error, filler) = (24u32, 0i32, [0; 8]);
+        // A `fuse_out_header` of 16 bytes (length, error and request id), and then 8 bytes of filler.
+        let length = 24u32;
+        let error = 0i32;
+        let filler = [0; 8];
         let message = [&length.to_ne_bytes()[..], &error.to_ne_bytes(), &request.0.to_ne_bytes(), &filler].concat();
         if let Some(device) = self.device.get() {
             let _ = rustix::io::write(device, &message);
@@ -189,7 +214,8 @@ impl View {
     pub fn opened(&self, reply: ReplyOpen, flags: OFlags, result: Result<&Opened>) {
         match result {
             Ok(opened) => {
-                let (handle, open) = (FileHandle(opened.handle.id.0), self.open_flags(opened, flags));
+                let handle = FileHandle(opened.handle.id.0);
+                let open = self.open_flags(opened, flags);
                 match self.passthrough.join(&opened.handle) {
                     Some(backing) => reply.opened_passthrough(handle, open & passthrough::FLAGS, &backing),
                     None => reply.opened(handle, open),
@@ -202,8 +228,8 @@ impl View {
     pub fn created(&self, reply: ReplyCreate, flags: OFlags, result: Result<(Entry, Opened)>) {
         match result {
             Ok((entry, opened)) => {
-                let (attributes, open) =
-                    (self.attributes(entry.id.0, &entry.stat), self.open_flags(&opened, flags - OFlags::DIRECTORY));
+                let attributes = self.attributes(entry.id.0, &entry.stat);
+                let open = self.open_flags(&opened, flags - OFlags::DIRECTORY);
                 let handle = FileHandle(opened.handle.id.0);
                 if let Some(backing) = self.passthrough.begin(&reply, entry.id, &opened, flags) {
                     return reply.created_passthrough(

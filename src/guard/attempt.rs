@@ -1,28 +1,29 @@
-//! One attempt at an operation. One that goes by a path is planned, authorized and performed. One that goes
-//! through a handle was authorized when that was opened, unless the handle has a draft.
+//! One attempt at an operation.
+//!
+//! An operation that goes by a path is planned, authorized and performed. An operation that goes through a handle was
+//! authorized when the handle was opened, unless the handle has a draft.
 
 use std::ffi::OsStr;
 use std::io::Read;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rustix::fs::{self, OFlags, RenameFlags, StatVfs, XattrFlags};
 use rustix::io::Errno;
 
-use super::additions::Additions;
 use super::draft::{Draft, Edit};
-use super::editor::Editor;
-use super::effects::{Create, Link, Make, Open, Probe, Rename, SetAttributes, SetXattr};
-use super::entrance::Entrance;
-use super::keeping::Keeping;
+use super::editor::{EditResult, Editor, MoreWrites};
+use super::effects::{CheckAccess, Create, HardLink, Make, OpenNode, Rename, SetAttributes, SetXattr};
+use super::history_recorder::HistoryRecorder;
+use super::inspection_locks::{InspectionLocks, LockMode};
 use super::lister::Lister;
-use super::moves::Moves;
-use super::performer::{Performer, change_through};
+use super::mount_mode::Entrance;
+use super::moves::MoveChecker;
+use super::performer::{Performer, change_through_handle};
 use super::plan::{Authorized, Plan};
 use super::planner::Planner;
-use super::request::{Attributes, Listing};
+use super::request::{Attributes, ListingPart};
 use super::stop::Stop;
 use crate::access::{Access, Kind, Problem, Subject};
 use crate::backing::ops::attributes::{self, NewAttributes};
@@ -40,71 +41,104 @@ use crate::session::{Judge, Session};
 use crate::sys::lock::RangeLock;
 
 /// The name under which a file made with `O_TMPFILE` is judged.
-const UNNAMED: &str = "#unnamed";
+const TMPFILE_NAME: &str = "#unnamed";
 /// The kernel reports a last `close` after it has returned, so its locks may linger this long.
 const CLOSE_LAG: Duration = Duration::from_millis(10);
 /// The most that one `copy_file_range` moves, so that it holds a thread only so long.
-const MOST_COPIED: u64 = 1 << 28;
+const MAX_COPY_BYTES: u64 = 1 << 28;
 
-/// After a question there is another attempt, which judges everything anew.
+/// The state of one attempt, with a method for each operation. After a question there is another attempt, which
+/// judges everything anew.
 pub struct Attempt<'a> {
     pub(super) session: &'a Session,
     pub(super) backing: &'a Backing,
-    pub(super) additions: &'a Additions,
-    pub(super) entrance: &'a Entrance,
+    pub(super) inspection_locks: &'a InspectionLocks,
+    pub(super) mount_mode: &'a Entrance,
+    /// The guard's own user and group.
     pub(super) ids: (u32, u32),
     pub(super) judge: Judge<'a>,
     pub(super) context: Context,
     /// The caller is the helper that repeats the host's changes, for which nothing is really done.
-    pub(super) is_pretence: bool,
+    pub(super) is_replay: bool,
     /// The caller is the helper that fills the kernel's caches, for which nothing is asked or logged.
     pub(super) is_warming: bool,
-    /// See [`Keeping::moves`].
-    pub(super) moves: u64,
+    /// See [`HistoryRecorder::directory_moves`].
+    pub(super) directory_moves: u64,
 }
 
 impl Attempt<'_> {
-    pub(super) fn planner(&self) -> Planner<'_> {
-        let Self { judge, backing, entrance, ids, .. } = self;
-        Planner { judge, moves: Moves { judge, answers: &self.session.answers, backing }, backing, entrance, ids: *ids }
+    fn planner(&self) -> Planner<'_> {
+        let Self { judge, backing, mount_mode, ids, .. } = self;
+        let move_checker = MoveChecker { judge, answers: &self.session.answers, backing };
+        Planner { judge, move_checker, backing, mount_mode, ids: *ids }
     }
 
-    pub(super) fn performer(&self) -> Performer<'_> {
-        let Self { session, judge, backing, context, additions, .. } = self;
-        let own_files = &session.answers.own_files;
-        Performer { judge, own_files, backing, context: *context, additions, keeping: self.keeping() }
+    fn performer(&self) -> Performer<'_> {
+        Performer {
+            judge: &self.judge,
+            own_files: &self.session.answers.own_files,
+            backing: self.backing,
+            context: self.context,
+            inspection_locks: self.inspection_locks,
+            history_recorder: self.history_recorder(),
+        }
     }
 
-    fn keeping(&self) -> Keeping<'_> {
-        let Self { session, judge, backing, context, moves, entrance, .. } = self;
-        let (history, impersonates) = (session.history.as_ref(), entrance.impersonates());
-        Keeping { history, judge, backing, context: *context, moves: *moves, impersonates, may_ask: context.tid != 0 }
+    fn history_recorder(&self) -> HistoryRecorder<'_> {
+        HistoryRecorder {
+            history: self.session.history.as_ref(),
+            judge: &self.judge,
+            backing: self.backing,
+            context: self.context,
+            directory_moves: self.directory_moves,
+            impersonates: self.mount_mode.impersonates(),
+            may_ask: self.context.tid != 0,
+        }
     }
 
     fn editor(&self) -> Editor<'_> {
-        let Self { judge, backing, additions, .. } = self;
-        Editor { judge, planner: self.planner(), performer: self.performer(), backing, additions }
+        let Self { judge, backing, inspection_locks, .. } = self;
+        Editor { judge, planner: self.planner(), performer: self.performer(), backing, inspection_locks }
     }
 
     fn lister(&self) -> Lister<'_> {
-        let Self { judge, backing, context, is_warming, .. } = self;
-        let (planner, performer) = (self.planner(), self.performer());
-        Lister { judge, planner, performer, backing, context: *context, is_warming: *is_warming }
+        Lister {
+            judge: &self.judge,
+            planner: self.planner(),
+            performer: self.performer(),
+            backing: self.backing,
+            context: self.context,
+            is_warming: self.is_warming,
+        }
     }
 
-    /// Changes the host's file through a handle, unless that has a draft. No file comes to be inspected meanwhile.
-    fn directly<T>(&self, handle: &Handle, change: impl FnOnce() -> Result<T, Stop>) -> Result<Option<T>, Stop> {
+    /// Changes the host's file through a handle, while no file can come to be inspected.
+    /// Gives `None`, and changes nothing, if the handle's writes must go through a draft.
+    fn change_unless_drafted<T>(
+        &self,
+        handle: &Handle,
+        change: impl FnOnce() -> Result<T, Stop>,
+    ) -> Result<Option<T>, Stop> {
         let node = self.backing.nodes.get(handle.node)?;
-        self.additions.holding(&node, false, || (!Draft::is_active(handle)).then(change).transpose())
+        self.inspection_locks.with_lock(&node, LockMode::Shared, || {
+            if Draft::is_active(handle) {
+                return Ok(None);
+            }
+            change().map(Some)
+        })
     }
 
-    /// Makes an edit through a handle: with `change` on the host's file, or else in the handle's draft.
+    /// Makes an edit through a handle. Gives the result of `change` if the edit was made on the host's file, and
+    /// `None` if the handle's draft has taken it.
     fn edit<T>(&self, handle: &Handle, edit: Edit, change: impl Fn() -> Result<T, Stop>) -> Result<Option<T>, Stop> {
         loop {
-            if let Some(done) = self.directly(handle, &change)? {
+            if let Some(done) = self.change_unless_drafted(handle, &change)? {
                 return Ok(Some(done));
-            } else if self.editor().edit(handle, edit)? {
-                return Ok(None);
+            }
+            match self.editor().edit(handle, edit)? {
+                EditResult::Applied => return Ok(None),
+                // The draft has given way to direct writes, so the next round changes the host's file.
+                EditResult::TooLarge => {}
             }
         }
     }
@@ -114,22 +148,29 @@ impl Attempt<'_> {
     }
 
     /// Plans and performs the adding of a name, while no directory that holds it can be inspected or moved.
-    fn adding_to<T>(&self, directory: NodeId, name: &OsStr, add: impl FnOnce() -> Result<T, Stop>) -> Result<T, Stop> {
-        // Some names make a git directory, whose files are inspected then.
-        self.additions.holding(&*self.backing.nodes.get(directory)?, inspect::is_marker(name), add)
+    fn while_adding_name<T>(
+        &self,
+        directory: NodeId,
+        name: &OsStr,
+        add: impl FnOnce() -> Result<T, Stop>,
+    ) -> Result<T, Stop> {
+        // Some names turn their directory into a git directory, whose files are inspected from then on.
+        let mode = LockMode::exclusive_if(inspect::is_marker(name));
+        self.inspection_locks.with_lock(&*self.backing.nodes.get(directory)?, mode, add)
     }
 
-    // Looking, which is free
+    // Operations that only look, and so need no authorization
 
     pub fn lookup(&self, parent: NodeId, name: &OsStr) -> Result<Found, Stop> {
         let child = self.child(parent, name)?;
-        let look_up = if self.is_pretence { pretence::lookup } else { entries::lookup };
-        let found = look_up(self.backing, self.context, &child, &self.performer().is_free())?;
+        let look_up = if self.is_replay { pretence::lookup } else { entries::lookup };
+        let found = look_up(self.backing, self.context, &child, &self.performer().is_free_file())?;
         if let Found::Entry(entry) = &found
             && self.judge.base().engine.is_hidden(&child.path, entry.stat.is_dir())
         {
             entries::forget(self.backing, entry.id, 1);
-            if !self.is_pretence && !self.is_warming {
+            if !self.is_replay && !self.is_warming {
+                // If a rule denies reading the hidden name, this logs the denial and fails with its error.
                 self.judge.needs(&[Access::new(Kind::Read, &child.path, entry.stat.is_dir())])?;
             }
             return Err(Errno::NOENT.into());
@@ -138,58 +179,66 @@ impl Attempt<'_> {
     }
 
     pub fn attributes(&self, node: NodeId, handle: Option<HandleId>) -> Result<Attributes, Stop> {
-        if self.is_pretence {
+        if self.is_replay {
             return Ok(Attributes(pretence::attributes(self.backing, self.context, node)?));
         }
         let handle = handle.and_then(|id| self.handle(id).ok());
-        match handle.as_deref().and_then(|handle| Some((handle, Draft::unsaved_size(handle)?))) {
-            Some((handle, size)) => Ok(Attributes(attributes::of_draft(self.backing, handle, size)?)),
-            None => Ok(Attributes(attributes::get(self.backing, self.context, node, handle.as_deref())?)),
+        if let Some(handle) = &handle
+            && let Some(size) = Draft::unsaved_size(handle)
+        {
+            return Ok(Attributes(attributes::of_draft(self.backing, handle, size)?));
         }
+        Ok(Attributes(attributes::get(self.backing, self.context, node, handle.as_deref())?))
     }
 
-    pub fn space(&self, node: NodeId) -> Result<StatVfs, Stop> {
+    pub fn statfs(&self, node: NodeId) -> Result<StatVfs, Stop> {
         Ok(attributes::space(self.backing, &self.backing.target(node)?)?)
     }
 
     // Operations by path
 
     pub fn open(&self, node: NodeId, flags: OFlags) -> Result<Opened, Stop> {
-        if self.is_pretence {
+        if self.is_replay {
             return Ok(pretence::open(node));
         }
-        let impositions = self.additions.impositions.load(Ordering::SeqCst);
+        let generation = self.inspection_locks.generation();
         let target = self.backing.target(node)?;
-        self.lister().admit(&target)?;
-        // The lookup of a second attempt gives the name a node of its own.
-        if self.backing.nodes.is_wrongly_shared(&target.node, &self.performer().is_free())
+        self.lister().refuse_warming_if_restricted(&target)?;
+        // `ESTALE` has the kernel look the name up again, which gives the name a node of its own.
+        if self.backing.nodes.is_wrongly_shared(&target.node, &self.performer().is_free_file())
             && !self.backing.retries.is_second_open(self.context.tid)
         {
             return Err(Errno::STALE.into());
         }
-        let (file, empties) = (target.node.clone(), flags.contains(OFlags::TRUNC));
-        let open = self.authorize_open(Open { target, flags })?;
-        self.editor().save_others(&file, None, |draft| draft.is_closed && !empties)?;
+        let file = target.node.clone();
+        let truncates = flags.contains(OFlags::TRUNC);
+        let open = self.authorize_open(OpenNode { target, flags })?;
+        self.editor().save_other_drafts(&file, None, |draft| draft.is_closed && !truncates)?;
         let opened = self.performer().open(open)?;
-        if empties {
-            Editor::drop_others(&file, &opened.handle);
+        if truncates {
+            Editor::drop_other_drafts(&file, &opened.handle);
         }
-        let has_raced = || self.additions.impositions.load(Ordering::SeqCst) != impositions;
-        if opened.handle.writable
-            && self.additions.holding(&file, false, has_raced)
-            && self.judge.inspects(&self.backing.nodes.target(file).path, false)
-        {
-            Draft::impose(&opened.handle);
+        if opened.handle.writable {
+            // The file may have come to be inspected since the open was judged.
+            let locks = self.inspection_locks;
+            let has_raced = locks.with_lock(&file, LockMode::Shared, || locks.generation() != generation);
+            if has_raced && self.judge.inspects(&self.backing.nodes.target(file).path, false) {
+                Draft::begin_after_open(&opened.handle);
+            }
         }
         Ok(opened)
     }
 
-    /// An open may also start a command. That gets a question of its own, after the one about the file.
-    fn authorize_open(&self, open: Open) -> Result<Authorized<Open>, Stop> {
-        let (programs, path) = (self.session.rulebook.programs(), &open.target.path);
-        let only_reads = !programs.is_empty() && !open.flags.intersects(OFlags::ACCMODE | OFlags::TRUNC);
-        let (is_named, executes) = (only_reads && programs.has_file(path), only_reads && open.flags.contains(EXEC));
-        if !(is_named || executes) || open.target.node.is_dir() {
+    /// Authorizes an open, and the command that it may start. The command gets a question of its own, after the one
+    /// about the file.
+    fn authorize_open(&self, open: OpenNode) -> Result<Authorized<OpenNode>, Stop> {
+        let programs = self.session.rulebook.programs();
+        let path = &open.target.path;
+        let only_reads = !open.flags.intersects(OFlags::ACCMODE | OFlags::TRUNC);
+        let may_start_command = only_reads && !programs.is_empty();
+        let is_named_by_rule = may_start_command && programs.has_file(path);
+        let executes = may_start_command && open.flags.contains(EXEC);
+        if !(is_named_by_rule || executes) || open.target.node.is_dir() {
             return self.planner().open(open).authorize(&self.judge);
         }
         self.context.allow_waiting()?;
@@ -197,43 +246,52 @@ impl Attempt<'_> {
         let calls: Vec<Subject> = find_calls(&programs, path, self.context.tid).into_iter().map(Into::into).collect();
         let needs = self.judge.needs_of_named(&calls)?;
         // A program in a lane comes through the guard only for its command line.
-        let is_in_lane = is_named && Lane::holding(&self.session.rulebook.lanes, path).is_some();
+        let is_in_lane = is_named_by_rule && Lane::holding(&self.session.rulebook.lanes, path).is_some();
         let plan = if is_in_lane { Plan::new(Vec::new(), Ok(open)) } else { self.planner().open(open) };
         let authorized = plan.authorize(&self.judge)?;
-        self.judge.decide(needs, &[]).map(|_| authorized).map_err(Stop::from)
+        let _pass = self.judge.decide(needs, &[])?;
+        Ok(authorized)
     }
 
-    /// `mode` comes with the umask.
     pub fn create(
         &self,
         parent: NodeId,
         name: &OsStr,
         flags: OFlags,
-        mode: (u32, u32),
+        mode: u32,
+        umask: u32,
     ) -> Result<(Entry, Opened), Stop> {
-        self.adding_to(parent, name, || {
-            let plan = self.planner().create(Create { child: self.child(parent, name)?, flags, mode });
+        self.while_adding_name(parent, name, || {
+            let plan = self.planner().create(Create { child: self.child(parent, name)?, flags, mode, umask });
             self.performer().create(plan.authorize(&self.judge)?)
         })
     }
 
-    pub fn create_unnamed(&self, parent: NodeId, flags: OFlags, mode: (u32, u32)) -> Result<(Entry, Opened), Stop> {
-        let plan = self.planner().create(Create { child: self.child(parent, UNNAMED.as_ref())?, flags, mode });
+    /// Creates a file with `O_TMPFILE`.
+    pub fn create_unnamed(
+        &self,
+        parent: NodeId,
+        flags: OFlags,
+        mode: u32,
+        umask: u32,
+    ) -> Result<(Entry, Opened), Stop> {
+        let plan =
+            self.planner().create(Create { child: self.child(parent, TMPFILE_NAME.as_ref())?, flags, mode, umask });
         self.performer().create_unnamed(plan.authorize(&self.judge)?)
     }
 
     pub fn make(&self, parent: NodeId, name: &OsStr, what: Making) -> Result<Entry, Stop> {
-        if self.is_pretence {
+        if self.is_replay {
             return Ok(pretence::make(self.backing, parent, name)?);
         }
-        self.adding_to(parent, name, || {
+        self.while_adding_name(parent, name, || {
             let plan = self.planner().make(Make { child: self.child(parent, name)?, what });
             self.performer().make(plan.authorize(&self.judge)?)
         })
     }
 
     pub fn remove(&self, parent: NodeId, name: &OsStr, is_dir: bool) -> Result<(), Stop> {
-        if self.is_pretence {
+        if self.is_replay {
             return Ok(pretence::change_name(self.backing, parent, name)?);
         }
         let child = self.child(parent, name)?;
@@ -241,8 +299,13 @@ impl Attempt<'_> {
         self.performer().remove(plan.authorize(&self.judge)?)
     }
 
-    pub fn change(&self, node: NodeId, handle: Option<HandleId>, changes: NewAttributes) -> Result<Attributes, Stop> {
-        if self.is_pretence {
+    pub fn set_attributes(
+        &self,
+        node: NodeId,
+        handle: Option<HandleId>,
+        changes: NewAttributes,
+    ) -> Result<Attributes, Stop> {
+        if self.is_replay {
             return Ok(Attributes(pretence::set_attributes(self.backing, self.context, node)?));
         }
         let handle = handle.map(|id| self.handle(id)).transpose()?;
@@ -250,37 +313,41 @@ impl Attempt<'_> {
             let set = SetAttributes { target: self.backing.target(node)?, handle: handle.clone(), changes };
             self.performer().set_attributes(self.planner().set_attributes(set).authorize(&self.judge)?)
         };
-        let entry = match (changes.size, handle.as_deref().filter(|handle| handle.writable)) {
-            (Some(size), Some(writer)) => match self.edit(writer, Edit::Resize(size), || set(changes))? {
+        if let Some(size) = changes.size
+            && let Some(writer) = handle.as_deref().filter(|handle| handle.writable)
+        {
+            let entry = match self.edit(writer, Edit::Resize(size), || set(changes))? {
                 Some(entry) => entry,
                 None => attributes::of_draft(self.backing, writer, size)?,
-            },
-            (None, _) if changes.mode.is_none() => set(changes)?,
-            (size, _) => {
-                let target = self.backing.target(node)?;
-                let is_exclusive = size.is_some() && self.judge.inspects(&target.path, false);
-                self.additions.holding(&target.node, is_exclusive, || set(changes))?
-            }
-        };
-        Ok(Attributes(entry))
+            };
+            return Ok(Attributes(entry));
+        }
+        // An inspection depends only on a file's content and mode.
+        if changes.size.is_none() && changes.mode.is_none() {
+            return set(changes).map(Attributes);
+        }
+        let target = self.backing.target(node)?;
+        let mode = LockMode::exclusive_if(changes.size.is_some() && self.judge.inspects(&target.path, false));
+        self.inspection_locks.with_lock(&target.node, mode, || set(changes)).map(Attributes)
     }
 
+    /// Sets an extended attribute or, with no value, removes it.
     pub fn write_xattr(&self, node: NodeId, name: &OsStr, value: Option<(&[u8], XattrFlags)>) -> Result<(), Stop> {
-        if self.is_pretence {
+        if self.is_replay {
             return Ok(());
         }
         let plan = self.planner().set_xattr(SetXattr { target: self.backing.target(node)?, name, value });
         self.performer().set_xattr(plan.authorize(&self.judge)?)
     }
 
-    /// An attribute's value or, with no name, the list of names.
+    /// Gives an extended attribute's value or, with no name, the list of names.
     pub fn read_xattr(&self, node: NodeId, name: Option<&OsStr>) -> Result<Vec<u8>, Stop> {
         let plan = self.planner().read_xattr(&self.backing.target(node)?, name)?;
         Ok(self.performer().reveal(plan.authorize(&self.judge)?))
     }
 
     pub fn read_link(&self, node: NodeId) -> Result<Vec<u8>, Stop> {
-        if matches!(self.entrance, Entrance::Mount { .. }) {
+        if matches!(self.mount_mode, Entrance::Mount { .. }) {
             // The link's target is looked at, and may lie on a filesystem that is stuck.
             self.context.allow_waiting()?;
         }
@@ -297,38 +364,44 @@ impl Attempt<'_> {
     }
 
     pub fn access(&self, node: NodeId, mode: fs::Access) -> Result<(), Stop> {
-        let plan = self.planner().probe(Probe { target: self.backing.target(node)?, mode });
-        self.performer().probe(plan.authorize(&self.judge)?)
+        let plan = self.planner().check_access(CheckAccess { target: self.backing.target(node)?, mode });
+        self.performer().check_access(plan.authorize(&self.judge)?)
     }
 
     pub fn link(&self, node: NodeId, parent: NodeId, name: &OsStr) -> Result<Entry, Stop> {
         let child = self.child(parent, name)?;
-        let is_exclusive = inspect::is_marker(name) || self.judge.inspects(&child.path, false);
-        self.additions.holding(&child.parent.node, is_exclusive, || {
+        let mode = LockMode::exclusive_if(inspect::is_marker(name) || self.judge.inspects(&child.path, false));
+        self.inspection_locks.with_lock(&child.parent.node, mode, || {
             let plan =
-                self.planner().link(Link { source: self.backing.target(node)?, child: self.child(parent, name)? });
+                self.planner().link(HardLink { source: self.backing.target(node)?, child: self.child(parent, name)? });
             self.performer().link(plan.authorize(&self.judge)?)
         })
     }
 
-    pub fn rename(&self, from: (NodeId, &OsStr), to: (NodeId, &OsStr), flags: RenameFlags) -> Result<(), Stop> {
-        if self.is_pretence {
-            return Ok(pretence::change_name(self.backing, from.0, from.1)?);
+    pub fn rename(
+        &self,
+        (parent, name): (NodeId, &OsStr),
+        (new_parent, new_name): (NodeId, &OsStr),
+        flags: RenameFlags,
+    ) -> Result<(), Stop> {
+        if self.is_replay {
+            return Ok(pretence::change_name(self.backing, parent, name)?);
         }
-        let (from, to) = (self.child(from.0, from.1)?, self.child(to.0, to.1)?);
-        let sort_of = |child: &Child| removal::kind_at(self.backing, &child.path);
-        let sorts = (sort_of(&from)?.ok_or(Errno::NOENT)?, sort_of(&to)?);
-        if flags.contains(RenameFlags::EXCHANGE) && sorts.1.is_none() {
+        let from = self.child(parent, name)?;
+        let to = self.child(new_parent, new_name)?;
+        let from_type = removal::kind_at(self.backing, &from.path)?.ok_or(Errno::NOENT)?;
+        let to_type = removal::kind_at(self.backing, &to.path)?;
+        if flags.contains(RenameFlags::EXCHANGE) && to_type.is_none() {
             return Err(Errno::NOENT.into());
         }
-        let (node, is_marker) = (from.parent.node.clone(), inspect::is_marker(to.name));
-        let rename = Rename { from, to, flags, sorts };
-        let impositions = self.additions.impositions.load(Ordering::SeqCst);
-        let is_exclusive = is_marker || self.planner().inspects(&rename);
-        self.additions.holding(&node, is_exclusive, || {
-            // The new name may have come to be inspected meanwhile, which takes the lock for itself alone.
-            if !is_exclusive && impositions != self.additions.impositions.load(Ordering::SeqCst) {
-                return Err(Stop::Wait);
+        let directory = from.parent.node.clone();
+        let rename = Rename { from, to, flags, from_type, to_type };
+        let generation = self.inspection_locks.generation();
+        let mode = LockMode::exclusive_if(inspect::is_marker(new_name) || self.planner().must_inspect(&rename));
+        self.inspection_locks.with_lock(&directory, mode, || {
+            // The new name may have come to be inspected meanwhile. The next attempt then takes the exclusive lock.
+            if mode == LockMode::Shared && generation != self.inspection_locks.generation() {
+                return Err(Stop::MustWait);
             }
             let plan = self.planner().rename(rename);
             self.performer().rename(plan.authorize(&self.judge)?)
@@ -337,11 +410,12 @@ impl Attempt<'_> {
 
     // Operations through a handle
 
-    /// Reads on in a directory, for a reply of `room` bytes. If there is a handle, its opening was judged.
-    pub fn list(&self, node: NodeId, handle: Option<HandleId>, offset: u64, room: usize) -> Result<Listing, Stop> {
+    /// Gives a directory's entries from `offset` on, for a reply of `room` bytes. With a handle, the listing was
+    /// judged at the open. With none, it is judged here.
+    pub fn list(&self, node: NodeId, handle: Option<HandleId>, offset: u64, room: usize) -> Result<ListingPart, Stop> {
         let Some(handle) = handle else { return self.lister().list(node, offset, room) };
         let entries = self.lister().read(&self.backing.target(node)?, &*self.handle(handle)?, offset, room)?;
-        Ok(Listing { entries, is_restricted: false })
+        Ok(ListingPart { entries, is_restricted: false })
     }
 
     /// Syncs a directory for which no open has come.
@@ -358,44 +432,50 @@ impl Attempt<'_> {
         if let Some(draft) = Draft::of(&handle).map(Mutex::lock)
             && let Some(unsaved) = draft.unsaved()
         {
-            return Ok(unsaved.get(offset as usize..).unwrap_or_default().read(buffer).unwrap_or(0));
+            let mut rest = unsaved.get(offset as usize..).unwrap_or_default();
+            return Ok(rest.read(buffer).unwrap_or(0));
         }
         Ok(handle.read(offset, buffer)?)
     }
 
-    /// `flags` are those of the descriptor. They are `None` for mapped pages, which come through any handle.
+    /// Writes to the host's file, or to the handle's draft. `flags` are those of the caller's descriptor. They are
+    /// `None` for mapped pages, which come through any handle and with no caller.
     pub fn write(&self, handle: HandleId, offset: u64, data: &[u8], flags: Option<OFlags>) -> Result<Written, Stop> {
         let handle = self.handle(handle)?;
+        let is_mapped = flags.is_none();
         let is_append = flags.is_some_and(|flags| flags.contains(OFlags::APPEND));
-        let keeping = Keeping { may_ask: flags.is_some(), ..self.keeping() };
-        let write = || {
+        let recorder = HistoryRecorder { may_ask: !is_mapped, ..self.history_recorder() };
+        let write_to_host = || {
             let write = || io::write(self.backing, self.context.tid, &handle, (offset, data), flags);
-            keeping.writing(&handle, if is_append { APPEND } else { offset }, || Ok(change_through(&handle, write)?))
+            let changed_from = if is_append { APPEND } else { offset };
+            recorder.record_write(&handle, changed_from, || Ok(change_through_handle(&handle, write)?))
         };
-        let direct = match flags {
-            Some(_) => self.edit(&handle, Edit::Write((!is_append).then_some(offset), data), write)?,
-            None => self.directly(&handle, write)?,
+        let written_to_host = if is_mapped {
+            self.change_unless_drafted(&handle, write_to_host)?
+        } else {
+            let offset = if is_append { None } else { Some(offset) };
+            self.edit(&handle, Edit::Write { offset, data }, write_to_host)?
         };
-        let Some(written) = direct else {
-            if flags.is_none() {
-                let checked = self.editor().check_mapped_pages(&handle, offset, data);
-                checked.inspect_err(|_| self.warn_of_lost_pages(handle.node, Errno::ACCESS))?;
+        let Some(written) = written_to_host else {
+            if is_mapped && let Err(stop) = self.editor().check_mapped_pages(&handle, offset, data) {
+                self.warn_of_lost_pages(handle.node, Errno::ACCESS);
+                return Err(stop);
             }
             io::note_private_change(self.backing, &*self.backing.nodes.get(handle.node)?, offset + data.len() as u64);
             return Ok(Written::privately(data.len()));
         };
         match written.failure {
             // The kernel would take a short write of mapped pages for a whole one.
-            Some(errno) if flags.is_none() => {
+            Some(errno) if is_mapped => {
                 self.warn_of_lost_pages(handle.node, errno);
                 Err(errno.into())
             }
-            Some(errno) if written.length == 0 => keeping.with_room(Err(errno.into())),
+            Some(errno) if written.length == 0 => recorder.retry_if_space_freed(Err(errno.into())),
             _ => Ok(written),
         }
     }
 
-    /// A program that unmaps pages without `msync` or `fsync` never learns that they could not be saved.
+    /// Warns the user, since a program that unmaps pages without `msync` or `fsync` never learns that they were lost.
     fn warn_of_lost_pages(&self, node: NodeId, errno: Errno) {
         if let Ok(target) = self.backing.target(node) {
             let what = format!("what was written to {} through a mapping could not be saved", target.path.display());
@@ -403,7 +483,7 @@ impl Attempt<'_> {
         }
     }
 
-    /// Drops the pages that a write has outdated, if it `leaves_stale_pages`.
+    /// Drops the pages that a write has outdated, if the write `leaves_stale_pages`.
     pub fn finish_write(&self, node: NodeId, offset: u64, written: Written) -> Result<(), Stop> {
         self.context.allow_waiting()?;
         Ok(io::finish_write(self.backing, node, offset, written)?)
@@ -411,34 +491,47 @@ impl Attempt<'_> {
 
     pub fn allocate(&self, handle: HandleId, offset: u64, length: u64, mode: u32) -> Result<(), Stop> {
         let handle = self.handle(handle)?;
-        let allocate = || Ok(change_through(&handle, || io::allocate(self.backing, &handle, offset, length, mode))?);
-        // Only these modes leave what the file holds as it is.
-        let reach = if mode & !fs::FallocateFlags::KEEP_SIZE.bits() == 0 { ATTRIBUTES } else { offset };
-        let allocated = self.directly(&handle, || self.keeping().writing(&handle, reach, allocate));
-        self.keeping().with_room(allocated)?.ok_or(Errno::OPNOTSUPP.into())
+        let allocate =
+            || Ok(change_through_handle(&handle, || io::allocate(self.backing, &handle, offset, length, mode))?);
+        // Only a plain allocation, with or without `KEEP_SIZE`, leaves the file's content as it is.
+        let keeps_content = mode & !fs::FallocateFlags::KEEP_SIZE.bits() == 0;
+        let changed_from = if keeps_content { ATTRIBUTES } else { offset };
+        let recorder = self.history_recorder();
+        let allocated = self.change_unless_drafted(&handle, || recorder.record_write(&handle, changed_from, allocate));
+        recorder.retry_if_space_freed(allocated)?.ok_or(Errno::OPNOTSUPP.into())
     }
 
-    /// Each end is a handle and an offset.
-    pub fn copy(&self, source: (HandleId, u64), sink: (HandleId, u64), length: u64) -> Result<usize, Stop> {
-        let (from, to) = (self.handle(source.0)?, self.handle(sink.0)?);
-        let length = length.min(MOST_COPIED) as usize;
-        let copy = || Ok(change_through(&to, || io::copy(self.backing, (&from, source.1), (&to, sink.1), length))?);
-        // For a draft, the kernel falls back to reading and writing.
-        let copied = if Draft::is_active(&from) {
-            None
-        } else {
-            self.keeping().with_room(self.directly(&to, || self.keeping().writing(&to, sink.1, copy)))?
+    /// Gives the number of bytes copied. If either handle has a draft, this fails with `EOPNOTSUPP`, and the kernel
+    /// falls back to reading and writing.
+    pub fn copy_range(
+        &self,
+        (from, from_offset): (HandleId, u64),
+        (to, to_offset): (HandleId, u64),
+        length: u64,
+    ) -> Result<usize, Stop> {
+        let from = self.handle(from)?;
+        let to = self.handle(to)?;
+        if Draft::is_active(&from) {
+            return Err(Errno::OPNOTSUPP.into());
+        }
+        let length = length.min(MAX_COPY_BYTES) as usize;
+        let copy = || {
+            let copy = || io::copy(self.backing, (&from, from_offset), (&to, to_offset), length);
+            Ok(change_through_handle(&to, copy)?)
         };
-        copied.ok_or(Errno::OPNOTSUPP.into())
+        let recorder = self.history_recorder();
+        let copied = self.change_unless_drafted(&to, || recorder.record_write(&to, to_offset, copy));
+        recorder.retry_if_space_freed(copied)?.ok_or(Errno::OPNOTSUPP.into())
     }
 
+    /// Handles each `close` of a descriptor, which need not be the last.
     pub fn flush(&self, handle: HandleId, owner: LockOwner) -> Result<(), Stop> {
-        if self.is_pretence {
+        if self.is_replay {
             return Ok(());
         }
         let handle = self.handle(handle)?;
-        // The content is saved before the locks go. They go even if it is refused.
-        let saved = if Draft::is_active(&handle) { self.editor().save(&handle, false) } else { Ok(()) };
+        // The draft is saved before the owner's locks are released. The locks are released even if the save fails.
+        let saved = if Draft::is_active(&handle) { self.editor().save(&handle, MoreWrites::Possible) } else { Ok(()) };
         files::flush(self.backing, &handle, owner)?;
         saved
     }
@@ -446,15 +539,16 @@ impl Attempt<'_> {
     pub fn sync(&self, handle: HandleId, data_only: bool) -> Result<(), Stop> {
         let handle = self.handle(handle)?;
         if Draft::is_active(&handle) {
-            self.editor().save(&handle, true)?;
+            self.editor().save(&handle, MoreWrites::NotExpected)?;
         }
         Ok(handle.sync(data_only)?)
     }
 
-    /// The kernel names no caller for a last close, so this is judged for whoever has opened the file.
+    /// Saves a draft at its last close. The kernel names no caller for that, so the save is judged for the file's
+    /// opener.
     pub fn save_last_draft(&self, handle: &Handle) -> Result<(), Stop> {
         let Some(opener) = Draft::of(handle).and_then(|draft| draft.lock().opener.clone()) else { return Ok(()) };
-        Attempt { judge: self.session.judge_as(opener), ..*self }.editor().save(handle, true)
+        Attempt { judge: self.session.judge_as(opener), ..*self }.editor().save(handle, MoreWrites::NotExpected)
     }
 
     pub fn discard_draft(&self, handle: &Handle) -> Result<(), Stop> {
@@ -466,7 +560,7 @@ impl Attempt<'_> {
         Ok(())
     }
 
-    /// A lock that stands in the way of `range`, and the process that holds it if that is known.
+    /// Gives a lock that stands in the way of `range`, and the process that holds it if that is known.
     pub fn test_lock(
         &self,
         handle: HandleId,
@@ -476,7 +570,8 @@ impl Attempt<'_> {
         Ok(self.backing.locks.conflict(&*self.handle(handle)?, owner, range)?)
     }
 
-    /// `since` is when the request came.
+    /// Takes or releases a lock. `since` is when the request came: even a caller that does not `wait` is held for up
+    /// to [`CLOSE_LAG`], if the lock in its way may belong to a file that is closed already.
     pub fn lock(&self, handle: HandleId, lock: Lock, wait: bool, since: Instant) -> Result<(), Stop> {
         let handle = self.handle(handle)?;
         let may_come_free = || since.elapsed() < CLOSE_LAG && locking::may_be_closing(self.backing, &handle);

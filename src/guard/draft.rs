@@ -13,21 +13,24 @@ use crate::backing::Handle;
 use crate::inspect::Content;
 
 /// A write of a multiple of this many bytes is a full buffer, so more is probably to come.
-const BLOCK: usize = 512;
+const BUFFER_UNIT: usize = 512;
 
 /// One change to a file's content.
 #[derive(Clone, Copy)]
 pub enum Edit<'a> {
-    /// With no offset, it appends.
-    Write(Option<u64>, &'a [u8]),
+    /// With no offset, the write appends.
+    Write {
+        offset: Option<u64>,
+        data: &'a [u8],
+    },
     Resize(u64),
 }
 
 impl Edit<'_> {
     /// The length of a file of `length` bytes after this edit.
-    pub fn end(self, length: usize) -> u64 {
+    pub fn length_after(self, length: usize) -> u64 {
         match self {
-            Self::Write(offset, data) => {
+            Self::Write { offset, data } => {
                 offset.unwrap_or(length as u64).saturating_add(data.len() as u64).max(length as u64)
             }
             Self::Resize(size) => size,
@@ -35,40 +38,52 @@ impl Edit<'_> {
     }
 
     pub fn is_full_buffer(self) -> bool {
-        matches!(self, Self::Write(_, data) if data.len().is_multiple_of(BLOCK))
+        matches!(self, Self::Write { data, .. } if data.len().is_multiple_of(BUFFER_UNIT))
     }
 
-    /// The caller has checked that [`Self::end`] is small.
+    /// Edits `bytes`. The caller must have checked that [`Self::length_after`] is small.
     pub fn apply(self, bytes: &mut Vec<u8>) {
         let length = bytes.len();
-        bytes.resize(self.end(length) as usize, 0);
-        if let Self::Write(offset, data) = self {
-            bytes[offset.map_or(length, |offset| offset as usize)..][..data.len()].copy_from_slice(data);
+        bytes.resize(self.length_after(length) as usize, 0);
+        if let Self::Write { offset, data } = self {
+            let start = offset.map_or(length, |offset| offset as usize);
+            bytes[start..][..data.len()].copy_from_slice(data);
         }
     }
 }
 
+/// What the open that begins a draft does to its file.
+#[derive(Clone, Copy, PartialEq)]
+pub enum DraftStart {
+    Existing,
+    Truncated,
+    Created,
+}
+
+/// How far a draft's content has come on its way to the host's file.
 pub enum State {
-    /// The host's file is all there is.
+    /// The draft holds nothing that the host's file lacks.
     Saved,
     /// This content has not been judged, because more seemed to be coming.
-    Held(Vec<u8>),
-    /// This content may be saved, and is at the next `close` or `fsync`.
-    Cleared(Authorized<Save>),
+    Unjudged(Vec<u8>),
+    /// This content may be saved, and will be at the next `close` or `fsync`.
+    Authorized(Authorized<Save>),
     /// The file has outgrown inspection, and the user has allowed writing it directly.
     Direct,
 }
 
+/// The private copy of one handle, which keeps it in a mutex. That mutex is taken after the inspection lock, and before
+/// any lock of `backing`.
 pub struct Draft {
     pub state: State,
-    /// Who has opened the file. There is none if it came to be inspected only afterwards. Its closes may then
-    /// go unreported, so each write is judged and saved at once.
+    /// Who has opened the file, or `None` if the file came to be inspected only after the open. Its closes may then go
+    /// unreported, so each write is judged and saved at once.
     pub opener: Option<Actor>,
-    /// The open has made the file.
-    pub is_of_new_file: bool,
+    /// The open has created the file, and nothing has been saved to it yet.
+    pub has_created_file: bool,
     /// The last edit is waiting for an answer, or was refused. What came before it is then not saved either.
     pub is_blocked: bool,
-    /// Its last descriptor is closed, so nothing more is coming.
+    /// The handle's last descriptor is closed, so nothing more is coming.
     pub is_closed: bool,
 }
 
@@ -82,16 +97,21 @@ impl Draft {
         Self::of(handle).is_some_and(|draft| !matches!(draft.lock().state, State::Direct))
     }
 
-    pub fn begin(handle: &Handle, opener: Actor, is_emptied: bool, is_of_new_file: bool) {
-        let state = if is_emptied || is_of_new_file { State::Held(Vec::new()) } else { State::Saved };
-        let draft = Self { state, opener: Some(opener), is_of_new_file, is_blocked: false, is_closed: false };
+    /// Gives a handle that has just been opened its draft.
+    pub fn begin(handle: &Handle, opener: Actor, start: DraftStart) {
+        let state = match start {
+            DraftStart::Existing => State::Saved,
+            DraftStart::Truncated | DraftStart::Created => State::Unjudged(Vec::new()),
+        };
+        let has_created_file = start == DraftStart::Created;
+        let draft = Self { state, opener: Some(opener), has_created_file, is_blocked: false, is_closed: false };
         handle.draft.get_or_init(|| Box::new(Mutex::new(draft)));
     }
 
-    /// Has each further write through a handle that is open already inspected.
-    pub fn impose(handle: &Handle) {
+    /// Sends all further writes of an open handle through a draft, because its file has come to be inspected.
+    pub fn begin_after_open(handle: &Handle) {
         let draft =
-            Self { state: State::Saved, opener: None, is_of_new_file: false, is_blocked: false, is_closed: false };
+            Self { state: State::Saved, opener: None, has_created_file: false, is_blocked: false, is_closed: false };
         handle.draft.get_or_init(|| Box::new(Mutex::new(draft)));
         if let Some(mut draft) = Self::of(handle).map(Mutex::lock)
             && matches!(draft.state, State::Direct)
@@ -100,11 +120,11 @@ impl Draft {
         }
     }
 
-    /// What the handle has written and the host has not got.
+    /// The whole content of the draft, if the host's file does not have it yet.
     pub fn unsaved(&self) -> Option<&[u8]> {
         match &self.state {
-            State::Held(bytes) => Some(bytes),
-            State::Cleared(save) => Some(&save.effect().bytes),
+            State::Unjudged(bytes) => Some(bytes),
+            State::Authorized(save) => Some(&save.effect().bytes),
             State::Saved | State::Direct => None,
         }
     }
@@ -113,7 +133,8 @@ impl Draft {
         Some(Self::of(handle)?.lock().unsaved()?.len() as u64)
     }
 
-    /// The content as the handle sees it. There is none if the host's file is too large, or cannot be read.
+    /// The content as the handle sees it. Gives `None` if that is the host's file, and it is too large or cannot be
+    /// read.
     pub fn content(&self, handle: &Handle) -> Option<Arc<[u8]>> {
         match self.unsaved() {
             Some(bytes) => Some(bytes.into()),
@@ -121,7 +142,10 @@ impl Draft {
         }
     }
 
+    /// The content of the host's file, unless that is too large or cannot be read.
     pub fn saved_content(handle: &Handle) -> Option<Arc<[u8]>> {
-        Some(Content::of(File::open(crate::sys::fd_path(handle.file().ok()?)).ok()?).ok()?.bytes)
+        // The handle itself may be open for writing only.
+        let file = File::open(crate::sys::fd_path(handle.file().ok()?)).ok()?;
+        Some(Content::of(file).ok()?.bytes)
     }
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rustix::io::Errno;
 
-use super::additions::Additions;
 use super::draft::{Draft, Edit, State};
 use super::effects::Save;
+use super::inspection_locks::{InspectionLocks, LockMode};
 use super::performer::Performer;
 use super::plan::Authorized;
 use super::planner::Planner;
@@ -19,13 +19,30 @@ use crate::inspect::{MOST_BYTES, Progress};
 use crate::policy::{Reach, Rule};
 use crate::session::Judge;
 
-/// Each method takes the lock of `additions` for itself alone, and then that of the draft.
+/// What has become of an edit.
+pub enum EditResult {
+    Applied,
+    /// The file is too large for a draft, so the edit was not made. The caller may now change the host's file itself.
+    TooLarge,
+}
+
+/// Whether a save should expect the handle to be written again.
+#[derive(Clone, Copy, PartialEq)]
+pub enum MoreWrites {
+    /// A `close` need not be the last, since a shell closes a duplicate before it writes. So a draft that is empty, or
+    /// only the start of known content, is not saved yet.
+    Possible,
+    /// The draft is judged as it stands.
+    NotExpected,
+}
+
+/// Edits and saves drafts. To do so it takes the exclusive inspection lock, and then the draft's lock.
 pub struct Editor<'a> {
     pub judge: &'a Judge<'a>,
     pub planner: Planner<'a>,
     pub performer: Performer<'a>,
     pub backing: &'a Backing,
-    pub additions: &'a Additions,
+    pub inspection_locks: &'a InspectionLocks,
 }
 
 impl Editor<'_> {
@@ -35,7 +52,7 @@ impl Editor<'_> {
         work: impl FnOnce(&Target, &mut Draft) -> Result<T, Stop>,
     ) -> Result<T, Stop> {
         let draft = Draft::of(handle).ok_or(Errno::BADF)?;
-        self.additions.holding(&*self.backing.nodes.get(handle.node)?, true, || {
+        self.inspection_locks.with_lock(&*self.backing.nodes.get(handle.node)?, LockMode::Exclusive, || {
             work(&self.backing.target(handle.node)?, &mut draft.lock())
         })
     }
@@ -44,23 +61,25 @@ impl Editor<'_> {
         self.planner.save(target, handle, Save { bytes, path: target.path.clone() }).authorize(self.judge)
     }
 
-    /// Makes an edit. False if the file is too large for a draft, and the caller may change the host's file itself.
-    pub fn edit(&self, handle: &Handle, edit: Edit) -> Result<bool, Stop> {
-        self.save_others(&*self.backing.nodes.get(handle.node)?, Some(handle), |_| true)?;
+    /// Makes an edit in the handle's draft, after saving the drafts that other handles have of the file.
+    pub fn edit(&self, handle: &Handle, edit: Edit) -> Result<EditResult, Stop> {
+        self.save_other_drafts(&*self.backing.nodes.get(handle.node)?, Some(handle), |_| true)?;
         self.with_draft(handle, |target, draft| {
+            // The draft stays blocked if the edit stops at a question or a refusal.
             draft.is_blocked = true;
             let length = self.edit_draft(target, handle, draft, edit)?;
             draft.is_blocked = false;
             // The kernel takes the end of the write for the size, whatever the host has.
             io::note_private_change(self.backing, &target.node, length.unwrap_or(0));
-            Ok(length.is_some())
+            Ok(if length.is_some() { EditResult::Applied } else { EditResult::TooLarge })
         })
     }
 
-    /// Gives the new length.
+    /// Gives the new length, or `None` if the file is too large and the draft has given way to direct writes.
     fn edit_draft(&self, target: &Target, handle: &Handle, draft: &mut Draft, edit: Edit) -> Result<Option<u64>, Stop> {
-        let fits = |length: usize| edit.end(length) <= MOST_BYTES as u64;
-        if let State::Held(bytes) = &mut draft.state
+        let fits = |length: usize| edit.length_after(length) <= MOST_BYTES as u64;
+        // Editing in place saves a copy of the whole draft for each buffer of a long write.
+        if let State::Unjudged(bytes) = &mut draft.state
             && edit.is_full_buffer()
             && fits(bytes.len())
         {
@@ -69,27 +88,29 @@ impl Editor<'_> {
         }
         let Some(before) = draft.content(handle).filter(|before| fits(before.len())) else {
             let so_far = draft.unsaved().map(|bytes| Save { bytes: bytes.into(), path: target.path.clone() });
-            self.performer.save_and_go_direct(handle, self.planner.outgrow(target, so_far).authorize(self.judge)?)?;
+            let authorized = self.planner.write_directly(target, so_far).authorize(self.judge)?;
+            self.performer.save_before_direct_writes(handle, authorized)?;
             draft.state = State::Direct;
             return Ok(None);
         };
         let mut bytes = before.to_vec();
         edit.apply(&mut bytes);
-        let (length, may_hold) = (bytes.len() as u64, draft.opener.is_some());
-        if may_hold && (edit.is_full_buffer() || self.judge.progress(&target.path, &bytes) != Progress::Whole) {
-            draft.state = State::Held(bytes);
+        let length = bytes.len() as u64;
+        let may_judge_later = draft.opener.is_some();
+        if may_judge_later && (edit.is_full_buffer() || self.judge.progress(&target.path, &bytes) != Progress::Whole) {
+            draft.state = State::Unjudged(bytes);
             return Ok(Some(length));
         }
         let save = self.authorize(target, handle, bytes.into())?;
         match draft.state {
             State::Saved | State::Direct => self.performer.save(handle, save)?,
             // The file is being written anew, and stays whole if a later part is refused.
-            State::Held(_) | State::Cleared(_) => draft.state = State::Cleared(save),
+            State::Unjudged(_) | State::Authorized(_) => draft.state = State::Authorized(save),
         }
         Ok(Some(length))
     }
 
-    /// Mapped pages come with no caller who could wait for an answer, so they must change nothing.
+    /// Refuses mapped pages that differ from the draft, since they come with no caller who could wait for an answer.
     pub fn check_mapped_pages(&self, handle: &Handle, offset: u64, data: &[u8]) -> Result<(), Stop> {
         self.with_draft(handle, |target, draft| {
             let content = draft.content(handle);
@@ -103,50 +124,59 @@ impl Editor<'_> {
         })
     }
 
-    /// Saves what the handle has written. A `close` need not be the last, since a shell closes a duplicate
-    /// before it writes. So the start of known content is left alone, unless it `is_final`.
-    pub fn save(&self, handle: &Handle, is_final: bool) -> Result<(), Stop> {
+    /// Saves what the handle has written, unless its draft is blocked.
+    pub fn save(&self, handle: &Handle, more_writes: MoreWrites) -> Result<(), Stop> {
         self.with_draft(handle, |target, draft| {
-            if let State::Cleared(save) = &draft.state
+            // An authorization holds only for the path at which it was given.
+            if let State::Authorized(save) = &draft.state
                 && save.effect().path != target.path
             {
-                draft.state = State::Held(save.effect().bytes.to_vec());
+                draft.state = State::Unjudged(save.effect().bytes.to_vec());
             }
-            if let State::Held(bytes) = &draft.state {
-                let may_go_on = || bytes.is_empty() || self.judge.progress(&target.path, bytes) == Progress::Repeating;
-                if draft.is_blocked || (!is_final && may_go_on()) {
+            if draft.is_blocked {
+                return Ok(());
+            }
+            if let State::Unjudged(bytes) = &draft.state {
+                let looks_unfinished =
+                    || bytes.is_empty() || self.judge.progress(&target.path, bytes) == Progress::Repeating;
+                if more_writes == MoreWrites::Possible && looks_unfinished() {
                     return Ok(());
                 }
-                draft.state = State::Cleared(self.authorize(target, handle, bytes[..].into())?);
+                draft.state = State::Authorized(self.authorize(target, handle, bytes[..].into())?);
             }
-            if !draft.is_blocked
-                && matches!(draft.state, State::Cleared(_))
-                && let State::Cleared(save) = std::mem::replace(&mut draft.state, State::Saved)
-            {
-                self.performer.save(handle, save)?;
-                draft.is_of_new_file = false;
+            match std::mem::replace(&mut draft.state, State::Saved) {
+                State::Authorized(save) => {
+                    self.performer.save(handle, save)?;
+                    draft.has_created_file = false;
+                }
+                nothing_to_save => draft.state = nothing_to_save,
             }
             Ok(())
         })
     }
 
     /// Saves what other handles have written to a file, so that nobody builds on content that is out of date.
-    /// What has not been judged yet is left alone, unless its draft `is_due`.
-    pub fn save_others(&self, node: &Node, own: Option<&Handle>, is_due: impl Fn(&Draft) -> bool) -> Result<(), Stop> {
+    /// A draft that has not been judged yet is saved only if it `is_due`.
+    pub fn save_other_drafts(
+        &self,
+        node: &Node,
+        own: Option<&Handle>,
+        is_due: impl Fn(&Draft) -> bool,
+    ) -> Result<(), Stop> {
         for other in node.handles_with_drafts().iter().filter(|other| own.is_none_or(|own| own.id != other.id)) {
-            let is_ready = |draft: &Draft| matches!(draft.state, State::Cleared(_)) || is_due(draft);
+            let is_ready = |draft: &Draft| matches!(draft.state, State::Authorized(_)) || is_due(draft);
             if Draft::of(other).is_some_and(|draft| is_ready(&draft.lock())) {
-                self.save(other, true)?;
+                self.save(other, MoreWrites::NotExpected)?;
             }
         }
         Ok(())
     }
 
-    /// Drops what other handles hold of a file that `own` has just emptied.
-    pub fn drop_others(node: &Node, own: &Handle) {
+    /// Drops the unjudged drafts that other handles have of a file that `own` has just truncated.
+    pub fn drop_other_drafts(node: &Node, own: &Handle) {
         for other in node.handles_with_drafts().iter().filter(|other| other.id != own.id) {
-            if let Some(mut draft) =
-                Draft::of(other).map(Mutex::lock).filter(|draft| matches!(draft.state, State::Held(_)))
+            if let Some(mut draft) = Draft::of(other).map(Mutex::lock)
+                && matches!(draft.state, State::Unjudged(_))
             {
                 draft.state = State::Saved;
             }
@@ -154,7 +184,7 @@ impl Editor<'_> {
     }
 
     /// Notes that saving was refused, so that the last `close` does not ask about it again.
-    pub fn give_up(handle: &Handle) {
+    pub fn block(handle: &Handle) {
         if let Some(draft) = Draft::of(handle) {
             draft.lock().is_blocked = true;
         }
@@ -164,7 +194,8 @@ impl Editor<'_> {
     pub fn discard(&self, handle: &Handle) -> Result<(), Stop> {
         self.with_draft(handle, |target, draft| {
             draft.state = State::Saved;
-            if std::mem::take(&mut draft.is_of_new_file) && draft.is_blocked {
+            let has_created_file = std::mem::take(&mut draft.has_created_file);
+            if has_created_file && draft.is_blocked {
                 io::remove_if_unused(self.backing, target, handle)?;
             }
             Ok(())

@@ -1,4 +1,4 @@
-//! One request of the kernel's, and what its sort implies.
+//! What the guard knows of a FUSE request, and the values with which it replies.
 
 use crate::backing::ops::entries::{self, Found};
 use crate::backing::ops::entry::Entry;
@@ -8,9 +8,9 @@ use crate::backing::ops::listing::Listed;
 use crate::backing::{Backing, NodeId, RequestId, Stage};
 use crate::sys::lock::RangeLock;
 
-/// The sorts of request that are treated differently.
+/// The groups of requests that the guard treats differently.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Class {
+pub enum RequestClass {
     Lookup,
     Attributes,
     ReadLink,
@@ -32,75 +32,86 @@ pub enum Class {
     Handle,
 }
 
+/// The parts of a request that are the same for each operation: who makes it, and on which nodes.
 #[derive(Clone, Copy)]
-pub struct Request {
+pub struct RequestInfo {
     pub id: RequestId,
-    pub class: Class,
-    /// The node that it is about or, for a name, the directory.
+    pub class: RequestClass,
+    /// The node that the request is about. For a request about a name, this is the directory.
     pub node: NodeId,
-    /// The new directory of a rename.
-    pub second: Option<NodeId>,
+    /// The new directory of a rename, or the source of a link or a copy.
+    pub second_node: Option<NodeId>,
     pub tid: u32,
     pub uid: u32,
     pub gid: u32,
 }
 
-impl Request {
+impl RequestInfo {
     pub fn nodes(&self) -> impl Iterator<Item = NodeId> + use<> {
-        [self.node].into_iter().chain(self.second)
+        [self.node].into_iter().chain(self.second_node)
     }
 
-    /// The nodes that the kernel keeps locked until it has the reply.
-    pub fn locked(&self) -> impl Iterator<Item = NodeId> + use<> {
-        let locks = matches!(self.class, Class::Create | Class::Listing | Class::Name | Class::Change | Class::Write);
-        self.nodes().filter(move |_| locks)
+    /// Whether the kernel keeps the request's nodes locked until it has the reply.
+    pub fn keeps_nodes_locked(&self) -> bool {
+        use RequestClass::{Change, Create, Listing, Name, Write};
+        matches!(self.class, Create | Listing | Name | Change | Write)
     }
 
-    /// Whether a mount that serves other users performs it with the caller's ids.
+    /// Whether a mount that serves other users performs the request with the caller's ids.
     pub fn acts_as_caller(&self) -> bool {
-        !matches!(self.class, Class::Lookup | Class::Attributes | Class::Query | Class::Handle)
+        !matches!(
+            self.class,
+            RequestClass::Lookup | RequestClass::Attributes | RequestClass::Query | RequestClass::Handle
+        )
     }
 
     pub fn changes_nothing(&self) -> bool {
-        matches!(self.class, Class::Lookup | Class::Attributes | Class::ReadLink | Class::Read | Class::Query)
+        matches!(
+            self.class,
+            RequestClass::Lookup
+                | RequestClass::Attributes
+                | RequestClass::ReadLink
+                | RequestClass::Read
+                | RequestClass::Query
+        )
     }
 
-    /// Its part in a call by path, which the kernel tries again after `ESTALE`.
+    /// The request's part in a system call by path, which the kernel tries again after `ESTALE`.
     pub fn stage(&self) -> Stage {
         match self.class {
-            Class::Lookup | Class::Attributes | Class::ReadLink => Stage::Walk,
-            Class::Open => Stage::Open(self.node),
+            RequestClass::Lookup | RequestClass::Attributes | RequestClass::ReadLink => Stage::Walk,
+            RequestClass::Open => Stage::Open(self.node),
             _ => Stage::Last,
         }
     }
 }
 
-/// The result of an operation.
-pub trait Outcome: Sized + Send + 'static {
-    /// Gives back what the result holds, because the request was abandoned before it came.
+/// The value with which an operation succeeds.
+pub trait ReplyValue: Sized + Send + 'static {
+    /// Releases the lookups and handles that the value holds. The request was abandoned, so the kernel never will.
     fn discard(self, _: &Backing) {}
 }
 
-impl Outcome for () {}
-impl Outcome for u64 {}
-impl Outcome for usize {}
-impl Outcome for Vec<u8> {}
-impl Outcome for Written {}
-impl Outcome for rustix::fs::StatVfs {}
-impl Outcome for Option<(RangeLock, u32)> {}
+impl ReplyValue for () {}
+impl ReplyValue for u64 {}
+impl ReplyValue for usize {}
+impl ReplyValue for Vec<u8> {}
+impl ReplyValue for Written {}
+impl ReplyValue for rustix::fs::StatVfs {}
+impl ReplyValue for Option<(RangeLock, u32)> {}
 
 /// Attributes alone, for which the kernel counts no lookup.
 pub struct Attributes(pub Entry);
 
-impl Outcome for Attributes {}
+impl ReplyValue for Attributes {}
 
-impl Outcome for Entry {
+impl ReplyValue for Entry {
     fn discard(self, backing: &Backing) {
         entries::forget(backing, self.id, 1);
     }
 }
 
-impl Outcome for Found {
+impl ReplyValue for Found {
     fn discard(self, backing: &Backing) {
         if let Self::Entry(entry) = self {
             entry.discard(backing);
@@ -108,27 +119,28 @@ impl Outcome for Found {
     }
 }
 
-impl Outcome for Opened {
+impl ReplyValue for Opened {
     fn discard(self, backing: &Backing) {
         files::abandon(backing, &self.handle);
     }
 }
 
-impl Outcome for (Entry, Opened) {
+impl ReplyValue for (Entry, Opened) {
     fn discard(self, backing: &Backing) {
-        self.1.discard(backing);
-        self.0.discard(backing);
+        let (entry, opened) = self;
+        opened.discard(backing);
+        entry.discard(backing);
     }
 }
 
-/// A part of a directory's entries. It has none at the end.
-pub struct Listing {
+/// The entries for one reply to `READDIRPLUS`. A part with no entries ends the listing.
+pub struct ListingPart {
     pub entries: Vec<Listed>,
     /// The kernel must never hold all of this listing, since it would serve that to callers whom a rule refuses.
     pub is_restricted: bool,
 }
 
-impl Outcome for Listing {
+impl ReplyValue for ListingPart {
     fn discard(self, backing: &Backing) {
         for listed in self.entries.into_iter().filter(|listed| listed.name != "." && listed.name != "..") {
             listed.entry.discard(backing);

@@ -5,13 +5,14 @@ use rustix::io::Errno;
 use crate::backing::Halt;
 use crate::session;
 
-/// After all but a failure there is another attempt.
+/// The reason that an attempt has stopped. Each reason but `Fail` leads to another attempt.
 pub enum Stop {
     Fail(Errno),
+    /// The operation needs the answer to a question.
     Ask(Box<session::Request>),
-    /// It must run on a thread that may wait.
-    Wait,
-    /// A lock is in the way.
+    /// The operation must run on a thread that may wait.
+    MustWait,
+    /// Someone else's `fcntl` or `flock` lock is in the way.
     Locked,
 }
 
@@ -25,7 +26,7 @@ impl From<Halt> for Stop {
     fn from(halt: Halt) -> Self {
         match halt {
             Halt::Fail(errno) => Self::Fail(errno),
-            Halt::MustWait => Self::Wait,
+            Halt::MustWait => Self::MustWait,
         }
     }
 }

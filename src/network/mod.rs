@@ -1,26 +1,26 @@
 //! The guarded network: a namespace with no way out, whose connections the guard judges and then makes itself.
 //!
-//! [`Wiring`] prepares the namespace, in the keeper. [`Checkpoint`] serves it, on one thread of the guard's.
+//! [`NamespaceSetup`] prepares the namespace, in the keeper. [`NetworkGuard`] serves it, on one thread of the guard's.
 
-mod checkpoint;
-mod context;
 mod dial;
 pub mod dns;
 mod inbound;
 mod layout;
 pub mod names;
 mod netlink;
+mod network_guard;
 pub mod opening;
 mod outbound;
 mod owner;
 mod permit;
-mod plain;
+mod plain_http;
 mod ports;
 mod proxy;
 mod relay;
+mod setup;
+mod shared;
 mod sockets;
-mod wiring;
 
-pub use checkpoint::Checkpoint;
 pub use layout::{PROXY_VARIABLES, proxy_environment, resolver_files};
-pub use wiring::{Wired, Wiring};
+pub use network_guard::Checkpoint;
+pub use setup::{NamespaceSetup, Wired};

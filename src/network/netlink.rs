@@ -12,11 +12,12 @@ use rustix::io::Errno;
 use rustix::net::{AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType, recv, send, socket_with};
 
 /// The kernel sends no more at once.
-const MOST_REPLY_BYTES: usize = 32 << 10;
+const MAX_REPLY_BYTES: usize = 32 << 10;
 
+/// A netlink socket. Its lock keeps a request together with its replies, and no other is taken while it is held.
 pub struct Netlink(Mutex<OwnedFd>);
 
-/// `None` stands for the protocol of addresses and routes.
+/// Opens a netlink socket. `None` stands for the protocol of addresses and routes.
 pub fn open(protocol: Option<Protocol>) -> io::Result<OwnedFd> {
     Ok(socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, protocol)?)
 }
@@ -42,7 +43,8 @@ impl Netlink {
             bytes.resize(start + message.buffer_len(), 0);
             message.serialize(&mut bytes[start..]);
         }
-        let (received, mut replies) = (self.transfer(&bytes)?, Vec::new());
+        let received = self.transfer(&bytes)?;
+        let mut replies = Vec::new();
         let mut rest = &received[..];
         while !rest.is_empty() {
             let message = NetlinkMessage::<M>::deserialize(rest).map_err(io::Error::other)?;
@@ -56,12 +58,14 @@ impl Netlink {
         Ok(replies)
     }
 
-    /// The kernel has replied by the time that each call returns, so an empty socket means that it is done.
+    /// Sends a request and gives the bytes of all replies. The kernel has replied by the time that each system call
+    /// returns, so an empty socket means that it is done.
     fn transfer(&self, request: &[u8]) -> io::Result<Vec<u8>> {
-        let (socket, mut received) = (self.0.lock(), Vec::new());
+        let socket = self.0.lock();
+        let mut received = Vec::new();
         send(&*socket, request, SendFlags::empty())?;
         loop {
-            received.reserve(MOST_REPLY_BYTES);
+            received.reserve(MAX_REPLY_BYTES);
             match recv(&*socket, spare_capacity(&mut received), RecvFlags::DONTWAIT) {
                 Ok(_) => {}
                 Err(Errno::AGAIN) => return Ok(received),

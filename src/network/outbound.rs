@@ -1,4 +1,4 @@
-//! One connection from inside, from its arrival to its end.
+//! Serves one connection from inside, from its arrival to its end.
 
 use std::io;
 use std::net::SocketAddr;
@@ -10,29 +10,31 @@ use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::context::Context;
 use super::layout::{DNS_PORT, GUARD_PORT};
-use super::opening::{Body, Opening};
+use super::opening::{Body, Opening, TLS_HANDSHAKE, TLS_MAJOR_VERSION};
 use super::permit::Permit;
 use super::proxy::Proxy;
-use super::relay::{self, Broken, both_ways, pump, read_more, write_all};
+use super::relay::{self, Broken, copy_to_end, read_more, run_both_ways, write_all};
+use super::shared::SharedState;
 use super::sockets::Ends;
-use super::{dial, dns, plain};
+use super::{dial, dns, plain_http};
 use crate::access::{Connection, Endpoint, Problem};
 use crate::sys::panic::contain;
 
 /// How long to wait for a client that is bound to speak first.
-const PATIENCE: Duration = Duration::from_secs(10);
-/// How long to wait for any other, where the way out depends on its protocol.
-const GLANCE: Duration = Duration::from_millis(250);
+const OPENING_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long to wait for any other client, where the way out depends on its protocol.
+const BRIEF_OPENING_TIMEOUT: Duration = Duration::from_millis(250);
 const REFUSAL: &str = "HTTP/1.1 403 Forbidden\r\nConnection: close\r\n\r\npathward refused this; see `pathward why`.\n";
 
-/// What cannot be carried on is reset, which is how a client learns of a refusal too.
-pub async fn serve(context: Arc<Context>, client: TcpStream) {
-    let (changes, closing) = (context.changes.subscribe(), context.closing.subscribe());
+/// Judges and carries a connection. One that cannot be carried on is reset, which is also how a client learns of a
+/// refusal.
+pub async fn serve(shared: Arc<SharedState>, client: TcpStream) {
+    let changes = shared.changes.subscribe();
+    let closing = shared.closing.subscribe();
     let Ok(ends) = ends_of(&client) else { return };
-    let permit = Permit::new(context.clone(), ends);
-    let outbound = Outbound { context: &context, permit: &permit, client: &client, ends, first: Vec::new() };
+    let permit = Permit::new(shared.clone(), ends);
+    let outbound = Outbound { shared: &shared, permit: &permit, client: &client, ends, first_bytes: Vec::new() };
     tokio::select! {
         biased;
         () = permit.until_revoked(changes) => relay::reset(&client),
@@ -40,57 +42,63 @@ pub async fn serve(context: Arc<Context>, client: TcpStream) {
     }
 }
 
+/// The two addresses of a connection, as they were before it was diverted.
 fn ends_of(client: &TcpStream) -> io::Result<Ends> {
-    let plain = |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
-    let reached = plain(client.local_addr()?);
+    let canonical = |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
+    let reached = canonical(client.local_addr()?);
     let original = match reached {
         SocketAddr::V4(_) => sockopt::ip_original_dst(client).map(SocketAddr::from),
         SocketAddr::V6(_) => sockopt::ipv6_original_dst(client).map(SocketAddr::from),
     };
     // Without nftables nothing is diverted, and there is no original.
-    Ok(Ends { client: plain(client.peer_addr()?), server: original.map_or(reached, plain) })
+    Ok(Ends { client: canonical(client.peer_addr()?), server: original.map_or(reached, canonical) })
 }
 
+/// A connection from inside that is being served.
 struct Outbound<'a> {
-    context: &'a Context,
+    shared: &'a SharedState,
     permit: &'a Permit,
     client: &'a TcpStream,
     ends: Ends,
     /// What has been read from the client before its opening was checked.
-    first: Vec<u8>,
+    first_bytes: Vec<u8>,
 }
 
 /// What the connection on the host's side is for.
 #[derive(Clone, Copy)]
 enum Route {
-    /// It leads back inside, so nothing is checked.
+    /// The connection leads back inside, so nothing is checked.
     Inside,
-    /// It leads to the server, directly or through a tunnel.
+    /// The connection leads to the server, directly or through a tunnel.
     Through,
-    /// It leads directly to the server although there is a proxy, which only protocols other than TLS and HTTP may do.
+    /// The connection leads directly to the server although there is a proxy, which only protocols other than TLS and
+    /// HTTP may do.
     AroundProxy,
-    /// It takes one request to the proxy, and has had its head.
+    /// The connection takes one plain HTTP request to the proxy. The head has been sent, and this body is to follow.
     Request(Body),
 }
 
 impl Outbound<'_> {
-    /// Holds `closing` until all that the client has sent is passed on.
+    /// Judges the connection, makes its other side, and relays. `closing` is held until all that the client has sent is
+    /// passed on.
     async fn run(mut self, mut closing: watch::Receiver<bool>) -> io::Result<()> {
-        let Ends { server: typed, .. } = self.ends;
-        if typed.port() == DNS_PORT {
+        let original = self.ends.server;
+        if original.port() == DNS_PORT {
             return self.answer_lookups().await;
         }
-        let mut endpoint = self.meant_by(Endpoint { host: typed.ip().into(), port: typed.port() });
-        let is_to_guard = typed.ip().is_loopback() && typed.port() == GUARD_PORT;
-        if is_to_guard || self.context.proxies.is_one_at(&endpoint) {
+        let mut endpoint = self.meant_by(Endpoint { host: original.ip().into(), port: original.port() });
+        let is_to_guard = original.ip().is_loopback() && original.port() == GUARD_PORT;
+        if is_to_guard || self.shared.proxies.has_proxy_at(&endpoint) {
             match self.act_as_proxy().await? {
                 Some(target) => endpoint = target,
                 None => return Ok(()),
             }
         } else {
-            self.admit(&endpoint).await?;
+            self.authorize(&endpoint).await?;
         }
-        let (client, has_sent) = (self.client, !self.first.is_empty());
+        let client = self.client;
+        let has_sent = !self.first_bytes.is_empty();
+        // If the sandbox ends before the server is reached, dialling goes on only if there is something to deliver.
         let is_still_needed = async {
             let _ = closing.wait_for(|is_closing| *is_closing).await;
             has_sent || has_payload(client)
@@ -103,124 +111,154 @@ impl Outbound<'_> {
         let sending = async {
             let _closing = closing;
             match route {
-                Route::Request(body) => plain::send_body(client, std::mem::take(&mut self.first), body, &server).await,
+                Route::Request(body) => {
+                    plain_http::send_body(client, std::mem::take(&mut self.first_bytes), body, &server).await
+                }
                 _ => self.send_all(&endpoint, &server, route).await,
             }
         };
         let replying = async {
             match route {
-                Route::Request(_) => plain::send_reply(&server, client).await,
-                _ => pump(&server, client).await,
+                Route::Request(_) => plain_http::send_reply(&server, client).await,
+                _ => copy_to_end(&server, client).await,
             }
         };
-        both_ways((client, sending), (&server, replying)).await;
+        run_both_ways((client, sending), (&server, replying)).await;
         Ok(())
     }
 
     fn warn(&self, endpoint: &Endpoint, what: &str) {
-        self.context.session.recorder.warn(format_args!("a connection to {endpoint} {what}"));
+        self.shared.session.recorder.warn(format_args!("a connection to {endpoint} {what}"));
     }
 
+    /// Replaces a stand-in address by its name.
     fn meant_by(&self, Endpoint { host, port }: Endpoint) -> Endpoint {
-        Endpoint { host: self.context.names.meant_by(host), port }
+        Endpoint { host: self.shared.names.meant_by(host), port }
     }
 
+    /// The address of the server inside the sandbox that an endpoint stands for, if there is one.
     fn server_inside(&self, Endpoint { host, port }: &Endpoint) -> Option<SocketAddr> {
-        (host.is_localhost() && *port != GUARD_PORT).then(|| self.context.inside.server_on(*port)).flatten()
+        if !host.is_localhost() || *port == GUARD_PORT {
+            return None;
+        }
+        self.shared.inside.server_on(*port)
     }
 
-    /// Nothing is judged of a connection that stays inside.
-    async fn admit(&self, endpoint: &Endpoint) -> io::Result<()> {
+    /// Has the endpoint judged, unless the connection stays inside.
+    async fn authorize(&self, endpoint: &Endpoint) -> io::Result<()> {
         if self.server_inside(endpoint).is_some() {
             return Ok(());
         }
-        self.permit.obtain(Connection::to(endpoint.clone())).await.inspect_err(|error| {
-            if error.kind() == io::ErrorKind::ConnectionAborted && has_payload(self.client) {
-                self.warn(endpoint, "was closed before the answer, so what it held was not sent");
-            }
-        })
+        let obtained = self.permit.obtain(Connection::to(endpoint.clone())).await;
+        if let Err(error) = &obtained
+            && error.kind() == io::ErrorKind::ConnectionAborted
+            && has_payload(self.client)
+        {
+            self.warn(endpoint, "was closed before the answer, so what it held was not sent");
+        }
+        obtained
     }
 
+    /// Serves DNS over TCP.
     async fn answer_lookups(mut self) -> io::Result<()> {
-        while timeout(PATIENCE, read_more(self.client, &mut self.first)).await?? > 0 {
-            while let Some((length, rest)) = self.first.split_first_chunk()
-                && let length = usize::from(u16::from_be_bytes(*length))
-                && let Some(query) = rest.get(..length.min(dns::MOST_QUERY_BYTES))
-            {
-                let reply = contain(|| dns::reply_to(query, &self.context.names)).flatten();
-                let reply = reply.filter(|_| length == query.len()).ok_or(io::ErrorKind::InvalidData)?;
-                write_all(self.client, &[&(reply.len() as u16).to_be_bytes(), &reply[..]].concat()).await?;
-                self.first.drain(..2 + length);
+        loop {
+            let read = timeout(OPENING_TIMEOUT, read_more(self.client, &mut self.first_bytes)).await??;
+            if read == 0 {
+                break;
             }
+            self.answer_complete_queries().await?;
         }
         relay::finish(self.client);
         Ok(())
     }
 
-    fn opening(&self) -> Opening {
-        contain(|| Opening::of(&self.first)).unwrap_or(Opening::Malformed)
+    /// Answers the DNS queries that have arrived whole. Each follows its length, which takes two bytes.
+    async fn answer_complete_queries(&mut self) -> io::Result<()> {
+        while let Some((length, rest)) = self.first_bytes.split_first_chunk() {
+            let length = usize::from(u16::from_be_bytes(*length));
+            // A query that is too long is refused without waiting for all of it.
+            let Some(query) = rest.get(..length.min(dns::MAX_QUERY_BYTES)) else { break };
+            let reply = match contain(|| dns::reply_to(query, &self.shared.names)) {
+                Some(Some(reply)) if query.len() == length => reply,
+                _ => return Err(io::ErrorKind::InvalidData.into()),
+            };
+            write_all(self.client, &[&(reply.len() as u16).to_be_bytes(), &reply[..]].concat()).await?;
+            self.first_bytes.drain(..2 + length);
+        }
+        Ok(())
     }
 
-    /// It is incomplete only if the client says no more within `patience`.
-    async fn await_opening(&mut self, patience: Duration) -> io::Result<Opening> {
+    fn opening(&self) -> Opening {
+        contain(|| Opening::of(&self.first_bytes)).unwrap_or(Opening::Malformed)
+    }
+
+    /// Reads the client's opening. That is incomplete only if the client ends, or says no more within `limit`.
+    async fn await_opening(&mut self, limit: Duration) -> io::Result<Opening> {
         let read = async {
-            while self.opening() == Opening::Incomplete && read_more(self.client, &mut self.first).await? > 0 {}
+            while self.opening() == Opening::Incomplete {
+                if read_more(self.client, &mut self.first_bytes).await? == 0 {
+                    break;
+                }
+            }
             io::Result::Ok(())
         };
-        timeout(patience, read).await.unwrap_or(Ok(()))?;
+        timeout(limit, read).await.unwrap_or(Ok(()))?;
         Ok(self.opening())
     }
 
-    /// Serves a client that takes the guard for a proxy, up to where it is like any other. Gives its target, if that
-    /// is allowed.
+    /// Serves a client that takes the guard for a proxy, up to where it is like any other. Gives the client's target,
+    /// or `None` if that was refused and the client has been told so.
     async fn act_as_proxy(&mut self) -> io::Result<Option<Endpoint>> {
-        let Opening::Http(request) = self.await_opening(PATIENCE).await? else {
+        let Opening::Http(request) = self.await_opening(OPENING_TIMEOUT).await? else {
             return Err(io::ErrorKind::InvalidData.into());
         };
         let target = self.meant_by(request.target.clone().ok_or(io::ErrorKind::InvalidData)?);
-        if self.admit(&target).await.is_err() {
+        if self.authorize(&target).await.is_err() {
             write_all(self.client, REFUSAL.as_bytes()).await?;
             relay::finish(self.client);
             return Ok(None);
         }
         if request.is_connect() {
-            self.first.drain(..request.length);
+            self.first_bytes.drain(..request.length);
             write_all(self.client, b"HTTP/1.1 200 OK\r\n\r\n").await?;
         } else {
-            self.first.splice(..request.length, request.rewritten("", b""));
+            self.first_bytes.splice(..request.length, request.rewritten("", b""));
         }
         Ok(Some(target))
     }
 
+    /// Makes the connection on the other side: to a server inside, through a proxy, or directly.
     async fn dial(&mut self, endpoint: &Endpoint) -> io::Result<(TcpStream, Route)> {
         if let Some(address) = self.server_inside(endpoint) {
-            return Ok((self.context.ports.connect_inside(address).await?, Route::Inside));
+            return Ok((self.shared.ports.connect_inside(address).await?, Route::Inside));
         }
-        let (mut route, typed) = (Route::Through, self.ends.server.ip());
+        let mut route = Route::Through;
+        let original = self.ends.server.ip();
         if let Some((proxy, opening)) = self.choose_proxy(endpoint).await? {
-            dial::judge_for_proxy(self.context, self.permit, endpoint, typed).await?;
-            self.check(&opening, endpoint).await?;
+            dial::judge_for_proxy(self.shared, self.permit, endpoint, original).await?;
+            self.authorize_opening(&opening, endpoint).await?;
             match self.dial_through(&proxy, &opening, endpoint).await {
                 Ok(server) => return Ok(server),
                 // Outside, ssh and its like would not have tried the proxy at all.
                 Err(_) if matches!(opening, Opening::Incomplete | Opening::Other) => route = Route::AroundProxy,
                 Err(cause) => {
                     let fact = format!("the proxy {} did not connect to {endpoint}", proxy.endpoint);
-                    self.context.session.recorder.warn(Problem::plain(fact).because(cause));
+                    self.shared.session.recorder.warn(Problem::plain(fact).because(cause));
                     return Err(io::ErrorKind::ConnectionRefused.into());
                 }
             }
         }
-        Ok((dial::directly(self.context, self.permit, endpoint, typed).await?, route))
+        Ok((dial::directly(self.shared, self.permit, endpoint, original).await?, route))
     }
 
     /// The proxy for this connection, if there is one, and the opening on which that choice rests.
     async fn choose_proxy(&mut self, endpoint: &Endpoint) -> io::Result<Option<(Proxy, Opening)>> {
-        let [plain, secure] = ["http", "https"].map(|scheme| self.context.proxies.for_url(scheme, endpoint));
+        let [plain, secure] = ["http", "https"].map(|scheme| self.shared.proxies.for_url(scheme, endpoint));
         if plain.is_none() && secure.is_none() {
             return Ok(None);
         }
-        let opening = self.await_opening(if matches!(endpoint.port, 80 | 443) { PATIENCE } else { GLANCE }).await?;
+        let limit = if matches!(endpoint.port, 80 | 443) { OPENING_TIMEOUT } else { BRIEF_OPENING_TIMEOUT };
+        let opening = self.await_opening(limit).await?;
         let proxy = match opening {
             Opening::Http(_) => plain,
             Opening::Tls(_) => secure,
@@ -236,18 +274,19 @@ impl Outbound<'_> {
         endpoint: &Endpoint,
     ) -> io::Result<(TcpStream, Route)> {
         if let Opening::Http(request) = opening
-            && let Some(body) = request.body().filter(|_| proxy.speaks_http())
+            && proxy.speaks_http()
+            && let Some(body) = request.body()
         {
             let stream = proxy.connect().await?;
             write_all(&stream, &proxy.head_for(request, endpoint)).await?;
-            self.first.drain(..request.length);
+            self.first_bytes.drain(..request.length);
             return Ok((stream, Route::Request(body)));
         }
         Ok((proxy.tunnel(endpoint).await?, Route::Through))
     }
 
-    /// One server may serve many sites, so a site that the client names needs leave of its own.
-    async fn check(&self, opening: &Opening, endpoint: &Endpoint) -> io::Result<()> {
+    /// Refuses a malformed opening, and has the site that the client names judged too, since one server may serve many.
+    async fn authorize_opening(&self, opening: &Opening, endpoint: &Endpoint) -> io::Result<()> {
         if *opening == Opening::Malformed {
             self.warn(
                 endpoint,
@@ -261,8 +300,8 @@ impl Outbound<'_> {
         }
     }
 
-    /// An incomplete opening is passed on as it comes, so that no protocol stalls. The piece that completes it
-    /// waits for the check.
+    /// Passes on all that the client sends. An incomplete opening goes as it comes, so that no protocol stalls. The
+    /// piece that completes it waits until the opening is authorized.
     async fn send_all(&mut self, endpoint: &Endpoint, server: &TcpStream, route: Route) -> Result<(), Broken> {
         let mut sent = 0;
         loop {
@@ -271,22 +310,25 @@ impl Outbound<'_> {
                 self.warn(endpoint, "was reset, since the proxy would not carry it");
                 return Err(Broken::Source);
             }
-            self.check(&opening, endpoint).await.map_err(|_| Broken::Source)?;
-            write_all(server, &self.first[sent..]).await.map_err(Broken::of_sink)?;
-            sent = self.first.len();
-            if opening != Opening::Incomplete
-                || read_more(self.client, &mut self.first).await.map_err(|_| Broken::Source)? == 0
-            {
+            self.authorize_opening(&opening, endpoint).await.map_err(|_| Broken::Source)?;
+            write_all(server, &self.first_bytes[sent..]).await.map_err(Broken::sink)?;
+            sent = self.first_bytes.len();
+            if opening != Opening::Incomplete {
+                break;
+            }
+            let read = read_more(self.client, &mut self.first_bytes).await.map_err(|_| Broken::Source)?;
+            if read == 0 {
                 break;
             }
         }
-        self.first = Vec::new();
-        pump(self.client, server).await
+        self.first_bytes = Vec::new();
+        copy_to_end(self.client, server).await
     }
 }
 
 /// Whether a client that has ended has left something that is worth delivering. The start of a TLS handshake is not.
 fn has_payload(client: &TcpStream) -> bool {
     let mut start = [0; 2];
-    recv(client, &mut start, RecvFlags::PEEK).is_ok_and(|(length, _)| length > 0 && start != [0x16, 3])
+    recv(client, &mut start, RecvFlags::PEEK)
+        .is_ok_and(|(length, _)| length > 0 && start != [TLS_HANDSHAKE, TLS_MAJOR_VERSION])
 }

@@ -4,19 +4,22 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-pub struct Owners {
+/// Searches `/proc` for the holders of sockets.
+pub struct SocketOwners {
     keeper: u32,
-    /// Connections tend to come from the process that made the last one.
+    /// The holder that was found last. Connections tend to come from it again, and trying it first saves a search of
+    /// all processes.
     latest: AtomicU32,
 }
 
-impl Owners {
-    /// It looks among the processes in the network namespace of `keeper`.
+impl SocketOwners {
+    /// The search covers the processes in the network namespace of `keeper`.
     pub fn new(keeper: u32) -> Self {
         Self { keeper, latest: keeper.into() }
     }
 
-    /// Of a parent and a child that share the socket, it tends to name the child.
+    /// Gives the id of a process that holds the socket. Of a parent and a child that share it, that tends to be the
+    /// child.
     pub fn holder_of(&self, inode: u32) -> Option<u32> {
         let latest = self.latest.load(Ordering::Relaxed);
         if holds(latest, inode) {
@@ -35,13 +38,14 @@ fn namespace_of(pid: u32) -> Option<u64> {
     fs::metadata(format!("/proc/{pid}/ns/net")).ok().map(|found| found.ino())
 }
 
+/// Whether a process has the socket with this inode open.
 fn holds(pid: u32, inode: u32) -> bool {
     if let Ok(descriptors) = fs::read_dir(format!("/proc/{pid}/fd")) {
         let wanted = format!("socket:[{inode}]");
         return descriptors.flatten().any(|entry| fs::read_link(entry.path()).is_ok_and(|name| name == *wanted));
     }
-    // A process that forbids core dumps, as Codex does, closes that directory. This slower one stays open.
+    // A process that forbids core dumps, as Codex does, closes that directory. The slower `fdinfo` stays open.
     let wanted = format!("\nino:\t{inode}\n");
-    let mut descriptions = fs::read_dir(format!("/proc/{pid}/fdinfo")).into_iter().flatten().flatten();
-    descriptions.any(|entry| fs::read_to_string(entry.path()).is_ok_and(|text| text.contains(&wanted)))
+    let Ok(descriptions) = fs::read_dir(format!("/proc/{pid}/fdinfo")) else { return false };
+    descriptions.flatten().any(|entry| fs::read_to_string(entry.path()).is_ok_and(|text| text.contains(&wanted)))
 }

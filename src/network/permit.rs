@@ -8,49 +8,53 @@ use parking_lot::Mutex;
 use rustix::io::Errno;
 use tokio::sync::oneshot;
 
-use super::context::{Context, MOST_WAITING};
+use super::shared::{MAX_WAITING, SharedState};
 use super::sockets::Ends;
 use crate::access::{Actor, Connection, Endpoint, Subject};
 use crate::policy::Action;
 use crate::session::{Judge, Lease, Request, Stop};
 
 /// How often to look whether a client that waits for an answer is still there.
-const CHECK: Duration = Duration::from_millis(500);
+const CLIENT_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
+/// What one connection has been allowed so far, and for whom.
 pub struct Permit {
-    context: Arc<Context>,
+    shared: Arc<SharedState>,
     ends: Ends,
+    /// This lock is never held across an `await`.
     state: Mutex<State>,
 }
 
 struct State {
-    /// Until the client has been looked for, it is a stranger. Most connections never need more.
+    /// The client's process, or a stranger until that has been looked for. A connection that the rules allow to all
+    /// never needs the search.
     actor: Actor,
     is_identified: bool,
-    /// They keep `once` answers alive.
+    /// The leases keep `once` answers alive.
     leases: Vec<Lease>,
-    passed: Vec<Subject>,
+    /// What has been allowed, which is judged again when the rules or the answers change.
+    obtained: Vec<Subject>,
     /// The endpoints about which the log has a record for this connection.
     logged: Vec<Endpoint>,
 }
 
 impl Permit {
-    pub fn new(context: Arc<Context>, ends: Ends) -> Self {
-        let actor = context.session.judge_for(0).for_stranger().actor().clone();
-        let state = State { actor, is_identified: false, leases: Vec::new(), passed: Vec::new(), logged: Vec::new() };
-        Self { context, ends, state: state.into() }
+    pub fn new(shared: Arc<SharedState>, ends: Ends) -> Self {
+        let actor = shared.session.judge_for(0).for_stranger().actor().clone();
+        let state = State { actor, is_identified: false, leases: Vec::new(), obtained: Vec::new(), logged: Vec::new() };
+        Self { shared, ends, state: state.into() }
     }
 
     fn judge(&self) -> Judge<'_> {
-        self.context.session.judge_as(self.state.lock().actor.clone())
+        self.shared.session.judge_as(self.state.lock().actor.clone())
     }
 
     pub fn has_rules_against_addresses(&self) -> bool {
         self.judge().policies().any(|policy| policy.hosts.restricts_addresses())
     }
 
-    /// What the policy says, and then the answers so far. Nothing is logged.
-    pub async fn outlook(&self, connection: &Connection) -> Action {
+    /// What would become of a connection, going by the policy and the answers so far. Nothing is logged.
+    pub async fn predict(&self, connection: &Connection) -> Action {
         let subject = Subject::from(connection.clone());
         if self.judge().need(subject.clone()).verdict.action != Action::Allow {
             self.identify().await;
@@ -59,14 +63,17 @@ impl Permit {
         if judge.would_pass(subject.clone()) { Action::Allow } else { judge.need(subject).verdict.action }
     }
 
+    /// Looks for the client's process, the first time that it is called.
     async fn identify(&self) {
-        if std::mem::replace(&mut self.state.lock().is_identified, true) {
+        let was_identified = std::mem::replace(&mut self.state.lock().is_identified, true);
+        if was_identified {
             return;
         }
-        let (context, ends) = (self.context.clone(), self.ends);
+        let shared = self.shared.clone();
+        let ends = self.ends;
         let find = move || {
-            let pid = context.owners.holder_of(context.inside.inode_of_client(ends)?)?;
-            let actor = context.session.judge_for(pid).actor().clone();
+            let pid = shared.owners.holder_of(shared.inside.inode_of_client(ends)?)?;
+            let actor = shared.session.judge_for(pid).actor().clone();
             // A process that has ended meanwhile has no command, and no mark that says whose it is.
             actor.command.is_some().then_some(actor)
         };
@@ -75,11 +82,12 @@ impl Permit {
         }
     }
 
-    /// Waits for an answer if it takes one, and logs what it must.
+    /// Has a connection allowed, or fails. This waits for an answer if one is needed, and logs each endpoint once.
     pub async fn obtain(&self, connection: Connection) -> io::Result<()> {
-        let (endpoint, subject) = (connection.endpoint.clone(), Subject::from(connection.clone()));
+        let endpoint = connection.endpoint.clone();
+        let subject = Subject::from(connection.clone());
         let is_logged =
-            self.outlook(&connection).await == Action::Allow && self.state.lock().logged.contains(&endpoint);
+            self.predict(&connection).await == Action::Allow && self.state.lock().logged.contains(&endpoint);
         if !is_logged {
             while let Some(request) = self.decide(&subject, &endpoint)? {
                 let leases = self.wait_for_answer(request, &endpoint).await?;
@@ -90,11 +98,11 @@ impl Permit {
                 self.state.lock().leases.extend(leases);
             }
         }
-        self.state.lock().passed.push(subject);
+        self.state.lock().obtained.push(subject);
         Ok(())
     }
 
-    /// Gives the request that has to be asked about, if any.
+    /// Judges `subject` once. Gives `None` if it is allowed, and the question if one has to be asked.
     fn decide(&self, subject: &Subject, endpoint: &Endpoint) -> Result<Option<Box<Request>>, Errno> {
         let judge = self.judge();
         let needs = judge.needs_of_named(std::slice::from_ref(subject))?;
@@ -103,7 +111,9 @@ impl Permit {
             Ok(pass) => {
                 let mut state = self.state.lock();
                 state.leases.extend(pass.leases);
-                state.logged.extend(asks.then(|| endpoint.clone()));
+                if asks {
+                    state.logged.push(endpoint.clone());
+                }
                 Ok(None)
             }
             Err(Stop::Ask(request)) => Ok(Some(request)),
@@ -112,30 +122,32 @@ impl Permit {
     }
 
     fn has_client_left(&self) -> bool {
-        self.context.inside.inode_of_client(self.ends).is_none()
+        self.shared.inside.inode_of_client(self.ends).is_none()
     }
 
-    /// Of the clients that give up meanwhile, one keeps the question open, for the sake of a retry.
+    /// Asks, and waits for the answer. Of the clients that give up on one endpoint meanwhile, one keeps the question
+    /// open, for the sake of a retry.
     async fn wait_for_answer(&self, request: Box<Request>, endpoint: &Endpoint) -> Result<Vec<Lease>, Errno> {
-        let Context { session, waiting, deserted, .. } = &*self.context;
+        let SharedState { session, waiting, kept_questions, .. } = &*self.shared;
         let Ok(_slot) = waiting.try_acquire() else {
-            let reason = format!("{MOST_WAITING} connections are waiting for an answer already.");
+            let reason = format!("{MAX_WAITING} connections are waiting for an answer already.");
             return Err(session.questions.turn_away(&request, reason));
         };
-        let (id, (sender, mut answer)) = (session.questions.new_id(), oneshot::channel());
+        let id = session.questions.new_id();
+        let (sender, mut answer) = oneshot::channel();
         session.questions.park(id, request, Box::new(move |result| drop(sender.send(result))));
         while !self.has_client_left() {
-            if let Ok(answer) = tokio::time::timeout(CHECK, &mut answer).await {
+            if let Ok(answer) = tokio::time::timeout(CLIENT_CHECK_INTERVAL, &mut answer).await {
                 return answer.unwrap_or(Err(Errno::ACCESS));
             }
         }
-        let keeps_it_open = deserted.lock().insert(endpoint.clone());
+        let keeps_it_open = kept_questions.lock().insert(endpoint.clone());
         if !keeps_it_open {
             session.questions.cancel(id);
         }
         let answer = answer.await.unwrap_or(Err(Errno::ACCESS));
         if keeps_it_open {
-            deserted.lock().remove(endpoint);
+            kept_questions.lock().remove(endpoint);
         }
         answer
     }
@@ -143,8 +155,9 @@ impl Permit {
     /// Returns once a change to the rules or the answers has taken back something that was obtained.
     pub async fn until_revoked(&self, mut changes: tokio::sync::watch::Receiver<()>) {
         while changes.changed().await.is_ok() {
-            let (judge, passed) = (self.judge(), self.state.lock().passed.clone());
-            if !passed.into_iter().all(|subject| judge.would_pass(subject)) {
+            let judge = self.judge();
+            let obtained = self.state.lock().obtained.clone();
+            if !obtained.into_iter().all(|subject| judge.would_pass(subject)) {
                 return;
             }
         }

@@ -18,16 +18,17 @@ use tokio::net::{TcpSocket, TcpStream};
 use super::layout::{HOST_PORTS, TABLE};
 use super::netlink::Netlink;
 
-/// Makes a TCP socket in the sandbox's namespace, for IPv6 or else IPv4. It may block.
+/// Makes a TCP socket in the sandbox's namespace, for IPv6 if its argument is true and else for IPv4. A call may block.
 pub type SocketMaker = Arc<dyn Fn(bool) -> io::Result<OwnedFd> + Send + Sync>;
 
 /// How many ports one message can name.
-const MOST_AT_ONCE: usize = 1000;
+const MAX_PORTS_PER_MESSAGE: usize = 1000;
 
+/// Diverts the ports of the host's servers to the guard, and connects to the servers inside.
 pub struct Ports {
-    /// There is none where nftables is missing.
+    /// The socket for changing the set, or `None` where nftables is missing.
     netfilter: Option<Netlink>,
-    /// What the kernel's set holds.
+    /// The ports in the kernel's set. This lock comes before that of `netfilter`.
     diverted: Mutex<BTreeSet<u16>>,
     make_socket: SocketMaker,
 }
@@ -37,35 +38,36 @@ impl Ports {
         Self { netfilter, diverted: Mutex::default(), make_socket }
     }
 
-    /// Has connections to just these loopback ports come to the guard. On any other, the kernel answers as it would
+    /// Diverts just these loopback ports to the guard. On any other port, the kernel answers as it would
     /// outside, so that a program which waits for a server to start is not misled.
     pub fn divert(&self, wanted: &BTreeSet<u16>) -> io::Result<()> {
         let mut diverted = self.diverted.lock();
         let gone: Vec<u16> = diverted.difference(wanted).copied().collect();
-        for ports in gone.chunks(MOST_AT_ONCE) {
+        for ports in gone.chunks(MAX_PORTS_PER_MESSAGE) {
             self.commit(NfTablesMessage::DeleteSetElement(elements(ports)))?;
             diverted.retain(|port| !ports.contains(port));
         }
         let new: Vec<u16> = wanted.difference(&diverted).copied().collect();
-        for ports in new.chunks(MOST_AT_ONCE) {
+        for ports in new.chunks(MAX_PORTS_PER_MESSAGE) {
             self.commit(NfTablesMessage::NewSetElement(elements(ports)))?;
             diverted.extend(ports);
         }
         Ok(())
     }
 
+    /// Makes one change to nftables, as a batch of its own.
     fn commit(&self, change: NfTablesMessage) -> io::Result<()> {
         let Some(netfilter) = &self.netfilter else { return Ok(()) };
-        let of_batch = NetfilterHeader::new(NetfilterProtoFamily::Unspec, 0, libc::NFNL_SUBSYS_NFTABLES as u16);
+        let batch_header = NetfilterHeader::new(NetfilterProtoFamily::Unspec, 0, libc::NFNL_SUBSYS_NFTABLES as u16);
         let batch = [
-            (NetfilterMessage::new(of_batch.clone(), ControlMessage::BatchBegin), 0),
+            (NetfilterMessage::new(batch_header.clone(), ControlMessage::BatchBegin), 0),
             (NetfilterMessage::new(NetfilterHeader::new(NetfilterProtoFamily::Inet, 0, 0), change), NLM_F_CREATE),
-            (NetfilterMessage::new(of_batch, ControlMessage::BatchEnd), 0),
+            (NetfilterMessage::new(batch_header, ControlMessage::BatchEnd), 0),
         ];
         netfilter.exchange(batch).map(drop)
     }
 
-    /// Connects to a server inside, which may have taken over a port of the host's only now.
+    /// Connects to a server inside. Its port is no longer diverted then, in case it was the host's until just now.
     pub async fn connect_inside(&self, server: SocketAddr) -> io::Result<TcpStream> {
         let make_socket = self.make_socket.clone();
         let socket = tokio::task::spawn_blocking(move || make_socket(server.is_ipv6())).await??;

@@ -1,8 +1,9 @@
-//! The TCP sockets of one network namespace.
+//! Looks up the TCP sockets of one network namespace, through `sock_diag`.
 
 use std::collections::BTreeSet;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::OwnedFd;
 
 use netlink_packet_core::NLM_F_DUMP;
 use netlink_packet_sock_diag::SockDiagMessage;
@@ -20,14 +21,23 @@ pub struct Ends {
     pub server: SocketAddr,
 }
 
-pub struct Sockets(pub Netlink);
+/// The kernel's table of the TCP sockets in one namespace.
+pub struct SocketTable {
+    netlink: Netlink,
+}
 
-impl Sockets {
-    fn ask(&self, socket_id: SocketId, states: StateFlags, flags: u16) -> io::Result<Vec<InetResponseHeader>> {
+impl SocketTable {
+    /// `sock_diag` must have been opened in the namespace.
+    pub fn new(sock_diag: OwnedFd) -> Self {
+        Self { netlink: sock_diag.into() }
+    }
+
+    /// Gives the sockets that match `socket_id` and are in one of `states`.
+    fn query(&self, socket_id: SocketId, states: StateFlags, flags: u16) -> io::Result<Vec<InetResponseHeader>> {
         let family = if socket_id.source_address.is_ipv4() { AF_INET } else { AF_INET6 };
         let request =
             InetRequest { family, protocol: IPPROTO_TCP, extensions: ExtensionFlags::empty(), states, socket_id };
-        let replies = self.0.exchange([(SockDiagMessage::InetRequest(request), flags)])?;
+        let replies = self.netlink.exchange([(SockDiagMessage::InetRequest(request), flags)])?;
         let header = |reply| if let SockDiagMessage::InetResponse(found) = reply { Some(found.header) } else { None };
         Ok(replies.into_iter().filter_map(header).collect())
     }
@@ -40,16 +50,16 @@ impl Sockets {
             destination_address: remote.ip(),
             destination_port: remote.port(),
             interface_id: 0,
-            // This stands for any socket.
+            // This cookie stands for any socket.
             cookie: [0xff; 8],
         };
-        self.ask(id, StateFlags::all(), 0).ok()?.pop()
+        self.query(id, StateFlags::all(), 0).ok()?.pop()
     }
 
     /// The ports on which a connection to the loopback would be accepted.
     pub fn loopback_ports(&self) -> io::Result<BTreeSet<u16>> {
-        let mut listeners = self.ask(SocketId::new_v4(), StateFlags::LISTEN, NLM_F_DUMP)?;
-        listeners.extend(self.ask(SocketId::new_v6(), StateFlags::LISTEN, NLM_F_DUMP).unwrap_or_default());
+        let mut listeners = self.query(SocketId::new_v4(), StateFlags::LISTEN, NLM_F_DUMP)?;
+        listeners.extend(self.query(SocketId::new_v6(), StateFlags::LISTEN, NLM_F_DUMP).unwrap_or_default());
         let is_reached = |id: &SocketId| {
             let address = id.source_address.to_canonical();
             address.is_loopback() || address.is_unspecified()

@@ -10,20 +10,25 @@ use crate::access::Boundary;
 use crate::policy::Lane;
 use crate::sys::namespace::{attach, copy_of, place};
 
-/// The keeper's part. It must be made while the lanes do not cover the guarded view yet.
-pub struct Binder {
-    /// Each lane with the directory that it covers, outer ones first.
+/// Mounts programs from the guarded view over their files in lanes. It lives in the keeper.
+pub struct ProgramBinder {
+    /// The path of each lane, with the directory of the guarded view that the lane covers. Outer lanes come first.
     covered: Vec<(Boundary, OwnedFd)>,
 }
 
-impl Binder {
+impl ProgramBinder {
+    /// Must be called while the lanes do not cover the guarded view yet.
     pub fn new(view: &OwnedFd, lanes: &[Lane]) -> Self {
-        Self {
-            covered: lanes.iter().filter_map(|lane| Some((lane.path.clone(), place(view, &lane.path).ok()?))).collect(),
+        let mut covered = Vec::new();
+        for lane in lanes {
+            if let Ok(directory) = place(view, &lane.path) {
+                covered.push((lane.path.clone(), directory));
+            }
         }
+        Self { covered }
     }
 
-    /// Does nothing if the file is bound already. The kernel takes the mount away when the host replaces the file.
+    /// Binds a file, unless it is bound already. The kernel takes the mount away when the host replaces the file.
     pub fn bind(&self, file: &Boundary) -> Result<()> {
         let (rest, covered) = self
             .covered

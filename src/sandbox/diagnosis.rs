@@ -1,4 +1,4 @@
-//! Why a sandbox cannot start, and the fix. `run` and `doctor` give the same words.
+//! Explains why a sandbox cannot start, and gives the fix. `run` and `doctor` use the same words.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -24,13 +24,13 @@ fn is_in_container() -> bool {
 /// The flags that a container needs. Where AppArmor restricts user namespaces, it does so for all that is
 /// `unconfined`, and only the host can load the profile that lifts this.
 fn docker_advice() -> String {
-    let (profile, preparation) = match restricts_namespaces_by_apparmor() {
-        true => (
-            "pathward",
-            "; first, on the host, save what `pathward doctor --apparmor-profile` prints as /etc/apparmor.d/pathward, \
-             and run `sudo apparmor_parser -r /etc/apparmor.d/pathward`",
-        ),
-        false => ("unconfined", ""),
+    let is_restricted = restricts_namespaces_by_apparmor();
+    let profile = if is_restricted { "pathward" } else { "unconfined" };
+    let preparation = if is_restricted {
+        "; first, on the host, save what `pathward doctor --apparmor-profile` prints as /etc/apparmor.d/pathward, \
+         and run `sudo apparmor_parser -r /etc/apparmor.d/pathward`"
+    } else {
+        ""
     };
     format!(
         "in Docker, add `--device /dev/fuse --security-opt seccomp=unconfined --security-opt apparmor={profile} \
@@ -38,6 +38,7 @@ fn docker_advice() -> String {
     )
 }
 
+/// The number in a file beneath `/proc/sys`.
 pub fn sysctl(name: &str) -> Option<u64> {
     std::fs::read_to_string(Path::new("/proc/sys").join(name)).ok()?.trim().parse().ok()
 }
@@ -70,18 +71,24 @@ impl NamespaceLimits {
         }
     }
 
+    /// Gives the most likely reason that making a namespace, or mounting in one, has failed with `cause`.
     pub fn explain(&self, cause: &io::Error) -> Problem {
-        let fix = match Errno::from_io_error(cause) {
-            Some(Errno::NOSYS | Errno::NODEV) => "Linux 5.15 or later is needed, with FUSE: `sudo modprobe fuse`".into(),
-            _ if self.apparmor && self.in_container => format!("the container's host restricts them; {}", self.docker_advice),
-            _ if self.apparmor => "AppArmor restricts them; allow them for pathward with `pathward doctor --apparmor-profile \
-                                   | sudo tee /etc/apparmor.d/pathward && sudo apparmor_parser -r /etc/apparmor.d/pathward`".into(),
-            _ if self.switched_off => "they are switched off; run `sudo sysctl kernel.unprivileged_userns_clone=1`".into(),
-            errno if self.none_allowed == Some("user") || errno == Some(Errno::NOSPC) => {
-                let sort = self.none_allowed.unwrap_or("user");
-                format!("their limit is reached or zero; run `sudo sysctl user.max_{sort}_namespaces=15000`")
-            }
-            _ => format!("a container, chroot or seccomp filter forbids them; {}", self.docker_advice),
+        let errno = Errno::from_io_error(cause);
+        let fix = if matches!(errno, Some(Errno::NOSYS | Errno::NODEV)) {
+            "Linux 5.15 or later is needed, with FUSE: `sudo modprobe fuse`".into()
+        } else if self.apparmor && self.in_container {
+            format!("the container's host restricts them; {}", self.docker_advice)
+        } else if self.apparmor {
+            "AppArmor restricts them; allow them for pathward with `pathward doctor --apparmor-profile \
+             | sudo tee /etc/apparmor.d/pathward && sudo apparmor_parser -r /etc/apparmor.d/pathward`"
+                .into()
+        } else if self.switched_off {
+            "they are switched off; run `sudo sysctl kernel.unprivileged_userns_clone=1`".into()
+        } else if self.none_allowed == Some("user") || errno == Some(Errno::NOSPC) {
+            let sort = self.none_allowed.unwrap_or("user");
+            format!("their limit is reached or zero; run `sudo sysctl user.max_{sort}_namespaces=15000`")
+        } else {
+            format!("a container, chroot or seccomp filter forbids them; {}", self.docker_advice)
         };
         Problem::new(format!("cannot use user namespaces: {cause}"), fix)
     }
@@ -112,7 +119,7 @@ pub(super) fn explain_proc(cause: Errno) -> Problem {
 
 /// Why fusermount3 has failed, from the `message` that it gave.
 pub fn explain_mount(mountpoint: &Path, message: &str, allow_other: bool) -> Problem {
-    // The helper has checked the user's own rights by then, so it is the helper that was refused.
+    // fusermount3 has checked the user's own rights by then, so it is fusermount3 itself that was refused.
     let fix = if message.contains("mount failed: Permission denied") {
         let place = format!("{:?}", mountpoint.join(""));
         format!(

@@ -1,4 +1,4 @@
-//! The first process inside: gives up all powers, starts the command, and leaves the rest to `family.rs`.
+//! Init, the first process inside: it gives up all privileges, starts the command, and then runs the [`Supervisor`].
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
@@ -13,11 +13,11 @@ use rustix::stdio;
 use rustix::termios::{self, OptionalActions};
 use rustix::thread::{self, CapabilitiesSecureBits, CapabilitySet};
 
-use super::error::Step;
-use super::family::Family;
+use super::error::OrCannot;
 use super::launch::{Launch, TerminalSpec};
-use super::messages::{Order, Report};
-use super::mounts::Root;
+use super::messages::{InitMessage, Report};
+use super::mounts::NewRoot;
+use super::supervisor::Supervisor;
 use crate::access::Problem;
 use crate::access::text::inert;
 use crate::host::OnDisk;
@@ -29,43 +29,62 @@ use crate::sys::link::Link;
 use crate::sys::process::{close_extra_on_exec, exit_now, fork, keep_only};
 use crate::sys::signal::{self, Signals};
 
-/// `proxies` are variables that the command gets in place of the user's.
-pub fn run(launch: &Launch, link: &Link, root: Root, query: UnixListener, proxies: &[(&str, String)]) -> ! {
-    let fail = |error: Problem| -> ! {
-        link.send(&Report::Failed(error), &[]);
-        exit_now(0)
-    };
-    let terminal = prepare(launch, link, root, query).unwrap_or_else(|error| fail(error));
+/// Runs init. `proxies` are variables that the command gets in place of the user's.
+pub fn run(launch: &Launch, link: &Link, root: NewRoot, query: UnixListener, proxies: &[(&str, String)]) -> ! {
+    let terminal = or_exit(link, prepare(launch, link, root, query));
     let mut needed = vec![link.as_fd()];
     needed.extend(terminal.as_ref().map(AsFd::as_fd));
-    keep_only(&needed).step("let go of the keeper's files").unwrap_or_else(|error| fail(error));
-    let signals = Signals::catch(&[Signal::CHILD]).step("catch signals").unwrap_or_else(|error| fail(error));
-    if !matches!(link.receive(), Some((Order::Start, _))) {
+    or_exit(link, keep_only(&needed).or_cannot("let go of the keeper's files"));
+    let signals = or_exit(link, Signals::catch(&[Signal::CHILD]).or_cannot("catch signals"));
+    if !matches!(link.receive(), Some((InitMessage::Start, _))) {
         exit_now(0);
     }
-    exit_now(match fork().step("start the command").unwrap_or_else(|error| fail(error)) {
-        Some(command) => Family { command, link, signals, terminal: terminal.as_ref() }.supervise(launch.waits_for_all),
-        None => exec(launch, terminal.as_ref(), proxies),
-    })
+    let terminal = terminal.as_ref();
+    let status = match or_exit(link, fork().or_cannot("start the command")) {
+        Some(command) => Supervisor { command, link, signals, terminal }.supervise(launch.waits_for_all),
+        None => exec(launch, terminal, proxies),
+    };
+    exit_now(status)
 }
 
-/// Enters the sandbox for good, and gives its terminal.
-fn prepare(launch: &Launch, link: &Link, root: Root, query: UnixListener) -> Result<Option<OwnedFd>, Problem> {
-    process::set_parent_process_death_signal(Some(Signal::KILL)).step("watch the keeper")?;
+/// Gives the value, or reports the failure to the guard and exits.
+fn or_exit<T>(link: &Link, result: Result<T, Problem>) -> T {
+    match result {
+        Ok(value) => value,
+        Err(problem) => {
+            link.send(&Report::Failed(problem), &[]);
+            exit_now(0)
+        }
+    }
+}
+
+/// Enters the sandbox for good and reports that it is ready. Gives the inner side of its terminal, if it has one.
+fn prepare(launch: &Launch, link: &Link, root: NewRoot, query: UnixListener) -> Result<Option<OwnedFd>, Problem> {
+    process::set_parent_process_death_signal(Some(Signal::KILL)).or_cannot("watch the keeper")?;
     let view = root.bare_view()?;
     root.enter()?;
     // In a session of its own, nothing inside can reach the user's terminal or signal the user's job.
-    process::setsid().step("start a session")?;
-    let terminal = launch.terminal.as_ref().map(replace_terminal).transpose().step("make a pseudo-terminal")?;
-    let doors: Vec<_> =
-        [query.as_fd(), view.as_fd()].into_iter().chain(terminal.as_ref().map(|(master, _)| master.as_fd())).collect();
-    process::chdir(&*launch.plan.cwd).step(format_args!("enter {} inside the sandbox", launch.plan.cwd.display()))?;
-    disarm(launch.plan.network).step("give up privileges")?;
-    link.send(&Report::Ready, &doors);
-    Ok(terminal.map(|(_, inside)| inside))
+    process::setsid().or_cannot("start a session")?;
+    let terminal = launch.terminal.as_ref().map(replace_terminal).transpose().or_cannot("make a pseudo-terminal")?;
+    let mut descriptors = vec![query.as_fd(), view.as_fd()];
+    if let Some(terminal) = &terminal {
+        descriptors.push(terminal.master.as_fd());
+    }
+    process::chdir(&*launch.plan.cwd)
+        .or_cannot(format_args!("enter {} inside the sandbox", launch.plan.cwd.display()))?;
+    drop_privileges(launch.plan.network).or_cannot("give up privileges")?;
+    link.send(&Report::Ready, &descriptors);
+    Ok(terminal.map(|terminal| terminal.inside))
 }
 
-fn replace_terminal(spec: &TerminalSpec) -> rustix::io::Result<(OwnedFd, OwnedFd)> {
+/// The two sides of a pseudo-terminal.
+struct Pty {
+    master: OwnedFd,
+    inside: OwnedFd,
+}
+
+/// Makes a pseudo-terminal the controlling one, and puts it on each standard stream that is a terminal.
+fn replace_terminal(spec: &TerminalSpec) -> rustix::io::Result<Pty> {
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
     let master = pty::openpt(flags)?;
     pty::unlockpt(&master)?;
@@ -73,38 +92,41 @@ fn replace_terminal(spec: &TerminalSpec) -> rustix::io::Result<(OwnedFd, OwnedFd
     termios::tcsetattr(&inside, OptionalActions::Now, &spec.modes)?;
     termios::tcsetwinsize(&inside, spec.size)?;
     process::ioctl_tiocsctty(&inside)?;
-    type Replace = fn(&OwnedFd) -> rustix::io::Result<()>;
-    let streams: [(_, Replace); 3] = [
-        (stdio::stdin(), |fd| stdio::dup2_stdin(fd)),
-        (stdio::stdout(), |fd| stdio::dup2_stdout(fd)),
-        (stdio::stderr(), |fd| stdio::dup2_stderr(fd)),
-    ];
-    streams.into_iter().filter(|(stream, _)| termios::isatty(stream)).try_for_each(|(_, replace)| replace(&inside))?;
-    Ok((master, inside))
+    if termios::isatty(stdio::stdin()) {
+        stdio::dup2_stdin(&inside)?;
+    }
+    if termios::isatty(stdio::stdout()) {
+        stdio::dup2_stdout(&inside)?;
+    }
+    if termios::isatty(stdio::stderr()) {
+        stdio::dup2_stderr(&inside)?;
+    }
+    Ok(Pty { master, inside })
 }
 
 /// Leaves no capability to this process or any descendant, even one with user id 0.
-fn disarm(network: Network) -> std::io::Result<()> {
+fn drop_privileges(network: Network) -> std::io::Result<()> {
     thread::set_capabilities_secure_bits(CapabilitiesSecureBits::NO_ROOT | CapabilitiesSecureBits::NO_ROOT_LOCKED)?;
-    // The kernel refuses the first number past its last capability.
-    (0..64)
-        .take_while(|number| {
-            thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << number)).is_ok()
-        })
-        .for_each(drop);
+    for number in 0..64 {
+        let removed = thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << number));
+        // The kernel refuses the first number past its last capability.
+        if removed.is_err() {
+            break;
+        }
+    }
     thread::set_no_new_privs(true)?;
     crate::sys::thread::shed_capabilities(CapabilitySet::empty())?;
     // This process is a copy of the guard: its memory and descriptors must stay out of reach.
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    // A network namespace has abstract sockets of its own, and a domain would only hinder nested ones.
+    // A network namespace has abstract sockets of its own, and a Landlock domain would only hinder nested ones.
     if network == Network::Open {
         confine(Scope::AbstractUnixSocket)?;
     }
     Ok(close_extra_on_exec()?)
 }
 
-/// Enters a Landlock domain with one scope and no filesystem rules, which would break nested
-/// sandboxes. Does nothing before Linux 6.12. No domain lets its processes trace those outside it.
+/// Enters a Landlock domain with one scope. It has no filesystem rules, since those would break nested sandboxes.
+/// No domain lets its processes trace those outside it. Before Linux 6.12 this does nothing.
 pub fn confine(scope: Scope) -> std::io::Result<()> {
     if Feature::Landlock.is_wanted() {
         Ruleset::default()
@@ -116,10 +138,13 @@ pub fn confine(scope: Scope) -> std::io::Result<()> {
     Ok(())
 }
 
+/// Replaces this process by the command, or gives the status to exit with.
 fn exec(launch: &Launch, terminal: Option<&OwnedFd>, proxies: &[(&str, String)]) -> i32 {
     // A group of its own, with init as its parent in the same session, can be stopped by Ctrl-Z.
     let _ = process::setpgid(None, None);
-    terminal.inspect(|terminal| termios::tcsetpgrp(terminal, process::getpid()).unwrap_or_default());
+    if let Some(terminal) = terminal {
+        let _ = termios::tcsetpgrp(terminal, process::getpid());
+    }
     let mut command = Command::new(&launch.command[0]);
     let is_unset = |name: &std::ffi::OsString| launch.unset_env.iter().any(|pattern| matches_name(pattern, name));
     for name in std::env::vars_os().map(|(name, _)| name).filter(is_unset) {
@@ -133,9 +158,9 @@ fn exec(launch: &Launch, terminal: Option<&OwnedFd>, proxies: &[(&str, String)])
     }
     command.args(&launch.command[1..]).envs(launch.environment.iter().cloned()).env("PATHWARD_SESSION", launch.session);
     // Programs expect their temporary directory to exist, and the host's may be out of sight.
-    if let Some(directory) = std::env::var_os("TMPDIR")
-        .and_then(|path| launch.plan.cwd.resolve(path).ok())
-        .filter(|path| launch.plan.replaces(path))
+    if let Some(path) = std::env::var_os("TMPDIR")
+        && let Ok(directory) = launch.plan.cwd.resolve(path)
+        && launch.plan.replaces(&directory)
     {
         let _ = std::fs::create_dir_all(directory);
     }
@@ -145,18 +170,23 @@ fn exec(launch: &Launch, terminal: Option<&OwnedFd>, proxies: &[(&str, String)])
 /// Replaces this process, or says why not and gives the status that a shell would.
 pub fn exec_as_a_shell_would(command: &mut Command) -> i32 {
     let error = signal::unblock_in(command).exec();
-    let (name, missing) = (inert(command.get_program()), error.kind() == std::io::ErrorKind::NotFound);
+    let name = inert(command.get_program());
+    let is_missing = error.kind() == std::io::ErrorKind::NotFound;
     let is_runnable = |found: std::fs::Metadata| found.is_file() && found.permissions().mode() & 0o111 != 0;
-    let advice = match std::fs::metadata(command.get_program()).map(is_runnable) {
-        _ if name.starts_with('-') => "pathward's own options go before `--`",
-        _ if command.get_args().any(|word| word == "--") => {
-            "an option takes one value, so repeat it for more, and quote patterns"
-        }
-        _ if missing && name.contains(' ') => "for a line of shell, use `sh -c`",
-        _ if missing => "check the name, and PATH",
-        Ok(false) => "it is not an executable file, which `chmod +x` may mend",
-        _ => "`pathward check exec` says whether the policy allows it",
+    let is_not_runnable = std::fs::metadata(command.get_program()).is_ok_and(|found| !is_runnable(found));
+    let advice = if name.starts_with('-') {
+        "pathward's own options go before `--`"
+    } else if command.get_args().any(|word| word == "--") {
+        "an option takes one value, so repeat it for more, and quote patterns"
+    } else if is_missing && name.contains(' ') {
+        "for a line of shell, use `sh -c`"
+    } else if is_missing {
+        "check the name, and PATH"
+    } else if is_not_runnable {
+        "it is not an executable file, which `chmod +x` may mend"
+    } else {
+        "`pathward check exec` says whether the policy allows it"
     };
     eprintln!("pathward: cannot run {name}: {}; {advice}", Problem::from(error).fact());
-    if missing { 127 } else { 126 }
+    if is_missing { 127 } else { 126 }
 }

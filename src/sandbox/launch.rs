@@ -8,21 +8,22 @@ use rustix::termios::{Termios, Winsize};
 
 use super::plan::Plan;
 
-/// The user's terminal, which the sandbox gets a stand-in for.
+/// The user's terminal, after which the sandbox's pseudo-terminal is modelled.
 pub struct TerminalSpec<'a> {
     pub real: BorrowedFd<'a>,
     pub modes: Termios,
     pub size: Winsize,
 }
 
-/// All that starts a sandbox.
+/// Everything that is needed to start a sandbox.
 pub struct Launch<'a> {
     pub plan: &'a Plan,
     pub command: &'a [OsString],
-    /// Variables to set.
+    /// Environment variables to set.
     pub environment: &'a [(&'static str, String)],
     /// Patterns for the names of environment variables to remove.
     pub unset_env: &'a [String],
+    /// The session's id.
     pub session: &'a str,
     /// The sandbox lasts until all its processes have ended, and not only the command.
     pub waits_for_all: bool,

@@ -5,19 +5,19 @@ use serde::{Deserialize, Serialize};
 use crate::access::text::excerpt;
 use crate::access::{Boundary, Problem};
 
-/// From the sandbox to the guard.
+/// A message from the keeper or from init to the guard.
 #[derive(Serialize, Deserialize)]
 pub enum Report {
     /// A stage of the set-up is done, and its descriptors come along.
     Ready,
-    /// The guarded network is set up, and its sockets come along. It says why, if it relies on proxy variables.
+    /// The guarded network is set up, and its sockets come along. A problem says why it relies on proxy variables.
     Wired(Option<Problem>),
     Failed(Problem),
     /// The command was stopped by this signal, as by Ctrl-Z.
     Stopped(i32),
-    /// The command has ended, and the sandbox lasts for as long as these do.
+    /// The command has ended, and the sandbox lasts for as long as these processes do.
     Waiting(Leftovers),
-    /// The command has ended, with this status as a shell would give it, and these are being killed.
+    /// The command has ended, with this status as a shell would give it, and these processes are being killed.
     Exited(i32, Leftovers),
 }
 
@@ -30,13 +30,14 @@ pub struct Leftovers {
 }
 
 impl Leftovers {
-    const MOST_LINES: usize = 5;
-    const MOST_CHARS: usize = 60;
+    const MAX_LINES: usize = 5;
+    const MAX_CHARS: usize = 60;
 
+    /// Summarises the command lines of the processes.
     pub(super) fn among(commands: Vec<String>) -> Self {
         let mut lines = Vec::new();
-        for line in commands.iter().map(|line| excerpt(line, Self::MOST_CHARS)) {
-            if !lines.contains(&line) && lines.len() < Self::MOST_LINES {
+        for line in commands.iter().map(|line| excerpt(line, Self::MAX_CHARS)) {
+            if !lines.contains(&line) && lines.len() < Self::MAX_LINES {
                 lines.push(line);
             }
         }
@@ -44,15 +45,15 @@ impl Leftovers {
     }
 }
 
-/// From the guard to the sandbox.
+/// A message from the guard to init.
 #[derive(Serialize, Deserialize)]
-pub enum Order {
+pub enum InitMessage {
     Start,
     Signal { number: i32, to_group: bool },
     End,
 }
 
-/// From the guard to the keeper, which replies with the number of an error, if any.
+/// A request from the guard to the keeper, which replies with the number of an error, if any.
 #[derive(Serialize, Deserialize)]
 pub enum Errand {
     /// Shows a file of the host's `/tmp` in the private one.

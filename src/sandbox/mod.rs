@@ -1,14 +1,12 @@
 //! The sandbox of `run`: new namespaces whose root is the guard's view of the host.
 //!
-//! The guard forks a *keeper*, which makes the namespaces and the mounts and outlives everything to
-//! clean up. The keeper forks *init*, the first process inside, which starts the command. When init
-//! ends the kernel kills all that is left, and init ends when the command or the guard does.
+//! The guard forks a *keeper*, which makes the namespaces and the mounts, and outlives everything else to clean up.
+//! The keeper forks *init*, the first process inside, which starts the command. Init ends when the command or the
+//! guard does, and the kernel then kills all that is left.
 
 mod binder;
-mod carrier;
 pub mod diagnosis;
 mod error;
-mod family;
 mod init;
 mod keeper;
 mod launch;
@@ -16,8 +14,10 @@ mod messages;
 mod mounts;
 mod namespaces;
 mod plan;
-mod rehearsal;
 mod stdin;
+mod supervisor;
+mod tmp_files;
+mod trial;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
@@ -31,47 +31,57 @@ pub use init::{confine, exec_as_a_shell_would};
 pub use launch::{Launch, TerminalSpec};
 pub use messages::{Errand, Leftovers, Report};
 pub use plan::{Plan, QUERY_SOCKET, SHARED_FILES};
-pub use rehearsal::rehearse;
+pub use trial::rehearse;
 
 use crate::access::Problem;
 use crate::network::Wired;
 use crate::sys::link::Link;
-use error::Step;
-use messages::Order;
+use error::OrCannot;
+use messages::InitMessage;
 
 /// The guard's end of a sandbox.
 pub struct Sandbox {
+    /// Carries the reports of the keeper and of init, and the messages to init.
     link: Link,
     keeper: Pid,
-    /// It leads to the keeper alone, and is held from an order until its reply.
-    orders: Arc<Mutex<Link>>,
+    /// Leads to the keeper alone. Its lock is held from a request until the reply, and no other is taken meanwhile.
+    keeper_link: Arc<Mutex<Link>>,
 }
 
 /// What the guard needs from a sandbox whose mounts are in place.
 pub struct Doors {
+    /// The listening socket at [`QUERY_SOCKET`].
     pub query_socket: OwnedFd,
     /// The guarded view, with nothing mounted on it.
     pub view: OwnedFd,
+    /// The master side of the command's pseudo-terminal, if it has one.
     pub terminal: Option<OwnedFd>,
+}
+
+/// What the sandbox has sent at the end of one stage of its set-up.
+struct StageReport {
+    descriptors: Vec<OwnedFd>,
+    /// Why the stage has succeeded only in part, if so.
+    fallback: Option<Problem>,
 }
 
 impl Sandbox {
     /// Forks the keeper. The caller must have no threads yet.
     pub fn start(launch: &Launch) -> Result<Self, Problem> {
-        let (link, far) = Link::pair().step("make a socket pair")?;
-        let (orders, far_orders) = Link::pair().step("make a socket pair")?;
+        let (link, far) = Link::pair().or_cannot("make a socket pair")?;
+        let (keeper_link, far_keeper_link) = Link::pair().or_cannot("make a socket pair")?;
         let guard = rustix::process::getpid();
-        match crate::sys::process::fork().step("start a process")? {
-            Some(keeper) => Ok(Self { link, keeper, orders: Arc::new(orders.into()) }),
-            None => keeper::run(launch, far, far_orders, guard),
+        match crate::sys::process::fork().or_cannot("start a process")? {
+            Some(keeper) => Ok(Self { link, keeper, keeper_link: Arc::new(keeper_link.into()) }),
+            None => keeper::run(launch, far, far_keeper_link, guard),
         }
     }
 
-    /// The descriptors of the next stage of the set-up, and what it could do only in part.
-    fn expect(&self) -> Result<(Vec<OwnedFd>, Option<Problem>), Problem> {
+    /// Waits for the next stage of the set-up.
+    fn receive_stage(&self) -> Result<StageReport, Problem> {
         match self.link.receive() {
-            Some((Report::Ready, descriptors)) => Ok((descriptors, None)),
-            Some((Report::Wired(fallback), sockets)) => Ok((sockets, fallback)),
+            Some((Report::Ready, descriptors)) => Ok(StageReport { descriptors, fallback: None }),
+            Some((Report::Wired(fallback), descriptors)) => Ok(StageReport { descriptors, fallback }),
             Some((Report::Failed(cause), _)) => Err(cause),
             _ => Err(Problem::new(
                 "the sandbox ended while it was being set up",
@@ -82,16 +92,19 @@ impl Sandbox {
 
     /// Waits for the FUSE device. Nothing more happens in the sandbox until that is served.
     pub fn device(&self) -> Result<OwnedFd, Problem> {
-        self.expect()?.0.pop().ok_or_else(|| Problem::new("the FUSE device did not arrive", "raise `ulimit -n`"))
+        let device = self.receive_stage()?.descriptors.pop();
+        device.ok_or_else(|| Problem::new("the FUSE device did not arrive", "raise `ulimit -n`"))
     }
 
-    /// Waits for a guarded network, which comes before the doors.
+    /// Waits for the sockets of a guarded network, which come after the device and before the other descriptors.
     pub fn network(&self) -> Result<Wired, Problem> {
-        self.expect().map(|(sockets, fallback)| Wired { sockets, fallback })
+        let StageReport { descriptors, fallback } = self.receive_stage()?;
+        Ok(Wired { sockets: descriptors, fallback })
     }
 
+    /// Waits until the mounts are in place, which is the last stage of the set-up.
     pub fn doors(&self) -> Result<Doors, Problem> {
-        let mut descriptors = self.expect()?.0.into_iter();
+        let mut descriptors = self.receive_stage()?.descriptors.into_iter();
         let (Some(query_socket), Some(view)) = (descriptors.next(), descriptors.next()) else {
             return Err(Problem::new("the query socket did not arrive", "raise `ulimit -n`"));
         };
@@ -103,28 +116,29 @@ impl Sandbox {
         self.keeper
     }
 
-    /// Gives a function that has the keeper do something, waits for that, and gives what it has made.
+    /// Gives a function that sends the keeper a request and waits for the reply, which may hold a descriptor.
     pub fn errands(&self) -> impl Fn(Errand) -> Result<Option<OwnedFd>, Errno> + use<> {
-        let orders = self.orders.clone();
-        move |errand| {
-            let link = orders.lock();
-            link.send(&errand, &[]);
-            let (done, mut made) = link.receive::<Result<(), i32>>().ok_or(Errno::PIPE)?;
-            done.map(|()| made.pop()).map_err(Errno::from_raw_os_error)
+        let keeper_link = self.keeper_link.clone();
+        move |request| {
+            let link = keeper_link.lock();
+            link.send(&request, &[]);
+            let (result, mut descriptors) = link.receive::<Result<(), i32>>().ok_or(Errno::PIPE)?;
+            result.map_err(Errno::from_raw_os_error)?;
+            Ok(descriptors.pop())
         }
     }
 
     /// Lets the command start.
     pub fn release(&self) {
-        self.link.send(&Order::Start, &[]);
+        self.link.send(&InitMessage::Start, &[]);
     }
 
     /// Passes a signal to the command or, as a terminal would, to its process group.
     pub fn signal(&self, signal: Signal, to_group: bool) {
-        self.link.send(&Order::Signal { number: signal.as_raw(), to_group }, &[]);
+        self.link.send(&InitMessage::Signal { number: signal.as_raw(), to_group }, &[]);
     }
 
-    /// The next report. `None` means that the sandbox has ended without one.
+    /// Waits for the next report. `None` means that the sandbox has ended without one.
     pub fn report(&self) -> Option<Report> {
         self.link.receive().map(|(report, _)| report)
     }
@@ -136,10 +150,10 @@ impl AsFd for Sandbox {
     }
 }
 
-/// Ends the sandbox, and waits until all in it is dead and has written its last pages.
+/// Ends the sandbox, and waits until all its processes are dead and have written their last pages.
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        self.link.send(&Order::End, &[]);
+        self.link.send(&InitMessage::End, &[]);
         self.link.hang_up();
         // A FUSE device that is still on its way must be closed, or the keeper waits on it for ever.
         while self.report().is_some() {}

@@ -12,12 +12,13 @@ use crate::policy::{Lane, Network, Policy, Reach, Role};
 pub const SHARED_FILES: &str = "/dev/pathward";
 pub const QUERY_SOCKET: &str = "/dev/pathward/query";
 
+/// The mounts of one sandbox.
 #[derive(Debug)]
 pub struct Plan {
     pub cwd: Boundary,
-    /// Outer ones first.
+    /// The lanes, outer ones first.
     pub lanes: Vec<Lane>,
-    /// The host's directory that becomes `/tmp`, unless that is the host's own, guarded.
+    /// The host's directory that becomes `/tmp`. With `None`, the sandbox has the host's own `/tmp`, guarded.
     pub private_tmp: Option<PathBuf>,
     /// Entries of the host's `/tmp` and `/dev/shm` that stay visible, guarded.
     pub carried: Vec<Boundary>,
@@ -29,36 +30,24 @@ pub struct Plan {
     pub network: Network,
     /// The real paths of files in `/etc`, each with the name of the one among `files` that is shown in its place.
     pub covered: Vec<(Boundary, &'static str)>,
-    /// Files to put in [`SHARED_FILES`].
+    /// The names and contents of the files to put in [`SHARED_FILES`].
     pub files: Vec<(&'static str, String)>,
 }
 
 impl Plan {
     /// `needed` are further paths that must stay visible, such as the command's.
     pub fn new(policy: &Policy, needed: &[Boundary], mut files: Vec<(&'static str, String)>) -> Self {
-        let (sources, settings) = (policy.sources(), &policy.settings.sandbox);
-        let (tmp, shm) = (Boundary::root().child("tmp"), Boundary::root().child("dev/shm"));
-        let rules = policy.engine.rules().iter().map(|rule| &**rule).chain(&policy.infrastructure);
-        // A preset names files in each ancestor, /tmp among them, and those are no reason to show it.
-        let named = rules.filter(|rule| !rule.is_protection()).flat_map(|rule| {
-            let counts = move |anchor: &&Boundary| {
-                !rule.origin.is_built_in()
-                    || (rule.reach == Reach::Tree && rule.role != Role::Ancestors && anchor.parent().is_some())
-            };
-            rule.anchors().filter(counts)
-        });
-        let wanted: Vec<&Boundary> =
-            [policy.workspace(), &sources.places.home].into_iter().chain(needed).chain(named).collect();
+        let sources = policy.sources();
+        let settings = &policy.settings.sandbox;
+        let tmp = Boundary::root().child("tmp");
+        let mut wanted = vec![policy.workspace(), &sources.places.home];
+        wanted.extend(needed);
+        wanted.extend(paths_named_by_rules(policy));
         let is_private =
             settings.private_tmp && !wanted.contains(&&tmp) && Lane::holding(&settings.lanes, &tmp).is_none();
-        let entry = |path: &Boundary| {
-            let replaced = |parent: &Path| parent == &*shm || (is_private && parent == &*tmp);
-            path.and_above().find(|entry| entry.parent().is_some_and(replaced))
-        };
-        let mut carried: Vec<Boundary> = wanted.into_iter().chain([&sources.places.cwd]).filter_map(entry).collect();
-        carried.sort();
-        carried.dedup();
-        carried.retain(|entry| entry.lstat().is_ok_and(|found| found.is_dir() || found.is_file()));
+        // The working directory stays visible too, but is no reason to give up the private /tmp.
+        wanted.push(&sources.places.cwd);
+        let carried = entries_to_carry(&wanted, is_private);
         let is_file_in_lane = |path: &Boundary| {
             Lane::holding(&settings.lanes, path).is_some_and(|lane| !lane.writable)
                 && path.lstat().is_ok_and(|found| found.is_file())
@@ -67,7 +56,9 @@ impl Plan {
         let mut covered = Vec::new();
         if settings.network == Network::Guarded {
             for (name, content) in resolver_files() {
-                covered.extend(Boundary::root().resolve(Path::new("/etc").join(name)).map(|real| (real, name)));
+                if let Ok(real) = Boundary::root().resolve(Path::new("/etc").join(name)) {
+                    covered.push((real, name));
+                }
                 files.push((name, content));
             }
         }
@@ -95,11 +86,37 @@ impl Plan {
 
     /// Whether the host's `path` is out of sight inside, because the sandbox has its own there.
     pub fn replaces(&self, path: &Boundary) -> bool {
-        let own = ["/proc", "/sys", "/dev"].into_iter().chain(self.private_tmp.as_ref().map(|_| "/tmp"));
-        own.into_iter().any(|top| path.starts_with(top))
+        let is_beneath_own_mount = ["/proc", "/sys", "/dev"].into_iter().any(|top| path.starts_with(top))
+            || (self.private_tmp.is_some() && path.starts_with("/tmp"));
+        is_beneath_own_mount
             && !self.carried.iter().chain(&self.devices).any(|entry| path.starts_with(entry))
             && Lane::holding(&self.lanes, path).is_none()
     }
+}
+
+/// The paths that the rules name, and that should therefore stay visible.
+fn paths_named_by_rules(policy: &Policy) -> Vec<&Boundary> {
+    let rules = policy.engine.rules().iter().map(|rule| &**rule).chain(&policy.infrastructure);
+    let mut paths = Vec::new();
+    for rule in rules.filter(|rule| !rule.is_protection()) {
+        // A preset names files in each ancestor, /tmp among them, and those are no reason to show it.
+        let names_a_tree = rule.reach == Reach::Tree && rule.role != Role::Ancestors;
+        let counts = |anchor: &&Boundary| !rule.origin.is_built_in() || (names_a_tree && anchor.parent().is_some());
+        paths.extend(rule.anchors().filter(counts));
+    }
+    paths
+}
+
+/// The entries of `/dev/shm`, and of `/tmp` if that is private, that exist and lead to a `wanted` path.
+fn entries_to_carry(wanted: &[&Boundary], is_tmp_private: bool) -> Vec<Boundary> {
+    let is_replaced =
+        |parent: &Path| parent == Path::new("/dev/shm") || (is_tmp_private && parent == Path::new("/tmp"));
+    let entry_above = |path: &&Boundary| path.and_above().find(|entry| entry.parent().is_some_and(is_replaced));
+    let mut entries: Vec<Boundary> = wanted.iter().filter_map(entry_above).collect();
+    entries.sort();
+    entries.dedup();
+    entries.retain(|entry| entry.lstat().is_ok_and(|found| found.is_dir() || found.is_file()));
+    entries
 }
 
 /// The host's socket that is shown at `socket`. GPG's agent hands out private keys on its main socket, and has a

@@ -23,8 +23,11 @@ use crate::sys::features::Feature;
 const SYSTEM_DIRECTORIES: [&str; 5] = ["/usr/sbin", "/sbin", "/usr/bin", "/bin", "/run/current-system/sw/bin"];
 const LOOPBACK_INDEX: u32 = 1;
 
-/// The loading of the rules, which goes on while the mounts are made.
-pub struct Wiring(Result<Child, Problem>);
+/// A namespace whose rules are being loaded. That goes on while the mounts are made, which shortens the start.
+pub struct NamespaceSetup {
+    /// The running `nft`, or why it could not be started.
+    nft: Result<Child, Problem>,
+}
 
 /// What the guard needs to serve the namespace.
 pub struct Wired {
@@ -34,29 +37,20 @@ pub struct Wired {
     pub fallback: Option<Problem>,
 }
 
-impl Wiring {
-    /// Must be called in the new network namespace, and before a new PID namespace would take in the child.
+impl NamespaceSetup {
+    /// Starts `nft`. The caller must be in the new network namespace, and must not have made the new PID namespace yet,
+    /// which would take in the child.
     pub fn begin() -> Self {
-        let missing = Problem::new("the program `nft` is missing", "install the package `nftables`");
-        let found =
-            SYSTEM_DIRECTORIES.iter().map(|directory| Path::new(directory).join("nft")).find(|nft| nft.exists());
-        Self(found.filter(|_| Feature::Nftables.is_wanted()).ok_or(missing).and_then(|nft| {
-            let mut command = Command::new(nft);
-            command.arg(nft_rules()).env_clear().stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
-            let spawned = crate::sys::thread::with_ambient(CapabilitySet::NET_ADMIN, || command.spawn());
-            spawned
-                .map_err(io::Error::from)
-                .flatten()
-                .map_err(|cause| Problem::plain("cannot run `nft`").because(cause))
-        }))
+        Self { nft: start_nft() }
     }
 
+    /// Opens the guard's sockets, waits for the rules, and adds the routes.
     pub fn finish(self) -> io::Result<Wired> {
         // Without IPv6 in the kernel, there is only IPv4 to listen for.
         let listener = listen(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| listen(Ipv4Addr::UNSPECIFIED.into()))?;
         let resolver = UdpSocket::bind((Ipv4Addr::LOCALHOST, DNS_PORT))?;
         let mut sockets = vec![listener.into(), resolver.into(), netlink::open(Some(SOCK_DIAG))?];
-        let fallback = self.0.and_then(wait_for_rules).err();
+        let fallback = self.nft.and_then(wait_for_rules).err();
         if fallback.is_none() {
             let routes = Netlink::from(netlink::open(None)?);
             make_all_local(&routes, OWN_V4.into())?;
@@ -68,6 +62,22 @@ impl Wiring {
     }
 }
 
+fn start_nft() -> Result<Child, Problem> {
+    let found = SYSTEM_DIRECTORIES.iter().map(|directory| Path::new(directory).join("nft")).find(|nft| nft.exists());
+    let nft = match found {
+        Some(nft) if Feature::Nftables.is_wanted() => nft,
+        _ => return Err(Problem::new("the program `nft` is missing", "install the package `nftables`")),
+    };
+    let mut command = Command::new(nft);
+    command.arg(nft_rules()).env_clear().stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
+    let spawned = match crate::sys::thread::with_ambient(CapabilitySet::NET_ADMIN, || command.spawn()) {
+        Ok(spawned) => spawned,
+        Err(errno) => Err(io::Error::from(errno)),
+    };
+    spawned.map_err(|cause| Problem::plain("cannot run `nft`").because(cause))
+}
+
+/// Listens on the guard's port, with the longest backlog that the kernel allows.
 fn listen(address: IpAddr) -> io::Result<TcpListener> {
     let listener = TcpListener::bind((address, GUARD_PORT))?;
     rustix::net::listen(&listener, i32::MAX)?;
@@ -88,7 +98,9 @@ fn wait_for_rules(nft: Child) -> Result<(), Problem> {
 fn make_all_local(routes: &Netlink, own: IpAddr) -> io::Result<()> {
     let (family, bits) = if own.is_ipv4() { (AddressFamily::Inet, 32) } else { (AddressFamily::Inet6, 128) };
     let mut address = AddressMessage::default();
-    (address.header.family, address.header.prefix_len, address.header.index) = (family, bits, LOOPBACK_INDEX);
+    address.header.family = family;
+    address.header.prefix_len = bits;
+    address.header.index = LOOPBACK_INDEX;
     address.header.flags = AddressHeaderFlags::Nodad;
     address.attributes = vec![AddressAttribute::Local(own)];
     let mut route = RouteMessage::default();

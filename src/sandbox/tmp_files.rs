@@ -10,24 +10,31 @@ use rustix::mount::{MountAttrFlags, UnmountFlags, unmount};
 
 use crate::sys::namespace::{attach, copy_of, place};
 
-const MOST_FILES: usize = 1000;
+const MAX_FILES: usize = 1000;
 
-/// The keeper's part. It must be made while the guarded view's `/tmp` is not covered yet.
-pub struct Carrier {
+/// Mounts files of the guarded view's `/tmp` in the private one. It lives in the keeper.
+pub struct TmpFiles {
     guarded_tmp: OwnedFd,
-    /// The mount points that were made, and the directories for them, each with its parent.
-    made: Vec<(OwnedFd, OsString, FileType)>,
-    carried: usize,
+    /// The mount points that were created, and the directories for them, in that order.
+    created: Vec<CreatedEntry>,
+    mount_count: usize,
 }
 
-impl Carrier {
+struct CreatedEntry {
+    parent: OwnedFd,
+    name: OsString,
+    is_dir: bool,
+}
+
+impl TmpFiles {
+    /// Must be called while the guarded view's `/tmp` is not covered yet.
     pub fn new(view: &OwnedFd) -> Result<Self> {
-        Ok(Self { guarded_tmp: place(view, "/tmp".as_ref())?, made: Vec::new(), carried: 0 })
+        Ok(Self { guarded_tmp: place(view, "/tmp".as_ref())?, created: Vec::new(), mount_count: 0 })
     }
 
-    /// `path` starts beneath `/tmp`. Whatever the sandbox has there is covered, and never removed.
-    pub fn carry(&mut self, path: &Path) -> Result<()> {
-        if self.carried == MOST_FILES {
+    /// Mounts the file at `path`, which is relative to `/tmp`. What the sandbox has there is covered, never removed.
+    pub fn mount(&mut self, path: &Path) -> Result<()> {
+        if self.mount_count == MAX_FILES {
             return Err(Errno::NOSPC);
         }
         let restrictions = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
@@ -35,24 +42,26 @@ impl Carrier {
         let mut here = place(fs::open("/", fs::OFlags::PATH | fs::OFlags::CLOEXEC, Mode::empty())?, "/tmp".as_ref())?;
         let mut names = path.iter().peekable();
         while let Some(name) = names.next() {
-            let (made, sort) = match names.peek() {
-                Some(_) => (fs::mkdirat(&here, name, Mode::RWXU), FileType::Directory),
-                None => (fs::mknodat(&here, name, FileType::RegularFile, Mode::RUSR, 0), FileType::RegularFile),
+            let is_dir = names.peek().is_some();
+            let created = if is_dir {
+                fs::mkdirat(&here, name, Mode::RWXU)
+            } else {
+                fs::mknodat(&here, name, FileType::RegularFile, Mode::RUSR, 0)
             };
             let parent = here;
             here = place(&parent, name.as_ref())?;
-            if made.is_ok() {
-                self.made.push((parent, name.into(), sort));
+            if created.is_ok() {
+                self.created.push(CreatedEntry { parent, name: name.into(), is_dir });
             }
         }
-        self.carried += 1;
+        self.mount_count += 1;
         attach(&file, here)
     }
 
     /// Removes the mount points, which later sessions would take for empty files.
     pub fn clear(self) {
-        for (parent, name, sort) in self.made.into_iter().rev() {
-            if sort == FileType::Directory {
+        for CreatedEntry { parent, name, is_dir } in self.created.into_iter().rev() {
+            if is_dir {
                 let _ = fs::unlinkat(&parent, &name, AtFlags::REMOVEDIR);
             } else if rustix::process::fchdir(&parent).is_ok() {
                 while unmount(&name, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW).is_ok() {}

@@ -1,4 +1,4 @@
-//! What the host's own permissions would refuse, so that nobody is asked about it.
+//! Predicts what the host's own permissions would refuse, so that nobody is asked about it.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -11,25 +11,29 @@ use crate::host::{OnDisk, disk};
 
 /// What the host demands of an operation, in terms of the first accesses of its plan.
 #[derive(Clone, Copy)]
-pub enum Permission {
+pub enum HostPermission {
+    /// Nothing is checked beforehand.
     Unknown,
-    /// Leave to use the file in those ways.
-    OfFile,
-    /// Leave to write the directories of so many names.
-    OfDirectories(usize),
+    /// The file of the first access must permit that access's kinds.
+    FileAccess,
+    /// The directories that hold the paths of this many accesses must be writable.
+    WritableParents(usize),
+    /// The user must own the file of the first access, or be root.
     Ownership,
 }
 
-impl Permission {
+impl HostPermission {
     /// Passes unless the host is sure to refuse. The operation itself has the last word.
     pub fn check(self, accesses: &[Access]) -> Result<(), Errno> {
         let Some(first) = accesses.first() else { return Ok(()) };
         match self {
             Self::Unknown => Ok(()),
-            Self::OfFile => probe(&first.path, first.kinds.iter().map(mode_for).collect()),
-            Self::OfDirectories(count) => {
-                let mut directories = accesses.iter().take(count).filter_map(|access| access.path.parent());
-                directories.try_for_each(|directory| probe(directory, fs::Access::WRITE_OK))
+            Self::FileAccess => check_access(&first.path, first.kinds.iter().map(mode_for).collect()),
+            Self::WritableParents(count) => {
+                for directory in accesses.iter().take(count).filter_map(|access| access.path.parent()) {
+                    check_access(directory, fs::Access::WRITE_OK)?;
+                }
+                Ok(())
             }
             Self::Ownership => {
                 let user = rustix::process::geteuid();
@@ -48,7 +52,8 @@ fn mode_for(kind: Kind) -> fs::Access {
     }
 }
 
-fn probe(path: &Path, mode: fs::Access) -> Result<(), Errno> {
+/// Fails only if the host denies the access or is read-only. Any other error is left for the operation to meet.
+fn check_access(path: &Path, mode: fs::Access) -> Result<(), Errno> {
     match accessat(CWD, &*disk::reach(path), mode, AtFlags::EACCESS) {
         Err(errno @ (Errno::ACCESS | Errno::ROFS)) => Err(errno),
         _ => Ok(()),

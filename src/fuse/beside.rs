@@ -1,7 +1,8 @@
-//! The one worker that serves on the caller's own core, so that neither side has to wake a core for the other.
+//! The beside worker: the one worker that serves on the caller's own core, so that neither side has to wake a core for
+//! the other.
 //!
-//! It has the lowest priority. The scheduler then counts its core as idle, and so leaves the caller there. After
-//! each reply the companion yields to the caller. Any other work would starve it, so it serves only while a core is
+//! This worker has the lowest priority. The scheduler then counts its core as idle, and so leaves the caller there.
+//! After each reply the worker yields to the caller. Any other work would starve it, so it serves only while a core is
 //! spare and an ordinary worker is ready to take over. Off duty it waits here, and never on the device.
 
 use std::sync::{Arc, OnceLock};
@@ -15,7 +16,7 @@ use crate::host::Task;
 use crate::sys::schedule;
 
 /// The count of running threads jumps about, so one low reading holds for this long.
-const ROOM_LASTS: Duration = Duration::from_millis(500);
+const SPARE_CORE_LASTS: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Duty {
@@ -25,59 +26,63 @@ enum Duty {
     Retired,
 }
 
-pub struct Companion {
+/// The state of the beside worker, which all workers share. Neither of its locks is held while another is taken.
+pub struct BesideWorker {
     /// The cores that the guard may use.
     cores: CpuSet,
-    /// It is `None` inside if the system has refused the priority.
+    /// Set once a worker has tried to become the beside worker. It holds `None` if the system has refused the priority.
     thread: OnceLock<Option<Pid>>,
     duty: Mutex<Duty>,
     wake_up: Condvar,
-    had_room: Mutex<Option<Instant>>,
+    /// When a core was last seen to be spare.
+    last_spare_core: Mutex<Option<Instant>>,
 }
 
-impl Companion {
+impl BesideWorker {
     pub fn new(cores: CpuSet) -> Self {
         Self {
             cores,
             thread: OnceLock::new(),
             duty: Mutex::new(Duty::Off),
             wake_up: Condvar::new(),
-            had_room: None.into(),
+            last_spare_core: None.into(),
         }
     }
 
+    /// Whether the calling thread is the beside worker.
     pub fn is_this_thread() -> bool {
         schedule::has_lowest_priority()
     }
 
     /// Whether there has lately been a moment at which no more threads wanted to run than there are cores.
-    /// This thread is one of them, and its caller may be.
-    pub fn has_room(&self) -> bool {
+    /// The count includes this thread, and may include its caller.
+    pub fn has_spare_core(&self) -> bool {
         let load = std::fs::read_to_string("/proc/loadavg").unwrap_or_default();
+        // The fourth field is "running/total".
         let running = load.split([' ', '/']).nth(3).and_then(|count| count.parse().ok());
-        let mut had_room = self.had_room.lock();
+        let mut last_spare_core = self.last_spare_core.lock();
         if running.is_some_and(|running: u32| running <= self.cores.count()) {
-            *had_room = Some(Instant::now());
+            *last_spare_core = Some(Instant::now());
         }
-        had_room.is_some_and(|time| time.elapsed() < ROOM_LASTS)
+        last_spare_core.is_some_and(|time| time.elapsed() < SPARE_CORE_LASTS)
     }
 
-    /// Sends the companion to the core of thread `caller`, and says whether it is on its way. The first worker
-    /// that calls this becomes the companion.
+    /// Puts the beside worker on duty on the core of thread `caller`, and gives true if that has worked. The first
+    /// worker that calls this becomes the beside worker.
     pub fn send_to(&self, caller: u32) -> bool {
         let Some(core) = self.core_of(caller) else { return false };
         self.thread.get_or_init(|| schedule::take_lowest_priority().ok().map(|()| gettid()));
-        let is_coming = self.move_to(core);
+        let is_coming = self.pin_to(core);
         if is_coming {
             self.set_duty(Duty::On);
         }
         is_coming
     }
 
-    /// Goes after a caller that runs elsewhere. Only the companion calls this.
+    /// Moves to the caller's core, if that is another. Only the beside worker calls this.
     pub fn follow(&self, caller: u32) {
         if let Some(core) = self.core_of(caller).filter(|core| *core != sched_getcpu()) {
-            self.move_to(core);
+            self.pin_to(core);
         }
     }
 
@@ -85,22 +90,25 @@ impl Companion {
         Task::last_core(caller).filter(|core| *core < CpuSet::MAX_CPU && self.cores.is_set(*core))
     }
 
-    fn move_to(&self, core: usize) -> bool {
+    /// Gives true if the beside worker is now confined to `core`.
+    fn pin_to(&self, core: usize) -> bool {
         let mut only = CpuSet::new();
         only.set(core);
-        self.confine(&only)
+        self.set_affinity(&only)
     }
 
-    fn confine(&self, cores: &CpuSet) -> bool {
+    /// Gives false if there is no beside worker, or the system refuses.
+    fn set_affinity(&self, cores: &CpuSet) -> bool {
         matches!(self.thread.get(), Some(Some(thread)) if sched_setaffinity(Some(*thread), cores).is_ok())
     }
 
-    /// Lets the companion finish what it is doing on any core, since its own may have been taken.
-    pub fn set_free(&self) {
-        self.confine(&self.cores);
+    /// Lets the beside worker finish what it is doing on any core, since its own may have been taken.
+    pub fn unpin(&self) {
+        self.set_affinity(&self.cores);
     }
 
-    /// Only the companion calls this. It has `hand_back` call another worker, and returns once it is sent to a caller.
+    /// Sleeps until [`Self::send_to`] or the filesystem's end. `hand_back` must wake an ordinary worker to take over.
+    /// Only the beside worker calls this.
     pub fn go_off_duty(&self, hand_back: impl FnOnce()) {
         self.set_duty(Duty::Off);
         hand_back();
@@ -121,12 +129,13 @@ impl Companion {
     }
 }
 
-/// Each other worker holds one. They end when they find the filesystem gone, and then the companion must end too.
-pub struct RetireOnDrop(pub Arc<Companion>);
+/// Ends the beside worker when it is dropped. Each ordinary worker that has stood by holds one, and drops it on finding
+/// the filesystem gone. The beside worker would not notice that itself while it is off duty.
+pub struct RetireOnDrop(pub Arc<BesideWorker>);
 
 impl Drop for RetireOnDrop {
     fn drop(&mut self) {
-        self.0.set_free();
+        self.0.unpin();
         self.0.set_duty(Duty::Retired);
     }
 }
