@@ -14,50 +14,67 @@ use super::ids::NodeId;
 use crate::access::Boundary;
 
 const MOST_CURSORS: usize = 64;
-/// How long a cursor outlasts the end of its listing, and how long it waits for the rest to be read.
-const AFTER_THE_END: Duration = Duration::from_secs(2);
-const BEFORE_THE_END: Duration = Duration::from_secs(60);
+/// How long a cursor lasts once its listing has been read to the end.
+const FINISHED_LIFETIME: Duration = Duration::from_secs(2);
+/// How long a cursor waits for the rest of its listing to be read.
+const UNFINISHED_LIFETIME: Duration = Duration::from_secs(60);
 
+/// One thread's listing of one directory.
 pub struct Cursor {
     pub tid: u32,
     pub handle: Arc<Handle>,
     /// The path under which the listing was judged, and the edition of the rules that judged it.
     pub path: Boundary,
     pub edition: u32,
-    /// Nothing about the directory itself stands against the kernel's keeping the listing.
+    /// The kernel may keep the listing, as far as that depends on the directory itself and not on the rules.
     pub may_be_kept: bool,
 }
 
+struct IdleCursor {
+    cursor: Cursor,
+    expires: Instant,
+}
+
+/// The cursors that are waiting for their next request.
 #[derive(Default)]
 pub struct Cursors {
-    /// Each with the time at which it ends, the latest used last. No other lock is taken while this is held.
-    open: Mutex<VecDeque<(Cursor, Instant)>>,
+    /// The cursor that was used last is at the back. No other lock is taken while this is held.
+    idle: Mutex<VecDeque<IdleCursor>>,
     has_any: Condvar,
 }
 
 impl Cursors {
+    /// Takes out the cursor with which thread `tid` has last listed `directory`.
     pub fn take(&self, directory: NodeId, tid: u32) -> Option<Cursor> {
-        let mut open = self.open.lock();
-        let at = open.iter().rposition(|(cursor, _)| (cursor.handle.node, cursor.tid) == (directory, tid))?;
-        open.remove(at).map(|(cursor, _)| cursor)
+        let mut idle = self.idle.lock();
+        let index =
+            idle.iter().rposition(|IdleCursor { cursor, .. }| cursor.handle.node == directory && cursor.tid == tid)?;
+        Some(idle.remove(index)?.cursor)
     }
 
-    /// Gives the cursor that has had to make room, if any. That is a finished one if possible.
+    /// Stores a cursor. If there are too many then, this evicts and gives the one that would expire first, which is a
+    /// finished one if possible.
     pub fn put(&self, cursor: Cursor, is_at_end: bool) -> Option<Cursor> {
-        let mut open = self.open.lock();
-        open.push_back((cursor, Instant::now() + if is_at_end { AFTER_THE_END } else { BEFORE_THE_END }));
+        let lifetime = if is_at_end { FINISHED_LIFETIME } else { UNFINISHED_LIFETIME };
+        let mut idle = self.idle.lock();
+        idle.push_back(IdleCursor { cursor, expires: Instant::now() + lifetime });
         self.has_any.notify_one();
-        let first_to_end = (0..open.len()).min_by_key(|&at| open[at].1).filter(|_| open.len() > MOST_CURSORS)?;
-        open.remove(first_to_end).map(|(cursor, _)| cursor)
+        if idle.len() <= MOST_CURSORS {
+            return None;
+        }
+        let first_to_expire = (0..idle.len()).min_by_key(|&index| idle[index].expires)?;
+        Some(idle.remove(first_to_expire)?.cursor)
     }
 
-    /// Waits for some cursors to end, and gives them.
+    /// Waits until there is a cursor, and a moment longer. Takes out those that have expired by then, which may be
+    /// none.
     pub fn ended(&self) -> Vec<Cursor> {
-        self.has_any.wait_while(&mut self.open.lock(), |open| open.is_empty());
-        std::thread::sleep(AFTER_THE_END / 4);
-        let (mut open, now) = (self.open.lock(), Instant::now());
-        let (ended, left) = open.drain(..).partition(|(_, end)| *end <= now);
-        *open = left;
-        ended.into_iter().map(|(cursor, _)| cursor).collect()
+        self.has_any.wait_while(&mut self.idle.lock(), |idle| idle.is_empty());
+        std::thread::sleep(FINISHED_LIFETIME / 4);
+        let mut idle = self.idle.lock();
+        let now = Instant::now();
+        let (expired, left) = idle.drain(..).partition(|entry| entry.expires <= now);
+        *idle = left;
+        expired.into_iter().map(|entry| entry.cursor).collect()
     }
 }

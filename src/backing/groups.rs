@@ -2,7 +2,7 @@
 //!
 //! Inside, every file shows the user's own group and has no ACL. A tool that copies a file's mode would
 //! therefore give another group the access that was meant for the file's real group, or for a user whom
-//! its ACL names. This type keeps that from happening.
+//! its ACL names. [`HiddenGroups`] keeps that from happening.
 
 use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use rustix::buffer::spare_capacity;
 use rustix::fs::{self, AtFlags, FileType, Gid, XattrFlags};
 
+use super::halt::Result;
 use super::stat::Stat;
 use crate::sys::fd_path;
 
@@ -26,11 +27,12 @@ const MOST_ORIGINALS: usize = 256;
 
 /// What a copy has to take over from its original.
 #[derive(Clone)]
-struct Hidden {
+struct RealPermissions {
     kind: FileType,
-    /// The original's real mode, and the one that it shows inside.
+    /// The original's real mode.
     mode: u32,
-    shown: u32,
+    /// The mode that the original shows inside.
+    shown_mode: u32,
     group: u32,
     acl: Option<Vec<u8>>,
 }
@@ -40,28 +42,33 @@ struct Original {
     tid: u32,
     name: OsString,
     modified: SystemTime,
-    hidden: Hidden,
+    permissions: RealPermissions,
 }
 
-pub struct Groups {
+/// Passes a file's real group and ACL on to the copies and replacements that are made of it inside.
+pub struct HiddenGroups {
+    /// The user's effective group, which every file shows inside.
     own: u32,
+    /// The user's other groups.
     others: Vec<u32>,
     /// The files with another group or an ACL that were opened last.
     /// No other lock is taken while this is held.
     originals: Mutex<VecDeque<Original>>,
 }
 
-/// With an ACL, a mode's group bits are a mask. They can overstate the group's access only if they give more
-/// than everyone has.
+/// Whether a mode's group bits may overstate what the file's group may do. With an ACL, those bits are a mask. They can
+/// overstate the group's access only if they give more than everyone has.
 fn may_overstate(stat: &Stat) -> bool {
     let mode = stat.permissions();
     stat.kind() != FileType::Symlink && (mode >> 3) & !mode & 0o7 != 0
 }
 
+/// Gives the ACL that `read` puts into a buffer, or `None` if it fails, as it does for a file with no ACL.
 fn read_acl(read: impl FnOnce(&mut Vec<u8>) -> rustix::io::Result<usize>) -> Option<Vec<u8>> {
-    // That is room for as many entries as ext4 can keep.
+    // 4096 bytes hold as many entries as ext4 can keep.
     let mut acl = Vec::with_capacity(4096);
-    read(&mut acl).ok().map(|_| acl)
+    read(&mut acl).ok()?;
+    Some(acl)
 }
 
 fn acl_of(file: &OwnedFd) -> Option<Vec<u8>> {
@@ -73,11 +80,13 @@ fn shown_mode(mode: u32, acl: Option<&[u8]>) -> u32 {
     // After a version of four bytes, each entry has a tag, permissions and an id.
     let entries = acl.and_then(|acl| acl.get(4..)).unwrap_or_default().as_chunks::<8>().0;
     match entries.iter().find(|entry| entry[..2] == OWNING_GROUP.to_le_bytes()) {
-        Some(entry) => mode & (!GROUP_BITS | u32::from(entry[2]) << 3),
+        Some(entry) => mode & (!GROUP_BITS | (u32::from(entry[2]) << 3)),
         None => mode,
     }
 }
 
+/// Gives `stat` with the mode that is shown inside. The ACL is read only if it can matter, which spares most files a
+/// system call.
 fn with_shown_mode(mut stat: Stat, acl: impl FnOnce() -> Option<Vec<u8>>) -> Stat {
     if may_overstate(&stat) {
         stat.raw.stx_mode = shown_mode(stat.raw.stx_mode.into(), acl().as_deref()) as u16;
@@ -85,28 +94,32 @@ fn with_shown_mode(mut stat: Stat, acl: impl FnOnce() -> Option<Vec<u8>>) -> Sta
     stat
 }
 
-impl Hidden {
+impl RealPermissions {
     fn of(file: &OwnedFd, stat: &Stat) -> Self {
         let acl = acl_of(file);
-        let shown =
-            if may_overstate(stat) { shown_mode(stat.permissions(), acl.as_deref()) } else { stat.permissions() };
-        Self { kind: stat.kind(), mode: stat.permissions(), shown, group: stat.raw.stx_gid, acl }
+        let mode = stat.permissions();
+        let shown_mode = if may_overstate(stat) { shown_mode(mode, acl.as_deref()) } else { mode };
+        Self { kind: stat.kind(), mode, shown_mode, group: stat.raw.stx_gid, acl }
     }
 
-    fn give_group_to(&self, file: &OwnedFd) -> bool {
-        fs::chownat(file, "", None, Some(Gid::from_raw_unchecked(self.group)), AtFlags::EMPTY_PATH).is_ok()
+    /// Gives `file` the group. As with `cp -p`, that fails for a group that the user is not in.
+    fn give_group_to(&self, file: &OwnedFd) -> Result<()> {
+        fs::chownat(file, "", None, Some(Gid::from_raw_unchecked(self.group)), AtFlags::EMPTY_PATH)
     }
 
-    /// As with `cp -p`, a group that the user is not in cannot be kept.
-    fn give_all_to(&self, file: &OwnedFd) -> bool {
-        let set_acl = |acl: &Vec<u8>| fs::setxattr(fd_path(file), ACL, acl, XattrFlags::empty()).is_ok();
-        self.give_group_to(file) && self.acl.as_ref().is_none_or(set_acl)
+    fn give_group_and_acl_to(&self, file: &OwnedFd) -> Result<()> {
+        self.give_group_to(file)?;
+        match &self.acl {
+            Some(acl) => fs::setxattr(fd_path(file), ACL, acl, XattrFlags::empty()),
+            None => Ok(()),
+        }
     }
 }
 
-impl Groups {
+impl HiddenGroups {
     pub fn of_this_process() -> Self {
-        let (own, all) = (rustix::process::getegid().as_raw(), rustix::process::getgroups().unwrap_or_default());
+        let own = rustix::process::getegid().as_raw();
+        let all = rustix::process::getgroups().unwrap_or_default();
         let others = all.into_iter().map(Gid::as_raw).filter(|&group| group != own).collect();
         Self { own, others, originals: Mutex::default() }
     }
@@ -121,44 +134,54 @@ impl Groups {
         with_shown_mode(stat, || read_acl(|acl| fs::lgetxattr(fd_path(directory).join(name), ACL, spare_capacity(acl))))
     }
 
-    /// Notes that a thread has opened a file for reading, which it may go on to copy. Says whether that matters.
-    pub fn note_opened(&self, tid: u32, (file, stat, name): (&OwnedFd, &Stat, &OsStr)) -> bool {
+    /// Notes that a thread has opened a file for reading, which it may go on to copy. Says whether the file has a group
+    /// or an ACL that a copy would need.
+    pub fn note_opened(&self, tid: u32, file: &OwnedFd, stat: &Stat, name: &OsStr) -> bool {
         let has_hidden = self.others.contains(&stat.raw.stx_gid) || (may_overstate(stat) && acl_of(file).is_some());
         if has_hidden {
-            let (hidden, modified) = (Hidden::of(file, stat), Stat::time(stat.raw.stx_mtime));
+            let permissions = RealPermissions::of(file, stat);
+            let modified = Stat::time(stat.raw.stx_mtime);
             let mut originals = self.originals.lock();
             originals.truncate(MOST_ORIGINALS - 1);
-            originals.push_front(Original { tid, name: name.into(), modified, hidden });
+            originals.push_front(Original { tid, name: name.into(), modified, permissions });
         }
         has_hidden
     }
 
-    /// Must come before a file that the session has made gets `mode`, and gives the mode to set. The file is
-    /// a copy if the thread has opened one with that mode, and with the same name or the very same time of
-    /// modification. It then gets the original's group and ACL.
-    pub fn complete_copy(&self, tid: u32, (file, stat, name): (&OwnedFd, &Stat, &OsStr), mode: u32) -> u32 {
+    /// Gives a copy the group and the ACL of its original, and gives the mode to set in place of `mode`. This must come
+    /// before a file that the session has made gets `mode`.
+    ///
+    /// The file counts as a copy if the thread has opened one with that mode, and with the same name or the very same
+    /// time of modification.
+    pub fn complete_copy(&self, tid: u32, file: &OwnedFd, stat: &Stat, name: &OsStr, mode: u32) -> u32 {
         let is_original = |old: &&Original| {
-            (old.tid, old.hidden.kind, old.hidden.shown) == (tid, stat.kind(), mode & 0o7777)
+            old.tid == tid
+                && old.permissions.kind == stat.kind()
+                && old.permissions.shown_mode == mode & 0o7777
                 && (old.name == name || old.modified == Stat::time(stat.raw.stx_mtime))
         };
-        let found = self.originals.lock().iter().find(is_original).map(|old| old.hidden.clone());
-        match found {
-            Some(hidden) if hidden.give_all_to(file) => hidden.mode,
-            _ => mode,
+        let found = self.originals.lock().iter().find(is_original).map(|old| old.permissions.clone());
+        let Some(original) = found else { return mode };
+        match original.give_group_and_acl_to(file) {
+            Ok(()) => original.mode,
+            Err(_) => mode,
         }
     }
 
-    /// Must come before a file that the session has made is renamed over another, whose group it then keeps.
-    pub fn complete_replacement(&self, (new, new_stat): (&OwnedFd, &Stat), (old, old_stat): (&OwnedFd, &Stat)) {
+    /// Gives `new` the group of `old`, and its ACL too if both show the same mode. This must come before a file that
+    /// the session has made is renamed over another.
+    pub fn complete_replacement(&self, new: &OwnedFd, new_stat: &Stat, old: &OwnedFd, old_stat: &Stat) {
         if new_stat.raw.stx_gid != self.own || (old_stat.raw.stx_gid == self.own && !may_overstate(old_stat)) {
             return;
         }
-        let (replaced, mode) = (Hidden::of(old, old_stat), new_stat.permissions());
-        let gained = (mode >> 3) & !(replaced.shown >> 3) & !mode & 0o7;
-        if mode == replaced.shown {
-            replaced.give_all_to(new);
+        let replaced = RealPermissions::of(old, old_stat);
+        let mode = new_stat.permissions();
+        // These are the rights that the old group would get, which neither it had nor everyone has.
+        let gained = (mode >> 3) & !(replaced.shown_mode >> 3) & !mode & 0o7;
+        if mode == replaced.shown_mode {
+            let _ = replaced.give_group_and_acl_to(new);
         } else if gained == 0 {
-            replaced.give_group_to(new);
+            let _ = replaced.give_group_to(new);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! How an operation ends early.
+//! How an operation ends early: with an error, or because it would have to wait on a thread that must not.
 
 use rustix::io::Errno;
 
@@ -20,7 +20,8 @@ impl From<Errno> for Halt {
     }
 }
 
-pub type Step<T> = std::result::Result<T, Halt>;
+/// The result of an operation that may have to wait.
+pub type HaltResult<T> = std::result::Result<T, Halt>;
 
 /// For whom an operation runs, and on what sort of thread.
 #[derive(Clone, Copy)]
@@ -28,13 +29,14 @@ pub struct Context {
     pub request: RequestId,
     /// The thread that made the request.
     pub tid: u32,
-    /// False on the workers that read the kernel's requests. Whatever they waited for could need one of them.
+    /// False on the workers that read the kernel's requests, since whatever a worker waited for could itself need a
+    /// worker.
     pub may_wait: bool,
 }
 
 impl Context {
-    /// Goes on only on a thread that may wait.
-    pub fn allow_waiting(self) -> Step<()> {
+    /// Fails with [`Halt::MustWait`] unless this thread may wait. An operation calls this before it waits.
+    pub fn allow_waiting(self) -> HaltResult<()> {
         if self.may_wait { Ok(()) } else { Err(Halt::MustWait) }
     }
 }

@@ -11,8 +11,8 @@ use rustix::io::{self, Errno};
 
 use super::halt::Result;
 use super::ids::{HandleId, NodeId};
-use super::reader::Reader;
-use super::sqlite::Role;
+use super::reader::ReadTracker;
+use super::sqlite::SqliteRole;
 use super::stat::Stamp;
 
 /// The flag by which the kernel marks the open of an `execve`.
@@ -21,50 +21,56 @@ pub const EXEC: OFlags = OFlags::from_bits_retain(0x20);
 /// The flag by which the guard marks an open whose writes it keeps from the host. The kernel never sets it.
 pub const DRAFT: OFlags = OFlags::from_bits_retain(0x10);
 
+/// An open file description inside, with the descriptor on the host that serves it.
 pub struct Handle {
     pub id: HandleId,
     pub node: NodeId,
-    /// Empty only for an open that is a pretence.
+    /// Empty only for an open by the replay helper, which never reaches the host.
     file: OnceLock<OwnedFd>,
     pub writable: bool,
-    /// Reads and writes through it bypass the kernel's cache.
+    /// Reads and writes through the handle bypass the kernel's cache.
     pub is_direct: bool,
+    /// The open is that of an `execve`.
     pub is_executed: bool,
-    /// Its filesystem has a server, so errors may show only when the file is closed.
+    /// The file's filesystem has a server, so errors may show only when the file is closed.
     pub is_remote: bool,
-    pub sqlite: Role,
+    pub sqlite: SqliteRole,
+    /// A lock has been asked for through the handle.
     pub(super) has_locked: AtomicBool,
-    pub(super) reader: Arc<Reader>,
-    /// The offset at which a directory's listing has just come to its end, or 0.
-    pub(super) end: AtomicU64,
-    /// The stamp for which this open has the kernel drop its pages. The handle's first use proves that it has.
+    pub(super) read_tracker: Arc<ReadTracker>,
+    /// The offset at which a directory's listing has just come to its end, or 0. The kernel asks once more at that
+    /// offset, and this spares that request its calls on the host.
+    pub(super) listing_end: AtomicU64,
+    /// The stamp for which this open has the kernel drop its pages. The handle's first use proves that the kernel has
+    /// done so. No other lock is taken while this is held.
     pub(super) drops_pages_for: Mutex<Option<Stamp>>,
     /// Whatever the layers above keep for as long as the file is open.
     pub attachment: OnceLock<Box<dyn Any + Send + Sync>>,
-    /// Their private copy of the file, if they inspect its writes. That can begin after the open.
+    /// The private copy of the file that the layers above keep if they inspect its writes. That can begin after the
+    /// open.
     pub draft: OnceLock<Box<dyn Any + Send + Sync>>,
-    /// The layers above keep a history of its file, and so must see each write.
+    /// The layers above keep a history of the file, and so must see each write.
     pub is_recorded: AtomicBool,
-    /// The kernel sends its writes straight to the host's file.
+    /// The kernel sends the handle's writes straight to the host's file.
     pub is_passed_through: AtomicBool,
 }
 
 impl Handle {
-    pub(super) fn new(id: HandleId, node: NodeId, flags: OFlags, is_remote: bool, sqlite: Role) -> Self {
+    pub(super) fn new(id: HandleId, node: NodeId, flags: OFlags, is_remote: bool, sqlite: SqliteRole) -> Self {
         let mode = flags & OFlags::ACCMODE;
         Self {
             id,
             node,
             file: OnceLock::new(),
             writable: mode != OFlags::RDONLY,
-            // What cannot be read needs no cache, and an append then reaches the host in one piece.
-            is_direct: mode == OFlags::WRONLY || sqlite == Role::Shared || flags.contains(DRAFT),
+            // A handle that cannot read needs no cache, and an append then reaches the host in one piece.
+            is_direct: mode == OFlags::WRONLY || sqlite == SqliteRole::Shared || flags.contains(DRAFT),
             is_executed: flags.contains(EXEC),
             is_remote,
             sqlite,
             has_locked: false.into(),
-            reader: Arc::default(),
-            end: 0.into(),
+            read_tracker: Arc::default(),
+            listing_end: 0.into(),
             drops_pages_for: Mutex::default(),
             attachment: OnceLock::new(),
             draft: OnceLock::new(),
@@ -73,6 +79,7 @@ impl Handle {
         }
     }
 
+    /// The descriptor on the host. The call fails with `ESTALE` for a handle that has none.
     pub fn file(&self) -> Result<&OwnedFd> {
         self.file.get().ok_or(Errno::STALE)
     }
@@ -81,13 +88,15 @@ impl Handle {
         self.file.get_or_init(|| file);
     }
 
-    /// Fills the buffer unless the file ends first: the kernel takes a short read for the end.
+    /// Fills the buffer unless the file ends first, since the kernel takes a short read for the end. Gives the number
+    /// of bytes read.
     pub fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
         let mut done = 0;
         while done < buffer.len() {
             let read = io::pread(self.file()?, &mut buffer[done..], offset + done as u64)?;
             done += read;
-            // A local filesystem stops short only at the end, or at an error between two pages.
+            // A local filesystem stops short only at the end, or at an error between two pages. So a length that is no
+            // multiple of 512 shows the end, and saves the further read that would give 0.
             if read == 0 || (!self.is_remote && done % 512 != 0) {
                 break;
             }
@@ -99,6 +108,7 @@ impl Handle {
         if data_only { fs::fdatasync(self.file()?) } else { fs::fsync(self.file()?) }
     }
 
+    /// Finds the next data or hole. The kernel handles every other `whence` by itself.
     pub fn seek(&self, offset: i64, whence: i32) -> Result<u64> {
         let offset = u64::try_from(offset).map_err(|_| Errno::NXIO)?;
         match whence {

@@ -12,21 +12,23 @@ use super::handle::Handle;
 use super::ids::HandleId;
 use super::nodes::Node;
 use super::shards::ShardedMap;
-use super::sqlite::Role;
+use super::sqlite::SqliteRole;
 
+/// Each open handle, by its id.
 #[derive(Default)]
 pub struct Handles {
+    /// No other lock is taken while a shard of this is held.
     by_id: ShardedMap<Arc<Handle>>,
     last_id: AtomicU64,
 }
 
 impl Handles {
-    /// Makes a handle, and enters it here and in its node.
-    pub fn add(&self, node: &Node, file: OwnedFd, flags: OFlags, sqlite: Role) -> Arc<Handle> {
+    /// Makes a handle, and adds it to this table and to its node.
+    pub fn add(&self, node: &Node, file: OwnedFd, flags: OFlags, sqlite: SqliteRole) -> Arc<Handle> {
         let id = HandleId(self.last_id.fetch_add(1, Ordering::Relaxed) + 1);
         let handle = Arc::new(Handle::new(id, node.id, flags, node.is_remote, sqlite));
         handle.set_file(file);
-        self.by_id.of(id.0).insert(id.0, handle.clone());
+        self.by_id.lock_shard(id.0).insert(id.0, handle.clone());
         node.add_handle(handle.clone());
         handle
     }
@@ -40,6 +42,6 @@ impl Handles {
     }
 
     pub fn remove(&self, id: HandleId) -> Option<Arc<Handle>> {
-        self.by_id.of(id.0).remove(&id.0)
+        self.by_id.lock_shard(id.0).remove(&id.0)
     }
 }

@@ -1,4 +1,4 @@
-//! Reaching a judged path on the host, and nothing else.
+//! Opens a judged path on the host, in such a way that nothing else can be reached in its place.
 
 use std::ffi::OsStr;
 use std::os::fd::{AsFd, OwnedFd};
@@ -17,37 +17,40 @@ use crate::sys::filesystem::{Filesystem, has_server};
 /// The most of a path that the kernel takes in one call.
 const PATH_MAX: usize = 4095;
 
-pub struct Host {
+/// The host's files beneath the served directory.
+pub struct HostTree {
     directory: OwnedFd,
+    /// The path of the served directory.
     pub top: Boundary,
+    /// The sort of filesystem on each device that has been met. Each lookup needs that, and would otherwise read the
+    /// mount table.
     filesystems: ArcSwap<Vec<(u64, Filesystem)>>,
 }
 
-impl Host {
+impl HostTree {
     pub fn new(directory: OwnedFd, top: Boundary) -> Self {
         Self { directory, top, filesystems: ArcSwap::default() }
     }
 
-    /// Opens `path` through no symlink. With `O_PATH`, a final one is opened as itself.
+    /// Opens `path` through no symlink. With `O_PATH`, a symlink at the end is opened as itself.
     pub fn open(&self, path: &Boundary, flags: OFlags) -> Result<OwnedFd> {
         let relative = path.bytes().strip_prefix(self.top.bytes()).ok_or(Errno::XDEV)?;
         let mut rest = relative.strip_prefix(b"/").unwrap_or(relative);
-        let mut above: Option<OwnedFd> = None;
+        // A path that is too long for one call is opened piece by piece.
+        let mut reached: Option<OwnedFd> = None;
         while rest.len() > PATH_MAX {
             let cut = rest[..PATH_MAX].iter().rposition(|&byte| byte == b'/').ok_or(Errno::NAMETOOLONG)?;
-            above =
-                Some(open_in(above.as_ref().unwrap_or(&self.directory), &rest[..cut], OFlags::PATH, Mode::empty())?);
+            let directory = reached.as_ref().unwrap_or(&self.directory);
+            reached = Some(open_in(directory, &rest[..cut], OFlags::PATH, Mode::empty())?);
             rest = &rest[cut + 1..];
         }
-        open_in(
-            above.as_ref().unwrap_or(&self.directory),
-            if rest.is_empty() { b"." } else { rest },
-            flags,
-            Mode::empty(),
-        )
+        if rest.is_empty() {
+            rest = b".";
+        }
+        open_in(reached.as_ref().unwrap_or(&self.directory), rest, flags, Mode::empty())
     }
 
-    /// Tells which file is at `path`, without waiting for the server of a filesystem that is mounted there.
+    /// The attributes of the file at `path`, without waiting for the server of a filesystem that is mounted there.
     pub fn identify(&self, path: &Boundary) -> Result<Stat> {
         Stat::cached_of(self.open(path, OFlags::PATH)?)
     }
@@ -64,13 +67,15 @@ impl Host {
         self.filesystem_of_device(fd, stat.device)
     }
 
+    /// The sort of filesystem on `device`, which `fd` is on. One that cannot be told counts as remote.
     pub fn filesystem_of_device(&self, fd: impl AsFd, device: u64) -> Filesystem {
-        self.known_filesystem(device).unwrap_or_else(|| {
-            let asked = if has_server(device) { Ok(Filesystem::Remote) } else { Filesystem::of(fd) };
-            let Ok(filesystem) = asked else { return Filesystem::Remote };
-            self.filesystems.rcu(|known| [&known[..], &[(device, filesystem)]].concat());
-            filesystem
-        })
+        if let Some(known) = self.known_filesystem(device) {
+            return known;
+        }
+        let asked = if has_server(device) { Ok(Filesystem::Remote) } else { Filesystem::of(fd) };
+        let Ok(filesystem) = asked else { return Filesystem::Remote };
+        self.filesystems.rcu(|known| [&known[..], &[(device, filesystem)]].concat());
+        filesystem
     }
 
     /// The sort of filesystem that an entry of a directory is on.
@@ -85,12 +90,13 @@ impl Host {
         self.filesystems.load().iter().find(|(known, _)| *known == device).map(|(_, filesystem)| *filesystem)
     }
 
-    /// Device numbers are reused, so what is known of them ends when the host's mounts change.
+    /// Must follow each change to the host's mounts, since device numbers are reused.
     pub fn forget_filesystems(&self) {
         self.filesystems.store(Default::default());
     }
 }
 
+/// Opens `path` from `directory`, through no symlink.
 pub fn open_in(directory: impl AsFd, path: &[u8], flags: OFlags, mode: Mode) -> Result<OwnedFd> {
     openat2(directory, path, flags | OFlags::CLOEXEC | OFlags::NOFOLLOW, mode, ResolveFlags::NO_SYMLINKS)
 }
@@ -98,6 +104,11 @@ pub fn open_in(directory: impl AsFd, path: &[u8], flags: OFlags, mode: Mode) -> 
 /// Opens the file behind a descriptor anew.
 pub fn reopen(file: impl AsFd, flags: OFlags) -> Result<OwnedFd> {
     fs::open(fd_path(&file), flags | OFlags::CLOEXEC, Mode::empty())
+}
+
+/// Turns an error that says that a path has moved into `ESTALE`, so that the kernel looks the path up again.
+pub fn stale_if_moved(errno: Errno) -> Errno {
+    if has_moved(errno) { Errno::STALE } else { errno }
 }
 
 /// Whether an error says that a path no longer leads where it did.

@@ -12,7 +12,7 @@ impl NodeId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct HandleId(pub u64);
 
-/// Whoever `fcntl` locks belong to: a process or, for an OFD lock, an open file description.
+/// The owner of `fcntl` locks: a process or, for an OFD lock, an open file description.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LockOwner(pub u64);
 

@@ -28,7 +28,7 @@ use std::sync::Arc;
 use rustix::fs::OFlags;
 
 pub use cursors::Cursor;
-pub use halt::{Context, Halt, Result, Step};
+pub use halt::{Context, Halt, HaltResult, Result};
 pub use handle::{DRAFT, EXEC, Handle};
 pub use ids::{HandleId, LockOwner, NodeId, RequestId};
 pub use locks::Lock;
@@ -41,7 +41,7 @@ use crate::access::Boundary;
 use crate::sys::filesystem::Filesystem;
 use coherence::Coherence;
 use cursors::Cursors;
-use groups::Groups;
+use groups::HiddenGroups;
 use handles::Handles;
 use handover::Handover;
 use locks::Locks;
@@ -49,6 +49,7 @@ use nodes::Nodes;
 use reaper::Reaper;
 use retry::Retries;
 
+/// All that the guard knows about the host's files, and about what the kernel has of them.
 pub struct Backing {
     pub nodes: Arc<Nodes>,
     pub coherence: Arc<Coherence>,
@@ -58,12 +59,13 @@ pub struct Backing {
     pub retries: Retries,
     pub handover: Arc<Handover>,
     reaper: Reaper,
-    /// Present where files do not show their real groups and ACLs.
-    groups: Option<Groups>,
+    /// Present only in a sandbox, where files do not show their real groups and ACLs.
+    groups: Option<HiddenGroups>,
 }
 
-/// What is served.
+/// Which of the host's directories is served, and how.
 pub struct Served {
+    /// The directory that the root of the mount shows.
     pub directory: OwnedFd,
     /// The path of that directory.
     pub top: Boundary,
@@ -76,7 +78,7 @@ pub struct Served {
 
 impl Backing {
     pub fn new(Served { directory, top, workspace, mountpoints, hides_groups }: Served) -> Result<Self> {
-        let nodes = Arc::new(Nodes::new(host::Host::new(directory, top), &workspace)?);
+        let nodes = Arc::new(Nodes::new(host::HostTree::new(directory, top), &workspace)?);
         Ok(Self {
             coherence: Arc::new(Coherence::new(nodes.clone(), workspace, mountpoints)?),
             nodes,
@@ -86,16 +88,18 @@ impl Backing {
             retries: Retries::default(),
             handover: Arc::new(Handover::new()),
             reaper: Reaper::default(),
-            groups: hides_groups.then(Groups::of_this_process),
+            groups: hides_groups.then(HiddenGroups::of_this_process),
         })
     }
 
     /// Whether the directory at `path`, with the attributes `stat`, is on a filesystem that needs no server.
     pub fn is_local(&self, path: &Boundary, stat: &Stat) -> bool {
         let host = &self.nodes.host;
-        host.open(path, OFlags::PATH).is_ok_and(|file| host.filesystem(file, stat) == Filesystem::Local)
+        let Ok(file) = host.open(path, OFlags::PATH) else { return false };
+        host.filesystem(file, stat) == Filesystem::Local
     }
 
+    /// Gives a node with the path by which it is judged. The call fails with `ESTALE` if the node is unknown.
     pub fn target(&self, id: NodeId) -> Result<Target> {
         Ok(self.nodes.target(self.nodes.get(id)?))
     }

@@ -3,9 +3,9 @@
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::coherence::{Event, Watcher};
+use super::coherence::{HostEvent, HostWatcher};
 use super::halt::Result;
-use super::host::Host;
+use super::host::HostTree;
 use super::ids::NodeId;
 use super::nodes::{Name, Nodes, Watch};
 use super::stat::Stat;
@@ -13,18 +13,22 @@ use crate::access::Boundary;
 use crate::sys::features::Feature;
 use crate::sys::filesystem::Filesystem;
 
-/// Watches each directory from the root down to `workspace`, since earlier watches can rule out later ones.
-/// It then writes a file with no name there, and looks for the event.
+/// Gives the way in which `workspace` can be watched, or [`Watch::Failed`].
+///
+/// Each directory from the root down is watched, since earlier watches can rule out later ones. A file with no name is
+/// then written in the workspace, and its event must arrive. If no file can be written, the watch counts as working.
 pub fn watch(workspace: &Boundary) -> Result<Watch> {
     let root = fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-    let (nodes, watcher) = (Nodes::new(Host::new(root, Boundary::root()), workspace)?, Watcher::new()?);
-    let (mut node, mut watch) = (nodes.get(NodeId::ROOT)?, Watch::Failed);
-    let mut paths: Vec<Boundary> = workspace.and_above().collect();
-    while let Some(path) = paths.pop() {
+    let nodes = Nodes::new(HostTree::new(root, Boundary::root()), workspace)?;
+    let watcher = HostWatcher::new()?;
+    let mut node = nodes.get(NodeId::ROOT)?;
+    let mut watch = Watch::Failed;
+    let paths: Vec<Boundary> = workspace.and_above().collect();
+    for path in paths.into_iter().rev() {
         let file = nodes.host.open(&path, OFlags::PATH)?;
         let stat = Stat::of(&file)?;
         if let Some(name) = path.file_name() {
-            node = nodes.enter(Name::new(&node, name), &stat, false, &|_| false).0;
+            (node, _) = nodes.record_lookup(Name::new(&node, name), &stat, false, &|_| false);
         }
         let may_watch = Feature::Watch.is_wanted() && nodes.host.filesystem(&file, &stat) == Filesystem::Local;
         watch = if may_watch { watcher.watch(&node, &file) } else { Watch::Failed };
@@ -32,9 +36,12 @@ pub fn watch(workspace: &Boundary) -> Result<Watch> {
     let Ok(file) = fs::open(&**workspace, OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC, Mode::RUSR) else {
         return Ok(watch);
     };
-    if rustix::io::write(file, b"probe").is_err_and(|errno| errno != Errno::NOSPC) {
-        return Ok(watch);
+    // The write also closes the file, which raises an event even on a full disk.
+    match rustix::io::write(file, b"probe") {
+        Ok(_) | Err(Errno::NOSPC) => {}
+        Err(_) => return Ok(watch),
     }
-    let is_here = |event: &Event| matches!(event, Event::At { name, .. } if name.parent.id == node.id);
-    Ok(if watcher.read(true).iter().any(is_here) { watch } else { Watch::Failed })
+    let events = watcher.read(true);
+    let is_in_workspace = |event: &HostEvent| matches!(event, HostEvent::At { name, .. } if name.parent.id == node.id);
+    Ok(if events.iter().any(is_in_workspace) { watch } else { Watch::Failed })
 }

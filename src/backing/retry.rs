@@ -1,10 +1,10 @@
 //! The kernel's second attempt after `ESTALE`.
 //!
-//! When a call by path gets `ESTALE`, the kernel looks up each name of the path again and retries, once.
-//! A second `ESTALE` would reach the program. This type knows which threads are in their second attempt.
+//! When a call by path gets `ESTALE`, the kernel looks up each name of the path again and retries, once. A second
+//! `ESTALE` would reach the program. [`Retries`] knows which threads are in their second attempt.
 //!
-//! A host that keeps replacing a file could win the race against the retry too. The second lookup
-//! therefore holds on to the file that it found, for the open to use.
+//! A host that keeps replacing a file could win the race against the retry too. The second lookup therefore holds on to
+//! the file that it found, for the open to use.
 
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;
@@ -17,9 +17,9 @@ use rustix::io::Errno;
 
 use super::ids::NodeId;
 
-/// A note this old was for a call that has ended without another request.
+/// A second attempt this old belongs to a call that has ended without another request.
 const LIFETIME: Duration = Duration::from_secs(5);
-/// Past this many notes, a lookup holds on to no file.
+/// Past this many second attempts, a lookup holds on to no file.
 const MOST_HELD: usize = 64;
 
 /// The part that a request plays in a system call.
@@ -33,59 +33,75 @@ pub enum Stage {
 }
 
 /// What an open can fall back on when its path no longer leads to its node.
-pub enum Fallback {
-    /// This is the first attempt, so the kernel can be sent back.
-    SendBack,
+pub enum OpenFallback {
+    /// The open is a first attempt, so `ESTALE` makes the kernel retry.
+    Retry,
     /// The file that the second attempt's lookup found.
     Found(Arc<OwnedFd>),
-    /// No lookup came before the second attempt, so the open is of the working directory or through `/proc`.
-    OpenFile,
+    /// A handle that is open already. No lookup came before the second attempt, so the open is of the working directory
+    /// or through `/proc`.
+    OpenHandle,
 }
 
-struct Note {
+/// What is known of a call that has got `ESTALE` once.
+struct SecondAttempt {
     since: Instant,
-    /// The node whose open was sent back, if it was an open.
+    /// The node whose open got `ESTALE`, if it was an open.
     opened: Option<NodeId>,
+    /// The node and the file that the attempt's last lookup has found.
     found: Option<(NodeId, Arc<OwnedFd>)>,
-    /// The second attempt has met a missing name.
+    /// The attempt has met a missing name.
     has_found_nothing: bool,
 }
 
+/// The threads that are in their second attempt at a call.
 #[derive(Default)]
 pub struct Retries {
-    any: AtomicBool,
+    /// Whether `by_thread` has an entry. Reading this spares each request the lock.
+    has_any: AtomicBool,
     /// No other lock is taken while this is held.
-    by_thread: Mutex<HashMap<u32, Note>>,
+    by_thread: Mutex<HashMap<u32, SecondAttempt>>,
 }
 
 impl Retries {
-    fn with_notes<T>(&self, action: impl FnOnce(&mut HashMap<u32, Note>) -> T) -> T {
-        let mut notes = self.by_thread.lock();
-        notes.retain(|_, note| note.since.elapsed() < LIFETIME);
-        let result = action(&mut notes);
-        self.any.store(!notes.is_empty(), Ordering::Relaxed);
+    /// Runs `action` on all attempts, after removing those that are too old.
+    fn with_attempts<T>(&self, action: impl FnOnce(&mut HashMap<u32, SecondAttempt>) -> T) -> T {
+        let mut attempts = self.by_thread.lock();
+        attempts.retain(|_, attempt| attempt.since.elapsed() < LIFETIME);
+        let result = action(&mut attempts);
+        self.has_any.store(!attempts.is_empty(), Ordering::Relaxed);
         result
     }
 
-    fn with_note<T>(&self, tid: u32, action: impl FnOnce(&mut Note) -> T) -> Option<T> {
-        if !self.any.load(Ordering::Relaxed) {
+    /// Runs `action` on the second attempt of thread `tid`. Gives `None` if the thread is not in one.
+    fn with_attempt<T>(&self, tid: u32, action: impl FnOnce(&mut SecondAttempt) -> T) -> Option<T> {
+        if !self.has_any.load(Ordering::Relaxed) {
             return None;
         }
-        self.with_notes(|notes| notes.get_mut(&tid).map(action))
+        self.with_attempts(|attempts| attempts.get_mut(&tid).map(action))
+    }
+
+    /// Whether thread `tid` is in a second attempt for which `condition` holds.
+    fn has_attempt(&self, tid: u32, condition: impl FnOnce(&SecondAttempt) -> bool) -> bool {
+        self.with_attempt(tid, |attempt| condition(attempt)).unwrap_or(false)
     }
 
     /// Notes how a request has ended. This must come before the reply.
     pub fn conclude(&self, tid: u32, stage: Stage, failure: Option<Errno>) {
         if failure == Some(Errno::STALE) {
             let opened = if let Stage::Open(node) = stage { Some(node) } else { None };
-            let note = Note { since: Instant::now(), opened, found: None, has_found_nothing: false };
-            self.with_notes(|notes| {
-                if stage != Stage::Walk || !notes.contains_key(&tid) {
-                    notes.insert(tid, note);
+            let attempt = SecondAttempt { since: Instant::now(), opened, found: None, has_found_nothing: false };
+            self.with_attempts(|attempts| {
+                // A step of the walk may be part of a second attempt that is under way, which then stays.
+                if stage != Stage::Walk || !attempts.contains_key(&tid) {
+                    attempts.insert(tid, attempt);
                 }
             });
-        } else if (stage != Stage::Walk || failure.is_some()) && self.any.load(Ordering::Relaxed) {
-            self.with_notes(|notes| notes.remove(&tid));
+            return;
+        }
+        let ends_call = stage != Stage::Walk || failure.is_some();
+        if ends_call && self.has_any.load(Ordering::Relaxed) {
+            self.with_attempts(|attempts| attempts.remove(&tid));
         }
     }
 
@@ -97,47 +113,54 @@ impl Retries {
 
     /// Notes that a lookup found no such name. The call ends there, unless it goes on to create the file.
     pub fn found_nothing(&self, tid: u32) {
-        self.with_note(tid, |note| (note.opened, note.found, note.has_found_nothing) = (None, None, true));
+        self.with_attempt(tid, |attempt| {
+            attempt.opened = None;
+            attempt.found = None;
+            attempt.has_found_nothing = true;
+        });
     }
 
     /// Must come before each open. No call opens a file after it has met a missing name, so such an open
     /// belongs to a new call, which has its own second attempt.
     pub fn begin_open(&self, tid: u32) {
-        if self.with_note(tid, |note| note.has_found_nothing) == Some(true) {
-            self.with_notes(|notes| notes.remove(&tid));
+        if self.has_attempt(tid, |attempt| attempt.has_found_nothing) {
+            self.with_attempts(|attempts| attempts.remove(&tid));
         }
     }
 
+    /// Whether the thread is in its second attempt at an open.
     pub fn is_second_open(&self, tid: u32) -> bool {
-        self.with_note(tid, |note| note.opened.is_some()) == Some(true)
+        self.has_attempt(tid, |attempt| attempt.opened.is_some())
     }
 
-    /// Whether a lookup by this thread should offer the file that it finds.
+    /// Whether a lookup by this thread should pass the file that it finds to [`Self::hold_file`].
     pub fn wants_file(&self, tid: u32) -> bool {
         self.is_second_open(tid) && self.by_thread.lock().len() <= MOST_HELD
     }
 
-    pub fn offer(&self, tid: u32, node: NodeId, file: OwnedFd) {
-        self.with_note(tid, |note| note.found = Some((node, Arc::new(file))));
+    /// Holds the file that the thread's lookup has found, for its open to fall back on.
+    pub fn hold_file(&self, tid: u32, node: NodeId, file: OwnedFd) {
+        self.with_attempt(tid, |attempt| attempt.found = Some((node, Arc::new(file))));
     }
 
     /// Whether `ESTALE` would make the kernel try again, and not fail the call.
     pub fn can_send_back(&self, tid: u32) -> bool {
-        self.with_note(tid, |_| ()).is_none()
+        !self.has_attempt(tid, |_| true)
     }
 
-    /// Whether this is the second attempt at an open that was sent back for this very node.
-    pub fn was_sent_back_for(&self, tid: u32, node: NodeId) -> bool {
-        self.with_note(tid, |note| note.opened == Some(node)) == Some(true)
+    /// Whether the thread is in its second attempt at an open that got `ESTALE` for this very node.
+    pub fn is_second_open_of(&self, tid: u32, node: NodeId) -> bool {
+        self.has_attempt(tid, |attempt| attempt.opened == Some(node))
     }
 
-    pub fn fallback(&self, tid: u32, node: NodeId) -> Fallback {
-        let fallback = self.with_note(tid, |note| match &note.found {
-            Some((found, file)) if *found == node => Fallback::Found(file.clone()),
-            _ if note.opened == Some(node) => Fallback::OpenFile,
-            _ => Fallback::SendBack,
+    /// What the thread's open of `node` can fall back on.
+    pub fn fallback(&self, tid: u32, node: NodeId) -> OpenFallback {
+        let fallback = self.with_attempt(tid, |attempt| match &attempt.found {
+            Some((found, file)) if *found == node => OpenFallback::Found(file.clone()),
+            _ if attempt.opened == Some(node) => OpenFallback::OpenHandle,
+            _ => OpenFallback::Retry,
         });
-        fallback.unwrap_or(Fallback::SendBack)
+        fallback.unwrap_or(OpenFallback::Retry)
     }
 }
 
@@ -153,12 +176,12 @@ mod tests {
     }
 
     #[test]
-    fn a_call_is_sent_back_once_and_only_its_own_thread_is_affected() {
+    fn a_call_is_retried_once_and_only_its_own_thread_is_affected() {
         let retries = Retries::default();
         retries.conclude(1, Stage::Open(OLD), Some(Errno::STALE));
         retries.conclude(1, Stage::Walk, None);
         assert_eq!((retries.can_send_back(1), retries.can_send_back(2)), (false, true));
-        assert!(matches!(retries.fallback(1, OLD), Fallback::OpenFile));
+        assert!(matches!(retries.fallback(1, OLD), OpenFallback::OpenHandle));
         retries.conclude(1, Stage::Open(OLD), None);
         assert!(retries.can_send_back(1));
     }
@@ -168,10 +191,10 @@ mod tests {
         let retries = Retries::default();
         retries.conclude(1, Stage::Open(OLD), Some(Errno::STALE));
         assert!(retries.wants_file(1));
-        retries.offer(1, NEW, some_file());
-        assert!(matches!(retries.fallback(1, NEW), Fallback::Found(_)));
+        retries.hold_file(1, NEW, some_file());
+        assert!(matches!(retries.fallback(1, NEW), OpenFallback::Found(_)));
         retries.found_nothing(1);
-        assert!(matches!(retries.fallback(1, NEW), Fallback::SendBack));
+        assert!(matches!(retries.fallback(1, NEW), OpenFallback::Retry));
     }
 
     #[test]
@@ -192,6 +215,6 @@ mod tests {
         let retries = Retries::default();
         retries.conclude(1, Stage::Walk, Some(Errno::STALE));
         assert!(!retries.wants_file(1));
-        assert!(matches!(retries.fallback(1, NEW), Fallback::SendBack));
+        assert!(matches!(retries.fallback(1, NEW), OpenFallback::Retry));
     }
 }

@@ -13,48 +13,59 @@ use crate::access::Boundary;
 
 const MAGIC: &[u8] = b"SQLite format 3\0";
 
+/// The offset of the header's byte that gives the format for writing, and its value in WAL mode.
+const WRITE_VERSION_OFFSET: usize = 18;
+const WAL_VERSION: u8 = 2;
+
 /// What an open file is to SQLite.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Role {
+pub enum SqliteRole {
     #[default]
     None,
     /// A database or its log, which bypasses the kernel's cache so that other sides can share it.
     Shared,
+    /// The `-shm` file.
     Index,
 }
 
-impl Role {
-    /// `can_share` says whether an index could be handed over for this file.
-    pub fn of(name: &OsStr, flags: OFlags, (file, size): (&OwnedFd, u64), can_share: impl FnOnce() -> bool) -> Self {
+impl SqliteRole {
+    /// Tells the role of `file`, which has just been opened. `can_share` says whether an index could be handed over for
+    /// it.
+    pub fn of(name: &OsStr, flags: OFlags, file: &OwnedFd, size: u64, can_share: impl FnOnce() -> bool) -> Self {
         if database_of_index(name).is_some() {
             return Self::Index;
         }
+        if !is_opened_by_sqlite(flags) {
+            return Self::None;
+        }
         // An empty file that is opened in SQLite's way may be about to become a database.
         let is_new = size == 0 && flags & OFlags::ACCMODE == OFlags::RDWR;
-        let is_sqlite =
-            is_opened_by_sqlite(flags) && (is_new || name.as_bytes().ends_with(b"-wal") || header(file).is_some());
+        let is_sqlite = is_new || name.as_bytes().ends_with(b"-wal") || header(file).is_some();
         if is_sqlite && can_share() { Self::Shared } else { Self::None }
     }
 }
 
-/// Since version 3.31, SQLite opens its files with `O_NOFOLLOW` and no other option.
+/// Whether an open may be SQLite's. Since version 3.31, it opens its files with `O_NOFOLLOW` and no other option.
 fn is_opened_by_sqlite(flags: OFlags) -> bool {
     let unused = OFlags::WRONLY | OFlags::EXCL | OFlags::TRUNC | OFlags::APPEND | OFlags::NONBLOCK | OFlags::DIRECTORY;
     flags.contains(OFlags::NOFOLLOW) && !flags.intersects(unused)
 }
 
-/// SQLite makes a database with a mode of its own, and gives the log that of the database.
+/// Whether SQLite could have created a file with this name and mode. It makes a database with the mode 644, and gives
+/// the log whatever mode the database has.
 pub fn could_have_made(name: &OsStr, mode: u32) -> bool {
     mode & 0o7777 == 0o644 || name.as_bytes().ends_with(b"-wal")
 }
 
+/// The first bytes of the file, if it is a database.
 fn header(file: &OwnedFd) -> Option<[u8; 20]> {
     let mut header = [0; 20];
-    (rustix::io::pread(file, &mut header, 0) == Ok(20) && header.starts_with(MAGIC)).then_some(header)
+    let length = rustix::io::pread(file, &mut header, 0).ok()?;
+    (length == header.len() && header.starts_with(MAGIC)).then_some(header)
 }
 
 pub fn is_in_wal_mode(file: &OwnedFd) -> bool {
-    header(file).is_some_and(|header| header[18] == 2)
+    header(file).is_some_and(|header| header[WRITE_VERSION_OFFSET] == WAL_VERSION)
 }
 
 /// The name of the database that an index belongs to.

@@ -13,6 +13,7 @@ use crate::sys::namespace::{attach, copy_of, place, unshare};
 
 pub const JOB: &str = "bind";
 
+/// Which file to mount, and for whom.
 #[derive(Serialize, Deserialize)]
 pub struct Binding {
     /// A process in the sandbox's user namespace.
@@ -25,49 +26,53 @@ pub struct Binding {
     pub writable: bool,
 }
 
+/// What the guard asks of this helper.
 #[derive(Serialize, Deserialize)]
-pub enum Order {
-    /// The reply comes with descriptors of the mount namespace and of the new mount.
+pub enum BindOrder {
+    /// Mounts the file. The reply comes with descriptors of the mount namespace and of the new mount.
     Attach(Binding),
-    /// The order comes with those two descriptors.
+    /// Unmounts the file. The order comes with the two descriptors that `Attach` gave.
     Detach,
 }
 
 pub fn main() -> std::io::Result<()> {
     let proc = fs::open("/proc", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-    let mut host = None;
+    let mut host_mounts = None;
     super::serve(|order, descriptors| {
         let result = match (order, descriptors) {
-            (Order::Attach(binding), _) => {
-                if host.is_none() {
-                    host = Some(join_sandbox(&proc, binding.keeper)?);
+            (BindOrder::Attach(binding), _) => {
+                if host_mounts.is_none() {
+                    host_mounts = Some(join_sandbox(&proc, binding.keeper)?);
                 }
                 bind(&proc, &binding)
             }
-            (Order::Detach, [namespace, mount]) => unbind(&proc, namespace, mount).map(|()| Vec::new()),
-            (Order::Detach, _) => Err(Errno::BADF),
+            (BindOrder::Detach, [namespace, mount]) => unbind(&proc, namespace, mount).map(|()| Vec::new()),
+            (BindOrder::Detach, _) => Err(Errno::BADF),
         };
-        enter(host.as_ref().ok_or(Errno::INVAL)?)?;
+        // Each order begins among the host's mounts.
+        enter_mount_namespace(host_mounts.as_ref().ok_or(Errno::INVAL)?)?;
         result
     })
 }
 
-fn open(proc: &OwnedFd, path: &str, flags: OFlags) -> Result<OwnedFd> {
+fn open_in_proc(proc: &OwnedFd, path: &str, flags: OFlags) -> Result<OwnedFd> {
     fs::openat(proc, path, flags | OFlags::CLOEXEC, Mode::empty())
 }
 
-fn enter(namespace: &OwnedFd) -> Result<()> {
+fn enter_mount_namespace(namespace: &OwnedFd) -> Result<()> {
     move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Mount))
 }
 
-/// Enters the sandbox's user namespace, and gives a copy of the host's mounts that can be used from there.
+/// Enters the sandbox's user namespace. Gives a mount namespace with a copy of the host's mounts, which can be used
+/// from there.
 fn join_sandbox(proc: &OwnedFd, keeper: i32) -> Result<OwnedFd> {
-    let user = open(proc, &format!("{keeper}/ns/user"), OFlags::RDONLY)?;
+    let user = open_in_proc(proc, &format!("{keeper}/ns/user"), OFlags::RDONLY)?;
     move_into_link_name_space(user.as_fd(), Some(LinkNameSpaceType::User))?;
     unshare(UnshareFlags::NEWNS)?;
-    open(proc, "self/ns/mnt", OFlags::RDONLY)
+    open_in_proc(proc, "self/ns/mnt", OFlags::RDONLY)
 }
 
+/// Mounts the file, and gives descriptors of the thread's mount namespace and of the new mount.
 fn bind(proc: &OwnedFd, Binding { tid, path, identity, writable, .. }: &Binding) -> Result<Vec<OwnedFd>> {
     let source = place(fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?, path)?;
     let found = fs::statx(&source, "", AtFlags::EMPTY_PATH, StatxFlags::INO)?;
@@ -78,9 +83,9 @@ fn bind(proc: &OwnedFd, Binding { tid, path, identity, writable, .. }: &Binding)
         MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV | MountAttrFlags::MOUNT_ATTR_NOEXEC;
     restrictions.set(MountAttrFlags::MOUNT_ATTR_RDONLY, !writable);
     let mount = copy_of(source, restrictions)?;
-    let namespace = open(proc, &format!("{tid}/ns/mnt"), OFlags::RDONLY)?;
-    let root = open(proc, &format!("{tid}/root"), OFlags::PATH)?;
-    enter(&namespace)?;
+    let namespace = open_in_proc(proc, &format!("{tid}/ns/mnt"), OFlags::RDONLY)?;
+    let root = open_in_proc(proc, &format!("{tid}/root"), OFlags::PATH)?;
+    enter_mount_namespace(&namespace)?;
     let target = place(root, path)?;
     // A nested sandbox may show something else under that path.
     if fs::fstatfs(&target)?.f_type as u32 != libc::FUSE_SUPER_MAGIC as u32 {
@@ -91,7 +96,7 @@ fn bind(proc: &OwnedFd, Binding { tid, path, identity, writable, .. }: &Binding)
 }
 
 fn unbind(proc: &OwnedFd, namespace: &OwnedFd, mount: &OwnedFd) -> Result<()> {
-    enter(namespace)?;
+    enter_mount_namespace(namespace)?;
     rustix::process::fchdir(proc)?;
     unmount(format!("self/fd/{}", mount.as_raw_fd()), UnmountFlags::DETACH)
 }

@@ -1,7 +1,8 @@
 //! Small processes that use the guard's own mount on its behalf.
 //!
-//! A thread of the guard must never do that. If the guard were killed, the thread would wait for ever for a
-//! reply from its own process, which therefore could not end. A helper is started when it is first needed.
+//! A thread of the guard must never use that mount. If the guard were killed, the thread would wait for ever for a
+//! reply from its own process, which therefore could not end. A helper is started when it is first needed, and carries
+//! out one order at a time.
 
 pub mod bind;
 pub mod replay;
@@ -27,9 +28,10 @@ type Reply = Result<(), i32>;
 /// The guard's end of one helper.
 pub struct Helper {
     job: &'static str,
-    /// Held for a whole call. `pid` changes only under it.
+    /// The socket to the helper, if that runs. The lock is held for a whole call, and `pid` changes only under it. No
+    /// other lock is taken by the thread that holds it.
     link: Mutex<Option<Link>>,
-    /// The helper's process, or 0. It is reaped only after this is cleared, so the number is never another's.
+    /// The helper's process, or 0. The process is reaped only after this is cleared, so the number is never another's.
     pid: AtomicU32,
 }
 
@@ -39,17 +41,19 @@ impl Helper {
         Self { job, link: Mutex::default(), pid: 0.into() }
     }
 
+    /// Whether the thread `tid` is the helper.
     pub fn is(&self, tid: u32) -> bool {
         tid != 0 && tid == self.pid.load(Ordering::SeqCst)
     }
 
+    /// Starts the helper's process, and gives the guard's end of the socket to it.
     fn start(&self) -> io::Result<Link> {
-        let (near, far) = Link::pair()?;
+        let (guard_end, helper_end) = Link::pair()?;
         let mut command = Command::new("/proc/self/exe");
         command.arg0("pathward").args(["helper", self.job]).env_clear().current_dir("/").process_group(0);
-        let child = command.stdin(OwnedFd::from(far)).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        let child = command.stdin(OwnedFd::from(helper_end)).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
         self.pid.store(child.id(), Ordering::SeqCst);
-        Ok(near)
+        Ok(guard_end)
     }
 
     /// Has the helper carry out one order, and gives the descriptors that it sends back.
@@ -77,7 +81,8 @@ impl Helper {
         }
     }
 
-    /// Ends the helper as the guard ends. One that is busy ends by itself, when it finds the guard gone.
+    /// Ends the helper when the guard ends. A busy helper is left alone, and ends by itself when it finds the guard
+    /// gone.
     pub fn dismiss(&self) {
         if let Some(mut link) = self.link.try_lock() {
             *link = None;
@@ -95,7 +100,7 @@ fn serve<T: DeserializeOwned>(
         let result = carry_out(order, &descriptors);
         drop(descriptors);
         match result {
-            Ok(made) => link.send(&Reply::Ok(()), &made.iter().map(AsFd::as_fd).collect::<Vec<_>>()),
+            Ok(to_send) => link.send(&Reply::Ok(()), &to_send.iter().map(AsFd::as_fd).collect::<Vec<_>>()),
             Err(errno) => link.send(&Reply::Err(errno.raw_os_error()), &[]),
         }
     }

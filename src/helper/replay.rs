@@ -1,7 +1,7 @@
-//! The helper that repeats the host's changes through the mount, so that the kernel raises their events.
+//! The helper that replays the host's changes through the mount, so that the kernel raises their events.
 //!
-//! The guard knows this process, and only pretends to carry out what it asks. The helper crosses no mount
-//! and follows no symlink, so it cannot reach a real file.
+//! The guard knows this process, and answers its requests without touching the host. The helper crosses no mount and
+//! follows no symlink, so it cannot reach a real file.
 
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -18,34 +18,35 @@ pub const JOB: &str = "replay";
 
 /// What has happened to a file, other than to its name.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Edits {
+pub struct FileEdits {
     pub written: bool,
     pub attributes: bool,
     /// A descriptor that was open for writing has been closed.
     pub closed: bool,
 }
 
+/// The call that raises the same event inside as the host's change did outside.
 #[derive(Serialize, Deserialize)]
-pub enum Call {
+pub enum ReplayCall {
     Create,
     Remove,
     Rename { to: Boundary },
-    Edit(Edits),
+    Edit(FileEdits),
 }
 
-/// It comes with a descriptor of the mount's root, from which its paths count.
+/// One change to replay. The order comes with a descriptor of the mount's root, from which its paths count.
 #[derive(Serialize, Deserialize)]
-pub struct Order {
+pub struct ReplayOrder {
     pub path: Boundary,
     pub is_dir: bool,
-    pub call: Call,
+    pub call: ReplayCall,
 }
 
 pub fn main() -> std::io::Result<()> {
     // On a mount that checks permissions by itself, root needs to pass them.
     crate::sys::thread::keep_only_capabilities(CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER)?;
-    super::serve(|order: Order, descriptors| {
-        repeat(descriptors.first().ok_or(Errno::BADF)?, &order)?;
+    super::serve(|order: ReplayOrder, descriptors| {
+        replay(descriptors.first().ok_or(Errno::BADF)?, &order)?;
         Ok(Vec::new())
     })
 }
@@ -55,35 +56,39 @@ fn open(root: &OwnedFd, path: &Path) -> Result<OwnedFd> {
     fs::openat2(root, path, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty(), resolve)
 }
 
-fn split<'a>(root: &OwnedFd, path: &'a Path) -> Result<(OwnedFd, &'a std::ffi::OsStr)> {
-    let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+/// Opens the directory above `path`, and gives it with the last name of the path.
+fn open_parent<'a>(root: &OwnedFd, path: &'a Path) -> Result<(OwnedFd, &'a std::ffi::OsStr)> {
+    let parent = path.parent().ok_or(Errno::INVAL)?;
+    let name = path.file_name().ok_or(Errno::INVAL)?;
     Ok((open(root, parent)?, name))
 }
 
-fn repeat(root: &OwnedFd, Order { path, is_dir, call }: &Order) -> Result<()> {
-    if let Call::Edit(edits) = call {
-        return edit(&open(root, path)?, *edits);
+fn replay(root: &OwnedFd, ReplayOrder { path, is_dir, call }: &ReplayOrder) -> Result<()> {
+    if let ReplayCall::Edit(edits) = call {
+        return replay_edits(&open(root, path)?, *edits);
     }
-    let (directory, name) = split(root, path)?;
-    let mut last = path;
+    let (directory, name) = open_parent(root, path)?;
+    let mut final_path = path;
     match call {
-        Call::Create if *is_dir => fs::mkdirat(directory, name, Mode::RWXU)?,
-        Call::Create => fs::mknodat(directory, name, FileType::RegularFile, Mode::RUSR, 0)?,
-        Call::Rename { to } => {
-            let (new_directory, new_name) = split(root, to)?;
+        ReplayCall::Create if *is_dir => fs::mkdirat(directory, name, Mode::RWXU)?,
+        ReplayCall::Create => fs::mknodat(directory, name, FileType::RegularFile, Mode::RUSR, 0)?,
+        ReplayCall::Rename { to } => {
+            let (new_directory, new_name) = open_parent(root, to)?;
             fs::renameat(directory, name, new_directory, new_name)?;
-            last = to;
+            final_path = to;
         }
         _ => fs::unlinkat(directory, name, if *is_dir { AtFlags::REMOVEDIR } else { AtFlags::empty() })?,
     }
-    // The pretence has displaced the kernel's entry for the name, which `getcwd` needs if a process is there.
+    // The replay has displaced the kernel's entry for the name, which `getcwd` needs if a process is there.
     if *is_dir {
-        let _ = open(root, last);
+        let _ = open(root, final_path);
     }
     Ok(())
 }
 
-fn edit(file: &OwnedFd, edits: Edits) -> Result<()> {
+/// Raises `IN_MODIFY` by setting the time of modification alone, `IN_ATTRIB` by removing an extended attribute, and
+/// `IN_CLOSE_WRITE` by opening the file for writing.
+fn replay_edits(file: &OwnedFd, edits: FileEdits) -> Result<()> {
     if edits.written {
         let time = |tv_nsec| Timespec { tv_sec: 0, tv_nsec };
         let times = Timestamps { last_access: time(fs::UTIME_OMIT), last_modification: time(fs::UTIME_NOW) };

@@ -12,21 +12,24 @@ use crate::access::Boundary;
 
 pub const JOB: &str = "warm";
 
-/// It holds a directory's lock while it lists, so at the very lowest priority it could keep others waiting.
+/// The helper holds a directory's lock while it lists, so at the very lowest priority it could keep others waiting.
 const NICENESS: i32 = 10;
 
-/// It comes with a descriptor of the mount's root, from which the path counts.
+/// One directory to list. The order comes with a descriptor of the mount's root, from which the path counts.
 #[derive(Serialize, Deserialize)]
 pub struct Order {
     pub directory: Boundary,
-    /// Further names to look for there.
+    /// Names to look up in the directory, so that the kernel remembers those that are missing.
     pub probes: Vec<String>,
 }
 
 pub fn main() -> std::io::Result<()> {
     crate::sys::thread::keep_only_capabilities(CapabilitySet::empty())?;
     rustix::process::nice(NICENESS)?;
-    super::serve(|order: Order, descriptors| warm(descriptors.first().ok_or(Errno::BADF)?, &order).map(|()| Vec::new()))
+    super::serve(|order: Order, descriptors| {
+        warm(descriptors.first().ok_or(Errno::BADF)?, &order)?;
+        Ok(Vec::new())
+    })
 }
 
 fn warm(root: &OwnedFd, order: &Order) -> Result<()> {
@@ -34,10 +37,13 @@ fn warm(root: &OwnedFd, order: &Order) -> Result<()> {
     let directory = fs::openat2(root, &*order.directory, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty(), resolve)?;
     let mut buffer = [MaybeUninit::uninit(); 32 << 10];
     let mut entries = RawDir::new(&directory, &mut buffer);
-    while entries.next().transpose()?.is_some() {}
+    // The kernel caches the entries as it reads them, so nothing needs to be done with them here.
+    while let Some(entry) = entries.next() {
+        entry?;
+    }
     for name in &order.probes {
         let _ = fs::statx(&directory, name, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::TYPE);
     }
-    // The listing has made the kernel doubt the directory's own times.
+    // The listing has made the kernel invalidate the directory's own times, so they are fetched again.
     fs::statx(&directory, "", AtFlags::EMPTY_PATH, StatxFlags::BASIC_STATS | StatxFlags::BTIME).map(drop)
 }

@@ -11,7 +11,7 @@ pub enum Feature {
     Expiry,
     /// Watching the host's files for changes.
     Watch,
-    /// Watching them with fanotify, and not with inotify.
+    /// Watching the host's files with fanotify, and not with inotify.
     Fanotify,
     /// Handing the index of an SQLite database over to a process inside.
     Handover,
@@ -43,6 +43,7 @@ impl Feature {
             Self::NoOpenDir => "noopendir",
             Self::Passthrough => "passthrough",
         };
-        !std::env::var("PATHWARD_DISABLE").is_ok_and(|list| list.split(',').any(|off| off == name))
+        let is_disabled = std::env::var("PATHWARD_DISABLE").is_ok_and(|list| list.split(',').any(|item| item == name));
+        !is_disabled
     }
 }

@@ -11,15 +11,16 @@ use rustix::net::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+/// One end of a socket pair. Each message is a JSON value, with up to four descriptors.
 pub struct Link(OwnedFd);
 
 impl Link {
     pub fn pair() -> rustix::io::Result<(Self, Self)> {
-        socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
-            .map(|(a, b)| (Self(a), Self(b)))
+        let (one, other) = socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+        Ok((Self(one), Self(other)))
     }
 
-    /// A peer that is gone shows at the next `receive`, so failures are not reported here.
+    /// Sends one message. Failures are not reported, since a peer that is gone shows at the next `receive`.
     pub fn send(&self, message: &impl Serialize, descriptors: &[BorrowedFd]) {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
         let mut control = SendAncillaryBuffer::new(&mut space);
@@ -30,15 +31,25 @@ impl Link {
         let _ = sendmsg(&self.0, &[IoSlice::new(&json)], &mut control, SendFlags::NOSIGNAL);
     }
 
+    /// Waits for one message, and gives it with its descriptors. `None` means that the peer is gone, or has sent
+    /// something other than a `T`.
     pub fn receive<T: DeserializeOwned>(&self) -> Option<(T, Vec<OwnedFd>)> {
-        let (mut json, mut space) = ([0; 1 << 16], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))]);
+        let mut json = [0; 1 << 16];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let mut read = || recvmsg(&self.0, &mut [IoSliceMut::new(&mut json)], &mut control, RecvFlags::CMSG_CLOEXEC);
         let length = rustix::io::retry_on_intr(&mut read).ok()?.bytes;
-        let rights = |message| if let RecvAncillaryMessage::ScmRights(rights) = message { Some(rights) } else { None };
-        Some((serde_json::from_slice(&json[..length]).ok()?, control.drain().filter_map(rights).flatten().collect()))
+        let message = serde_json::from_slice(&json[..length]).ok()?;
+        let mut descriptors = Vec::new();
+        for ancillary in control.drain() {
+            if let RecvAncillaryMessage::ScmRights(rights) = ancillary {
+                descriptors.extend(rights);
+            }
+        }
+        Some((message, descriptors))
     }
 
+    /// Tells the peer that no more messages will come. Its own can still be received.
     pub fn hang_up(&self) {
         let _ = shutdown(&self.0, Shutdown::Write);
     }
@@ -62,8 +73,8 @@ impl From<Link> for OwnedFd {
     }
 }
 
-/// Has the kernel close a descriptor in the background, once this process has ended. It is sent into a socket along
-/// with that socket itself, so only the kernel's collector of such cycles can free it.
+/// Has the kernel close a descriptor in the background, once this process has ended. The descriptor is sent into a
+/// socket along with that socket itself, so only the kernel's collector of such cycles can free it.
 pub fn leave_to_kernel(descriptor: OwnedFd) {
     if let Ok((near, far)) = Link::pair() {
         near.send(&(), &[descriptor.as_fd(), far.as_fd()]);

@@ -19,6 +19,7 @@ pub struct RangeLock {
 }
 
 impl RangeLock {
+    /// A lock, or an unlock, of the whole file.
     pub fn whole(kind: i32) -> Self {
         Self { kind, start: 0, end: END }
     }
@@ -33,19 +34,24 @@ impl RangeLock {
 
     /// Applies the lock, or fails with `EAGAIN` at once.
     pub fn apply(self, fd: impl AsFd) -> Result<()> {
-        self.call(fd, libc::F_OFD_SETLK).map(drop)
+        self.fcntl(fd, libc::F_OFD_SETLK).map(drop)
     }
 
-    /// A lock that stands in the way, and its holder if that is a process.
+    /// Gives a lock that conflicts with this one, if there is any. The pid of its holder comes with it, unless it is an
+    /// OFD lock, which belongs to no process.
     pub fn conflict(self, fd: impl AsFd) -> Result<Option<(Self, Option<u32>)>> {
-        let found = self.call(fd, libc::F_OFD_GETLK)?;
+        let found = self.fcntl(fd, libc::F_OFD_GETLK)?;
         let start = found.l_start as u64;
         let end = if found.l_len == 0 { END } else { start + found.l_len as u64 - 1 };
         let lock = Self { kind: found.l_type.into(), start, end };
-        Ok((!lock.is_unlock()).then_some((lock, found.l_pid.try_into().ok())))
+        if lock.is_unlock() {
+            return Ok(None);
+        }
+        Ok(Some((lock, found.l_pid.try_into().ok())))
     }
 
-    fn call(self, fd: impl AsFd, command: i32) -> Result<libc::flock> {
+    /// Passes this lock to `fcntl`, and gives the `flock` structure as the kernel has left it.
+    fn fcntl(self, fd: impl AsFd, command: i32) -> Result<libc::flock> {
         let length = if self.end >= END { 0 } else { self.end.saturating_sub(self.start) + 1 };
         let mut lock = libc::flock {
             l_type: self.kind as i16,

@@ -1,4 +1,4 @@
-//! Safe wrappers for the system calls that `rustix` lacks or marks unsafe.
+//! Safe wrappers for the system calls that `rustix` lacks or marks unsafe. All of the crate's `unsafe` code is here.
 #![allow(unsafe_code)]
 
 pub mod fanotify;

@@ -11,15 +11,15 @@ use rustix::thread::UnshareFlags;
 
 use super::check;
 
-/// Leaves the given namespaces for new ones.
+/// Moves the calling thread out of the given namespaces, into new ones.
 pub fn unshare(namespaces: UnshareFlags) -> Result<()> {
-    // SAFETY: the descriptor table stays shared, which is the one thing that could break others.
+    // SAFETY: the descriptor table stays shared. Unsharing that is the one thing that could break other threads.
     unsafe { rustix::thread::unshare_unsafe(namespaces - UnshareFlags::FILES) }
 }
 
 /// Adds restrictions to a mount, and to those beneath it if `recursive`.
 pub fn restrict_mount(mount: impl AsFd, add: MountAttrFlags, recursive: bool) -> Result<()> {
-    // The fields of `struct mount_attr`: set, clear, propagation, user namespace.
+    // These are the fields of `struct mount_attr`: set, clear, propagation and user namespace.
     let attributes: [u64; 4] = [add.bits().into(), 0, 0, 0];
     let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
     // SAFETY: the path and the attributes are valid for the call, and the size is theirs.
@@ -36,7 +36,7 @@ pub fn restrict_mount(mount: impl AsFd, add: MountAttrFlags, recursive: bool) ->
     .map(drop)
 }
 
-/// A detached copy of the mounts at `source`, with restrictions added.
+/// Gives a detached copy of the mounts at and beneath `source`, with restrictions added.
 pub fn copy_of(source: impl AsFd, restrictions: MountAttrFlags) -> Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
@@ -52,7 +52,7 @@ pub fn attach(tree: &OwnedFd, target: impl AsFd) -> Result<()> {
     move_mount(tree, "", target, "", MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH)
 }
 
-/// Opens `path` beneath `root` as a bare path, through no symlink.
+/// Opens `path` beneath `root` with `O_PATH`, through no symlink.
 pub fn place(root: impl AsFd, path: &Path) -> Result<OwnedFd> {
     let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
     openat2(root, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), resolve)

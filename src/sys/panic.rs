@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind, set_hook, take_hook};
 
 thread_local! {
+    /// Whether this thread is inside [`contain`].
     static CONTAINED: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -18,7 +19,8 @@ pub fn exit_on_panic(status: i32) {
     }));
 }
 
-/// Runs work on untrusted input that may come to nothing. A panic in it gives `None` and spares the guard.
+/// Runs `work` on untrusted input, for a caller that can do without the result. A panic in `work` gives `None`, and
+/// does not end the guard.
 pub fn contain<T>(work: impl FnOnce() -> T) -> Option<T> {
     CONTAINED.set(true);
     let result = catch_unwind(AssertUnwindSafe(work));

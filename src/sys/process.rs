@@ -9,7 +9,8 @@ use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
 
 use super::check;
 
-/// Forks, and gives the parent the child's id. Fails unless `/proc` shows that the process has one thread.
+/// Forks. The parent gets the child's id, and the child gets `None`. The call fails unless `/proc` shows that the
+/// process has one thread.
 pub fn fork() -> Result<Option<Pid>> {
     // A task directory has two links of its own and one for each thread.
     if fs::stat("/proc/self/task")?.st_nlink != 3 {
@@ -25,10 +26,11 @@ pub fn exit_now(status: i32) -> ! {
     unsafe { libc::_exit(status) }
 }
 
-/// Lets go of every open file above descriptor 2, except those in `keep`. It is meant for the child of a fork.
+/// Lets go of every open file above descriptor 2, except those in `keep`. This function is meant for the child of a
+/// fork.
 ///
-/// No number is freed: each then stands for an empty pipe. A value that owns one can therefore still use and
-/// close it, and never reaches a file that is opened later.
+/// No descriptor's number is freed: each then stands for an empty pipe. A value that owns one can therefore still use
+/// and close it, and never reaches a file that is opened later.
 pub fn keep_only(keep: &[BorrowedFd]) -> Result<()> {
     // An inherited descriptor may lie above the soft limit, where none can be replaced.
     let limit = getrlimit(Resource::Nofile);
@@ -74,9 +76,11 @@ pub fn close_checked(file: OwnedFd) -> Result<()> {
     check(unsafe { libc::close(file.into_raw_fd()) }).map(drop)
 }
 
-/// The process and user at the other end of a socket. The process is 0 if it is out of sight.
+/// Gives the pid and the uid of the process at the other end of a socket. The pid is 0 if that process is not visible
+/// in this pid namespace.
 pub fn peer_of(socket: impl AsFd) -> Result<(u32, u32)> {
-    let (mut peer, fd) = (libc::ucred { pid: 0, uid: 0, gid: 0 }, socket.as_fd().as_raw_fd());
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let fd = socket.as_fd().as_raw_fd();
     let mut length = size_of_val(&peer) as libc::socklen_t;
     // SAFETY: `peer` has the stated length, and both outlive the call.
     check(unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &mut length) })?;

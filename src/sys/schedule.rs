@@ -8,36 +8,36 @@ use std::io;
 use std::sync::mpsc::{self, Sender};
 use std::thread::JoinHandle;
 
-type Started = io::Result<JoinHandle<()>>;
+type SpawnResult = io::Result<JoinHandle<()>>;
 
 /// A thread that is to be started, and where to say how that went.
-struct Order {
+struct SpawnOrder {
     name: &'static str,
     work: Box<dyn FnOnce() + Send>,
-    reply: Sender<Started>,
+    reply: Sender<SpawnResult>,
 }
 
 thread_local! {
-    /// A thread of the lowest priority sends its orders here.
-    static STARTER: OnceCell<Sender<Order>> = const { OnceCell::new() };
+    /// Set only in a thread of the lowest priority. It leads to an ordinary thread that starts others on its behalf.
+    static STARTER: OnceCell<Sender<SpawnOrder>> = const { OnceCell::new() };
 }
 
 /// Starts a thread of ordinary priority, which may use each of the process's cores.
 #[allow(clippy::disallowed_methods, reason = "this is the one place that starts threads")]
-pub fn spawn(name: &'static str, work: impl FnOnce() + Send + 'static) -> Started {
+pub fn spawn(name: &'static str, work: impl FnOnce() + Send + 'static) -> SpawnResult {
     let Some(starter) = STARTER.with(|starter| starter.get().cloned()) else {
         return std::thread::Builder::new().name(name.into()).spawn(work);
     };
     let (reply, started) = mpsc::channel();
-    let _ = starter.send(Order { name, work: Box::new(work), reply });
+    let _ = starter.send(SpawnOrder { name, work: Box::new(work), reply });
     started.recv().map_err(io::Error::other)?
 }
 
-/// From now on this thread runs only while no other wants its core. That cannot be undone.
+/// Makes the calling thread run only while no other wants its core. That cannot be undone.
 pub fn take_lowest_priority() -> io::Result<()> {
     let (starter, orders) = mpsc::channel();
     spawn("starter", move || {
-        for Order { name, work, reply } in orders {
+        for SpawnOrder { name, work, reply } in orders {
             let _ = reply.send(spawn(name, work));
         }
     })?;
@@ -48,6 +48,7 @@ pub fn take_lowest_priority() -> io::Result<()> {
     STARTER.with(|own| own.set(starter)).map_err(|_| io::ErrorKind::AlreadyExists.into())
 }
 
+/// Whether the calling thread has called [`take_lowest_priority`].
 pub fn has_lowest_priority() -> bool {
     STARTER.with(|starter| starter.get().is_some())
 }
@@ -65,7 +66,8 @@ mod tests {
 
     #[test]
     fn a_thread_of_the_lowest_priority_starts_ordinary_ones() {
-        let (ordinary, (sender, reports)) = (policy_and_cores(), mpsc::channel());
+        let ordinary = policy_and_cores();
+        let (sender, reports) = mpsc::channel();
         let lowered = move || {
             take_lowest_priority().unwrap();
             let mut core = CpuSet::new();

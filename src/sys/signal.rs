@@ -1,4 +1,4 @@
-//! Signals as readable events.
+//! Blocking signals, and receiving them through a descriptor.
 
 use std::mem::{MaybeUninit, size_of};
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
@@ -22,6 +22,7 @@ fn set_of(signals: &[Signal]) -> libc::sigset_t {
     }
 }
 
+/// Changes the calling thread's signal mask. `how` is `SIG_BLOCK`, `SIG_UNBLOCK` or `SIG_SETMASK`.
 fn change_mask(how: i32, signals: &[Signal]) {
     // SAFETY: the set is valid for the call, and the old mask is not asked for.
     unsafe { libc::pthread_sigmask(how, &set_of(signals), std::ptr::null_mut()) };
@@ -49,13 +50,15 @@ pub fn restore_default(signal: Signal) {
     unsafe { libc::signal(signal.as_raw(), libc::SIG_DFL) };
 }
 
-/// Stops this process as Ctrl-Z would, with its whole job if `job`, and returns once continued.
-pub fn suspend(job: bool) {
-    let _ = if job {
+/// Stops this process as Ctrl-Z would, and returns once it is continued. With `whole_job`, the rest of its process
+/// group stops too.
+pub fn suspend(whole_job: bool) {
+    let _ = if whole_job {
         rustix::process::kill_current_process_group(Signal::TSTP)
     } else {
         rustix::process::kill_process(rustix::process::getpid(), Signal::TSTP)
     };
+    // A blocked signal stays pending, so the process stops only here.
     change_mask(libc::SIG_UNBLOCK, &[Signal::TSTP]);
     block(&[Signal::TSTP]);
 }
@@ -63,12 +66,12 @@ pub fn suspend(job: bool) {
 /// A signal that arrived.
 pub struct Received {
     pub signal: Signal,
-    /// The terminal sent it, and so meant it for a whole process group.
+    /// The terminal sent the signal, and so meant it for a whole process group.
     pub from_terminal: bool,
     pub sender: Option<Pid>,
 }
 
-/// A descriptor that becomes readable when one of some signals is pending.
+/// A signalfd, which is readable while one of the caught signals is pending.
 pub struct Signals(OwnedFd);
 
 impl Signals {
@@ -86,6 +89,7 @@ impl Signals {
     pub fn take(&self) -> Option<Received> {
         let mut info = [0; size_of::<libc::signalfd_siginfo>()];
         rustix::io::read(&self.0, &mut info).ok()?;
+        // The structure begins with four 32-bit fields: `ssi_signo`, `ssi_errno`, `ssi_code` and `ssi_pid`.
         let fields = info.as_chunks().0;
         Some(Received {
             signal: Signal::from_named_raw(i32::from_ne_bytes(fields[0]))?,
@@ -101,7 +105,7 @@ impl AsFd for Signals {
     }
 }
 
-/// Has `command` terminated if the thread that starts it ends first.
+/// Has `command` get `SIGTERM` if the thread that starts it ends first.
 pub fn end_with_this_thread(command: &mut Command) -> &mut Command {
     // SAFETY: the closure makes one system call and allocates nothing.
     unsafe { command.pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?)) }

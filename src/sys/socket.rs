@@ -1,4 +1,4 @@
-//! Sockets.
+//! What the kernel knows about a socket's queue.
 
 use std::os::fd::{AsFd, AsRawFd};
 

@@ -10,15 +10,17 @@ use rustix::thread::{
     set_thread_res_uid,
 };
 
-/// Runs `create` with the mode to ask for, under the caller's umask.
+/// Runs `create` under the umask `mask`, and passes it the mode to ask for.
 ///
-/// The kernel ignores the umask in a directory with a default ACL, so it has to apply the mask itself.
+/// A umask does not apply in a directory with a default ACL, so the masking is left to the kernel. For that, the thread
+/// gets a umask of its own. Only if it cannot is the mode masked here.
 pub fn with_umask<T>(mode: u32, mask: u32, create: impl FnOnce(Mode) -> T) -> T {
     thread_local! {
         static HAS_OWN_UMASK: OnceCell<bool> = const { OnceCell::new() };
     }
     let unshare = || super::namespace::unshare(UnshareFlags::FS).is_ok();
-    if !HAS_OWN_UMASK.with(|own| *own.get_or_init(unshare)) {
+    let has_own_umask = HAS_OWN_UMASK.with(|own| *own.get_or_init(unshare));
+    if !has_own_umask {
         return create(Mode::from_raw_mode(mode & !mask));
     }
     let before = umask(Mode::from_raw_mode(mask));
@@ -27,17 +29,18 @@ pub fn with_umask<T>(mode: u32, mask: u32, create: impl FnOnce(Mode) -> T) -> T 
     result
 }
 
-/// A thread of root's that acts as another user until this is dropped.
+/// Makes a thread of root's act as another user, until this value is dropped.
 pub struct Impersonation(());
 
 impl Impersonation {
     pub fn begin(uid: u32, gid: u32, groups: &[u32]) -> Result<Self> {
-        let undo = Self(());
+        // The value is made first, so that dropping it restores root's ids if one of the calls below fails.
+        let impersonation = Self(());
         let groups: Vec<Gid> = groups.iter().copied().map(Gid::from_raw_unchecked).collect();
         set_thread_groups(&groups)?;
         set_thread_res_gid(None, Gid::from_raw_unchecked(gid), None)?;
         set_thread_res_uid(None, Uid::from_raw_unchecked(uid), None)?;
-        Ok(undo)
+        Ok(impersonation)
     }
 }
 
@@ -59,7 +62,8 @@ pub fn as_root<T>(work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Gives up every capability of this thread and those it starts. `reserve` can be taken up again.
+/// Gives up every capability of this thread, and of those that it starts. The ones in `reserve` stay permitted, so that
+/// [`with_reserved_capabilities`] can take them up again.
 pub fn shed_capabilities(reserve: CapabilitySet) -> Result<()> {
     let none = CapabilitySet::empty();
     let permitted = capabilities(None)?.permitted & reserve;
@@ -85,8 +89,11 @@ pub fn keep_only_capabilities(kept: CapabilitySet) -> Result<()> {
 pub fn with_ambient<T>(capability: CapabilitySet, work: impl FnOnce() -> T) -> Result<T> {
     let before = capabilities(None)?;
     set_capabilities(None, CapabilitySets { inheritable: capability, ..before })?;
-    let result = rustix::thread::configure_capability_in_ambient_set(capability, true).map(|()| work());
-    // What is not inheritable is not ambient either.
+    let result = match rustix::thread::configure_capability_in_ambient_set(capability, true) {
+        Ok(()) => Ok(work()),
+        Err(errno) => Err(errno),
+    };
+    // A capability that stops being inheritable also leaves the ambient set.
     set_capabilities(None, CapabilitySets { inheritable: CapabilitySet::empty(), ..before })?;
     result
 }

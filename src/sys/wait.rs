@@ -16,7 +16,7 @@ pub fn is_readable(source: impl AsFd) -> bool {
     poll(&mut [PollFd::new(&source, PollFlags::IN)], Some(&Timespec::default())) != Ok(0)
 }
 
-/// A descriptor that is readable from when it is rung until it is silenced.
+/// An eventfd by which one thread wakes another that polls. It is readable from [`Self::wake`] until [`Self::reset`].
 pub struct Bell(OwnedFd);
 
 impl Bell {

@@ -1,7 +1,8 @@
-//! Tells the kernel to drop names.
+//! Tells the kernel to drop or expire names.
 //!
-//! That takes the directory's lock, which a parked request may hold for minutes. Names therefore go through
-//! threads of their own, one directory at a time, and more threads are started when those are stuck.
+//! Such a notification takes the directory's lock, which a parked request may hold for minutes. Notifications therefore
+//! go through threads of their own, each working on one directory at a time, and more threads are started when those
+//! are stuck.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
@@ -16,146 +17,194 @@ use crate::backing::ids::NodeId;
 use crate::sys::schedule;
 
 const MOST_THREADS: usize = 64;
-/// When no name has been sent for this long, another thread is started.
-const STALL: Duration = Duration::from_millis(5);
+/// When no notification has been sent for this long, another thread is started.
+const STALLED_AFTER: Duration = Duration::from_millis(5);
 /// Nobody waits for a directory whose lock has been held for this long.
-const STUCK: Duration = Duration::from_secs(1);
+const STUCK_AFTER: Duration = Duration::from_secs(1);
 
+/// What to do with a name. See [`Kernel::drop_name`] and [`Kernel::expire_name`].
 #[derive(Clone)]
-pub enum Notice {
+pub enum Notification {
     Drop(Arc<OsStr>),
     Expire(Arc<OsStr>),
 }
 
-/// The notices for one directory, and the ticket of the first of them.
-struct Batch {
-    ticket: u64,
-    notices: Vec<Notice>,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Priority {
+    /// Opens and locks wait until the notification has been sent.
+    Urgent,
+    /// Nobody waits for the notification.
+    Background,
 }
 
+/// The queued notifications of one priority for one directory.
+struct Batch {
+    /// The sequence number of the first of them.
+    sequence: u64,
+    notifications: Vec<Notification>,
+}
+
+/// A batch that a thread is sending.
+struct Sending {
+    /// The batch's sequence number, if it is urgent.
+    urgent_sequence: Option<u64>,
+    /// When the thread began to send the notification at hand.
+    since: Instant,
+}
+
+/// Each map in this is keyed by a directory's node id.
 #[derive(Default)]
-struct Queue {
-    /// The notices that opens wait for, and those that they do not, by directory.
+struct State {
     urgent: BTreeMap<u64, Batch>,
     background: BTreeMap<u64, Batch>,
-    /// The directories that a thread is working on: the ticket of an urgent batch, and the time of its last step.
-    busy: HashMap<u64, (Option<u64>, Instant)>,
+    sending: HashMap<u64, Sending>,
     /// How many parked requests keep each directory locked in the kernel.
     parked: HashMap<u64, u32>,
-    last_ticket: u64,
+    /// The sequence number of the notification that was queued last.
+    last_sequence: u64,
     threads: usize,
 }
 
-impl Queue {
-    /// Gives a directory that can be worked on, and whether its notices are urgent.
-    fn next(&self) -> Option<(u64, bool)> {
-        let is_ready = |id: &&u64| !self.busy.contains_key(id) && !self.parked.contains_key(id);
-        let urgent = self.urgent.keys().find(is_ready).map(|&id| (id, true));
-        urgent.or_else(|| self.background.keys().find(is_ready).map(|&id| (id, false)))
+impl State {
+    fn batches(&mut self, priority: Priority) -> &mut BTreeMap<u64, Batch> {
+        match priority {
+            Priority::Urgent => &mut self.urgent,
+            Priority::Background => &mut self.background,
+        }
     }
 
-    /// Whether an urgent notice up to `ticket` has yet to be sent, and can be expected to go soon.
-    fn owes(&self, ticket: u64) -> bool {
-        let is_blocked = |id: &u64| {
-            self.parked.contains_key(id) || self.busy.get(id).is_some_and(|(_, since)| since.elapsed() > STUCK)
-        };
-        let waiting = self.urgent.iter().map(|(id, batch)| (id, Some(batch.ticket)));
-        let mut all = waiting.chain(self.busy.iter().map(|(id, (ticket, _))| (id, *ticket)));
-        all.any(|(id, first)| first.is_some_and(|first| first <= ticket) && !is_blocked(id))
+    /// A directory with a batch that can be sent now, and the priority of that batch. Urgent ones come first.
+    fn next_ready(&self) -> Option<(u64, Priority)> {
+        let is_ready = |directory: &&u64| !self.sending.contains_key(directory) && !self.parked.contains_key(directory);
+        if let Some(&directory) = self.urgent.keys().find(is_ready) {
+            return Some((directory, Priority::Urgent));
+        }
+        let &directory = self.background.keys().find(is_ready)?;
+        Some((directory, Priority::Background))
+    }
+
+    /// Whether the directory is locked in the kernel, and may stay so for long.
+    fn is_blocked(&self, directory: &u64) -> bool {
+        self.parked.contains_key(directory)
+            || self.sending.get(directory).is_some_and(|sending| sending.since.elapsed() > STUCK_AFTER)
+    }
+
+    /// Whether an urgent notification with a sequence number up to `last` has yet to be sent, and can be expected to go
+    /// soon.
+    fn has_urgent_up_to(&self, last: u64) -> bool {
+        let queued = self.urgent.iter().map(|(directory, batch)| (directory, batch.sequence));
+        let begun = self.sending.iter().filter_map(|(directory, sending)| Some((directory, sending.urgent_sequence?)));
+        queued.chain(begun).any(|(directory, first)| first <= last && !self.is_blocked(directory))
+    }
+
+    fn has_urgent(&self) -> bool {
+        self.has_urgent_up_to(u64::MAX)
+    }
+
+    /// Whether no thread is getting anywhere, which is also so if there is none.
+    fn is_stalled(&self) -> bool {
+        self.sending.len() == self.threads
+            && self.sending.values().all(|sending| sending.since.elapsed() > STALLED_AFTER)
     }
 }
 
+/// The queue of notifications about names, and the threads that send them.
 #[derive(Default)]
 pub struct Notifier {
     /// No other lock is taken, and nothing is sent, while this is held.
-    queue: Mutex<Queue>,
+    state: Mutex<State>,
     sent: Condvar,
-    /// Spares an open the lock while nothing is owed.
-    may_owe: AtomicBool,
+    /// False while there is no urgent notification to wait for. Reading this spares each open the lock.
+    may_have_urgent: AtomicBool,
 }
 
 impl Notifier {
-    /// Queues a notice. [`Self::pump`] sends it.
-    pub fn add(&self, directory: NodeId, notice: Notice, is_urgent: bool) {
-        let queue = &mut *self.queue.lock();
-        queue.last_ticket += 1;
-        let batches = if is_urgent { &mut queue.urgent } else { &mut queue.background };
-        let batch = batches.entry(directory.0).or_insert(Batch { ticket: queue.last_ticket, notices: Vec::new() });
-        batch.notices.push(notice);
-        self.may_owe.fetch_or(is_urgent, Ordering::SeqCst);
+    /// Queues a notification. [`Self::ensure_sending`] has it sent.
+    pub fn add(&self, directory: NodeId, notification: Notification, priority: Priority) {
+        let mut state = self.state.lock();
+        state.last_sequence += 1;
+        let sequence = state.last_sequence;
+        let batch = state.batches(priority).entry(directory.0).or_insert(Batch { sequence, notifications: Vec::new() });
+        batch.notifications.push(notification);
+        self.may_have_urgent.fetch_or(priority == Priority::Urgent, Ordering::SeqCst);
     }
 
     /// Notes that a request which keeps a directory locked starts or stops waiting for an answer.
     pub fn note_parked(&self, directory: NodeId, is_parked: bool) {
-        let mut queue = self.queue.lock();
-        let count = queue.parked.entry(directory.0).or_default();
-        *count = count.saturating_add_signed(if is_parked { 1 } else { -1 });
-        queue.parked.retain(|_, count| *count > 0);
-        self.may_owe.store(queue.owes(u64::MAX), Ordering::SeqCst);
+        let mut state = self.state.lock();
+        let count = state.parked.entry(directory.0).or_default();
+        *count = if is_parked { count.saturating_add(1) } else { count.saturating_sub(1) };
+        state.parked.retain(|_, count| *count > 0);
+        self.may_have_urgent.store(state.has_urgent(), Ordering::SeqCst);
         self.sent.notify_all();
     }
 
+    /// Whether a parked request keeps the directory locked.
     pub fn is_parked(&self, directory: NodeId) -> bool {
-        self.queue.lock().parked.contains_key(&directory.0)
+        self.state.lock().parked.contains_key(&directory.0)
     }
 
     pub fn is_any_parked(&self) -> bool {
-        !self.queue.lock().parked.is_empty()
+        !self.state.lock().parked.is_empty()
     }
 
-    pub fn has_notices_for(&self, directory: NodeId) -> bool {
-        let queue = self.queue.lock();
-        queue.urgent.contains_key(&directory.0) || queue.busy.contains_key(&directory.0)
+    /// Whether the directory has an urgent notification queued, or any that is being sent.
+    pub fn has_pending_for(&self, directory: NodeId) -> bool {
+        let state = self.state.lock();
+        state.urgent.contains_key(&directory.0) || state.sending.contains_key(&directory.0)
     }
 
-    pub fn may_owe(&self) -> bool {
-        self.may_owe.load(Ordering::SeqCst)
+    /// Whether [`Self::flush`] may have anything to wait for.
+    pub fn may_have_urgent(&self) -> bool {
+        self.may_have_urgent.load(Ordering::SeqCst)
     }
 
-    /// Waits until the urgent notices that are queued by now have been sent, except in locked directories.
+    /// Waits until the urgent notifications that are queued by now have been sent, except in locked directories.
     pub fn flush(self: &Arc<Self>, kernel: &Arc<dyn Kernel>) {
-        let ticket = self.queue.lock().last_ticket;
+        let last = self.state.lock().last_sequence;
         loop {
-            self.pump(kernel);
-            let mut queue = self.queue.lock();
-            if !queue.owes(ticket) || queue.threads == 0 && queue.next().is_none() {
+            self.ensure_sending(kernel);
+            let mut state = self.state.lock();
+            if !state.has_urgent_up_to(last) || (state.threads == 0 && state.next_ready().is_none()) {
                 return;
             }
-            self.sent.wait_while_for(&mut queue, |queue| queue.owes(ticket), STALL);
+            self.sent.wait_while_for(&mut state, |state| state.has_urgent_up_to(last), STALLED_AFTER);
         }
     }
 
-    /// Sees that the queue is being worked on, and says whether anything is left in it.
-    pub fn pump(self: &Arc<Self>, kernel: &Arc<dyn Kernel>) -> bool {
-        let mut queue = self.queue.lock();
-        let is_stalled =
-            queue.busy.len() == queue.threads && queue.busy.values().all(|(_, since)| since.elapsed() > STALL);
-        if is_stalled && queue.threads < MOST_THREADS && queue.next().is_some() {
-            let (notifier, kernel) = (self.clone(), kernel.clone());
+    /// Starts a thread if a batch is ready and no thread is getting anywhere. Says whether anything is still queued.
+    pub fn ensure_sending(self: &Arc<Self>, kernel: &Arc<dyn Kernel>) -> bool {
+        let mut state = self.state.lock();
+        if state.is_stalled() && state.threads < MOST_THREADS && state.next_ready().is_some() {
+            let notifier = self.clone();
+            let kernel = kernel.clone();
             let started = schedule::spawn("notify", move || notifier.send_all(&*kernel));
-            queue.threads += usize::from(started.is_ok());
+            if started.is_ok() {
+                state.threads += 1;
+            }
         }
-        !queue.urgent.is_empty() || !queue.background.is_empty()
+        !state.urgent.is_empty() || !state.background.is_empty()
     }
 
+    /// The work of one thread, which ends when no batch is ready.
     fn send_all(&self, kernel: &dyn Kernel) {
-        let mut queue = self.queue.lock();
-        while let Some((directory, is_urgent)) = queue.next() {
-            let batches = if is_urgent { &mut queue.urgent } else { &mut queue.background };
-            let Some(Batch { ticket, notices }) = batches.remove(&directory) else { break };
-            for notice in notices {
-                queue.busy.insert(directory, (is_urgent.then_some(ticket), Instant::now()));
-                drop(queue);
-                match notice {
-                    Notice::Expire(name) if kernel.can_expire() => kernel.expire_name(NodeId(directory), &name),
-                    Notice::Expire(name) | Notice::Drop(name) => kernel.drop_name(NodeId(directory), &name),
+        let mut state = self.state.lock();
+        while let Some((directory, priority)) = state.next_ready() {
+            let Some(Batch { sequence, notifications }) = state.batches(priority).remove(&directory) else { break };
+            let urgent_sequence = (priority == Priority::Urgent).then_some(sequence);
+            for notification in notifications {
+                state.sending.insert(directory, Sending { urgent_sequence, since: Instant::now() });
+                drop(state);
+                match notification {
+                    Notification::Expire(name) if kernel.can_expire() => kernel.expire_name(NodeId(directory), &name),
+                    Notification::Expire(name) | Notification::Drop(name) => kernel.drop_name(NodeId(directory), &name),
                 }
-                queue = self.queue.lock();
+                state = self.state.lock();
             }
-            queue.busy.remove(&directory);
-            self.may_owe.store(queue.owes(u64::MAX), Ordering::SeqCst);
+            state.sending.remove(&directory);
+            self.may_have_urgent.store(state.has_urgent(), Ordering::SeqCst);
             self.sent.notify_all();
         }
-        queue.threads -= 1;
+        state.threads -= 1;
     }
 }

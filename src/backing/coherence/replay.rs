@@ -1,7 +1,7 @@
 //! Passes the host's changes on to the file watchers inside.
 //!
-//! The kernel raises inotify events only for what is done through the mount. So a helper repeats each change
-//! there, and `ops::pretence` answers its requests without touching the host.
+//! The kernel raises inotify events only for what is done through the mount. So a helper replays each change there, and
+//! `ops::replayed` answers its requests without touching the host.
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, OwnedFd};
@@ -13,11 +13,11 @@ use parking_lot::{Condvar, MappedMutexGuard, Mutex, MutexGuard};
 use super::notifier::Notifier;
 use super::refresh::Refresh;
 use crate::access::Boundary;
-use crate::backing::halt::{Context, Step};
+use crate::backing::halt::{Context, HaltResult};
 use crate::backing::ids::NodeId;
 use crate::backing::nodes::{Name, Node, Nodes};
 use crate::helper::Helper;
-use crate::helper::replay::{self, Call, Edits, Order};
+use crate::helper::replay::{self, FileEdits, ReplayCall, ReplayOrder};
 use crate::sys::schedule;
 
 /// Past this many waiting changes, further ones are left out, as in an inotify queue that overflows.
@@ -25,13 +25,14 @@ const MOST_WAITING: usize = 200_000;
 /// How far back an edit is looked for that a new one can join.
 const MERGE_DEPTH: usize = 8;
 /// How long a change waits before it is tried again, when its directory is locked by a question.
-const PAUSE: Duration = Duration::from_millis(20);
+const RETRY_PAUSE: Duration = Duration::from_millis(20);
 /// The longest that a request waits for the helper.
-const PATIENCE: Duration = Duration::from_millis(500);
+const TIMEOUT: Duration = Duration::from_millis(500);
 /// No request waits for more changes than this.
 const SHORT_QUEUE: usize = 32;
 /// How long the helper stays out of a mount that is about to be unmounted.
 const UNMOUNT_PAUSE: Duration = Duration::from_secs(4);
+/// A change at a longer path is left out, since the helper opens each path in one call.
 const MOST_PATH_BYTES: usize = 4000;
 
 /// What the replayer needs from the layers above.
@@ -42,8 +43,9 @@ pub trait Audience: Send + Sync {
     fn may_see(&self, path: &Boundary, is_dir: bool) -> bool;
 }
 
+/// What the host has done to a name.
 #[derive(Clone)]
-pub enum Action {
+pub enum ChangeKind {
     Create,
     Remove,
     /// `replaced` is the node that the new name stood for.
@@ -51,44 +53,46 @@ pub enum Action {
         to: Name,
         replaced: Option<Arc<Node>>,
     },
-    Edit(Edits),
+    Edit(FileEdits),
 }
 
+/// One change by the host, as it is to be replayed.
 #[derive(Clone)]
-pub struct Change {
+pub struct HostChange {
     pub name: Name,
     pub is_dir: bool,
     /// The node that the name stood for before it was removed or renamed. Watchers of that very file need it.
     pub node: Option<Arc<Node>>,
-    pub action: Action,
+    pub kind: ChangeKind,
 }
 
-impl Change {
-    pub fn new(name: &Name, is_dir: bool, action: Action) -> Self {
-        Self { name: name.clone(), is_dir, node: None, action }
+impl HostChange {
+    pub fn new(name: &Name, is_dir: bool, kind: ChangeKind) -> Self {
+        Self { name: name.clone(), is_dir, node: None, kind }
     }
 
-    /// The one or two names that it concerns.
+    /// The one or two names that the change concerns.
     pub fn names(&self) -> impl Iterator<Item = &Name> {
-        let to = if let Action::Rename { to, .. } = &self.action { Some(to) } else { None };
+        let to = if let ChangeKind::Rename { to, .. } = &self.kind { Some(to) } else { None };
         [&self.name].into_iter().chain(to)
     }
 }
 
-/// The change that the helper is repeating.
-pub struct Pretence {
-    pub change: Change,
+/// The change that the helper is replaying, and how far it has come.
+pub struct Replay {
+    pub change: HostChange,
     /// The names that the helper has not looked up yet, for which the kernel may have real entries.
     pub unseen_names: Vec<Name>,
+    /// The helper has made, removed or renamed the name, so its further lookups get the truth.
     pub is_done: bool,
-    /// Kept until the kernel has applied the attributes of a pretended `setattr`.
+    /// Kept until the kernel has applied the attributes of a replayed `setattr`.
     pub refresh: Option<Refresh>,
 }
 
 #[derive(Default)]
 struct State {
-    waiting: VecDeque<Change>,
-    current: Option<Pretence>,
+    waiting: VecDeque<HostChange>,
+    current: Option<Replay>,
     /// How many changes have been added, and how many are done.
     added: u64,
     done: u64,
@@ -97,32 +101,61 @@ struct State {
     paused_until: Option<Instant>,
 }
 
+impl State {
+    /// The latest change to `name` among the last few in the queue, if that change is an edit.
+    fn latest_edits(&mut self, name: &Name) -> Option<&mut FileEdits> {
+        let mut last_few = self.waiting.iter_mut().rev().take(MERGE_DEPTH);
+        let latest = last_few.find(|change| change.names().any(|other| other.is(&name.parent, &name.name)))?;
+        match &mut latest.kind {
+            ChangeKind::Edit(edits) => Some(edits),
+            _ => None,
+        }
+    }
+
+    /// Whether the change that is being replayed has the helper open the node's file for writing.
+    fn is_opening(&self, node: NodeId) -> bool {
+        let Some(Replay { change, .. }) = &self.current else { return false };
+        matches!(change.kind, ChangeKind::Edit(FileEdits { closed: true, .. }))
+            && change.name.parent.directory().child(&change.name.name) == Some(node)
+    }
+}
+
+/// The queue of changes to replay, with the thread and the helper that replay them.
 pub struct Replayer {
     nodes: Arc<Nodes>,
     notifier: Arc<Notifier>,
     helper: Helper,
-    /// The paths on which the sandbox has mounted something. A pretence there would detach it.
+    /// The paths on which the sandbox has mounted something. Replaying a change of such a name would detach the mount.
     mountpoints: Vec<Boundary>,
-    /// This is locked before the notifier's queue and before any lock of a node.
+    /// This is locked before the notifier's state and before any lock of a node.
     state: Mutex<State>,
     changed: Condvar,
 }
 
 impl Replayer {
     pub fn new(nodes: Arc<Nodes>, notifier: Arc<Notifier>, mountpoints: Vec<Boundary>) -> Self {
-        let (state, changed) = Default::default();
-        Self { nodes, notifier, helper: Helper::new(replay::JOB), mountpoints, state, changed }
+        Self {
+            nodes,
+            notifier,
+            helper: Helper::new(replay::JOB),
+            mountpoints,
+            state: Mutex::default(),
+            changed: Condvar::new(),
+        }
     }
 
-    pub fn start(self: &Arc<Self>, audience: Box<dyn Audience>) -> std::io::Result<()> {
+    /// Starts the thread that replays the queued changes.
+    pub fn start(self: &Arc<Self>, destination: Box<dyn Audience>) -> std::io::Result<()> {
         let replayer = self.clone();
-        schedule::spawn("replay", move || replayer.serve(&*audience)).map(drop)
+        schedule::spawn("replay", move || replayer.serve(&*destination))?;
+        Ok(())
     }
 
     pub fn is_helper(&self, tid: u32) -> bool {
         self.helper.is(tid)
     }
 
+    /// Ends the helper when the guard ends. The changes that are still queued are left out.
     pub fn dismiss_helper(&self) {
         self.state.lock().waiting.clear();
         self.helper.dismiss();
@@ -140,11 +173,12 @@ impl Replayer {
         self.mountpoints.iter().any(|mountpoint| mountpoint.starts_with(path))
     }
 
-    pub fn add(&self, change: Change) {
+    /// Queues a change. An edit is merged into an earlier one, if that is the latest change to its name.
+    pub fn add(&self, change: HostChange) {
         let mut state = self.state.lock();
-        let is_about_name = |old: &&mut Change| old.names().any(|name| name.is(&change.name.parent, &change.name.name));
-        let latest = state.waiting.iter_mut().rev().take(MERGE_DEPTH).find(is_about_name);
-        if let (Some(Change { action: Action::Edit(old), .. }), Action::Edit(new)) = (latest, &change.action) {
+        if let ChangeKind::Edit(new) = &change.kind
+            && let Some(old) = state.latest_edits(&change.name)
+        {
             old.written |= new.written;
             old.attributes |= new.attributes;
             old.closed |= new.closed;
@@ -155,42 +189,37 @@ impl Replayer {
         }
     }
 
-    pub fn pretence(&self) -> Option<MappedMutexGuard<'_, Pretence>> {
+    /// The replay that is under way, if any. The replayer's state stays locked while the result is held.
+    pub fn current(&self) -> Option<MappedMutexGuard<'_, Replay>> {
         MutexGuard::try_map(self.state.lock(), |state| state.current.as_mut()).ok()
     }
 
-    /// Waits until the changes that are queued have been repeated, unless there are many.
-    pub fn flush(&self, context: Context) -> Step<()> {
+    /// Waits until the changes that are queued have been replayed, unless there are many.
+    pub fn flush(&self, context: Context) -> HaltResult<()> {
         let mut state = self.state.lock();
         let added = state.added;
         if state.done < added && state.waiting.len() <= SHORT_QUEUE {
             context.allow_waiting()?;
-            self.changed.wait_while_for(&mut state, |state| state.done < added, PATIENCE);
+            self.changed.wait_while_for(&mut state, |state| state.done < added, TIMEOUT);
         }
         Ok(())
     }
 
-    fn opens(&self, state: &State, node: NodeId) -> bool {
-        state.current.as_ref().is_some_and(|Pretence { change, .. }| {
-            matches!(change.action, Action::Edit(Edits { closed: true, .. }))
-                && change.name.parent.directory().child(&change.name.name) == Some(node)
-        })
-    }
-
     /// Whether the helper may have the file open for writing, which makes an `execve` of it fail.
     pub fn is_opening(&self, node: NodeId) -> bool {
-        self.opens(&self.state.lock(), node)
+        self.state.lock().is_opening(node)
     }
 
+    /// Waits until the helper no longer has the file open for writing.
     pub fn wait_until_closed(&self, node: NodeId) {
-        self.changed.wait_while_for(&mut self.state.lock(), |state| self.opens(state, node), PATIENCE);
+        self.changed.wait_while_for(&mut self.state.lock(), |state| state.is_opening(node), TIMEOUT);
     }
 
-    fn serve(&self, audience: &dyn Audience) {
+    fn serve(&self, destination: &dyn Audience) {
         loop {
-            let change = self.next();
-            for visible in self.visible_parts(change, audience) {
-                self.repeat(visible, audience);
+            let change = self.take_next();
+            for visible in self.visible_parts(change, destination) {
+                self.replay(visible, destination);
             }
             let mut state = self.state.lock();
             state.done += 1;
@@ -199,35 +228,39 @@ impl Replayer {
         }
     }
 
-    /// Takes the first change whose directories the helper could lock.
-    fn next(&self) -> Change {
+    /// Waits for a change that can be replayed, and takes it. One in a directory that a parked request keeps locked is
+    /// passed over, since the helper would have to wait there.
+    fn take_next(&self) -> HostChange {
         let mut state = self.state.lock();
         loop {
             self.changed.wait_while(&mut state, |state| state.waiting.is_empty());
-            let is_ready = |change: &Change| !change.names().any(|name| self.notifier.is_parked(name.parent.id));
-            if state.paused_until.is_none_or(|end| Instant::now() >= end)
-                && let Some(change) = state.waiting.iter().position(is_ready).and_then(|at| state.waiting.remove(at))
+            let is_ready = |change: &HostChange| !change.names().any(|name| self.notifier.is_parked(name.parent.id));
+            let is_paused = state.paused_until.is_some_and(|end| Instant::now() < end);
+            if !is_paused
+                && let Some(index) = state.waiting.iter().position(is_ready)
+                && let Some(change) = state.waiting.remove(index)
             {
                 state.is_busy = true;
                 return change;
             }
-            MutexGuard::unlocked(&mut state, || std::thread::sleep(PAUSE));
+            MutexGuard::unlocked(&mut state, || std::thread::sleep(RETRY_PAUSE));
         }
     }
 
-    /// What may be shown of a change. A rename that cannot be repeated becomes a removal and a creation.
-    fn visible_parts(&self, change: Change, audience: &dyn Audience) -> Vec<Change> {
-        let is_edit = matches!(change.action, Action::Edit(_));
+    /// What may be shown of a change. A rename that cannot be replayed as such becomes a removal and a creation.
+    fn visible_parts(&self, change: HostChange, destination: &dyn Audience) -> Vec<HostChange> {
+        let is_edit = matches!(change.kind, ChangeKind::Edit(_));
         let is_visible = |name: &Name| {
             let path = self.nodes.path(name);
             path.bytes().len() < MOST_PATH_BYTES
                 && (is_edit || !self.holds_mount(&path))
-                && audience.may_see(&path, change.is_dir)
+                && destination.may_see(&path, change.is_dir)
         };
-        let Action::Rename { to, replaced } = &change.action else {
-            return if is_visible(&change.name) { with_write_apart(change) } else { Vec::new() };
+        let ChangeKind::Rename { to, replaced } = &change.kind else {
+            return if is_visible(&change.name) { split_off_write(change) } else { Vec::new() };
         };
-        let (shows_old, shows_new) = (is_visible(&change.name), is_visible(to));
+        let shows_old = is_visible(&change.name);
+        let shows_new = is_visible(to);
         // A rename between two directories that waits for an answer holds up every other such rename.
         let could_wait = change.name.parent.id != to.parent.id && self.notifier.is_any_parked();
         if shows_old && shows_new && !could_wait {
@@ -235,39 +268,41 @@ impl Replayer {
         }
         let mut parts = Vec::new();
         if shows_old {
-            parts.push(Change::new(&change.name, change.is_dir, Action::Remove));
+            parts.push(HostChange::new(&change.name, change.is_dir, ChangeKind::Remove));
         }
         if shows_new {
-            parts.extend(arrival(to, change.is_dir, replaced.clone()).into_iter().flat_map(with_write_apart));
+            let arrival = changes_for_arrival(to, change.is_dir, replaced.clone());
+            parts.extend(arrival.into_iter().flat_map(split_off_write));
         }
         parts
     }
 
-    fn repeat(&self, mut change: Change, audience: &dyn Audience) {
-        let Some(mount) = audience.mount() else { return };
-        let inside = |name: &Name| name.path(&Boundary::root());
+    /// Has the helper replay one change, and waits for that.
+    fn replay(&self, mut change: HostChange, destination: &dyn Audience) {
+        let Some(mount) = destination.mount() else { return };
+        let path_in_mount = |name: &Name| name.path(&Boundary::root());
         let mut state = self.state.lock();
-        // An `execve` enters its handle before it asks `is_opening`, so one of the two sees the other.
+        // An `execve` adds its handle before it asks `is_opening`, so one of the two sees the other.
         let present = self.nodes.child(&change.name.parent, &change.name.name);
         if present.is_some_and(|node| node.has_handle(|handle| handle.is_executed)) {
-            match &mut change.action {
-                Action::Edit(edits) => edits.closed = false,
-                // A pretended entry would make the running program's own path read as deleted.
-                Action::Create | Action::Remove => {
-                    change.action = Action::Edit(Edits { written: true, ..Edits::default() })
+            match &mut change.kind {
+                ChangeKind::Edit(edits) => edits.closed = false,
+                // A made-up entry would make the running program's own path read as deleted.
+                ChangeKind::Create | ChangeKind::Remove => {
+                    change.kind = ChangeKind::Edit(FileEdits { written: true, ..FileEdits::default() })
                 }
-                Action::Rename { .. } => {}
+                ChangeKind::Rename { .. } => {}
             }
         }
-        let call = match &change.action {
-            Action::Create => Call::Create,
-            Action::Remove => Call::Remove,
-            Action::Rename { to, .. } => Call::Rename { to: inside(to) },
-            Action::Edit(edits) => Call::Edit(*edits),
+        let call = match &change.kind {
+            ChangeKind::Create => ReplayCall::Create,
+            ChangeKind::Remove => ReplayCall::Remove,
+            ChangeKind::Rename { to, .. } => ReplayCall::Rename { to: path_in_mount(to) },
+            ChangeKind::Edit(edits) => ReplayCall::Edit(*edits),
         };
-        let order = Order { path: inside(&change.name), is_dir: change.is_dir, call };
+        let order = ReplayOrder { path: path_in_mount(&change.name), is_dir: change.is_dir, call };
         let unseen_names = change.names().cloned().collect();
-        state.current = Some(Pretence { change, unseen_names, is_done: false, refresh: None });
+        state.current = Some(Replay { change, unseen_names, is_done: false, refresh: None });
         drop(state);
         if let Err(error) = self.helper.call(&order, &[mount.as_fd()]) {
             tracing::debug!(path = ?order.path, %error, "a change could not be repeated");
@@ -277,27 +312,28 @@ impl Replayer {
     }
 }
 
-/// The file's refresh is held until the helper has repeated a write. Any further call in the same order
-/// could wait for someone who waits for that refresh.
-fn with_write_apart(change: Change) -> Vec<Change> {
-    match change.action {
-        Action::Edit(edits) if edits.written && (edits.attributes || edits.closed) => {
-            let parts = [Edits { written: true, ..Edits::default() }, Edits { written: false, ..edits }];
-            parts.map(|edits| Change::new(&change.name, change.is_dir, Action::Edit(edits))).into()
+/// Splits an edit into its write and the rest. The file's refresh is held until the helper has finished an order with a
+/// write, so any further call in the same order could wait for someone who waits for that refresh.
+fn split_off_write(change: HostChange) -> Vec<HostChange> {
+    match change.kind {
+        ChangeKind::Edit(edits) if edits.written && (edits.attributes || edits.closed) => {
+            let edit = |edits| HostChange::new(&change.name, change.is_dir, ChangeKind::Edit(edits));
+            vec![edit(FileEdits { written: true, ..FileEdits::default() }), edit(FileEdits { written: false, ..edits })]
         }
         _ => vec![change],
     }
 }
 
 /// The changes that stand for a file's arrival by a rename from a place that the watchers cannot see.
-pub fn arrival(name: &Name, is_dir: bool, replaced: Option<Arc<Node>>) -> Vec<Change> {
+pub fn changes_for_arrival(name: &Name, is_dir: bool, replaced: Option<Arc<Node>>) -> Vec<HostChange> {
     let mut changes = Vec::new();
     if replaced.is_some() {
-        changes.push(Change { node: replaced, ..Change::new(name, is_dir, Action::Remove) });
+        changes.push(HostChange { node: replaced, ..HostChange::new(name, is_dir, ChangeKind::Remove) });
     }
-    changes.push(Change::new(name, is_dir, Action::Create));
+    changes.push(HostChange::new(name, is_dir, ChangeKind::Create));
     if !is_dir {
-        changes.push(Change::new(name, false, Action::Edit(Edits { written: true, closed: true, attributes: false })));
+        let edits = FileEdits { written: true, closed: true, attributes: false };
+        changes.push(HostChange::new(name, false, ChangeKind::Edit(edits)));
     }
     changes
 }

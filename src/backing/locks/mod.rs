@@ -21,18 +21,15 @@ use super::ids::{LockOwner, NodeId, RequestId};
 use super::shards::ShardedMap;
 use crate::sys::lock::RangeLock;
 use file::FileLocks;
-use waiters::{Resume, Waiters};
+use waiters::{ResumeWaiter, Waiters};
 
 /// A lock to take or to give up.
 #[derive(Clone, Copy)]
 pub enum Lock {
     /// A `flock`, which belongs to the open file description. It holds `F_RDLCK`, `F_WRLCK` or `F_UNLCK`.
     Whole(i32),
-    Range {
-        owner: LockOwner,
-        pid: u32,
-        range: RangeLock,
-    },
+    /// An `fcntl` lock.
+    Range { owner: LockOwner, pid: u32, range: RangeLock },
 }
 
 impl Lock {
@@ -44,21 +41,23 @@ impl Lock {
     }
 }
 
+/// The locks that processes inside hold, and the requests that wait for one.
 #[derive(Default)]
 pub struct Locks {
-    /// The files that have `fcntl` locks, by node.
+    /// The files that have `fcntl` locks, by node. A shard is locked after a file's own lock, and never before it.
     files: ShardedMap<Arc<Mutex<FileLocks>>>,
     waiters: Arc<Waiters>,
 }
 
 impl Locks {
-    /// Runs `action` on the locks of a file, which `is_open` inside or not.
+    /// Runs `action` on the locks of a file, and removes its entry if none are left. `is_open` says whether the file
+    /// stays open inside.
     fn with_file<T>(&self, node: NodeId, is_open: bool, action: impl FnOnce(&mut FileLocks) -> T) -> T {
-        let file = self.files.of(node.0).entry(node.0).or_default().clone();
+        let file = self.files.lock_shard(node.0).entry(node.0).or_default().clone();
         let mut locks = file.lock();
         let result = action(&mut locks);
         locks.end_idle_claim(is_open);
-        let mut shard = self.files.of(node.0);
+        let mut shard = self.files.lock_shard(node.0);
         // Any third reference belongs to a thread that is about to use the entry.
         if locks.is_empty() && Arc::strong_count(&file) == 2 {
             shard.remove(&node.0);
@@ -66,8 +65,9 @@ impl Locks {
         result
     }
 
+    /// Whether the file has an `fcntl` lock or a claim.
     pub fn has_any(&self, node: NodeId) -> bool {
-        self.files.of(node.0).contains_key(&node.0)
+        self.files.lock_shard(node.0).contains_key(&node.0)
     }
 
     /// Whether the guard keeps all other sides out of this file.
@@ -80,7 +80,8 @@ impl Locks {
         self.files.get(node.0).is_some_and(|file| file.lock().is_shared_by(pid))
     }
 
-    /// Takes or gives up a lock. It fails with `EAGAIN` if another is in the way. Taking one twice is harmless.
+    /// Takes or gives up a lock. The call fails with `EAGAIN` if another is in the way. Taking a lock twice is
+    /// harmless.
     pub fn apply(&self, handle: &Handle, lock: Lock) -> Result<()> {
         handle.has_locked.store(true, Ordering::Relaxed);
         match lock {
@@ -97,7 +98,7 @@ impl Locks {
         Ok(())
     }
 
-    /// A lock that stands in the way of `range`, and the process that holds it if that is known.
+    /// Gives a lock that stands in the way of `range`, with the pid of its holder, or 0 if that is unknown.
     pub fn conflict(&self, handle: &Handle, owner: LockOwner, range: RangeLock) -> Result<Option<(RangeLock, u32)>> {
         self.with_file(handle.node, true, |locks| locks.conflict(handle, owner, range))
     }
@@ -112,7 +113,7 @@ impl Locks {
     }
 
     /// Calls `resume` when it is time to try for a lock again, or with an error to end the wait.
-    pub fn wait(&self, request: RequestId, resume: Resume) {
+    pub fn wait(&self, request: RequestId, resume: ResumeWaiter) {
         self.waiters.add(request, resume);
     }
 

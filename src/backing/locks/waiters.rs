@@ -15,27 +15,28 @@ use crate::sys::schedule;
 const SHORTEST_PAUSE: Duration = Duration::from_micros(100);
 const LONGEST_PAUSE: Duration = Duration::from_millis(5);
 
-/// Tries again or, given an error, ends the request with it.
-pub type Resume = Box<dyn FnOnce(Result<()>) + Send>;
+/// Makes a request try for its lock again or, given an error, ends the request with that.
+pub type ResumeWaiter = Box<dyn FnOnce(Result<()>) + Send>;
 
 #[derive(Default)]
-struct Queue {
-    waiting: Vec<(RequestId, Resume)>,
+struct WaitQueue {
+    waiting: Vec<(RequestId, ResumeWaiter)>,
     has_thread: bool,
     /// A lock was given up inside since the last try.
     was_unlocked: bool,
 }
 
+/// The waiting requests. Their thread is started when the first one has to wait.
 #[derive(Default)]
 pub struct Waiters {
     /// No other lock is taken, and no request resumed, while this is held.
-    queue: Mutex<Queue>,
+    queue: Mutex<WaitQueue>,
     changed: Condvar,
 }
 
 impl Waiters {
-    /// `resume` is called exactly once.
-    pub fn add(self: &Arc<Self>, request: RequestId, resume: Resume) {
+    /// Adds a waiting request. `resume` is called exactly once.
+    pub fn add(self: &Arc<Self>, request: RequestId, resume: ResumeWaiter) {
         let mut queue = self.queue.lock();
         if !queue.has_thread {
             let waiters = self.clone();
@@ -51,6 +52,7 @@ impl Waiters {
         queue.waiting.push((request, resume));
     }
 
+    /// Has the waiting requests try again at once.
     pub fn note_unlock(&self) {
         let mut queue = self.queue.lock();
         queue.was_unlocked = true;
@@ -62,7 +64,9 @@ impl Waiters {
     /// Ends a wait with `EINTR`. Says whether there was one.
     pub fn interrupt(&self, request: RequestId) -> bool {
         let found = self.queue.lock().waiting.extract_if(.., |(id, _)| *id == request).next();
-        found.map(|(_, resume)| resume(Err(Errno::INTR))).is_some()
+        let Some((_, resume)) = found else { return false };
+        resume(Err(Errno::INTR));
+        true
     }
 
     fn serve(&self) {

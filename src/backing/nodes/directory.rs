@@ -10,13 +10,13 @@ use crate::backing::ids::NodeId;
 
 /// The only names that the kernel may remember as missing.
 ///
-/// The kernel fails an open of a remembered name without asking, so it would miss a file that the host has
-/// just made. Tools that walk a tree try these names in each directory, and any file that they have opened
-/// before has brought the kernel up to date.
+/// The kernel fails an open of a remembered name without asking, so it would miss a file that the host has just made.
+/// These names are worth that. Tools that walk a tree, such as git and rg, try them in each directory, and any file
+/// that such a tool has opened before has brought the kernel up to date.
 pub const PROBED_NAMES: [&str; 7] =
     [".gitignore", ".gitattributes", ".git", ".ignore", ".rgignore", ".fdignore", ".jj"];
 
-/// Whether the host's changes in a directory are reported.
+/// Whether the host's changes in a directory are reported, and by what.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Watch {
     #[default]
@@ -33,6 +33,7 @@ impl Watch {
     }
 }
 
+/// What a directory's node has beyond any other node.
 #[derive(Default)]
 pub struct Directory {
     /// The names that the kernel may have cached, each with its node.
@@ -42,17 +43,22 @@ pub struct Directory {
     pub watch: Watch,
     /// Counts the host's changes here. An entry that was read while it rose must not be cached.
     pub changes: u32,
-    /// The names that the host has just made or removed, as one bit of a hash each, and until which second of
-    /// the session they count. They are not cached, since they may change again while the kernel is finishing
-    /// a lookup, which cannot be taken back.
+    /// The names that the host has just made or removed, as a Bloom filter with one bit for each. The kernel must not
+    /// cache them, since they may change again while it is finishing a lookup, which cannot be taken back.
     new_names: u64,
+    /// The second of the session at which `new_names` stops counting.
     new_names_until: u32,
 }
 
+/// For how many seconds a name counts as new.
+const NEW_NAME_SECONDS: u32 = 2;
+
+/// The name's bit in `Directory::missing`, or 0 if it is not one of the probed names.
 fn probe_bit(name: &OsStr) -> u8 {
     PROBED_NAMES.iter().position(|probed| name == *probed).map_or(0, |index| 1 << index)
 }
 
+/// The name's bit in `Directory::new_names`.
 fn hash_bit(name: &OsStr) -> u64 {
     1 << (FxBuildHasher.hash_one(name) % 64)
 }
@@ -62,16 +68,21 @@ impl Directory {
         self.children.get(name).copied()
     }
 
+    /// Notes that the host has made or removed a name. `now` is in seconds since the session began.
     pub fn note_new_name(&mut self, name: &OsStr, now: u32) {
         self.note_change();
-        self.new_names = hash_bit(name) | if now < self.new_names_until { self.new_names } else { 0 };
-        self.new_names_until = now.saturating_add(2);
+        if now >= self.new_names_until {
+            self.new_names = 0;
+        }
+        self.new_names |= hash_bit(name);
+        self.new_names_until = now.saturating_add(NEW_NAME_SECONDS);
     }
 
     pub fn note_change(&mut self) {
         self.changes = self.changes.wrapping_add(1);
     }
 
+    /// Whether the host may just have made or removed the name. That can be true of a name that only shares its bit.
     pub fn is_new_name(&self, name: &OsStr, now: u32) -> bool {
         now < self.new_names_until && self.new_names & hash_bit(name) != 0
     }
@@ -102,6 +113,7 @@ impl Directory {
         probe_bit(name) != 0
     }
 
+    /// Whether the kernel may remember the name as missing.
     pub fn may_seem_missing(&self, name: &OsStr) -> bool {
         self.missing & probe_bit(name) != 0
     }

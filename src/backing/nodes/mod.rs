@@ -23,52 +23,61 @@ use parking_lot::Mutex;
 use rustix::fs::{FileType, OFlags};
 use rustix::io::Errno;
 
-pub use cache::{Cache, Need};
+pub use cache::{Cache, Correction};
 pub use directory::{PROBED_NAMES, Watch};
 pub use node::{Name, Node};
 pub use target::{Child, Target};
 
 use super::halt::Result;
-use super::host::{Host, has_moved, reopen};
+use super::host::{HostTree, has_moved, reopen, stale_if_moved};
 use super::ids::NodeId;
 use super::stat::Stat;
 use crate::access::Boundary;
 use crate::sys::filesystem::Filesystem;
 use table::Table;
 
-/// How many of the directories that processes have entered are held open.
-const MOST_ENTERED: usize = 64;
+/// How many working directories are held open.
+const MOST_WORKING_DIRECTORIES: usize = 64;
 
 /// Says whether a path is free of all restrictions, and so may share its node with other names of the file.
 pub type IsFree<'a> = &'a dyn Fn(&Boundary) -> bool;
 
 /// A directory that the host has moved.
-pub struct Move {
+pub struct DirectoryMove {
     pub node: Arc<Node>,
     pub from: Name,
     pub to: Name,
 }
 
+/// A directory that a process has entered, held open so that it can be found after the host has moved it.
+#[derive(Clone)]
+struct WorkingDirectory {
+    id: NodeId,
+    file: Arc<OwnedFd>,
+}
+
+/// The table of nodes, together with the host's files that they stand for.
 pub struct Nodes {
-    pub host: Host,
+    pub host: HostTree,
     pub table: Table,
-    /// Held while a directory gets another parent, so that no two such moves make a cycle.
+    /// Held while a directory gets another parent, so that no two such moves make a cycle. It is locked before any
+    /// other lock of this module.
     moving: Mutex<()>,
-    /// Descriptors of the directories that were entered last. They tell where the host has moved one.
-    /// No other lock is taken while this is held.
-    entered: Mutex<VecDeque<(NodeId, Arc<OwnedFd>)>>,
+    /// The directories that were entered last, with the most recent first. No other lock is taken while this is held.
+    working_directories: Mutex<VecDeque<WorkingDirectory>>,
 }
 
 impl Nodes {
-    /// Files on the workspace's filesystem keep their inode numbers.
-    pub fn new(host: Host, workspace: &Boundary) -> Result<Self> {
+    /// Makes a table with only the root. Files on the filesystem of `workspace` will keep their inode numbers.
+    pub fn new(host: HostTree, workspace: &Boundary) -> Result<Self> {
         let top = host.open(&host.top, OFlags::PATH)?;
         let stat = Stat::of(&top)?;
         let root = Node::new(NodeId::ROOT, &stat, host.filesystem(&top, &stat) == Filesystem::Remote, None);
         let table = Table::new(root, host.identify(workspace)?.device);
-        Ok(Self { host, table, moving: Mutex::default(), entered: Mutex::default() })
+        Ok(Self { host, table, moving: Mutex::default(), working_directories: Mutex::default() })
     }
 
+    /// Gives a node, or fails with `ESTALE` if it is unknown.
     pub fn get(&self, id: NodeId) -> Result<Arc<Node>> {
         self.table.get(id).ok_or(Errno::STALE)
     }
@@ -87,10 +96,11 @@ impl Nodes {
     }
 
     /// The node that stands for the file `stat` under a name.
-    pub fn named(&self, stat: &Stat, parent: &Node, name: &OsStr) -> Option<Arc<Node>> {
+    pub fn find_by_name(&self, stat: &Stat, parent: &Node, name: &OsStr) -> Option<Arc<Node>> {
         self.table.of_file(stat).find(|node| node.has_name(parent, name))
     }
 
+    /// Gives a node with the path by which it is judged.
     pub fn target(&self, node: Arc<Node>) -> Target {
         // Of several names, the host may have removed some.
         while node.has_several_names()
@@ -106,6 +116,8 @@ impl Nodes {
         name.path(&self.host.top)
     }
 
+    /// Whether `name` still leads to the node's file on the host. An error that shows no move, such as `EACCES`, counts
+    /// as yes.
     pub fn leads_to(&self, name: &Name, node: &Node) -> bool {
         match self.host.identify(&self.path(name)) {
             Ok(stat) => node.is(&stat),
@@ -113,18 +125,21 @@ impl Nodes {
         }
     }
 
-    /// Whether the kernel, which keeps a name for at most `span`, may have reached the node through one that now
-    /// stands for something else. A request does not say which name was used.
-    pub fn may_have_stale_name(&self, node: &Node, span: Duration) -> bool {
+    /// Whether the kernel may have reached the node through a name that now stands for something else. A request does
+    /// not say which name was used. `entry_timeout` is the longest that the kernel keeps a name.
+    pub fn may_have_stale_name(&self, node: &Node, entry_timeout: Duration) -> bool {
         if node.has_several_names() {
-            for name in node.names().iter().filter(|name| !self.leads_to(name, node)) {
-                node.lose_name(name);
+            for name in &node.names() {
+                if !self.leads_to(name, node) {
+                    node.lose_name(name);
+                }
             }
         }
-        node.has_lost_name_within(span)
+        node.has_lost_name_within(entry_timeout)
     }
 
-    /// Opens a node's file with `flags`, by the judged path, and makes sure that it is that file.
+    /// Opens a node's file with `flags`, by the judged path, and makes sure that it is that file. The call fails with
+    /// `ESTALE` if the path leads elsewhere by now. A removed file is opened through a descriptor, if there is one.
     pub fn reach(&self, target: &Target, flags: OFlags) -> Result<(OwnedFd, Stat)> {
         let node = &target.node;
         let opened = if !node.is_removed() {
@@ -136,18 +151,22 @@ impl Nodes {
         } else {
             self.host.open(&target.path, flags)
         };
+        let file = opened.map_err(stale_if_moved)?;
         // A filesystem that the host has just mounted in a local file's place must not hold up a worker.
-        let look = if node.is_remote { Stat::of } else { Stat::cached_of };
-        let file = opened.map_err(|errno| if has_moved(errno) { Errno::STALE } else { errno })?;
-        match look(&file) {
-            Ok(stat) if node.is(&stat) => Ok((file, stat)),
-            Err(errno) if !has_moved(errno) => Err(errno),
-            _ => Err(Errno::STALE),
-        }
+        let stat = if node.is_remote { Stat::of(&file) } else { Stat::cached_of(&file) };
+        let stat = stat.map_err(stale_if_moved)?;
+        if node.is(&stat) { Ok((file, stat)) } else { Err(Errno::STALE) }
     }
 
-    /// Runs `action` on a node's file, for calls that may come through a descriptor and so get no second
-    /// attempt: a file that is open inside is still reached after the host has taken its name.
+    /// Opens a node's file with `O_PATH`, by the path that it has now, for the guard's own use.
+    pub(super) fn open_by_present_path(&self, node: &Arc<Node>) -> Result<OwnedFd> {
+        let (file, _) = self.reach(&self.target(node.clone()), OFlags::PATH)?;
+        Ok(file)
+    }
+
+    /// Runs `action` on a node's file, through an open handle if there is one. This is for calls that may come through
+    /// a descriptor and so get no second attempt: a file that is open inside is still reached after the host has taken
+    /// its name.
     pub fn with_file<T, E: From<Errno>>(
         &self,
         target: &Target,
@@ -155,49 +174,71 @@ impl Nodes {
     ) -> std::result::Result<T, E> {
         match target.node.any_handle() {
             Some(handle) => action(handle.file()?),
-            None => action(&self.reach(target, OFlags::PATH)?.0),
+            None => {
+                let (file, _) = self.reach(target, OFlags::PATH)?;
+                action(&file)
+            }
         }
     }
 
     /// Finds or makes the node for a name, and counts one lookup of it. Also gives the move, if the node
     /// is a directory that was known under another name.
-    pub fn enter(&self, name: Name, stat: &Stat, is_remote: bool, is_free: IsFree) -> (Arc<Node>, Option<Move>) {
+    pub fn record_lookup(
+        &self,
+        name: Name,
+        stat: &Stat,
+        is_remote: bool,
+        is_free: IsFree,
+    ) -> (Arc<Node>, Option<DirectoryMove>) {
+        let mut known = None;
         let mut moved = None;
-        let known = self.table.of_file(stat).find(|node| {
-            if node.is_dir() && !node.has_name(&name.parent, &name.name) {
-                moved = self.follow_move(node, stat, name.clone());
-                return moved.is_some();
+        for node in self.table.of_file(stat) {
+            let has_taken_name = if node.is_dir() && !node.has_name(&name.parent, &name.name) {
+                moved = self.follow_move(&node, stat, name.clone());
+                moved.is_some()
+            } else {
+                self.try_give_name(&node, &name, stat, is_free)
+            };
+            if has_taken_name {
+                known = Some(node);
+                break;
             }
-            self.adopt(node, &name, stat, is_free)
-        });
-        let node = match known {
-            Some(node) if self.table.count_lookup(&node) => node,
-            _ => self.table.create(stat, is_remote, name.clone()),
+        }
+        let node = if let Some(node) = known
+            && self.table.count_lookup(&node)
+        {
+            node
+        } else {
+            self.table.create(stat, is_remote, name.clone())
         };
         name.parent.directory().insert(name.name.clone(), node.id);
         (node, moved)
     }
 
-    /// Gives `node` the name, if it can stand for it.
-    fn adopt(&self, node: &Arc<Node>, name: &Name, stat: &Stat, is_free: IsFree) -> bool {
+    /// Gives `node` the name if it can stand for it, and says whether it does. Otherwise the node loses the name,
+    /// should it have it. Several names share a node only if all are free of restrictions.
+    fn try_give_name(&self, node: &Arc<Node>, name: &Name, stat: &Stat, is_free: IsFree) -> bool {
         // The kernel keeps a link's text, so a new link with an old number needs a new node.
-        let is_reborn_link = node.kind == FileType::Symlink && !node.has_birth_of(stat);
-        if !node.has_several_names() && node.has_name(&name.parent, &name.name) && !is_reborn_link {
+        let is_new_link = node.kind == FileType::Symlink && !node.has_birth_of(stat);
+        if !node.has_several_names() && node.has_name(&name.parent, &name.name) && !is_new_link {
             // The kernel may have forgotten the parent and come to know it anew.
             let has_old_parent = node.name().is_some_and(|known| !Arc::ptr_eq(&known.parent, &name.parent));
-            return !has_old_parent || self.rename(node, None, name.clone());
+            if has_old_parent {
+                return self.rename(node, None, name.clone());
+            }
+            return true;
         }
         let mut others = node.names().into_iter().filter(|other| !other.is(&name.parent, &name.name));
-        let shares = !node.is_removed()
+        let can_share = !node.is_removed()
             && node.has_birth_of(stat)
             && is_free(&self.path(name))
             && others.all(|other| is_free(&self.path(&other)) && self.leads_to(&other, node));
-        if shares {
+        if can_share {
             node.add_name(name.clone());
         } else {
             node.lose_name(name);
         }
-        shares
+        can_share
     }
 
     /// Whether the node has a name that must not share it, as after a rename or a change of policy.
@@ -205,7 +246,8 @@ impl Nodes {
         node.has_several_names() && !node.names().iter().all(|name| is_free(&self.path(name)))
     }
 
-    /// Gives a node a name, in place of `old` if that is given. False if it would put a directory beneath itself.
+    /// Gives a node a name, in place of `old` if that is given, and says whether it has. It refuses to move the root,
+    /// or to put a directory beneath itself.
     pub fn rename(&self, node: &Arc<Node>, old: Option<&Child>, new: Name) -> bool {
         if !node.is_dir() {
             if let Some(old) = old {
@@ -215,8 +257,8 @@ impl Nodes {
             return true;
         }
         let _moving = self.moving.lock();
-        let mut above = [new.parent.clone()].into_iter().chain(new.parent.ancestors());
-        let is_possible = node.id != NodeId::ROOT && !above.any(|ancestor| Arc::ptr_eq(&ancestor, node));
+        let is_possible =
+            node.id != NodeId::ROOT && !new.parent.self_and_ancestors().any(|above| Arc::ptr_eq(&above, node));
         if is_possible {
             node.add_name(new);
         }
@@ -224,62 +266,77 @@ impl Nodes {
     }
 
     /// Gives a directory its new name if the host has moved it, and not mounted it in both places.
-    pub fn follow_move(&self, node: &Arc<Node>, stat: &Stat, to: Name) -> Option<Move> {
+    pub fn follow_move(&self, node: &Arc<Node>, stat: &Stat, to: Name) -> Option<DirectoryMove> {
         let from = node.names().into_iter().next()?;
-        let has_moved = node.has_birth_of(stat) && !self.leads_to(&from, node) && self.rename(node, None, to.clone());
-        has_moved.then(|| Move { node: node.clone(), from, to })
+        if !node.has_birth_of(stat) || self.leads_to(&from, node) {
+            return None;
+        }
+        let is_renamed = self.rename(node, None, to.clone());
+        is_renamed.then(|| DirectoryMove { node: node.clone(), from, to })
     }
 
     /// Holds on to a directory that a process is about to make its working directory. Other filesystems
     /// than the workspace's are left out, since the descriptor would keep the host from unmounting them.
-    pub fn note_entered(&self, node: &Node, file: &OwnedFd) {
-        let Some(file) = self.table.is_on_workspace_device(node).then(|| reopen(file, OFlags::PATH)) else { return };
-        let mut entered = self.entered.lock();
-        entered.retain(|(id, _)| *id != node.id);
-        entered.truncate(MOST_ENTERED - 1);
-        if let Ok(file) = file {
-            entered.push_front((node.id, Arc::new(file)));
+    pub fn note_working_directory(&self, node: &Node, file: &OwnedFd) {
+        if !self.table.is_on_workspace_device(node) {
+            return;
+        }
+        let reopened = reopen(file, OFlags::PATH);
+        let mut held = self.working_directories.lock();
+        held.retain(|directory| directory.id != node.id);
+        held.truncate(MOST_WORKING_DIRECTORIES - 1);
+        if let Ok(file) = reopened {
+            held.push_front(WorkingDirectory { id: node.id, file: Arc::new(file) });
         }
     }
 
-    /// Finds out where the host has moved a directory, or one above or beneath it, and gives the nodes their
-    /// new names. That takes a descriptor, so it works for the directories that are entered or open.
-    pub fn relocate(&self, node: &Arc<Node>) -> Vec<Move> {
-        let mut held: Vec<(Arc<Node>, Option<Boundary>)> = Vec::new();
-        let entered = self.entered.lock().clone();
-        for (id, file) in entered {
-            let is_related = |other: &Arc<Node>| {
-                let is_above = |a: &Node, b: &Node| b.ancestors().any(|above| above.id == a.id);
-                other.id == node.id || is_above(other, node) || is_above(node, other)
-            };
-            if let Some(other) = self.table.get(id).filter(is_related) {
-                held.push((other, self.host.path_of(&file)));
-            }
-        }
-        for directory in [node.clone()].into_iter().chain(node.ancestors()).filter(|node| node.is_dir()) {
-            if let Some(handle) = directory.any_handle() {
-                held.push((directory, handle.file().ok().and_then(|file| self.host.path_of(file))));
-            }
-        }
+    /// Finds out where the host has moved a directory, or one above or beneath it, and gives the nodes their new names.
+    /// That takes a descriptor, so it works only for directories that are open or that a process has entered.
+    pub fn relocate(&self, node: &Arc<Node>) -> Vec<DirectoryMove> {
         let mut moves = Vec::new();
-        for (directory, path) in held {
-            if let Some(path) = path.filter(|path| *path != directory.path(&self.host.top)) {
-                self.enter_path(&path, &mut moves);
+        for (directory, path) in self.host_paths_around(node) {
+            if path != directory.path(&self.host.top) {
+                self.follow_moves_along(&path, &mut moves);
             }
         }
         moves
     }
 
-    /// Enters each directory on the way to `path`, which gives those that have moved their new names.
-    fn enter_path(&self, path: &Boundary, moves: &mut Vec<Move>) {
-        let (Ok(names), Ok(mut parent)) = (path.strip_prefix(&self.host.top), self.get(NodeId::ROOT)) else { return };
+    /// The directories at, above and beneath `node` of which a descriptor is held, each with its present path on the
+    /// host.
+    fn host_paths_around(&self, node: &Arc<Node>) -> Vec<(Arc<Node>, Boundary)> {
+        let mut found = Vec::new();
+        let working_directories = self.working_directories.lock().clone();
+        for WorkingDirectory { id, file } in working_directories {
+            let Some(directory) = self.table.get(id) else { continue };
+            let is_related = id == node.id || node.is_beneath(id) || directory.is_beneath(node.id);
+            if is_related && let Some(path) = self.host.path_of(&file) {
+                found.push((directory, path));
+            }
+        }
+        for directory in node.self_and_ancestors().filter(|node| node.is_dir()) {
+            if let Some(handle) = directory.any_handle()
+                && let Ok(file) = handle.file()
+                && let Some(path) = self.host.path_of(file)
+            {
+                found.push((directory, path));
+            }
+        }
+        found
+    }
+
+    /// Looks up each directory on the way to `path`, which gives those that have moved their new names. The moves are
+    /// added to `moves`.
+    fn follow_moves_along(&self, path: &Boundary, moves: &mut Vec<DirectoryMove>) {
+        let Ok(names) = path.strip_prefix(&self.host.top) else { return };
+        let Ok(mut parent) = self.get(NodeId::ROOT) else { return };
         let mut counted = Vec::new();
         for name in names {
             let name = Name::new(&parent, name);
             let Ok(file) = self.host.open(&self.path(&name), OFlags::PATH | OFlags::DIRECTORY) else { break };
             let Ok(stat) = Stat::cached_of(&file) else { break };
             let is_remote = self.host.filesystem(&file, &stat) == Filesystem::Remote;
-            let (node, moved) = self.enter(name, &stat, is_remote, &|_| false);
+            let (node, moved) = self.record_lookup(name, &stat, is_remote, &|_| false);
             moves.extend(moved);
             counted.push(node.id);
             parent = node;
@@ -299,7 +356,7 @@ impl Nodes {
             freed.push(parent);
         }
         for directory in freed.iter().filter(|node| node.is_dir()) {
-            self.entered.lock().retain(|(id, _)| *id != directory.id);
+            self.working_directories.lock().retain(|held| held.id != directory.id);
         }
         freed
     }

@@ -15,7 +15,7 @@ use super::directory::Directory;
 use crate::access::{Boundary, Kinds};
 use crate::backing::handle::Handle;
 use crate::backing::ids::{HandleId, NodeId};
-use crate::backing::reader::Reader;
+use crate::backing::reader::ReadTracker;
 use crate::backing::stat::Stat;
 
 /// How many names of one file are kept. A further one displaces the oldest, which then counts as lost.
@@ -28,6 +28,7 @@ pub(super) fn rename_count() -> u64 {
     RENAMES.load(Ordering::SeqCst)
 }
 
+/// A name in a directory that the kernel knows.
 #[derive(Clone)]
 pub struct Name {
     pub parent: Arc<Node>,
@@ -49,25 +50,30 @@ impl Name {
     }
 }
 
+/// A file or directory that the kernel knows.
+///
 /// No lock of a node is held while another is taken, whether of the same node or of another.
 pub struct Node {
     pub id: NodeId,
     pub device: u64,
     pub(super) inode: u64,
-    birth: u32,
+    /// See [`Stat::birth_hash`].
+    birth_hash: u32,
     pub kind: FileType,
-    /// Its filesystem has a server, so any call on it may hang.
+    /// The file's filesystem has a server, so any call on it may hang.
     pub is_remote: bool,
-    /// Changes only under the lock of the node's shard in the table.
+    /// How many lookups the kernel has not forgotten yet. The count changes only under the lock of the node's shard in
+    /// the table.
     pub(super) lookups: AtomicU64,
     state: Mutex<State>,
     cache: Mutex<Cache>,
+    /// Allocated at its first use, so that a file's node does not pay for it.
     directory: Mutex<Option<Box<Directory>>>,
 }
 
 /// The kinds of access that one edition of the rules allows at the path that a node had at one time.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Memo {
+pub(super) struct AllowedKinds {
     pub renames: u64,
     pub edition: u32,
     pub kinds: Kinds,
@@ -79,23 +85,23 @@ struct State {
     name: Option<Name>,
     /// The file has lost its last known name.
     is_removed: bool,
-    /// It has been given a name in the history in place of that, which nobody inside is to count.
-    is_shelved: bool,
+    /// In place of its last name, the file has been given one in the history, which must not count as a link inside.
+    is_in_history: bool,
     /// The session made this file with `O_TMPFILE`, and has not linked it yet.
     is_unnamed: bool,
     /// The session made this file.
     is_new: bool,
-    memo: Memo,
+    allowed_kinds: AllowedKinds,
     extra: Option<Box<Extra>>,
 }
 
-/// What few nodes have at any moment.
+/// What few nodes have at any moment. It is allocated apart, which keeps a tree of a million nodes small.
 #[derive(Default)]
 struct Extra {
     other_names: Vec<Name>,
     /// Holds a removed file, so that it stays usable and its number is not reused.
     pin: Option<Arc<OwnedFd>>,
-    /// When it last lost a name behind the kernel's back.
+    /// When the node last lost a name without the kernel's knowledge.
     lost_name_at: Option<Instant>,
     handles: Vec<Arc<Handle>>,
 }
@@ -106,10 +112,10 @@ impl State {
     }
 
     fn free_extra_if_empty(&mut self) {
-        self.extra.take_if(|extra| {
-            let Extra { other_names, pin, lost_name_at, handles } = &**extra;
-            other_names.is_empty() && pin.is_none() && lost_name_at.is_none() && handles.is_empty()
-        });
+        let Some(Extra { other_names, pin, lost_name_at, handles }) = self.extra.as_deref() else { return };
+        if other_names.is_empty() && pin.is_none() && lost_name_at.is_none() && handles.is_empty() {
+            self.extra = None;
+        }
     }
 
     fn other_names(&self) -> &[Name] {
@@ -121,20 +127,24 @@ impl State {
     }
 
     fn names(&self) -> impl Iterator<Item = &Name> {
-        self.name.iter().filter(|_| !self.is_removed).chain(self.other_names())
+        let first = if self.is_removed { None } else { self.name.as_ref() };
+        first.into_iter().chain(self.other_names())
     }
 
-    /// The count rises under the node's lock, so that whoever sees the new name sees the new count too.
+    /// Sets the first name, and gives the one before. The count of renames rises under the node's lock, so that whoever
+    /// sees the new name sees the new count too.
     fn replace_name(&mut self, name: Name) -> Option<Name> {
         RENAMES.fetch_add(1, Ordering::SeqCst);
-        self.is_shelved = false;
+        self.is_in_history = false;
         self.name.replace(name)
     }
 
     fn drop_name(&mut self, parent: &Node, name: &OsStr) {
         let is_first = self.name.as_ref().is_some_and(|first| first.is(parent, name));
         if self.other_names().is_empty() {
-            self.is_removed |= is_first;
+            if is_first {
+                self.is_removed = true;
+            }
         } else if is_first {
             let next = self.extra().other_names.remove(0);
             self.replace_name(next);
@@ -150,7 +160,7 @@ impl Node {
             id,
             device: stat.device,
             inode: stat.raw.stx_ino,
-            birth: stat.birth(),
+            birth_hash: stat.birth_hash(),
             kind: stat.kind(),
             is_remote,
             lookups: 0.into(),
@@ -168,20 +178,23 @@ impl Node {
         self.is_dir() && self.directory().watch.is_active()
     }
 
-    /// Whether `stat` is of this node's file. Overlayfs changes the birth time when it copies a file
-    /// up, so that is left out; a reused number under the same path is as good as the same file.
+    /// Whether `stat` is of this node's file. The time of birth is left out, since overlayfs changes it when it copies
+    /// a file up. A reused number under the same path is as good as the same file.
     pub fn is(&self, stat: &Stat) -> bool {
         (self.device, self.inode, self.kind) == (stat.device, stat.raw.stx_ino, stat.kind())
     }
 
+    /// Whether `stat` has the time of birth that this node's file had when it was first seen.
     pub fn has_birth_of(&self, stat: &Stat) -> bool {
-        self.birth == stat.birth()
+        self.birth_hash == stat.birth_hash()
     }
 
+    /// Locks the record of what the kernel may have cached of the file.
     pub(in crate::backing) fn cache(&self) -> MutexGuard<'_, Cache> {
         self.cache.lock()
     }
 
+    /// Locks the record of the directory's entries.
     pub(in crate::backing) fn directory(&self) -> MappedMutexGuard<'_, Directory> {
         MutexGuard::map(self.directory.lock(), |directory| &mut **directory.get_or_insert_default())
     }
@@ -191,7 +204,7 @@ impl Node {
         self.state.lock().name.clone()
     }
 
-    /// The names that it still has.
+    /// The names that the node still has.
     pub fn names(&self) -> Vec<Name> {
         self.state.lock().names().cloned().collect()
     }
@@ -210,21 +223,32 @@ impl Node {
         std::iter::successors(parent(self), move |node| parent(node))
     }
 
+    /// This node, and then the directories above it.
+    pub(in crate::backing) fn self_and_ancestors(self: &Arc<Self>) -> impl Iterator<Item = Arc<Node>> + use<> {
+        std::iter::once(self.clone()).chain(self.ancestors())
+    }
+
+    pub(in crate::backing) fn is_beneath(&self, directory: NodeId) -> bool {
+        self.ancestors().any(|above| above.id == directory)
+    }
+
     /// The node's path beneath `top`, the path of the root node. It is put together from the end, so that
     /// only one node is locked at a time.
     pub fn path(&self, top: &Boundary) -> Boundary {
         let mut reversed = Vec::with_capacity(256);
-        let mut climb = |node: &Node| {
+        // This closure adds a node's name, backwards, and gives its parent.
+        let mut push_name = |node: &Node| {
             let state = node.state.lock();
             let name = state.name.as_ref()?;
             reversed.extend(name.name.as_bytes().iter().rev());
             reversed.push(b'/');
             Some(name.parent.clone())
         };
-        let mut above = climb(self);
+        let mut above = push_name(self);
         while let Some(node) = above {
-            above = climb(&node);
+            above = push_name(&node);
         }
+        // Beneath `/`, the first name has brought the slash already.
         if reversed.is_empty() || top.bytes() != b"/" {
             reversed.extend(top.bytes().iter().rev());
         }
@@ -236,24 +260,25 @@ impl Node {
     pub(super) fn add_name(&self, name: Name) {
         let mut state = self.state.lock();
         state.drop_name(&name.parent, &name.name);
-        let before = state.replace_name(name.clone());
+        let previous = state.replace_name(name.clone());
         let was_removed = std::mem::take(&mut state.is_removed);
-        let mut dropped = Vec::new();
+        let mut displaced = Vec::new();
         if was_removed {
-            (state.extra().pin, state.is_unnamed) = (None, false);
+            state.extra().pin = None;
+            state.is_unnamed = false;
         } else if self.is_dir() {
-            dropped.extend(before);
-        } else if let Some(before) = before {
+            displaced.extend(previous);
+        } else if let Some(previous) = previous {
             let others = &mut state.extra().other_names;
-            others.insert(0, before);
-            dropped = others.split_off(others.len().min(MOST_NAMES - 1));
-            if !dropped.is_empty() {
+            others.insert(0, previous);
+            displaced = others.split_off(others.len().min(MOST_NAMES - 1));
+            if !displaced.is_empty() {
                 state.extra().lost_name_at = Some(Instant::now());
             }
         }
         state.free_extra_if_empty();
         drop(state);
-        for old in dropped {
+        for old in displaced {
             old.parent.directory().remove(&old.name, self.id);
         }
         name.parent.directory().insert(name.name.clone(), self.id);
@@ -281,19 +306,21 @@ impl Node {
         self.state.lock().is_removed
     }
 
-    pub fn is_shelved(&self) -> bool {
-        self.state.lock().is_shelved
+    /// Whether the history has kept the file when it lost a name.
+    pub fn is_in_history(&self) -> bool {
+        self.state.lock().is_in_history
     }
 
-    pub fn mark_shelved(&self) {
-        self.state.lock().is_shelved = true;
+    pub fn mark_in_history(&self) {
+        self.state.lock().is_in_history = true;
     }
 
-    /// Its device and inode on the host.
+    /// The file's device and inode on the host.
     pub fn key(&self) -> (u64, u64) {
         (self.device, self.inode)
     }
 
+    /// Whether the session made the file with `O_TMPFILE`, and has not linked it yet.
     pub fn is_unnamed(&self) -> bool {
         self.state.lock().is_unnamed
     }
@@ -302,6 +329,7 @@ impl Node {
         self.state.lock().is_unnamed = true;
     }
 
+    /// Whether the session made the file.
     pub(in crate::backing) fn is_new(&self) -> bool {
         self.state.lock().is_new
     }
@@ -310,6 +338,8 @@ impl Node {
         self.state.lock().is_new = true;
     }
 
+    /// Holds a removed file by an `O_PATH` descriptor or an open one, so that it stays usable and its number is not
+    /// reused.
     pub(in crate::backing) fn set_pin(&self, file: OwnedFd) {
         self.state.lock().extra().pin = Some(Arc::new(file));
     }
@@ -318,8 +348,10 @@ impl Node {
         self.state.lock().extra.as_ref()?.pin.clone()
     }
 
+    /// Takes the pin away, and gives its descriptor unless another thread is still using that.
     pub(in crate::backing) fn take_pin(&self) -> Option<OwnedFd> {
-        Arc::into_inner(self.state.lock().extra.as_mut()?.pin.take()?)
+        let pin = self.state.lock().extra.as_mut()?.pin.take()?;
+        Arc::into_inner(pin)
     }
 
     pub(in crate::backing) fn add_handle(&self, handle: Arc<Handle>) {
@@ -340,9 +372,9 @@ impl Node {
         self.state.lock().handles().iter().filter(|handle| handle.draft.get().is_some()).cloned().collect()
     }
 
-    /// Who is reading through each of the file's handles.
-    pub(in crate::backing) fn readers(&self) -> Vec<Arc<Reader>> {
-        self.state.lock().handles().iter().map(|handle| handle.reader.clone()).collect()
+    /// The trackers that tell who is reading through each of the file's handles.
+    pub(in crate::backing) fn read_trackers(&self) -> Vec<Arc<ReadTracker>> {
+        self.state.lock().handles().iter().map(|handle| handle.read_tracker.clone()).collect()
     }
 
     /// A handle through which the file is open on the host.
@@ -350,16 +382,16 @@ impl Node {
         self.state.lock().handles().iter().find(|handle| handle.file().is_ok()).cloned()
     }
 
-    pub(super) fn memo(&self) -> Memo {
-        self.state.lock().memo
+    pub(super) fn allowed_kinds(&self) -> AllowedKinds {
+        self.state.lock().allowed_kinds
     }
 
-    pub(super) fn set_memo(&self, memo: Memo) {
-        self.state.lock().memo = memo;
+    pub(super) fn set_allowed_kinds(&self, allowed_kinds: AllowedKinds) {
+        self.state.lock().allowed_kinds = allowed_kinds;
     }
 }
 
-/// A long chain of parents would overflow the stack if each dropped the next.
+/// Drops the chain of parents in a loop, since a long one would overflow the stack if each dropped the next.
 impl Drop for Node {
     fn drop(&mut self) {
         let mut name = self.state.get_mut().name.take();

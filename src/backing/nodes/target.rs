@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::sync::Arc;
 
-use super::node::{Memo, Name, Node, rename_count};
+use super::node::{AllowedKinds, Name, Node, rename_count};
 use crate::access::{Boundary, Kinds};
 
 /// A node with the path by which it is judged, and then reached.
@@ -11,7 +11,8 @@ use crate::access::{Boundary, Kinds};
 pub struct Target {
     pub node: Arc<Node>,
     pub path: Boundary,
-    /// The count of renames at which that was the node's path, unless it rose while the path was put together.
+    /// The count of renames at which `path` was the node's path. It is `None` if the count rose while the path was put
+    /// together.
     renames: Option<u64>,
 }
 
@@ -27,22 +28,24 @@ impl Target {
     pub(super) fn new(node: Arc<Node>, top: &Boundary) -> Self {
         let before = rename_count();
         let path = node.path(top);
-        Self { node, path, renames: (before == rename_count()).then_some(before) }
+        let renames = (before == rename_count()).then_some(before);
+        Self { node, path, renames }
     }
 
     pub fn child(self, name: &OsStr) -> Child<'_> {
         Child { path: self.path.child(name), parent: self, name }
     }
 
-    /// What `judge` gives for the path. The node keeps that until the rules' `edition` or any name changes.
+    /// The kinds of access that `judge` allows at the path. The node keeps the result until the rules' `edition` or any
+    /// name changes, which spares each later open the matching of its path.
     pub fn allowed(&self, edition: u32, judge: impl FnOnce() -> Kinds) -> Kinds {
         let Some(renames) = self.renames else { return judge() };
-        let memo = self.node.memo();
-        if (memo.renames, memo.edition) == (renames, edition) {
-            return memo.kinds;
+        let cached = self.node.allowed_kinds();
+        if cached.renames == renames && cached.edition == edition {
+            return cached.kinds;
         }
         let kinds = judge();
-        self.node.set_memo(Memo { renames, edition, kinds });
+        self.node.set_allowed_kinds(AllowedKinds { renames, edition, kinds });
         kinds
     }
 }

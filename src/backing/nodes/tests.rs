@@ -1,3 +1,5 @@
+//! Tests of nodes, on real files with no mount.
+
 use std::fs;
 use std::path::PathBuf;
 
@@ -16,10 +18,13 @@ impl Tree {
         let scratch = tempfile::tempdir_in("/var/tmp").unwrap();
         let top = Boundary::root().resolve(scratch.path()).unwrap();
         for path in paths {
-            if path.ends_with('/') { fs::create_dir(top.join(path)) } else { fs::write(top.join(path), "text") }
-                .unwrap();
+            if path.ends_with('/') {
+                fs::create_dir(top.join(path)).unwrap();
+            } else {
+                fs::write(top.join(path), "text").unwrap();
+            }
         }
-        let host = Host::new(fs::File::open(&top).unwrap().into(), top.clone());
+        let host = HostTree::new(fs::File::open(&top).unwrap().into(), top.clone());
         Self { _scratch: scratch, nodes: Arc::new(Nodes::new(host, &top).unwrap()) }
     }
 
@@ -33,7 +38,7 @@ impl Tree {
         for name in path.split('/') {
             let name = Name::new(&node, name.as_ref());
             let stat = self.nodes.host.identify(&self.nodes.path(&name)).unwrap();
-            node = self.nodes.enter(name, &stat, false, &|path| !path.ends_with("secret")).0;
+            node = self.nodes.record_lookup(name, &stat, false, &|path| !path.ends_with("secret")).0;
         }
         node
     }
@@ -81,8 +86,9 @@ fn a_replaced_file_is_never_reached_through_its_old_node() {
 #[test]
 fn an_entered_directory_is_found_again_in_a_place_that_was_unknown() {
     let tree = Tree::with(&["a/", "a/b/", "a/b/f", "far/"]);
-    let (b, file) = (tree.look_up("a/b"), tree.look_up("a/b/f"));
-    tree.nodes.note_entered(&b, &fs::File::open(tree.path("a/b")).unwrap().into());
+    let b = tree.look_up("a/b");
+    let file = tree.look_up("a/b/f");
+    tree.nodes.note_working_directory(&b, &fs::File::open(tree.path("a/b")).unwrap().into());
     fs::rename(tree.path("a"), tree.path("far/moved")).unwrap();
     assert_eq!(tree.nodes.relocate(&file).len(), 1);
     assert_eq!(tree.path_of(&file), tree.path("far/moved/b/f"));
@@ -91,7 +97,8 @@ fn an_entered_directory_is_found_again_in_a_place_that_was_unknown() {
 #[test]
 fn a_directory_is_never_put_beneath_itself() {
     let tree = Tree::with(&["a/", "a/b/"]);
-    let (a, b) = (tree.look_up("a"), tree.look_up("a/b"));
+    let a = tree.look_up("a");
+    let b = tree.look_up("a/b");
     assert!(!tree.nodes.rename(&a, None, Name::new(&b, "a".as_ref())));
     assert_eq!(tree.path_of(&b), tree.path("a/b"));
 }

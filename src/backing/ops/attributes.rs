@@ -10,10 +10,11 @@ use rustix::io::Errno;
 
 use super::entry::{Entry, describe};
 use crate::backing::host::reopen;
-use crate::backing::{Backing, Context, Handle, Node, NodeId, Result, Stat, Step, Target};
+use crate::backing::{Backing, Context, HaltResult, Handle, Node, NodeId, Result, Stat, Target};
 use crate::sys::fd_path;
 use crate::sys::filesystem::Filesystem;
 
+/// A time that a `setattr` asks for.
 #[derive(Clone, Copy)]
 pub enum Time {
     Now,
@@ -31,18 +32,21 @@ pub struct NewAttributes {
     pub modified: Option<Time>,
 }
 
+/// The value for `utimensat`. `None` leaves the time as it is.
 fn timespec(time: Option<Time>) -> Timespec {
     let nanos = match time {
         None => return Timespec { tv_sec: 0, tv_nsec: fs::UTIME_OMIT },
         Some(Time::Now) => return Timespec { tv_sec: 0, tv_nsec: fs::UTIME_NOW },
-        Some(Time::At(time)) => time
-            .duration_since(UNIX_EPOCH)
-            .map_or_else(|before| -(before.duration().as_nanos() as i128), |after| after.as_nanos() as i128),
+        Some(Time::At(time)) => match time.duration_since(UNIX_EPOCH) {
+            Ok(after) => after.as_nanos() as i128,
+            Err(before) => -(before.duration().as_nanos() as i128),
+        },
     };
     Timespec { tv_sec: nanos.div_euclid(1_000_000_000) as i64, tv_nsec: nanos.rem_euclid(1_000_000_000) as _ }
 }
 
-pub fn get(backing: &Backing, context: Context, id: NodeId, handle: Option<&Handle>) -> Step<Entry> {
+/// Gives a node's attributes, through `handle` if the request has come with one.
+pub fn get(backing: &Backing, context: Context, id: NodeId, handle: Option<&Handle>) -> HaltResult<Entry> {
     let node = backing.nodes.get(id)?;
     let look = |file: &OwnedFd| {
         let stat = Stat::of(file)?;
@@ -55,22 +59,26 @@ pub fn get(backing: &Backing, context: Context, id: NodeId, handle: Option<&Hand
     }
 }
 
-/// The attributes for a handle whose draft has `size` bytes. The kernel must not keep them for any other.
+/// The attributes for a handle whose draft has `size` bytes. The kernel must not keep them, since they are wrong for
+/// any other handle.
 pub fn of_draft(backing: &Backing, handle: &Handle, size: u64) -> Result<Entry> {
-    let (node, file) = (backing.nodes.get(handle.node)?, handle.file()?);
+    let node = backing.nodes.get(handle.node)?;
+    let file = handle.file()?;
     let mut entry = describe(backing, &node, file, Stat::of(file)?);
-    node.cache().note_private_change(size);
-    (entry.stat.raw.stx_size, entry.attributes_last) = (size, Duration::ZERO);
+    node.cache().note_kernel_only_change(size);
+    entry.stat.raw.stx_size = size;
+    entry.attributes_last = Duration::ZERO;
     Ok(entry)
 }
 
-/// `handle` is the one to truncate through.
+/// Changes a file's attributes for thread `tid`, and gives the new ones. `handle` is the one to truncate through.
 pub fn set(backing: &Backing, tid: u32, target: &Target, handle: Option<&Handle>, new: NewAttributes) -> Result<Entry> {
     let node = &target.node;
     let _own = backing.coherence.own_change(|| node.name());
     let apply = |file: &OwnedFd| {
         if new.uid.is_some() || new.gid.is_some() {
-            let (uid, gid) = (new.uid.map(Uid::from_raw_unchecked), new.gid.map(Gid::from_raw_unchecked));
+            let uid = new.uid.map(Uid::from_raw_unchecked);
+            let gid = new.gid.map(Gid::from_raw_unchecked);
             fs::chownat(file, "", uid, gid, AtFlags::EMPTY_PATH)?;
         }
         if let Some(mode) = new.mode {
@@ -85,11 +93,7 @@ pub fn set(backing: &Backing, tid: u32, target: &Target, handle: Option<&Handle>
             node.cache().note_own_truncation(size);
         }
         if new.accessed.is_some() || new.modified.is_some() {
-            let times = Timestamps { last_access: timespec(new.accessed), last_modification: timespec(new.modified) };
-            fs::utimensat(file, "", &times, AtFlags::EMPTY_PATH).or_else(|errno| match errno {
-                Errno::INVAL => fs::utimensat(CWD, fd_path(file), &times, AtFlags::empty()),
-                _ => Err(errno),
-            })?;
+            set_times(file, new.accessed, new.modified)?;
         }
         Ok(describe(backing, node, file, Stat::of(file)?))
     };
@@ -99,26 +103,39 @@ pub fn set(backing: &Backing, tid: u32, target: &Target, handle: Option<&Handle>
     }
 }
 
+fn set_times(file: &OwnedFd, accessed: Option<Time>, modified: Option<Time>) -> Result<()> {
+    let times = Timestamps { last_access: timespec(accessed), last_modification: timespec(modified) };
+    match fs::utimensat(file, "", &times, AtFlags::EMPTY_PATH) {
+        // Where `AT_EMPTY_PATH` is refused, the file is reached through `/proc`.
+        Err(Errno::INVAL) => fs::utimensat(CWD, fd_path(file), &times, AtFlags::empty()),
+        other => other,
+    }
+}
+
 fn set_mode(backing: &Backing, tid: u32, node: &Node, file: &OwnedFd, mut mode: u32) -> Result<()> {
     if node.kind == FileType::Symlink {
         return Err(Errno::OPNOTSUPP);
     }
-    if let (Some(groups), Some(name)) = (backing.groups.as_ref().filter(|_| node.is_new()), node.name()) {
-        mode = groups.complete_copy(tid, (file, &Stat::of(file)?, &name.name), mode);
+    if let Some(groups) = &backing.groups
+        && node.is_new()
+        && let Some(name) = node.name()
+    {
+        mode = groups.complete_copy(tid, file, &Stat::of(file)?, &name.name, mode);
     }
     fs::chmod(fd_path(file), Mode::from_raw_mode(mode))
 }
 
+/// Runs `action`, which changes attributes, on the node's file. Nothing on a pseudo-filesystem may be changed.
 fn with_changeable<T>(backing: &Backing, target: &Target, action: impl FnOnce(&OwnedFd) -> Result<T>) -> Result<T> {
-    backing.nodes.with_file(target, |file| match backing.nodes.host.filesystem_of_device(file, target.node.device) {
-        Filesystem::Sealed => Err(Errno::ACCESS),
-        _ => {
-            let changed = action(file);
-            if target.node.is_dir() {
-                backing.coherence.note_new_permissions(&target.node, file);
-            }
-            changed
+    backing.nodes.with_file(target, |file| {
+        if backing.nodes.host.filesystem_of_device(file, target.node.device) == Filesystem::Pseudo {
+            return Err(Errno::ACCESS);
         }
+        let result = action(file);
+        if target.node.is_dir() {
+            backing.coherence.note_new_permissions(&target.node, file);
+        }
+        result
     })
 }
 
@@ -127,7 +144,7 @@ pub fn access(backing: &Backing, target: &Target, mode: fs::Access) -> Result<()
     backing.nodes.with_file(target, |file| {
         fs::accessat(CWD, fd_path(file), mode, AtFlags::EACCESS)?;
         if target.node.is_dir() && mode == fs::Access::EXEC_OK {
-            backing.nodes.note_entered(&target.node, file);
+            backing.nodes.note_working_directory(&target.node, file);
         }
         Ok(())
     })
@@ -148,8 +165,11 @@ pub fn read_xattr(backing: &Backing, target: &Target, name: Option<&OsStr>) -> R
             };
             Ok(value)
         };
-        // No value or list is longer than 64 KiB.
-        read(512).or_else(|errno| if errno == Errno::RANGE { read(1 << 16) } else { Err(errno) })
+        // A small buffer does for most values and lists, and none is longer than 64 KiB.
+        match read(512) {
+            Err(Errno::RANGE) => read(1 << 16),
+            other => other,
+        }
     })
 }
 
@@ -158,7 +178,7 @@ pub fn write_xattr(backing: &Backing, target: &Target, name: &OsStr, value: Opti
     let _own = backing.coherence.own_change(|| target.node.name());
     target.node.cache().note_own_change();
     with_changeable(backing, target, |file| match value {
-        Some((value, flags)) => backing.reaper.with_space(|| fs::setxattr(fd_path(file), name, value, flags)),
+        Some((value, flags)) => backing.reaper.retry_if_full(|| fs::setxattr(fd_path(file), name, value, flags)),
         None => fs::removexattr(fd_path(file), name),
     })
 }

@@ -7,10 +7,10 @@ use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::entry::{Entry, Parent};
-use super::index;
+use super::sqlite_index;
 use crate::backing::host::open_in;
 use crate::backing::nodes::IsFree;
-use crate::backing::{Backing, Child, Context, NodeId, Result, Stat, Step, Target};
+use crate::backing::{Backing, Child, Context, HaltResult, NodeId, Result, Stat, Target};
 use crate::sys::{fd_path, thread::with_umask};
 
 /// Something to make, other than an open file.
@@ -21,6 +21,7 @@ pub enum Making<'a> {
     Symlink(&'a Path),
 }
 
+/// What a lookup has found.
 #[allow(clippy::large_enum_variant, reason = "it is only passed on, and a box would cost each lookup an allocation")]
 pub enum Found {
     Entry(Entry),
@@ -28,37 +29,40 @@ pub enum Found {
     Nothing(Duration),
 }
 
-pub fn lookup(backing: &Backing, context: Context, child: &Child, is_free: IsFree) -> Step<Found> {
-    index::before_lookup(backing, context, child, is_free)?;
-    let parent = Parent::reach(backing, &child.parent).map_err(|errno| match errno {
-        // After any other failure to confirm a name, the kernel may detach the mounts beneath it.
+/// Looks a name up. If it exists, one lookup of its node is counted.
+pub fn lookup(backing: &Backing, context: Context, child: &Child, is_free: IsFree) -> HaltResult<Found> {
+    sqlite_index::before_lookup(backing, context, child, is_free)?;
+    let parent = Parent::open(backing, &child.parent).map_err(|errno| match errno {
+        // After any failure but `ENOMEM` to confirm a name, the kernel may detach the mounts beneath it.
         Errno::MFILE | Errno::NFILE if backing.coherence.replayer.holds_mount(&child.path) => Errno::NOMEM,
         other => other,
     })?;
-    // The file is opened before it is looked at, so that both are of the same one.
-    let held = match backing.retries.wants_file(context.tid) {
-        true => open_in(&parent.file, child.name.as_encoded_bytes(), OFlags::PATH, Mode::empty()).ok(),
-        false => None,
+    // A second attempt at an open keeps the file. That is opened before it is looked at, so that descriptor and
+    // attributes are of the same one.
+    let held = if backing.retries.wants_file(context.tid) {
+        open_in(&parent.file, child.name.as_encoded_bytes(), OFlags::PATH, Mode::empty()).ok()
+    } else {
+        None
     };
     let looked = match &held {
         Some(file) if !parent.node.is_remote => Stat::cached_of(file),
-        _ => parent.look_at(child.name),
+        _ => parent.stat_entry(child.name),
     };
     let stat = match looked {
-        Ok(stat) if !parent.is_sealed_off(child.name, &stat)? => stat,
+        Ok(stat) if !parent.is_hidden_as_pseudo(child.name, &stat)? => stat,
         Ok(_) | Err(Errno::NOENT) => {
             backing.retries.found_nothing(context.tid);
-            return Ok(Found::Nothing(backing.coherence.absence_lasts(&child.to_name(), parent.changes)));
+            return Ok(Found::Nothing(backing.coherence.negative_entry_timeout(&child.to_name(), parent.changes)));
         }
         Err(errno) => return Err(errno.into()),
     };
     parent.follow_growth(context, &stat)?;
-    let (node, entry) = parent.enter(child.name, stat, is_free)?;
+    let (node, entry) = parent.record_lookup(child.name, stat, is_free)?;
     if node.is_dir() && backing.coherence.has_just_moved(node.id) {
         backing.retries.found_moved_directory(context.tid);
     }
     if let Some(file) = held {
-        backing.retries.offer(context.tid, node.id, file);
+        backing.retries.hold_file(context.tid, node.id, file);
     }
     Ok(Found::Entry(entry))
 }
@@ -70,16 +74,19 @@ pub fn forget(backing: &Backing, id: NodeId, lookups: u64) {
             backing.coherence.unwatch(&node);
         }
         // Closing a file that the history has kept frees nothing, and is not worth another thread.
-        if let Some(pin) = node.take_pin().filter(|_| !node.is_shelved()) {
+        if let Some(pin) = node.take_pin()
+            && !node.is_in_history()
+        {
             backing.reaper.close(pin);
         }
     }
 }
 
+/// Makes a directory, a special file or a symlink, and counts one lookup of it.
 pub fn make(backing: &Backing, child: &Child, what: Making, is_free: IsFree) -> Result<Entry> {
-    let parent = Parent::to_change(backing, child)?;
+    let parent = Parent::open_to_change(backing, child)?;
     let _own = backing.coherence.own_change(|| Some(child.to_name()));
-    backing.reaper.with_space(|| match what {
+    backing.reaper.retry_if_full(|| match what {
         Making::Directory { mode, umask } => {
             with_umask(mode, umask, |mode| fs::mkdirat(&parent.file, child.name, mode))
         }
@@ -88,22 +95,23 @@ pub fn make(backing: &Backing, child: &Child, what: Making, is_free: IsFree) -> 
         }),
         Making::Symlink(text) => fs::symlinkat(text, &parent.file, child.name),
     })?;
-    let (node, entry) = parent.enter(child.name, parent.look_at(child.name)?, is_free)?;
+    let (node, entry) = parent.record_lookup(child.name, parent.stat_entry(child.name)?, is_free)?;
     node.mark_new();
     Ok(entry)
 }
 
+/// Gives the file `source` the further name `child`, and counts one lookup of that.
 pub fn link(backing: &Backing, source: &Target, child: &Child, is_free: IsFree) -> Result<Entry> {
-    let parent = Parent::to_change(backing, child)?;
+    let parent = Parent::open_to_change(backing, child)?;
     let (file, _) = backing.nodes.reach(source, OFlags::PATH)?;
     let _own = backing.coherence.own_change(|| Some(child.to_name()));
     let link = || fs::linkat(CWD, fd_path(&file), &parent.file, child.name, AtFlags::SYMLINK_FOLLOW);
-    backing.reaper.with_space(link)?;
+    backing.reaper.retry_if_full(link)?;
     if source.node.is_unnamed() {
         backing.nodes.rename(&source.node, None, child.to_name());
     }
     let stat = Stat::of(&file)?;
-    let entry = parent.enter(child.name, stat, is_free)?.1;
+    let (_, entry) = parent.record_lookup(child.name, stat, is_free)?;
     drop_attributes_of_others(backing, &stat, entry.id);
     Ok(entry)
 }
@@ -116,5 +124,6 @@ pub(super) fn drop_attributes_of_others(backing: &Backing, stat: &Stat, except: 
 }
 
 pub fn read_link(backing: &Backing, target: &Target) -> Result<Vec<u8>> {
-    Ok(fs::readlinkat(backing.nodes.reach(target, OFlags::PATH)?.0, "", Vec::new())?.into_bytes())
+    let (link, _) = backing.nodes.reach(target, OFlags::PATH)?;
+    Ok(fs::readlinkat(link, "", Vec::new())?.into_bytes())
 }

@@ -1,10 +1,10 @@
 //! Taking a lock, which also brings the kernel's cache up to date.
 
-use crate::backing::sqlite::Role;
-use crate::backing::{Backing, Context, Handle, Lock, Step};
+use crate::backing::sqlite::SqliteRole;
+use crate::backing::{Backing, Context, HaltResult, Handle, Lock};
 
-/// Takes or gives up a lock. It fails with `EAGAIN` if another is in the way.
-pub fn lock(backing: &Backing, context: Context, handle: &Handle, lock: Lock) -> Step<()> {
+/// Takes or gives up a lock. The call fails with `EAGAIN` if another is in the way.
+pub fn lock(backing: &Backing, context: Context, handle: &Handle, lock: Lock) -> HaltResult<()> {
     let was_claimed = backing.locks.is_claimed(handle.node);
     backing.locks.apply(handle, lock)?;
     if lock.is_unlock() {
@@ -12,9 +12,10 @@ pub fn lock(backing: &Backing, context: Context, handle: &Handle, lock: Lock) ->
     }
     // The lock's last holder may have written on the host, so this has to come after the lock is taken.
     backing.coherence.catch_up(context, true)?;
-    // While the guard has claimed a file, the host cannot write it. A claim that is new outlasts a second try.
-    let is_fresh = was_claimed && !context.may_wait;
-    if handle.sqlite != Role::Shared && !is_fresh {
+    // While the guard has claimed a file, the host cannot write it, so the cache is still right. On a thread that may
+    // wait, the claim may be one that this request's first try has made, so it proves nothing.
+    let is_cache_current = was_claimed && !context.may_wait;
+    if handle.sqlite != SqliteRole::Shared && !is_cache_current {
         backing.coherence.prepare_lock(context, &backing.nodes.get(handle.node)?, handle.file()?)?;
     }
     Ok(())
