@@ -6,15 +6,15 @@ use super::options::{is_listed, readings};
 use crate::access::text;
 use crate::host::{file, git_config};
 
-/// How often one alias may lead to another.
-const MOST_STEPS: usize = 8;
-/// git carries these out by starting more of its own commands, and none that the caller could choose. `git stash`
-/// runs `git reset --hard`, for one, and must not meet a rule about that halfway.
+/// The longest chain of aliases that is followed.
+const MAX_ALIAS_DEPTH: usize = 8;
+/// The subcommands that git carries out by starting more of its own commands, and none that the caller could choose.
+/// For example, `git stash` runs `git reset --hard`, and a rule about that must not stop it halfway.
 const SELF_CONTAINED: &str = "add am bisect checkout cherry-pick clone commit describe diff fetch fetch-pack fsck gc \
     log ls-remote maintenance merge pull push rebase receive-pack remote remote-http remote-https repack reset \
     restore revert send-pack stash status submodule submodule--helper switch upload-pack worktree";
 
-/// The command line with `git-push` written as `git push`.
+/// Returns the command line with `git-push` written as `git push`.
 pub fn undashed(mut argv: Vec<String>) -> Vec<String> {
     if let Some(subcommand) = argv.first().and_then(|name| name.strip_prefix("git-")).map(String::from) {
         argv.splice(..1, ["git".into(), subcommand]);
@@ -22,9 +22,9 @@ pub fn undashed(mut argv: Vec<String>) -> Vec<String> {
     argv
 }
 
-/// Whether each git command that this command line starts itself is a part of it.
+/// Whether every git command that `argv` starts is only a step of it, and so need not be judged again.
 pub fn is_self_contained(argv: Vec<String>) -> bool {
-    let is_one = |words: &Vec<String>| match &words[..] {
+    let is_self_contained_reading = |words: &Vec<String>| match &words[..] {
         [git, name, rest @ ..] if git == "git" && is_listed(SELF_CONTAINED, name) => {
             // `git bisect run` and `git submodule foreach` run whatever they are given.
             let can_run_any = name == "bisect" || name.starts_with("submodule");
@@ -32,36 +32,48 @@ pub fn is_self_contained(argv: Vec<String>) -> bool {
         }
         _ => false,
     };
-    readings(&undashed(argv)).is_some_and(|all| all.iter().all(is_one))
+    readings(&undashed(argv)).is_some_and(|all| all.iter().all(is_self_contained_reading))
 }
 
-/// The aliases in git's settings. They serve only to judge a typed command early: when git follows one, it starts
-/// itself again with the real command, which meets the rules in any case.
-pub struct Aliases(Vec<(String, String)>);
+/// The aliases in git's settings. They serve only to judge a typed command early: when git follows an alias, it starts
+/// itself again with the real command, which is judged in any case.
+pub struct Aliases(Vec<Alias>);
+
+struct Alias {
+    name: String,
+    definition: String,
+}
 
 impl Aliases {
-    /// Later files win.
+    /// Reads the aliases from git's config `files`. Later files win.
     pub fn read(files: &[PathBuf]) -> Self {
         let texts = files.iter().filter_map(|path| file::read_small(path, 1 << 20).ok());
         let entries = texts.filter_map(|text| git_config::read(&text)).flatten();
         let aliases = entries.filter(|entry| entry.is_among(&["alias.*"]));
-        Self(aliases.map(|entry| (entry.key.clone(), text::of_bytes(entry.text()))).collect())
+        Self(aliases.map(|entry| Alias { name: entry.key.clone(), definition: text::of_bytes(entry.text()) }).collect())
     }
 
-    fn meaning<'a>(&'a self, name: &str, argv: &'a [String]) -> Option<&'a str> {
-        let given = argv.iter().filter_map(|word| word.strip_prefix("alias.")?.split_once('='));
-        let stored = self.0.iter().map(|(name, meaning)| (name.as_str(), meaning.as_str()));
-        stored.chain(given).rfind(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, meaning)| meaning)
+    /// Looks the alias `name` up. A `-c alias.NAME=...` in `argv` wins over the config files.
+    fn definition<'a>(&'a self, name: &str, argv: &'a [String]) -> Option<&'a str> {
+        let from_files = self.0.iter().map(|alias| (alias.name.as_str(), alias.definition.as_str()));
+        let from_argv = argv.iter().filter_map(|word| word.strip_prefix("alias.")?.split_once('='));
+        let (_, definition) = from_files.chain(from_argv).rfind(|(known, _)| known.eq_ignore_ascii_case(name))?;
+        Some(definition)
     }
 
-    /// What `words`, which are a reading of `argv`, come to. An alias for a shell command is left to `execve`.
+    /// Expands the subcommand in `words`, which are a reading of `argv`. Returns `None` if the subcommand is no alias,
+    /// or if the result has too many readings. An alias for a shell command is left to be judged at `execve`.
     pub fn expand(&self, argv: &[String], words: &[String]) -> Option<Vec<String>> {
         let mut expanded: Option<Vec<String>> = None;
-        for _ in 0..MOST_STEPS {
+        for _ in 0..MAX_ALIAS_DEPTH {
             let current = expanded.as_deref().unwrap_or(words);
-            let meaning = current.get(1).and_then(|name| self.meaning(name, argv));
-            let Some(start) = meaning.filter(|meaning| !meaning.starts_with('!')).and_then(shlex::split) else { break };
-            expanded = readings(&[&current[..1], &start, &current[2..]].concat())?.into_iter().next();
+            let Some(definition) = current.get(1).and_then(|name| self.definition(name, argv)) else { break };
+            if definition.starts_with('!') {
+                break;
+            }
+            let Some(replacement) = shlex::split(definition) else { break };
+            let line = [&current[..1], &replacement, &current[2..]].concat();
+            expanded = readings(&line)?.into_iter().next();
         }
         expanded
     }

@@ -1,4 +1,4 @@
-//! The command that a process is starting when it opens a program's file.
+//! Works out which command a process is starting when it opens a program's file.
 
 use std::ffi::OsStr;
 use std::io::Read;
@@ -17,8 +17,8 @@ use crate::access::{Boundary, Call, text};
 use crate::host::exec::{self, Exec};
 use crate::host::{OnDisk, disk};
 
-/// These run the program that their first argument names, from within themselves.
-const TOOLBOXES: [&str; 3] = ["busybox", "toybox", "coreutils"];
+/// The programs that act as whichever program their first argument names, with no further `execve`.
+const MULTI_CALL_BINARIES: [&str; 3] = ["busybox", "toybox", "coreutils"];
 
 fn as_path(word: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(word))
@@ -28,7 +28,8 @@ fn as_texts(words: &[Vec<u8>]) -> Vec<String> {
     words.iter().map(|word| text::of_bytes(word)).collect()
 }
 
-fn resolve_for(tid: u32, path: &Path) -> Option<Boundary> {
+/// The real path of `path`, counted from the working directory of thread `tid`.
+fn resolve_for_thread(tid: u32, path: &Path) -> Option<Boundary> {
     Boundary::root().resolve(exec::working_directory(tid)?.join(path)).ok()
 }
 
@@ -37,44 +38,49 @@ fn is_same_file(one: &Boundary, other: &Boundary) -> bool {
     id(one).is_some() && id(one) == id(other)
 }
 
+/// Whether `file` starts with `#!`.
 fn is_script(file: &Boundary) -> bool {
+    let Ok(descriptor) = disk::open_without_links(file, OFlags::RDONLY | OFlags::NONBLOCK) else { return false };
     let mut start = [0; 2];
-    let opened = disk::open_without_links(file, OFlags::RDONLY | OFlags::NONBLOCK).map(std::fs::File::from);
-    opened.is_ok_and(|mut file| file.read_exact(&mut start).is_ok()) && start == *b"#!"
+    std::fs::File::from(descriptor).read_exact(&mut start).is_ok() && start == *b"#!"
 }
 
 /// The calls that thread `tid` makes by executing `file`. There are none if no rule names the program.
 pub fn executing(programs: &Programs, file: &Boundary, tid: u32) -> Vec<Call> {
     let exec = Exec::of(tid);
     let path = exec.as_ref().and_then(Exec::path).unwrap_or_default();
-    let mut invoked = file_name(&path);
-    if !programs.has_file(file) && !programs.is_named(&invoked) {
+    let mut exec_name = file_name(&path);
+    if !programs.has_file(file) && !programs.is_named(&exec_name) {
         return Vec::new();
     }
     // The guard may know a file with hard links by another of its names than the caller has used.
-    let first = resolve_for(tid, &path);
-    let file = first.as_ref().filter(|first| is_same_file(first, file)).unwrap_or(file);
-    let Some(argv) = exec.and_then(|exec| exec.argv()) else {
-        return programs.names_of(file, &invoked, "").into_iter().map(|name| unreadable(file, name)).collect();
+    let executed = resolve_for_thread(tid, &path);
+    let file = match &executed {
+        Some(executed) if is_same_file(executed, file) => executed,
+        _ => file,
     };
-    let mut called = file_name(as_path(argv.first().map_or(&[], Vec::as_slice)));
+    let Some(argv) = exec.and_then(|exec| exec.argv()) else {
+        return programs.names_of(file, &exec_name, "").into_iter().map(|name| unreadable_call(file, name)).collect();
+    };
+    let mut argv0 = file_name(as_path(argv.first().map_or(&[], Vec::as_slice)));
     let mut arguments = as_texts(argv.get(1..).unwrap_or_default());
-    if first.as_ref().is_some_and(|first| first != file && is_script(first)) {
+    if executed.as_ref().is_some_and(|executed| executed != file && is_script(executed)) {
         // The kernel has gone on from a script to its interpreter, which gets the script as an argument.
         arguments.insert(0, text::of_bytes(path.as_os_str().as_bytes()));
-        (invoked, called) = Default::default();
-    } else if TOOLBOXES.contains(&&*called) && !arguments.is_empty() {
-        called = arguments.remove(0);
+        exec_name.clear();
+        argv0.clear();
+    } else if MULTI_CALL_BINARIES.contains(&&*argv0) && !arguments.is_empty() {
+        argv0 = arguments.remove(0);
     }
-    let calls = calls_of(programs, file, (&invoked, &called), arguments);
-    if calls.iter().any(|call| call.words[0] == "git") && is_step_of_git(tid) {
+    let calls = starting_calls(programs, file, &exec_name, &argv0, arguments);
+    if calls.iter().any(|call| call.words[0] == "git") && is_started_by_git(tid) {
         return Vec::new();
     }
     calls
 }
 
-/// Whether the caller is git itself, at work on a command that has been judged.
-fn is_step_of_git(tid: u32) -> bool {
+/// Whether thread `tid` is git itself, carrying out a step of a command that has been judged already.
+fn is_started_by_git(tid: u32) -> bool {
     let Some((exe, words)) = exec::running(tid) else { return false };
     let mut argv = as_texts(&words);
     // A few of git's commands are shell scripts.
@@ -93,46 +99,55 @@ pub fn interpreting(programs: &Programs, file: &Boundary, tid: u32) -> Vec<Call>
     if !is_interpreter(&exe) && !is_loader {
         return Vec::new();
     }
-    // A word after an option may be its value, as in `bash -o pipefail deploy.sh`. The script is the first that is a file.
-    let operands = first_operands(&as_texts(&words)).into_iter();
-    let mut found = operands.filter_map(|at| Some((at, resolve_for(tid, as_path(&words[at]))?)));
-    match found.find(|(_, path)| path.lstat().is_ok_and(|found| found.is_file())) {
-        Some((at, script)) if is_same_file(&script, file) => {
-            let name = file_name(as_path(&words[at]));
-            calls_of(programs, file, (&name, &name), as_texts(&words[at + 1..]))
+    // The script is the first operand that is a file. A word after an option may be only its value, as in
+    // `bash -o pipefail deploy.sh`.
+    for at in first_operands(&as_texts(&words)) {
+        let Some(script) = resolve_for_thread(tid, as_path(&words[at])) else { continue };
+        if !script.lstat().is_ok_and(|stat| stat.is_file()) {
+            continue;
         }
-        _ => Vec::new(),
+        if !is_same_file(&script, file) {
+            break;
+        }
+        let name = file_name(as_path(&words[at]));
+        return starting_calls(programs, file, &name, &name, as_texts(&words[at + 1..]));
     }
+    Vec::new()
 }
 
-fn unreadable(file: &Boundary, name: String) -> Call {
+/// The call for a program whose arguments cannot be read.
+fn unreadable_call(file: &Boundary, name: String) -> Call {
     Call { program: file.clone(), argv: vec![name.clone()], words: vec![name], seen: Seen::Unreadable, tool: None }
 }
 
-fn calls_of(
+/// One call for each name by which rules know `file`, and each reading of the arguments. `exec_name` and `argv0` are as
+/// in [`Programs::names_of`].
+fn starting_calls(
     programs: &Programs,
     file: &Boundary,
-    (invoked, called): (&str, &str),
+    exec_name: &str,
+    argv0: &str,
     arguments: Vec<String>,
 ) -> Vec<Call> {
     let mut lines = Vec::new();
-    for name in programs.names_of(file, invoked, called) {
-        let line = |first: &str| [&[first.to_owned()], &arguments[..]].concat();
+    for name in programs.names_of(file, exec_name, argv0) {
+        let line_with_name = |first: &str| [&[first.to_owned()], &arguments[..]].concat();
         if name != "git" {
-            lines.push(line(&name));
+            lines.push(line_with_name(&name));
             continue;
         }
         // A file called `git-push` may be a program of its own, or a copy of git, which goes by `argv[0]`.
-        let (real, is_dashed) = (file_name(file), called.starts_with("git-"));
-        lines.push(git::undashed(line(if is_dashed { called } else { "git" })));
-        if real.starts_with("git-") && real != called {
-            lines.push(git::undashed(line(&real)));
+        let acts_as = if argv0.starts_with("git-") { argv0 } else { "git" };
+        lines.push(git::undashed(line_with_name(acts_as)));
+        let real_name = file_name(file);
+        if real_name.starts_with("git-") && real_name != argv0 {
+            lines.push(git::undashed(line_with_name(&real_name)));
         }
     }
     let mut calls = Vec::new();
     for argv in lines {
         let Some(all) = readings(&argv) else {
-            calls.push(unreadable(file, argv[0].clone()));
+            calls.push(unreadable_call(file, argv[0].clone()));
             continue;
         };
         let call = |words| Call { program: file.clone(), argv: argv.clone(), words, seen: Seen::Starting, tool: None };

@@ -1,12 +1,16 @@
-//! The options that programs take before their subcommand, and so where the subcommand is.
+//! Finds the subcommand in a command line, behind the global options that programs take before it.
+//!
+//! A "reading" of a command line is that line with its global options left out. A line has several readings if it has
+//! an unknown option, which may or may not take the next word as its value.
 
-/// The most ways in which one command line is read. With more, nothing can be said of it.
-const MOST_READINGS: usize = 64;
+/// The most readings of one command line. A line with more counts as unreadable.
+const MAX_READINGS: usize = 64;
 /// The most words that all readings may have together.
-pub(super) const MOST_WORDS: usize = 1 << 20;
+pub(super) const MAX_WORDS: usize = 1 << 20;
 
-/// Each list is words between spaces. An option in neither list may or may not take the next word.
-struct Globals {
+/// The global options of one program. Each list is words between spaces. An option that is in neither list may or may
+/// not take the next word.
+struct ProgramSyntax {
     program: &'static str,
     with_value: &'static str,
     without_value: &'static str,
@@ -14,8 +18,8 @@ struct Globals {
     groups: &'static str,
 }
 
-static KNOWN: [Globals; 7] = [
-    Globals {
+static KNOWN_PROGRAMS: [ProgramSyntax; 7] = [
+    ProgramSyntax {
         program: "git",
         with_value: "-C -c --git-dir --work-tree --namespace --config-env --super-prefix --attr-source --shallow-file",
         without_value: "-p -P --paginate --no-pager --bare --no-replace-objects --no-lazy-fetch --no-optional-locks \
@@ -23,7 +27,7 @@ static KNOWN: [Globals; 7] = [
             --icase-pathspecs",
         groups: "",
     },
-    Globals {
+    ProgramSyntax {
         program: "npm",
         with_value: "-C -w --prefix --workspace --registry --userconfig --globalconfig --cache --loglevel --tag --otp \
             --access --scope --location --omit --include --script-shell",
@@ -31,7 +35,7 @@ static KNOWN: [Globals; 7] = [
             --dry-run --if-present --ignore-scripts --offline --prefer-offline --include-workspace-root",
         groups: "run dist-tag owner access",
     },
-    Globals {
+    ProgramSyntax {
         program: "pnpm",
         with_value: "-C -F --dir --filter --filter-prod --registry --reporter --loglevel --store-dir --tag --otp \
             --access --workspace-concurrency",
@@ -39,20 +43,20 @@ static KNOWN: [Globals; 7] = [
             --parallel --if-present --offline",
         groups: "run",
     },
-    Globals {
+    ProgramSyntax {
         program: "cargo",
         with_value: "-C -Z --color --config --explain",
         without_value: "-v -vv -q --verbose --quiet --locked --offline --frozen",
         groups: "",
     },
-    Globals {
+    ProgramSyntax {
         program: "docker",
         with_value: "-c -H -l --config --context --host --log-level --tlscacert --tlscert --tlskey -f --file -p \
             --project-name --project-directory --profile --env-file --builder",
         without_value: "-D --debug --tls --tlsverify",
         groups: "buildx compose container image manifest network system volume",
     },
-    Globals {
+    ProgramSyntax {
         program: "kubectl",
         with_value: "-n -s -v --namespace --server --v --context --cluster --user --kubeconfig --token --as --as-group \
             --as-uid --cache-dir --certificate-authority --client-certificate --client-key --request-timeout \
@@ -60,7 +64,7 @@ static KNOWN: [Globals; 7] = [
         without_value: "--insecure-skip-tls-verify --match-server-version --warnings-as-errors --disable-compression",
         groups: "auth config rollout",
     },
-    Globals {
+    ProgramSyntax {
         program: "gh",
         with_value: "-R --repo --hostname",
         without_value: "",
@@ -69,9 +73,9 @@ static KNOWN: [Globals; 7] = [
     },
 ];
 
-/// npm takes any start of a subcommand that no other has. Those that a rule is likely to name are listed, each
-/// after its shortest start.
-const NPM_STARTS: [(&str, &str); 9] = [
+/// npm accepts any unambiguous prefix of a subcommand. These pairs are the shortest such prefix and the full name, for
+/// the subcommands that a rule is likely to name.
+const NPM_ABBREVIATIONS: [(&str, &str); 9] = [
     ("pu", "publish"),
     ("unp", "unpublish"),
     ("dep", "deprecate"),
@@ -82,6 +86,7 @@ const NPM_STARTS: [(&str, &str); 9] = [
     ("uni", "uninstall"),
     ("run", "run-script"),
 ];
+/// Subcommands of npm, each with its aliases.
 const NPM_ALIASES: [(&str, &str); 7] = [
     ("install", "add"),
     ("uninstall", "rm r un remove unlink"),
@@ -92,40 +97,44 @@ const NPM_ALIASES: [(&str, &str); 7] = [
     ("owner", "author"),
 ];
 
+/// Whether `word` is one of the words in `list`, which are separated by spaces.
 pub(super) fn is_listed(list: &str, word: &str) -> bool {
     list.split_whitespace().any(|listed| listed == word)
 }
 
-fn globals_of(program: &str) -> Option<&'static Globals> {
-    KNOWN.iter().find(|globals| globals.program == program)
+fn syntax_of(program: &str) -> Option<&'static ProgramSyntax> {
+    KNOWN_PROGRAMS.iter().find(|syntax| syntax.program == program)
 }
 
-/// How many words the name and the subcommands of a known program take.
-pub(super) fn length_of_subcommand(words: &[String]) -> Option<usize> {
-    let globals = globals_of(words.first()?)?;
-    Some(if words.get(1).is_some_and(|word| is_listed(globals.groups, word)) { 3 } else { 2 })
+/// How many words the program's name and its subcommands take, or `None` if the program is not known.
+pub(super) fn words_through_subcommand(words: &[String]) -> Option<usize> {
+    let syntax = syntax_of(words.first()?)?;
+    Some(if words.get(1).is_some_and(|word| is_listed(syntax.groups, word)) { 3 } else { 2 })
 }
 
-/// Gives a subcommand of npm its full name.
-pub(super) fn spell_out(words: &mut [String]) {
+/// Replaces an abbreviation or an alias of a subcommand of npm with the full name.
+pub(super) fn expand_npm_subcommand(words: &mut [String]) {
     let [program, word, ..] = words else { return };
     if program != "npm" || word == "diff" {
         return;
     }
-    if let Some((_, whole)) =
-        NPM_STARTS.iter().find(|(start, whole)| word.starts_with(start) && whole.starts_with(&**word))
-    {
-        *word = (*whole).into();
+    let abbreviated =
+        NPM_ABBREVIATIONS.iter().find(|(shortest, full)| word.starts_with(shortest) && full.starts_with(&**word));
+    if let Some((_, full)) = abbreviated {
+        *word = (*full).into();
     }
     if let Some((name, _)) = NPM_ALIASES.iter().find(|(_, aliases)| is_listed(aliases, word)) {
         *word = (*name).into();
     }
 }
 
-/// The positions at or after `start` at which the first word that is no option may stand.
-fn past_options(globals: Option<&Globals>, argv: &[String], start: usize) -> Vec<usize> {
-    let (with_value, without_value) = globals.map_or(("", ""), |known| (known.with_value, known.without_value));
-    let (mut reached, mut found) = (vec![false; argv.len() + 2], Vec::new());
+/// Each position, at or after `start`, at which the first word that is not an option may stand.
+fn first_operand_positions(syntax: Option<&ProgramSyntax>, argv: &[String], start: usize) -> Vec<usize> {
+    let with_value = syntax.map_or("", |known| known.with_value);
+    let without_value = syntax.map_or("", |known| known.without_value);
+    let mut found = Vec::new();
+    // A position is reached if all words from `start` up to it can be read as options and their values.
+    let mut reached = vec![false; argv.len() + 2];
     reached[start] = true;
     for (at, word) in argv.iter().enumerate().skip(start) {
         if !reached[at] {
@@ -134,14 +143,15 @@ fn past_options(globals: Option<&Globals>, argv: &[String], start: usize) -> Vec
         let is_toolchain = argv[0] == "cargo" && word.starts_with('+');
         let is_option = word.starts_with('-') && word != "-";
         // npm reads `--force true` as one option.
-        let has_truth = argv.get(at + 1).is_some_and(|next| next == "true" || next == "false");
+        let is_before_boolean = argv.get(at + 1).is_some_and(|next| next == "true" || next == "false");
         if is_listed(with_value, word) {
             reached[at + 2] = true;
         } else if is_listed(without_value, word) || is_toolchain || word == "--" || (is_option && word.contains('=')) {
             reached[at + 1] = true;
-            reached[at + 2] |= has_truth;
+            reached[at + 2] |= is_before_boolean;
         } else if is_option {
-            (reached[at + 1], reached[at + 2]) = (true, true);
+            reached[at + 1] = true;
+            reached[at + 2] = true;
         } else {
             found.push(at);
         }
@@ -149,33 +159,34 @@ fn past_options(globals: Option<&Globals>, argv: &[String], start: usize) -> Vec
     found
 }
 
-/// The same for a program whose options are not known.
+/// Each position at which the first operand may stand, for a program whose options are not known.
 pub(super) fn first_operands(argv: &[String]) -> Vec<usize> {
-    past_options(None, argv, 1)
+    first_operand_positions(None, argv, 1)
 }
 
-/// Each way to read a command line with its global options left out. An unknown option gives two, since it may take
-/// the next word as its value. `None` if there are too many.
+/// Each way to read a command line with its global options left out. An unknown option gives two readings, since it may
+/// take the next word as its value. Returns `None` if `argv` is empty or has too many readings.
 pub fn readings(argv: &[String]) -> Option<Vec<Vec<String>>> {
-    let globals = globals_of(argv.first()?);
-    // The options of an unknown program may be all that it is about, as in `rm -r`.
-    let mut found = if globals.is_none() { vec![argv.to_vec()] } else { Vec::new() };
-    let starts = past_options(globals, argv, 1);
-    if globals.is_some() && starts.len() > MOST_READINGS {
+    let syntax = syntax_of(argv.first()?);
+    // An unknown program is also read with its options, since a rule may be about just those, as in `rm -r`.
+    let mut found = if syntax.is_none() { vec![argv.to_vec()] } else { Vec::new() };
+    let starts = first_operand_positions(syntax, argv, 1);
+    if syntax.is_some() && starts.len() > MAX_READINGS {
         return None;
     }
-    // A compiler's command line has hundreds of options and no subcommand.
-    for at in starts.into_iter().take(MOST_READINGS) {
+    // An unknown program is not refused for too many options: a compiler has hundreds, and no subcommand.
+    for at in starts.into_iter().take(MAX_READINGS) {
         let mut head = vec![argv[0].clone(), argv[at].clone()];
-        spell_out(&mut head);
-        let is_group = globals.is_some_and(|known| is_listed(known.groups, &head[1]));
-        let inner = if is_group { past_options(globals, argv, at + 1) } else { Vec::new() };
-        let count = found.len() + inner.len();
-        if count > MOST_READINGS + 1 || count * argv.len() > MOST_WORDS {
+        expand_npm_subcommand(&mut head);
+        let is_group = syntax.is_some_and(|known| is_listed(known.groups, &head[1]));
+        let inner_subcommands = if is_group { first_operand_positions(syntax, argv, at + 1) } else { Vec::new() };
+        let count = found.len() + inner_subcommands.len();
+        if count > MAX_READINGS + 1 || count * argv.len() > MAX_WORDS {
             return None;
         }
-        for rest in if inner.is_empty() { vec![at + 1] } else { inner } {
-            found.push([&head[..], &argv[rest..]].concat());
+        let tail_starts = if inner_subcommands.is_empty() { vec![at + 1] } else { inner_subcommands };
+        for tail_start in tail_starts {
+            found.push([&head[..], &argv[tail_start..]].concat());
         }
     }
     if found.is_empty() {

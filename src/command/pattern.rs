@@ -5,116 +5,144 @@ use wildmatch::WildMatch;
 use super::{git, options};
 use crate::access::Problem;
 
-const OPERATORS: [&str; 7] = ["|", "||", "&&", ";", "&", ">", ">>"];
+const SHELL_OPERATORS: [&str; 7] = ["|", "||", "&&", ";", "&", ">", ">>"];
 
+/// What one word of a pattern matches.
 #[derive(Clone, Debug)]
-enum Part {
+enum WordPattern {
     /// A `*` that stands alone: any number of words, or none.
     AnyWords,
+    /// Exactly one word, in which `*` and `?` are wildcards.
     Word(WildMatch),
 }
 
-/// A list of words, of which the first is a program's name.
+/// A pattern for command lines: a list of words, of which the first is a program's name.
 #[derive(Clone, Debug)]
 pub struct Pattern {
+    /// The words of the pattern, with the program and its subcommand in their usual spelling. There is at least one.
     words: Vec<String>,
-    parts: Vec<Part>,
+    matchers: Vec<WordPattern>,
 }
 
 fn has_wildcard(word: &str) -> bool {
     word.contains(['*', '?'])
 }
 
-/// Whether it is like `git push:*`. In `npm run test:*` the same ending means what it says.
-fn is_of_claude(words: &[String]) -> bool {
+/// Whether the pattern ends in Claude Code's wildcard, as `git push:*` does. In `npm run test:*` or `make test:*`, the
+/// colon is part of a script's name.
+fn has_claude_wildcard(words: &[String]) -> bool {
     let takes_scripts = options::is_listed("make just task rake yarn pnpm bun mvn gradle", &words[0]);
     words.len() <= 2 && !takes_scripts && words.last().is_some_and(|last| last.ends_with(":*"))
 }
 
+/// Refuses a pattern that could never match what its author meant. `words` is `text`, split as by a shell.
+fn check_for_mistakes(text: &str, words: &[String]) -> Result<(), Problem> {
+    if words.is_empty() {
+        return Err(Problem::new("it is empty", "name a program, as in `git push *`"));
+    }
+    if text.trim().starts_with("Bash(") || has_claude_wildcard(words) {
+        let plain = text.trim().trim_start_matches("Bash(").trim_end_matches(')').replace(":*", " *");
+        return Err(Problem::new("this is the form of Claude Code's rules", format_args!("write `{plain}`")));
+    }
+    if let Some(operator) = text.split_whitespace().find(|word| SHELL_OPERATORS.contains(word)) {
+        let fact = format!("a pattern is one command, and `{operator}` is the shell's");
+        return Err(Problem::new(fact, "write a pattern for each program, or quote it if it is an argument"));
+    }
+    if words[0].contains('=') {
+        return Err(Problem::new("a pattern begins with the program's name", "leave out the variable"));
+    }
+    Ok(())
+}
+
 impl Pattern {
-    /// In a rule that `restricts`, a last word that ends in `*` covers further words too, as its author will expect.
+    /// Parses a pattern. `restricts` says that its rule asks or denies. A last word that ends in `*` then covers
+    /// further words too, as its author will expect.
     pub fn parse(text: &str, restricts: bool) -> Result<Self, Problem> {
         let mut words = shlex::split(text).ok_or_else(|| Problem::new("a quote is not closed", "close it"))?;
-        if words.is_empty() {
-            return Err(Problem::new("it is empty", "name a program, as in `git push *`"));
-        } else if text.trim().starts_with("Bash(") || is_of_claude(&words) {
-            let plain = text.trim().trim_start_matches("Bash(").trim_end_matches(')').replace(":*", " *");
-            return Err(Problem::new("this is the form of Claude Code's rules", format_args!("write `{plain}`")));
-        } else if let Some(operator) = text.split_whitespace().find(|word| OPERATORS.contains(word)) {
-            let fact = format!("a pattern is one command, and `{operator}` is the shell's");
-            return Err(Problem::new(fact, "write a pattern for each program, or quote it if it is an argument"));
-        } else if words[0].contains('=') {
-            return Err(Problem::new("a pattern begins with the program's name", "leave out the variable"));
-        }
-        let mut parts = Vec::new();
+        check_for_mistakes(text, &words)?;
         words[0] = words[0].rsplit('/').next().unwrap_or_default().into();
         words = git::undashed(words);
-        options::spell_out(&mut words);
+        options::expand_npm_subcommand(&mut words);
+        let mut matchers = Vec::new();
         for word in &words {
-            parts.push(if word == "*" { Part::AnyWords } else { Part::Word(WildMatch::new(word)) });
+            matchers.push(if word == "*" { WordPattern::AnyWords } else { WordPattern::Word(WildMatch::new(word)) });
         }
         if restricts && words.last().is_some_and(|last| last.ends_with('*')) {
-            parts.push(Part::AnyWords);
+            matchers.push(WordPattern::AnyWords);
         }
-        Ok(Self { words, parts })
+        Ok(Self { words, matchers })
     }
 
     pub(super) fn into_words(self) -> Vec<String> {
         self.words
     }
 
-    /// The pattern for the program's name. A lone `*` names no program.
+    /// The pattern for the program's name, or `None` if that is a lone `*`, which names no program.
     pub fn program(&self) -> Option<&str> {
-        Some(self.words[0].as_str()).filter(|word| *word != "*")
+        let first = self.words[0].as_str();
+        (first != "*").then_some(first)
     }
 
     /// Whether some command line of the program `name` matches.
     pub fn may_match(&self, name: &str) -> bool {
-        match &self.parts[0] {
-            Part::AnyWords => true,
-            Part::Word(word) => word.matches(name),
+        match &self.matchers[0] {
+            WordPattern::AnyWords => true,
+            WordPattern::Word(word) => word.matches(name),
         }
     }
 
-    /// Whether the arguments make no difference.
+    /// Whether the pattern matches its program whatever the arguments are.
     pub fn takes_any_arguments(&self) -> bool {
-        self.is_open_ended() && self.parts[1..].iter().all(|part| matches!(part, Part::AnyWords))
+        self.is_open_ended() && self.matchers[1..].iter().all(|matcher| matches!(matcher, WordPattern::AnyWords))
     }
 
+    /// Whether any further words may follow those that the pattern spells out.
     pub fn is_open_ended(&self) -> bool {
-        matches!(self.parts.last(), Some(Part::AnyWords))
+        matches!(self.matchers.last(), Some(WordPattern::AnyWords))
     }
 
-    /// How many words it has before the first wildcard.
+    /// How many words the pattern has before its first wildcard.
     pub fn literal_words(&self) -> usize {
         self.words.iter().take_while(|word| !has_wildcard(word)).count()
     }
 
     /// Whether some command line that begins with `words` matches.
     pub fn may_begin_with(&self, words: &[String]) -> bool {
-        let fixed = self.parts.iter().map_while(|part| if let Part::Word(word) = part { Some(word) } else { None });
-        fixed.zip(words).all(|(wanted, word)| wanted.matches(word))
+        let before_first_star = self.matchers.iter().map_while(|matcher| match matcher {
+            WordPattern::Word(wanted) => Some(wanted),
+            WordPattern::AnyWords => None,
+        });
+        before_first_star.zip(words).all(|(wanted, word)| wanted.matches(word))
     }
 
+    /// Whether the pattern matches the whole command line `words`.
     pub fn matches(&self, words: &[String]) -> bool {
-        // After a mismatch, the latest `*` takes one more word.
-        let (mut part, mut word, mut retry) = (0, 0, None);
-        while word < words.len() {
-            match (self.parts.get(part), retry) {
-                (Some(Part::AnyWords), _) if part + 1 == self.parts.len() => return true,
-                (Some(Part::AnyWords), _) => {
-                    part += 1;
-                    retry = Some((part, word));
+        let mut matcher_at = 0;
+        let mut word_at = 0;
+        // `after_star` has both positions just after the latest `*`. After a mismatch, that `*` takes one more word.
+        let mut after_star = None;
+        while word_at < words.len() {
+            match self.matchers.get(matcher_at) {
+                Some(WordPattern::AnyWords) => {
+                    matcher_at += 1;
+                    if matcher_at == self.matchers.len() {
+                        return true;
+                    }
+                    after_star = Some((matcher_at, word_at));
                 }
-                (Some(Part::Word(wanted)), _) if wanted.matches(&words[word]) => (part, word) = (part + 1, word + 1),
-                (_, Some((after_star, taken))) => {
-                    (part, word) = (after_star, taken + 1);
-                    retry = Some((part, word));
+                Some(WordPattern::Word(wanted)) if wanted.matches(&words[word_at]) => {
+                    matcher_at += 1;
+                    word_at += 1;
                 }
-                (_, None) => return false,
+                _ => {
+                    let Some((matcher_after_star, word_after_star)) = after_star else { return false };
+                    matcher_at = matcher_after_star;
+                    word_at = word_after_star + 1;
+                    after_star = Some((matcher_at, word_at));
+                }
             }
         }
-        self.parts[part..].iter().all(|part| matches!(part, Part::AnyWords))
+        self.matchers[matcher_at..].iter().all(|matcher| matches!(matcher, WordPattern::AnyWords))
     }
 }
 

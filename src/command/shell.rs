@@ -1,164 +1,198 @@
 //! Finds the commands in a shell's text, with tree-sitter's grammar of bash.
 //!
-//! The grammar is C, and the text is the agent's. So this runs in the hook's process, and never in the guard.
+//! The grammar is written in C, and the agent chooses the text. So this code runs in the hook's process, and never in
+//! the guard.
 
-use std::ops::{ControlFlow, Range};
+use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use tree_sitter::{Node, ParseOptions, Parser, Tree};
 
 use super::options::is_listed;
-use super::wrappers::{Payload, adds_arguments, payload};
+use super::wrappers::{Wrapped, adds_arguments, wrapped_command};
 use crate::access::call::{Piece, PieceRole};
 
-const MOST_BYTES: usize = 1 << 20;
-const MOST_DEPTH: usize = 32;
-/// A nested command counts once more for each construct around it.
-const MOST_BYTES_OF_PIECES: usize = 3 << 20;
-/// What a piece takes besides its text.
-const OVERHEAD: usize = 64;
-const PATIENCE: Duration = Duration::from_secs(2);
+const MAX_TEXT_BYTES: usize = 1 << 20;
+const MAX_DEPTH: usize = 32;
+/// The most that all pieces may take together. A nested command counts once more for each construct around it.
+const MAX_BYTES_OF_PIECES: usize = 3 << 20;
+/// The bytes that a piece is charged besides its text.
+const PIECE_OVERHEAD: usize = 64;
+const TIME_LIMIT: Duration = Duration::from_secs(2);
 
-/// These count as a whole, besides the commands in them.
+/// The kinds of node that make a piece as a whole, besides the commands in them.
 const CONSTRUCTS: &str = "compound_statement for_statement c_style_for_statement while_statement if_statement \
     case_statement function_definition test_command negated_command variable_assignment variable_assignments";
 const SUBSTITUTIONS: &str = "command_substitution process_substitution";
+/// The kinds of node whose value only the shell will know.
 const EXPANSIONS: &str = "simple_expansion expansion arithmetic_expansion brace_expression ansi_c_string \
     translated_string command_substitution process_substitution";
-/// The grammar leaves some substitutions unparsed in these, such as backquotes in a here-document.
-const LOOSE_TEXT: &str = "word regex extglob_pattern heredoc_content heredoc_body string_content";
+/// The kinds of node in which the grammar leaves some substitutions unparsed, such as backquotes in a here-document.
+const UNPARSED_TEXT: &str = "word regex extglob_pattern heredoc_content heredoc_body string_content";
 
 /// Why a text is not parsed.
-type Refusal = &'static str;
-pub(super) const TOO_INVOLVED: Refusal = "It is too involved to be read.";
+type WhyUnparsed = &'static str;
+pub(super) const TOO_COMPLEX: WhyUnparsed = "It is too involved to be read.";
 
-/// Where in a text a node stands.
+/// What surrounds a node of the syntax tree.
 #[derive(Clone, Copy, Default)]
-struct Place {
+struct Nesting {
     depth: usize,
     role: PieceRole,
     is_in_construct: bool,
 }
 
-/// The pieces of `text`. There is always at least one.
+/// Splits `text` into the commands and constructs that are judged. There is always at least one piece.
 pub fn pieces(text: &str) -> Vec<Piece> {
-    let mut finder = Finder { pieces: Vec::new(), room: MOST_BYTES_OF_PIECES, deadline: Instant::now() + PATIENCE };
-    let read =
-        if text.len() > MOST_BYTES { Err("It has more than 1 MiB.") } else { finder.read(text, Place::default()) };
-    match read {
-        Err(refusal) => vec![Piece::unparsed(text, refusal)],
-        Ok(()) if finder.pieces.is_empty() => {
-            let is_blank = text.lines().map(str::trim).all(|line| line.is_empty() || line.starts_with('#'));
-            let doubt = (!is_blank).then(|| "It holds no command.".into());
-            vec![Piece { text: text.trim().into(), doubt, ..Piece::default() }]
-        }
-        Ok(()) => finder.pieces,
+    if text.len() > MAX_TEXT_BYTES {
+        return vec![Piece::unparsed(text, "It has more than 1 MiB.")];
     }
+    let mut collector =
+        PieceCollector { pieces: Vec::new(), bytes_left: MAX_BYTES_OF_PIECES, deadline: Instant::now() + TIME_LIMIT };
+    if let Err(why) = collector.read(text, Nesting::default()) {
+        return vec![Piece::unparsed(text, why)];
+    }
+    if collector.pieces.is_empty() {
+        let is_blank = text.lines().map(str::trim).all(|line| line.is_empty() || line.starts_with('#'));
+        let doubt = (!is_blank).then(|| "It holds no command.".into());
+        return vec![Piece { text: text.trim().into(), doubt, ..Piece::default() }];
+    }
+    collector.pieces
 }
 
-struct Finder {
+/// A node that the walk has yet to visit.
+struct PendingNode<'tree> {
+    node: Node<'tree>,
+    nesting: Nesting,
+    /// The arguments that stand after a redirection of the node's last command, as `-f` does in `git push >log -f`.
+    late_arguments: Vec<Node<'tree>>,
+}
+
+/// Collects the pieces of one text, within limits on their size and on the time taken.
+struct PieceCollector {
     pieces: Vec<Piece>,
-    room: usize,
+    bytes_left: usize,
     deadline: Instant,
 }
 
-impl Finder {
-    fn parse(&self, text: &str) -> Result<Tree, Refusal> {
+impl PieceCollector {
+    fn parse(&self, text: &str) -> Result<Tree, WhyUnparsed> {
         let mut parser = Parser::new();
         parser.set_language(&tree_sitter_bash::LANGUAGE.into()).map_err(|_| "The grammar does not load.")?;
-        let mut watch =
+        let mut check_deadline =
             |_: &_| if Instant::now() < self.deadline { ControlFlow::Continue(()) } else { ControlFlow::Break(()) };
-        let options = ParseOptions::new().progress_callback(&mut watch);
-        let mut rest = |offset: usize, _| text.as_bytes().get(offset..).unwrap_or_default();
-        parser.parse_with_options(&mut rest, None, Some(options)).ok_or(TOO_INVOLVED)
+        let options = ParseOptions::new().progress_callback(&mut check_deadline);
+        let mut text_from = |offset: usize, _| text.as_bytes().get(offset..).unwrap_or_default();
+        parser.parse_with_options(&mut text_from, None, Some(options)).ok_or(TOO_COMPLEX)
     }
 
-    fn add(&mut self, piece: Piece) -> Result<(), Refusal> {
-        self.room = self.room.checked_sub(piece.text.len() + OVERHEAD).ok_or(TOO_INVOLVED)?;
+    fn add(&mut self, piece: Piece) -> Result<(), WhyUnparsed> {
+        self.bytes_left = self.bytes_left.checked_sub(piece.text.len() + PIECE_OVERHEAD).ok_or(TOO_COMPLEX)?;
         self.pieces.push(piece);
         Ok(())
     }
 
-    fn add_whole(&mut self, text: &str, doubt: Option<&str>, place: Place) -> Result<(), Refusal> {
-        self.add(Piece { text: text.trim().into(), doubt: doubt.map(Into::into), role: place.role, ..Piece::default() })
+    /// Adds a piece that has a text but no words.
+    fn add_text(&mut self, text: &str, doubt: Option<&str>, nesting: Nesting) -> Result<(), WhyUnparsed> {
+        self.add(Piece {
+            text: text.trim().into(),
+            doubt: doubt.map(Into::into),
+            role: nesting.role,
+            ..Piece::default()
+        })
     }
 
-    fn read(&mut self, text: &str, place: Place) -> Result<(), Refusal> {
+    /// Parses `text` and adds its pieces.
+    fn read(&mut self, text: &str, nesting: Nesting) -> Result<(), WhyUnparsed> {
         let tree = self.parse(text)?;
-        self.walk(tree.root_node(), text, place)?;
+        self.walk(tree.root_node(), text, nesting)?;
         if tree.root_node().has_error() {
-            self.add_whole(text, Some("It has a syntax error."), place)?;
+            self.add_text(text, Some("It has a syntax error."), nesting)?;
         }
         Ok(())
     }
 
-    /// Goes through a tree in the order of its text. A long chain of `&&` is a deep tree, so this does not recurse.
-    fn walk(&mut self, top: Node, text: &str, place: Place) -> Result<(), Refusal> {
-        // Each node comes with the arguments that stand after a redirection of its last command.
-        let mut pending = vec![(top, place, Vec::new())];
-        while let Some((node, mut place, mut late_arguments)) = pending.pop() {
-            if place.depth > MOST_DEPTH {
+    /// Adds the pieces of a tree in the order of its text. The walk does not recurse, because a long chain of `&&` is a
+    /// deep tree.
+    fn walk(&mut self, top: Node, text: &str, nesting: Nesting) -> Result<(), WhyUnparsed> {
+        let mut pending = vec![PendingNode { node: top, nesting, late_arguments: Vec::new() }];
+        while let Some(mut current) = pending.pop() {
+            if current.nesting.depth > MAX_DEPTH {
                 return Err("It is nested too deeply.");
-            } else if Instant::now() > self.deadline {
-                return Err(TOO_INVOLVED);
             }
-            let (kind, mut inner) = (node.kind(), children(node));
-            match kind {
-                "command" | "declaration_command" | "unset_command" => {
-                    self.add_command(&[words_of(node), std::mem::take(&mut late_arguments)].concat(), text, place)?;
-                    // An assignment that belongs to a command is no piece, but what it substitutes is.
-                    inner = inner
-                        .into_iter()
-                        .flat_map(
-                            |child| if child.kind() == "variable_assignment" { children(child) } else { vec![child] },
-                        )
-                        .collect();
-                }
-                "redirected_statement" => {
-                    late_arguments = inner.iter().flat_map(|&child| arguments_in(child)).collect()
-                }
-                "subshell" => {
-                    self.add_whole(&text[node.byte_range()], None, place)?;
-                    place.depth += 1;
-                }
-                "heredoc_redirect" if is_quoted_heredoc(&inner, text) => {
-                    inner.retain(|child| child.kind() != "heredoc_body")
-                }
-                _ if is_listed(CONSTRUCTS, kind) => {
-                    if !place.is_in_construct {
-                        self.add_whole(&text[node.byte_range()], None, place)?;
-                    }
-                    place = Place { depth: place.depth + 1, is_in_construct: true, ..place };
-                }
-                _ if is_listed(SUBSTITUTIONS, kind) || kind == "expansion" => place.depth += 1,
-                _ if is_listed(LOOSE_TEXT, kind) => {
-                    self.read_loose(&text[node.byte_range()], place)?;
-                    inner.clear();
-                }
-                _ => {}
+            if Instant::now() > self.deadline {
+                return Err(TOO_COMPLEX);
             }
-            let heir =
-                if kind == "redirected_statement" { node.child_by_field_name("body") } else { inner.last().copied() };
+            let inner = self.visit(&mut current, text)?;
+            let gets_late_arguments = match current.node.kind() {
+                "redirected_statement" => current.node.child_by_field_name("body"),
+                _ => inner.last().copied(),
+            };
             for child in inner.into_iter().rev() {
-                pending.push((
-                    child,
-                    place,
-                    if Some(child) == heir { std::mem::take(&mut late_arguments) } else { Vec::new() },
-                ));
+                let late_arguments = if Some(child) == gets_late_arguments {
+                    std::mem::take(&mut current.late_arguments)
+                } else {
+                    Vec::new()
+                };
+                pending.push(PendingNode { node: child, nesting: current.nesting, late_arguments });
             }
         }
         Ok(())
+    }
+
+    /// Adds the pieces that one node makes by itself, and returns the nodes in it that are still to be visited.
+    /// Afterwards `current` holds the nesting and the late arguments that those nodes inherit.
+    fn visit<'tree>(&mut self, current: &mut PendingNode<'tree>, text: &str) -> Result<Vec<Node<'tree>>, WhyUnparsed> {
+        let node = current.node;
+        let kind = node.kind();
+        let mut inner = children(node);
+        match kind {
+            "command" | "declaration_command" | "unset_command" => {
+                let words = [words_of(node), std::mem::take(&mut current.late_arguments)].concat();
+                self.add_command(&words, text, current.nesting)?;
+                // An assignment that belongs to a command makes no piece, but a substitution in it does.
+                let unwrap_assignment = |child: Node<'tree>| match child.kind() {
+                    "variable_assignment" => children(child),
+                    _ => vec![child],
+                };
+                inner = inner.into_iter().flat_map(unwrap_assignment).collect();
+            }
+            "redirected_statement" => {
+                current.late_arguments = inner.iter().flat_map(|&child| arguments_in(child)).collect();
+            }
+            "subshell" => {
+                self.add_text(&text[node.byte_range()], None, current.nesting)?;
+                current.nesting.depth += 1;
+            }
+            "heredoc_redirect" if is_quoted_heredoc(&inner, text) => {
+                inner.retain(|child| child.kind() != "heredoc_body");
+            }
+            _ if is_listed(CONSTRUCTS, kind) => {
+                if !current.nesting.is_in_construct {
+                    self.add_text(&text[node.byte_range()], None, current.nesting)?;
+                }
+                current.nesting.depth += 1;
+                current.nesting.is_in_construct = true;
+            }
+            _ if is_listed(SUBSTITUTIONS, kind) || kind == "expansion" => current.nesting.depth += 1,
+            _ if is_listed(UNPARSED_TEXT, kind) => {
+                self.read_unparsed_text(&text[node.byte_range()], current.nesting)?;
+                inner.clear();
+            }
+            _ => {}
+        }
+        Ok(inner)
     }
 
     /// Finds the substitutions in text in which quotes mean nothing.
-    fn read_loose(&mut self, mut text: &str, place: Place) -> Result<(), Refusal> {
-        let place = Place { depth: place.depth + 1, ..place };
+    fn read_unparsed_text(&mut self, mut text: &str, nesting: Nesting) -> Result<(), WhyUnparsed> {
+        let nesting = Nesting { depth: nesting.depth + 1, ..nesting };
         while let Some(at) = text.find(['\\', '`', '$']) {
             text = &text[at..];
             let length = if text.starts_with('\\') {
                 text.ceil_char_boundary(2)
             } else if text.starts_with('`') || (text.starts_with("$(") && !text.starts_with("$((")) {
-                self.read_substitution(text, place)?
+                self.read_substitution(text, nesting)?
             } else {
                 1
             };
@@ -167,38 +201,47 @@ impl Finder {
         Ok(())
     }
 
-    /// Reads the substitution with which `text` begins, and gives its length.
-    fn read_substitution(&mut self, text: &str, place: Place) -> Result<usize, Refusal> {
-        let closing = if text.starts_with('`') { '`' } else { ')' };
+    /// Reads the substitution with which `text` begins, and returns its length. It ends at the first closing character
+    /// before which the text parses.
+    fn read_substitution(&mut self, text: &str, nesting: Nesting) -> Result<usize, WhyUnparsed> {
+        let (opening, closing) = if text.starts_with('`') { ("`", '`') } else { ("$(", ')') };
         for (end, _) in text.match_indices(closing).filter(|(at, _)| *at > 0) {
-            let inside = &text[if closing == '`' { 1 } else { 2 }..end];
+            let inside = &text[opening.len()..end];
             if Instant::now() > self.deadline {
-                return Err(TOO_INVOLVED);
+                return Err(TOO_COMPLEX);
             }
             let tree = self.parse(inside)?;
             if !tree.root_node().has_error() && !inside.ends_with('\\') {
-                self.walk(tree.root_node(), inside, place)?;
+                self.walk(tree.root_node(), inside, nesting)?;
                 return Ok(end + 1);
             }
         }
-        self.add_whole(text, Some("It has a syntax error."), place)?;
+        self.add_text(text, Some("It has a syntax error."), nesting)?;
         Ok(text.len())
     }
 
-    fn add_command(&mut self, nodes: &[Node], text: &str, place: Place) -> Result<(), Refusal> {
-        let mut piece = Piece { role: place.role, ..Piece::default() };
-        let mut last: Option<Range<usize>> = None;
+    /// Adds the piece for the command whose name and arguments are `nodes`.
+    fn add_command(&mut self, nodes: &[Node], text: &str, nesting: Nesting) -> Result<(), WhyUnparsed> {
+        let mut piece = Piece { role: nesting.role, ..Piece::default() };
+        let mut previous_end = None;
         for &node in nodes.iter().filter(|node| !node.byte_range().is_empty()) {
             let typed = &text[node.byte_range()];
-            let gap =
-                last.replace(node.byte_range()).map_or("", |last| text.get(last.end..node.start_byte()).unwrap_or(" "));
-            piece.text += if gap.trim_matches([' ', '\t', '\n', '\\']).is_empty() { gap } else { " " };
+            let gap = match previous_end {
+                Some(end) => text.get(end..node.start_byte()).unwrap_or(" "),
+                None => "",
+            };
+            previous_end = Some(node.end_byte());
+            // Blanks between words are kept as they were typed. A redirection between them becomes one space.
+            let is_blank = gap.trim_matches([' ', '\t', '\n', '\\']).is_empty();
+            piece.text += if is_blank { gap } else { " " };
             piece.text += typed;
+
+            // The grammar splits a word in which a backslash ends the line, and the shell does not.
+            let continues_word = gap.replace("\\\n", "").is_empty();
             let word = unquoted(typed);
-            // The grammar parts a word in which a backslash ends the line, and the shell does not.
-            match piece.words.last_mut().filter(|_| gap.replace("\\\n", "").is_empty()) {
-                Some(start) => *start += &word,
-                None => piece.words.push(word),
+            match piece.words.last_mut() {
+                Some(start) if continues_word => *start += &word,
+                _ => piece.words.push(word),
             }
             if is_computed(node, text) {
                 piece.computed.extend(piece.words.last().cloned());
@@ -206,33 +249,36 @@ impl Finder {
                     piece.doubt = Some("The shell computes the program's name.".into());
                 }
             }
-            if is_before_lost_dash(node, nodes, text) {
+            if is_before_skipped_dash(node, nodes, text) {
                 piece.text += " -";
                 piece.words.push("-".into());
             }
         }
-        if piece.words.is_empty() { Ok(()) } else { self.add_with_payload(piece, place) }
+        if piece.words.is_empty() { Ok(()) } else { self.add_with_wrapped(piece, nesting) }
     }
 
-    fn add_with_payload(&mut self, piece: Piece, place: Place) -> Result<(), Refusal> {
-        let Some(payload) = payload(&piece.words) else { return self.add(piece) };
+    /// Adds `piece` and, if it is a wrapper such as `timeout` or `sh -c`, the commands that it runs.
+    fn add_with_wrapped(&mut self, piece: Piece, nesting: Nesting) -> Result<(), WhyUnparsed> {
+        let Some(wrapped) = wrapped_command(&piece.words) else { return self.add(piece) };
         let doubt = piece.doubt.clone().or_else(|| Some("It runs another command.".into()));
         self.add(Piece { doubt, ..piece.clone() })?;
-        let place = Place { depth: place.depth + 1, role: PieceRole::Wrapped, is_in_construct: false };
-        match payload {
-            _ if place.depth > MOST_DEPTH => Err("It is nested too deeply."),
-            Payload::Unknown | Payload::Words([]) => Ok(()),
-            Payload::Text(text) => self.read(&text, place),
-            Payload::Words(words) => {
+        let nesting = Nesting { depth: nesting.depth + 1, role: PieceRole::Wrapped, is_in_construct: false };
+        if nesting.depth > MAX_DEPTH {
+            return Err("It is nested too deeply.");
+        }
+        match wrapped {
+            Wrapped::Unknown | Wrapped::Words([]) => Ok(()),
+            Wrapped::Text(text) => self.read(&text, nesting),
+            Wrapped::Words(words) => {
                 let inner = Piece {
                     text: words.join(" "),
                     words: words.into(),
                     computed: piece.computed.clone(),
                     gets_more_words: piece.gets_more_words || adds_arguments(&piece.words),
                     doubt: None,
-                    role: place.role,
+                    role: nesting.role,
                 };
-                self.add_with_payload(inner, place)
+                self.add_with_wrapped(inner, nesting)
             }
         }
     }
@@ -242,13 +288,15 @@ fn children(node: Node) -> Vec<Node> {
     node.named_children(&mut node.walk()).collect()
 }
 
-/// The grammar skips a lone `-` before some redirections, as in `cat - <<EOF`. `words` are in the order of the text.
-fn is_before_lost_dash(word: Node, words: &[Node], text: &str) -> bool {
+/// Whether `word` is followed by a lone `-` that is missing from `words`, which are in the order of the text. The
+/// grammar skips such a dash before some redirections, as in `cat - <<EOF`.
+fn is_before_skipped_dash(word: Node, words: &[Node], text: &str) -> bool {
     let rest = text[word.end_byte()..].trim_start_matches([' ', '\t']);
     let start = text.len() - rest.len();
     rest.starts_with("- ") && words.binary_search_by_key(&start, Node::start_byte).is_err()
 }
 
+/// Whether the delimiter of a here-document is quoted, so that the shell expands nothing in its body.
 fn is_quoted_heredoc(parts: &[Node], text: &str) -> bool {
     parts.iter().any(|part| part.kind() == "heredoc_start" && text[part.byte_range()].contains(['\'', '"', '\\']))
 }
@@ -272,8 +320,10 @@ fn arguments_in(redirection: Node) -> Vec<Node> {
     let field = |name| redirection.children_by_field_name(name, &mut redirection.walk()).collect::<Vec<_>>();
     match redirection.kind() {
         "file_redirect" => {
+            // The first destination is the real one, unless the redirection closes a descriptor, as `2>&-` does.
             let closes = redirection.children(&mut redirection.walk()).any(|part| part.kind().ends_with("&-"));
-            field("destination").into_iter().skip(usize::from(!closes)).collect()
+            let real_destinations = if closes { 0 } else { 1 };
+            field("destination").into_iter().skip(real_destinations).collect()
         }
         "heredoc_redirect" => {
             field("argument").into_iter().chain(field("redirect").into_iter().flat_map(arguments_in)).collect()
@@ -282,14 +332,20 @@ fn arguments_in(redirection: Node) -> Vec<Node> {
     }
 }
 
+/// A word without its quotes, or as it was typed if it is not one plain word.
 fn unquoted(typed: &str) -> String {
-    let plain = typed.strip_prefix('$').filter(|rest| rest.starts_with('\'') && !rest.contains('\\')).unwrap_or(typed);
+    // With no escapes in it, `$'a'` is the same as `'a'`.
+    let plain = match typed.strip_prefix('$') {
+        Some(rest) if rest.starts_with('\'') && !rest.contains('\\') => rest,
+        _ => typed,
+    };
     match shlex::split(plain).as_deref() {
         Some([word]) => word.clone(),
         _ => typed.into(),
     }
 }
 
+/// Whether the shell computes the value of `word`, by an expansion, a substitution or a wildcard.
 fn is_computed(word: Node, text: &str) -> bool {
     let mut pending = vec![word];
     while let Some(node) = pending.pop() {
@@ -356,7 +412,7 @@ mod tests {
     fn absurd_text_is_not_parsed_but_a_long_chain_is() {
         let nested = |opening: &str, closing: &str| format!("{}a{}", opening.repeat(5000), closing.repeat(5000));
         for text in [
-            "a".repeat(MOST_BYTES + 1),
+            "a".repeat(MAX_TEXT_BYTES + 1),
             nested("$(a ", ")"),
             nested("( ", " )"),
             nested("env ", ""),

@@ -1,4 +1,4 @@
-//! The commands that run another command, which their own name does not show.
+//! Wrappers: the commands that run another command, such as `sudo`, `xargs` or `sh -c`.
 
 use super::options::is_listed;
 
@@ -27,34 +27,37 @@ const SHELLS: &str = "bash sh dash zsh ksh";
 
 /// What a wrapper is told to run, as far as its words show.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Payload<'a> {
+pub enum Wrapped<'a> {
+    /// The words do not show what is run.
     Unknown,
+    /// A command line, which the wrapper starts as it is.
     Words(&'a [String]),
-    /// Text for a shell.
+    /// Text that a shell parses and runs.
     Text(String),
 }
 
-/// `None` if the command is no wrapper.
-pub fn payload(words: &[String]) -> Option<Payload<'_>> {
+/// What the command line `words` is told to run, or `None` if the command is not a wrapper.
+pub fn wrapped_command(words: &[String]) -> Option<Wrapped<'_>> {
     let (first, arguments) = words.split_first()?;
-    let after = |options: &str| {
+    let command_after = |options: &str| {
         let start = arguments.iter().position(|word| is_listed(options, word))? + 1;
-        arguments[start..].split(|word| word == ";" || word == "+").next().map(Payload::Words)
+        arguments[start..].split(|word| word == ";" || word == "+").next().map(Wrapped::Words)
     };
     match first.rsplit('/').next()? {
-        "eval" => Some(Payload::Text(arguments.join(" "))),
-        "find" => after("-exec -execdir -ok -okdir"),
-        "fd" => after("-x -X --exec --exec-batch"),
-        // This only says where a program is.
-        "command" if arguments.first().is_some_and(|option| option == "-v" || option == "-V") => Some(Payload::Unknown),
-        name if is_listed(SHELLS, name) => payload_of_shell(arguments),
+        "eval" => Some(Wrapped::Text(arguments.join(" "))),
+        "find" => command_after("-exec -execdir -ok -okdir"),
+        "fd" => command_after("-x -X --exec --exec-batch"),
+        // `command -v` only says where a program is.
+        "command" if arguments.first().is_some_and(|option| option == "-v" || option == "-V") => Some(Wrapped::Unknown),
+        name if is_listed(SHELLS, name) => wrapped_by_shell(arguments),
         name => {
             let (_, with_value) = WRAPPERS.iter().find(|(wrapper, _)| *wrapper == name)?;
-            Some(match (name, past_own_words(arguments, with_value)) {
-                (_, []) => Payload::Unknown,
-                ("watch", words) => Payload::Text(words.join(" ")),
-                ("flock", [_lock, option, text]) if is_listed("-c --command", option) => Payload::Text(text.clone()),
-                ("flock", [_, words @ ..]) | (_, words) => Payload::Words(words),
+            Some(match (name, skip_wrapper_options(arguments, with_value)) {
+                (_, []) => Wrapped::Unknown,
+                ("watch", words) => Wrapped::Text(words.join(" ")),
+                ("flock", [_lock, option, text]) if is_listed("-c --command", option) => Wrapped::Text(text.clone()),
+                ("flock", [_lock, words @ ..]) => Wrapped::Words(words),
+                (_, words) => Wrapped::Words(words),
             })
         }
     }
@@ -65,8 +68,9 @@ pub fn adds_arguments(words: &[String]) -> bool {
     words[0].rsplit('/').next().is_some_and(|name| is_listed("xargs parallel rust-parallel rush", name))
 }
 
-/// What follows a wrapper's own options, numbers and assignments.
-fn past_own_words<'a>(mut words: &'a [String], with_value: &str) -> &'a [String] {
+/// Returns what follows a wrapper's own options, numbers and assignments. `with_value` lists the options that take the
+/// next word.
+fn skip_wrapper_options<'a>(mut words: &'a [String], with_value: &str) -> &'a [String] {
     while let [word, rest @ ..] = words {
         if is_listed(with_value, word) {
             words = rest.get(1..).unwrap_or_default();
@@ -79,18 +83,22 @@ fn past_own_words<'a>(mut words: &'a [String], with_value: &str) -> &'a [String]
     words
 }
 
-/// A shell that runs a script is no wrapper. One without a script runs whatever comes on its input.
-fn payload_of_shell(arguments: &[String]) -> Option<Payload<'_>> {
-    let has_option = |letter: char| {
-        let mut options = arguments.iter().take_while(|word| *word != "--");
-        options.any(|word| word.starts_with('-') && !word.starts_with("--") && word.contains(letter))
+/// What a shell with these arguments runs. A shell that runs a script is not a wrapper, and gives `None`. A shell
+/// without a script runs whatever comes on its input.
+fn wrapped_by_shell(arguments: &[String]) -> Option<Wrapped<'_>> {
+    let is_option = |at: usize| arguments[at].starts_with(['-', '+']);
+    // `-o` and `-O` take the next word, as in `bash -o pipefail`.
+    let is_value = |at: usize| at > 0 && is_option(at - 1) && arguments[at - 1].ends_with(['o', 'O']);
+    let Some(operand) = (0..arguments.len()).find(|&at| !is_option(at) && !is_value(at)) else {
+        return Some(Wrapped::Unknown);
     };
-    let is_value =
-        |at: usize| at > 0 && arguments[at - 1].starts_with(['-', '+']) && arguments[at - 1].ends_with(['o', 'O']);
-    let operand = (0..arguments.len()).find(|&at| !arguments[at].starts_with(['-', '+']) && !is_value(at));
-    match operand {
-        Some(at) if has_option('c') => Some(Payload::Text(arguments[at].clone())),
-        Some(at) if !arguments[..at].iter().any(|word| word == "-s") && arguments[at] != "/dev/stdin" => None,
-        _ => Some(Payload::Unknown),
+    let has_dash_c = arguments
+        .iter()
+        .take_while(|word| *word != "--")
+        .any(|word| word.starts_with('-') && !word.starts_with("--") && word.contains('c'));
+    if has_dash_c {
+        return Some(Wrapped::Text(arguments[operand].clone()));
     }
+    let reads_input = arguments[..operand].iter().any(|word| word == "-s") || arguments[operand] == "/dev/stdin";
+    reads_input.then_some(Wrapped::Unknown)
 }
