@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use super::calls::Calls;
+use super::calls::CallGates;
 use super::engine::{Engine, Region};
 use super::gate::{Domain, Gate};
-use super::hosts::Hosts;
+use super::hosts::HostGates;
 use super::lane::Lane;
-use super::origin::{Origin, Source};
+use super::origin::{Origin, OriginSource};
 use super::pattern::case;
 use super::rule::{Reach, Rule};
 use super::sources::Sources;
@@ -21,19 +21,34 @@ use crate::command::Programs;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub timeout: Duration,
+    /// For how many days the logs of ended sessions are kept.
     pub keep_days: u32,
     pub yolo: bool,
     pub sandbox: SandboxSettings,
     pub history: HistorySettings,
 }
 
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            timeout: Duration::from_secs(120),
+            keep_days: 30,
+            yolo: false,
+            sandbox: SandboxSettings::default(),
+            history: HistorySettings::default(),
+        }
+    }
+}
+
+/// What a policy says of the history.
 #[derive(Clone, Debug, PartialEq)]
 pub struct HistorySettings {
     pub keep_days: u32,
-    /// In bytes, for all sessions together.
+    /// The most bytes that the histories of all sessions may take together.
     pub max_size: u64,
-    /// The patterns of the paths that it leaves out.
+    /// The patterns of the paths that the history leaves out.
     pub skip: Vec<String>,
+    /// Whether to ask before content is destroyed that the history cannot keep.
     pub asks_if_unsaved: bool,
 }
 
@@ -54,7 +69,20 @@ pub struct SandboxSettings {
     pub network: Network,
 }
 
-/// What a sandbox can reach. It is ordered from the loosest to the strictest.
+impl Default for SandboxSettings {
+    fn default() -> Self {
+        Self {
+            lanes: Vec::new(),
+            sockets: Vec::new(),
+            devices: Vec::new(),
+            unset_env: Vec::new(),
+            private_tmp: true,
+            network: Network::Open,
+        }
+    }
+}
+
+/// What a sandbox can reach. The variants are ordered from the loosest to the strictest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Network {
     Open,
@@ -64,29 +92,32 @@ pub enum Network {
 
 /// All layers, loaded and compiled.
 pub struct Policy {
+    /// The gates on paths.
     pub engine: Engine,
-    pub calls: Calls,
-    pub hosts: Hosts,
+    pub calls: CallGates,
+    pub hosts: HostGates,
     pub settings: Settings,
     /// What the user should hear about this policy, once.
     pub warnings: Vec<String>,
     /// The presets that are in force.
     pub presets: Vec<&'static str>,
-    /// The presets that are in force as a part of another.
-    pub(super) parts: Vec<&'static str>,
+    /// The presets that are in force because another preset names them.
+    pub(super) included_presets: Vec<&'static str>,
     /// The patterns that can be read outside the workspace as infrastructure.
     pub infrastructure: Vec<Rule>,
-    /// The patterns of the user's files that may loosen, and whose places depend on a variable.
+    /// The patterns in the user's files that may loosen, and whose meaning depends on a variable.
     pub variable_patterns: Vec<(String, Origin)>,
     /// Where the agent keeps copies of its own programs, besides its installation.
     pub agent_programs: Vec<Boundary>,
     pub(super) sources: Sources,
-    /// The paths that a symlink must not lead, because that would widen a later session.
-    pub(super) openings: Vec<PathBuf>,
-    /// The same for all presets, in force or not. They are worked out when the first symlink is made.
-    pub(super) preset_openings: LazyLock<Vec<PathBuf>, Box<dyn FnOnce() -> Vec<PathBuf> + Send>>,
-    /// The rules that seemed, when they were added, to allow in the wrong gate.
-    pub(super) in_vain: Vec<Rule>,
+    /// The anchors of allowing rules, infrastructure, lanes and sockets. No symlink may be made at or above one,
+    /// because it would redirect the anchor and so widen a later session.
+    pub(super) allowed_paths: Vec<PathBuf>,
+    /// The allowed paths of all presets, in force or not. Loading every preset would slow each start, so these are
+    /// worked out when they are first needed.
+    pub(super) allowed_paths_of_presets: LazyLock<Vec<PathBuf>, Box<dyn FnOnce() -> Vec<PathBuf> + Send>>,
+    /// The `[[path]]` rules that, when they were added, allowed only what the external gate stops.
+    pub(super) maybe_in_wrong_gate: Vec<Rule>,
 }
 
 impl Policy {
@@ -126,58 +157,61 @@ impl Policy {
         Programs::find(&self.calls.program_names(), &self.sources.facts.search_path)
     }
 
-    /// The rule of `gate` that has the last word on a file.
+    /// The rule of `gate` that decides `kind` for the file at `path`.
     pub fn deciding(&self, gate: &Gate, kind: Kind, path: &Boundary) -> Option<&Rule> {
-        let winners = self.engine.winners(&self.engine.position(path, false));
-        winners
-            .into_iter()
-            .map(|index| &*self.engine.rules()[index])
-            .rfind(|rule| rule.gate == *gate && rule.action(kind).is_some())
+        self.engine.winning_rules(path, false).rfind(|rule| rule.gate == *gate && rule.action(kind).is_some())
     }
 
-    /// Outside the workspace, the history leaves out what the presets let anyone write: caches and the agent's state.
+    /// Whether the history keeps changes to `path`. It leaves out what `history.skip` names. Outside the workspace, it
+    /// also leaves out what the presets let anyone write, which is caches and the agent's state.
     pub fn keeps_history_of(&self, path: &Boundary) -> bool {
-        if !self.settings.history.skip.is_empty() && self.engine.position(path, true).is_in(Region::Unkept) {
+        if !self.settings.history.skip.is_empty() && self.engine.position(path, true).is_in(Region::NotInHistory) {
             return false;
         }
-        let is_freed_by_preset = |rule: &Rule| rule.origin.is_built_in() && rule.allows(Kind::Write.into());
-        let is_cache = |is_dir| {
-            let position = self.engine.position(path, is_dir);
-            let rules = self.engine.winners(&position).into_iter().map(|index| &*self.engine.rules()[index]);
-            rules.filter(|rule| rule.gate.domain == Domain::External).any(is_freed_by_preset)
+        if self.sources.work_dirs().any(|directory| path.starts_with(directory)) {
+            return true;
+        }
+        let lets_anyone_write = |rule: &Rule| {
+            rule.gate.domain == Domain::External && rule.origin.is_built_in() && rule.allows(Kind::Write.into())
         };
-        self.sources.work_places().any(|place| path.starts_with(place)) || !(is_cache(false) || is_cache(true))
+        let is_cache = |is_dir| self.engine.winning_rules(path, is_dir).any(lets_anyone_write);
+        !is_cache(false) && !is_cache(true)
     }
 
-    /// Whether a rule comes from one of the parts of the default preset.
+    /// Whether a rule comes from one of the toolchain presets that the default preset includes.
     pub fn is_of_toolchain(&self, rule: &Rule) -> bool {
-        matches!(rule.origin.source, Source::Preset(name) if self.parts.contains(&name))
+        matches!(rule.origin.source, OriginSource::Preset(name) if self.included_presets.contains(&name))
     }
 
-    /// One path for each place that `rule` matches.
+    /// One matching path for each form of `rule`.
     pub fn examples(&self, rule: &Rule) -> Vec<Boundary> {
         let base = if rule.gate.domain == Domain::External { &Boundary::root() } else { self.workspace() };
-        rule.places.iter().map(|place| place.example(base)).collect()
+        rule.places.iter().map(|form| form.example(base)).collect()
     }
 
     /// The rule that forbids a symlink at `path`, if the link would redirect an allowing rule or a lane.
     pub fn forbids_link_at(&self, path: &Boundary) -> Option<Arc<Rule>> {
         let reason = "A symlink here would redirect a lane or a rule that allows.";
-        let redirects = self.openings().any(|opening| self.is_beneath(opening, path));
+        let redirects = self.allowed_paths().any(|allowed_path| self.is_at_or_beneath(allowed_path, path));
         redirects.then(|| Arc::new(Rule::protecting(path.clone(), Reach::Itself, Kind::Write.into(), reason)))
     }
 
-    pub(super) fn opening_beneath(&self, directory: &Boundary) -> Option<&PathBuf> {
-        self.openings().find(|opening| self.is_beneath(opening, directory) && !self.is_beneath(directory, opening))
+    /// One of the allowed paths that lies strictly beneath `directory`.
+    pub(super) fn allowed_path_beneath(&self, directory: &Boundary) -> Option<&PathBuf> {
+        self.allowed_paths().find(|allowed_path| {
+            self.is_at_or_beneath(allowed_path, directory) && !self.is_at_or_beneath(directory, allowed_path)
+        })
     }
 
-    fn is_beneath(&self, path: &Path, top: &Path) -> bool {
+    /// Whether `path` is `top` or lies beneath it, in any letter case if the filesystem ignores that.
+    fn is_at_or_beneath(&self, path: &Path, top: &Path) -> bool {
         let fold = |path: &Path| case::fold_path(&Boundary::from_entries(path.into()));
         path.starts_with(top) || (self.engine.ignores_case() && fold(path).starts_with(fold(top)))
     }
 
-    /// A later session may run another agent, so the presets that are not in force count too.
-    fn openings(&self) -> impl Iterator<Item = &PathBuf> {
-        self.openings.iter().chain(&*self.preset_openings)
+    /// The paths that no symlink may redirect. A later session may run another agent, so the presets that are not in
+    /// force count too.
+    fn allowed_paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.allowed_paths.iter().chain(&*self.allowed_paths_of_presets)
     }
 }

@@ -10,46 +10,47 @@ use crate::access::Boundary;
 use crate::host::places::{Places, WORKSPACE_POLICY};
 use crate::host::{OnDisk, file, git_config, includes};
 
-/// Found once, at the start: the guarded program may change the files that these came from.
+/// The facts about this machine. They are found once, at the start, because the guarded program may change the files
+/// that they come from.
 #[derive(Clone, Debug)]
-pub struct Facts {
-    /// The directories above the workspace and, for a linked work tree, the main one.
+pub struct HostFacts {
+    /// The directories above the workspace and, for a linked work tree, the main work tree.
     ancestors: Vec<Boundary>,
+    /// The workspace's `.git`, and the git directory that a linked work tree or a submodule belongs to.
     pub git_dirs: Vec<Boundary>,
+    /// The real paths of the absolute directories in `PATH`.
     pub search_path: Vec<Boundary>,
+    /// The installations of the guarded command and of its interpreter.
     command: Vec<Boundary>,
+    /// The further directories that the agent's command line gives it to work in.
     pub added_dirs: Vec<Boundary>,
-    transcripts: Vec<OsString>,
+    /// The names under which Claude Code files this project's conversations.
+    project_names: Vec<OsString>,
     pub git_includes: Vec<PathBuf>,
     pub ssh_includes: Vec<PathBuf>,
     /// The pathward binary.
     pub own_binary: Option<Boundary>,
-    /// The workspace or the home is on a filesystem that ignores letter case.
+    /// Whether the workspace or the home is on a filesystem that ignores letter case.
     pub ignores_case: bool,
 }
 
-impl Facts {
+impl HostFacts {
     pub fn gather(places: &Places, workspace: &Boundary, command: Option<&OsStr>, arguments: &[OsString]) -> Self {
         let own_binary = std::env::current_exe().ok().map(Boundary::from_entries);
-        let program = command.and_then(|command| find_program(command, &places.cwd));
-        let interpreter = program.as_ref().and_then(|program| interpreter_of(program, &places.cwd));
-        // A script in the workspace is the agent's to edit, so its first line opens nothing up.
-        let interpreter =
-            interpreter.filter(|_| program.as_ref().is_some_and(|program| !program.starts_with(workspace)));
-        let installed = program.into_iter().chain(interpreter).map(|program| installation(program, places, workspace));
+        let installations = command.map(|command| installations_of(command, places, workspace)).unwrap_or_default();
         let common = common_git_dir(workspace);
-        let main_tree =
-            common.as_ref().filter(|common| common.ends_with(".git")).and_then(|git| git.and_above().nth(1));
-        let main_tree = main_tree.filter(|tree| !workspace.starts_with(tree));
+        let main_tree = common.as_ref().and_then(|common| main_work_tree(common, workspace));
+        let linked_git_dir = common.or_else(|| submodule_git_dir(workspace));
         let ssh_configs = [places.home.join(".ssh/config"), includes::SSH_SYSTEM_CONFIG.into()];
         Self {
             ancestors: workspace.and_above().skip(1).chain(main_tree.clone()).collect(),
-            git_dirs: [workspace.child(".git")]
-                .into_iter()
-                .chain(common.or_else(|| submodule_git_dir(workspace)))
-                .collect(),
+            git_dirs: [workspace.child(".git")].into_iter().chain(linked_git_dir).collect(),
             added_dirs: added_dirs(command.unwrap_or_default(), arguments, places),
-            transcripts: [workspace, &places.cwd].into_iter().chain(&main_tree).map(|path| dashed(path)).collect(),
+            project_names: [workspace, &places.cwd]
+                .into_iter()
+                .chain(&main_tree)
+                .map(|path| claude_project_name(path))
+                .collect(),
             git_includes: includes::of_git(places),
             ssh_includes: ssh_configs.iter().flat_map(|config| includes::of_ssh(config, places)).collect(),
             search_path: search_path()
@@ -57,12 +58,13 @@ impl Facts {
                 .filter(|directory| directory.is_absolute())
                 .filter_map(|directory| workspace.resolve(directory).ok())
                 .collect(),
-            command: installed.collect(),
+            command: installations,
             own_binary,
             ignores_case: [workspace, &places.home].into_iter().any(super::pattern::case::is_ignored_in),
         }
     }
 
+    /// The values of one of pathward's own variables, or `None` if `name` is not one of them.
     pub fn variable(&self, name: &str) -> Option<Vec<OsString>> {
         fn texts(paths: &[impl Deref<Target = Path>]) -> Vec<OsString> {
             paths.iter().map(|path| path.as_os_str().into()).collect()
@@ -76,46 +78,59 @@ impl Facts {
             "PATHWARD_ADDED_DIRS" => texts(&self.added_dirs),
             "PATHWARD_GIT_INCLUDES" => texts(&self.git_includes),
             "PATHWARD_SSH_INCLUDES" => texts(&self.ssh_includes),
-            "PATHWARD_PROJECT_NAMES" => self.transcripts.clone(),
+            "PATHWARD_PROJECT_NAMES" => self.project_names.clone(),
             _ => return None,
         })
     }
 }
 
-/// The name under which Claude Code files a directory's conversations. It counts in UTF-16.
-fn dashed(path: &Path) -> OsString {
+/// The name under which Claude Code files a directory's conversations. Each UTF-16 unit that is not an ASCII letter or
+/// digit becomes a dash.
+fn claude_project_name(path: &Path) -> OsString {
     let plain = |unit: u16| u8::try_from(unit).ok().filter(u8::is_ascii_alphanumeric).map_or('-', char::from);
     path.to_string_lossy().encode_utf16().map(plain).collect::<String>().into()
 }
 
-/// The directories that the user has given the agent to work in, on its command line. One that holds the home
-/// is too much to open up with no question, and so is one with a policy, whose rules are not in force here.
+/// The directories that the user has given the agent to work in, on its command line. A directory that holds the home
+/// is left out, as too much to open up with no question. So is one with a policy of its own, whose rules are not in
+/// force here.
 fn added_dirs(command: &OsStr, arguments: &[OsString], places: &Places) -> Vec<Boundary> {
-    let takes_many = Path::new(command).ends_with("claude");
-    let (mut named, mut is_value) = (Vec::new(), false);
+    let has_own_policy = |directory: &Boundary| directory.child(WORKSPACE_POLICY).lstat().is_ok();
+    added_dir_arguments(command, arguments)
+        .into_iter()
+        .filter(|name| !name.is_empty())
+        .filter_map(|name| places.resolve_if_direct(Path::new(OsStr::from_bytes(name))))
+        .filter(|directory| {
+            directory.is_directory() && !places.home.starts_with(directory) && !has_own_policy(directory)
+        })
+        .collect()
+}
+
+/// The values of `--add-dir` and `--include-directories` among the `arguments` of `command`.
+fn added_dir_arguments<'a>(command: &OsStr, arguments: &'a [OsString]) -> Vec<&'a [u8]> {
+    // Claude Code takes several words after one option, and Gemini CLI takes a list with commas.
+    let takes_several_words = Path::new(command).ends_with("claude");
+    let takes_commas = Path::new(command).ends_with("gemini");
+    let mut values = Vec::new();
+    let mut expects_value = false;
     for word in arguments.iter().map(|word| word.as_bytes()).take_while(|word| word != b"--") {
-        let mut parts = word.splitn(2, |&byte| byte == b'=');
-        if parts.next().is_some_and(|option| option == b"--add-dir" || option == b"--include-directories") {
-            let value = parts.next();
-            is_value = value.is_none();
-            named.extend(value);
-        } else if is_value && !word.starts_with(b"-") {
-            named.push(word);
-            is_value = takes_many;
+        let mut halves = word.splitn(2, |&byte| byte == b'=');
+        let option = halves.next().unwrap_or_default();
+        if option == b"--add-dir" || option == b"--include-directories" {
+            let value = halves.next();
+            expects_value = value.is_none();
+            values.extend(value);
+        } else if expects_value && !word.starts_with(b"-") {
+            values.push(word);
+            expects_value = takes_several_words;
         } else {
-            is_value = false;
+            expects_value = false;
         }
     }
-    if Path::new(command).ends_with("gemini") {
-        named = named.into_iter().flat_map(|list| list.split(|&byte| byte == b',')).collect();
+    if takes_commas {
+        values = values.into_iter().flat_map(|list| list.split(|&byte| byte == b',')).collect();
     }
-    let named = named.into_iter().filter(|name| !name.is_empty());
-    let real = named.filter_map(|name| places.resolve_if_direct(Path::new(OsStr::from_bytes(name))));
-    let has_own_policy = |directory: &Boundary| directory.child(WORKSPACE_POLICY).lstat().is_ok();
-    real.filter(|directory| {
-        directory.is_directory() && !places.home.starts_with(directory) && !has_own_policy(directory)
-    })
-    .collect()
+    values
 }
 
 fn search_path() -> Vec<PathBuf> {
@@ -123,25 +138,31 @@ fn search_path() -> Vec<PathBuf> {
 }
 
 /// Each path at which a shell would look for `command`, in order.
-pub fn candidates(command: &OsStr, cwd: &Path) -> Vec<PathBuf> {
+pub fn lookup_paths(command: &OsStr, cwd: &Path) -> Vec<PathBuf> {
     if command.as_bytes().contains(&b'/') {
         return vec![cwd.join(command)];
     }
     search_path().into_iter().map(|directory| cwd.join(directory).join(command)).collect()
 }
 
-/// The links on the way to the file that running `command` would start, and then that file.
+/// The links on the way to the file that running `command` would start, and then that file. The result is empty if
+/// there is no such file.
 pub fn program_paths(command: &OsStr, cwd: &Boundary) -> Vec<Boundary> {
-    let runs = |path: &PathBuf| rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok() && path.is_file();
+    let is_executable =
+        |path: &PathBuf| rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok() && path.is_file();
+    let Some(found) = lookup_paths(command, cwd).into_iter().find(is_executable) else { return Vec::new() };
     let mut paths = Vec::new();
-    let program = candidates(command, cwd).into_iter().find(runs).and_then(|path| cwd.trace(&path, &mut paths).ok());
-    program.map(|program| [paths, vec![program]].concat()).unwrap_or_default()
+    let Ok(program) = cwd.trace(&found, &mut paths) else { return Vec::new() };
+    paths.push(program);
+    paths
 }
 
+/// The real path of the file that running `command` would start.
 pub(super) fn find_program(command: &OsStr, cwd: &Boundary) -> Option<Boundary> {
     program_paths(command, cwd).pop()
 }
 
+/// The program that the `#!` line of `script` names, directly or through `env`.
 pub(super) fn interpreter_of(script: &Boundary, cwd: &Boundary) -> Option<Boundary> {
     let mut head = [0; 256];
     let length = std::io::Read::read(&mut std::fs::File::open(script).ok()?, &mut head).ok()?;
@@ -151,42 +172,66 @@ pub(super) fn interpreter_of(script: &Boundary, cwd: &Boundary) -> Option<Bounda
     find_program(OsStr::from_bytes(name), cwd)
 }
 
-/// The directory that a program was installed as, or the program alone if it has none of its own.
-fn installation(program: Boundary, places: &Places, workspace: &Boundary) -> Boundary {
-    let modules = program.and_above().filter(|directory| directory.ends_with("node_modules")).last();
-    let prefix = || {
-        let prefix = program.and_above().nth(2).filter(|_| program.parent().is_some_and(|bin| bin.ends_with("bin")))?;
-        let shared = places.home.child(".local").starts_with(&prefix) || workspace.starts_with(&prefix);
-        (!shared && prefix.child("lib").is_directory()).then_some(prefix)
-    };
-    modules.or_else(prefix).unwrap_or(program)
+/// The installation of the program `command` and, if that is a script, of its interpreter.
+fn installations_of(command: &OsStr, places: &Places, workspace: &Boundary) -> Vec<Boundary> {
+    let Some(program) = find_program(command, &places.cwd) else { return Vec::new() };
+    // The agent can edit a script in the workspace, so its first line must not open anything up.
+    let interpreter = if program.starts_with(workspace) { None } else { interpreter_of(&program, &places.cwd) };
+    [program].into_iter().chain(interpreter).map(|program| installation(program, places, workspace)).collect()
 }
 
-/// The repository of a linked worktree. The `.git` file is the agent's to write, so it counts only
-/// if the directory that it names points back, and the repository is taken from where that lies.
+/// The directory that a program was installed as, or the program alone if it has none of its own.
+fn installation(program: Boundary, places: &Places, workspace: &Boundary) -> Boundary {
+    let outermost_modules = program.and_above().filter(|directory| directory.ends_with("node_modules")).last();
+    outermost_modules.or_else(|| own_prefix(&program, places, workspace)).unwrap_or(program)
+}
+
+/// `PREFIX`, if `program` lies in `PREFIX/bin` and there is a `PREFIX/lib`. A prefix that holds `~/.local` or the
+/// workspace is not the program's own.
+fn own_prefix(program: &Boundary, places: &Places, workspace: &Boundary) -> Option<Boundary> {
+    if !program.parent()?.ends_with("bin") {
+        return None;
+    }
+    let prefix = program.and_above().nth(2)?;
+    let is_shared = places.home.child(".local").starts_with(&prefix) || workspace.starts_with(&prefix);
+    (!is_shared && prefix.child("lib").is_directory()).then_some(prefix)
+}
+
+/// The main work tree of the repository whose git directory is `common`, unless it is bare or holds the workspace.
+fn main_work_tree(common: &Boundary, workspace: &Boundary) -> Option<Boundary> {
+    if !common.ends_with(".git") {
+        return None;
+    }
+    common.and_above().nth(1).filter(|tree| !workspace.starts_with(tree))
+}
+
+/// The repository's git directory, if the workspace is a linked work tree. The agent can write the `.git` file, so that
+/// file counts only if the directory that it names points back. The repository is then taken from where that directory
+/// lies.
 fn common_git_dir(workspace: &Boundary) -> Option<Boundary> {
-    let own = pointer(workspace, ".git", b"gitdir:")?;
+    let own = read_path_file(workspace, ".git", b"gitdir:")?;
     let common = own.and_above().nth(2)?;
-    let genuine = pointer(&own, "gitdir", b"")? == workspace.child(".git")
+    let is_genuine = read_path_file(&own, "gitdir", b"")? == workspace.child(".git")
         && own.parent()?.ends_with("worktrees")
         && common.child("objects").is_directory()
         && common.child("HEAD").lstat().is_ok();
-    genuine.then_some(common)
+    is_genuine.then_some(common)
 }
 
-/// The git directory of a submodule. As above, it counts only if it points back.
+/// The git directory of the workspace, if that is a submodule. As in [`common_git_dir`], the directory counts only if
+/// it points back.
 fn submodule_git_dir(workspace: &Boundary) -> Option<Boundary> {
-    let own = pointer(workspace, ".git", b"gitdir:")?;
+    let own = read_path_file(workspace, ".git", b"gitdir:")?;
     let entries = git_config::read(&file::read_small(&own.child("config"), 1 << 20).ok()?)?;
     let work_tree = entries.iter().rfind(|entry| entry.is_among(&["core.worktree"]))?;
-    let genuine = own.resolve(OsStr::from_bytes(work_tree.text())).ok()? == *workspace
+    let is_genuine = own.resolve(OsStr::from_bytes(work_tree.text())).ok()? == *workspace
         && own.and_above().any(|above| above.ends_with("modules"))
         && own.child("objects").is_directory();
-    genuine.then_some(own)
+    is_genuine.then_some(own)
 }
 
-/// The place that a file in the directory `from` names after `prefix`.
-fn pointer(from: &Boundary, file: &str, prefix: &[u8]) -> Option<Boundary> {
+/// Reads `file` in the directory `from`, and resolves the path that it holds after `prefix`.
+fn read_path_file(from: &Boundary, file: &str, prefix: &[u8]) -> Option<Boundary> {
     let text = file::read_small(&from.child(file), 8192).ok()?;
     from.resolve(OsStr::from_bytes(text.strip_prefix(prefix)?.trim_ascii())).ok()
 }

@@ -1,4 +1,4 @@
-//! Gates: the lists of rules that each have their own say.
+//! Gates. A gate is a list of rules that gives a verdict of its own, and the strictest verdict of all gates wins.
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ pub enum Domain {
     External,
     /// Everywhere, except for reading the system's files.
     BeyondSystem,
-    /// Everywhere and before all else: the guard's own files.
+    /// Everywhere, whatever the policy says. This is for the guard's own files.
     Protection,
 }
 
@@ -22,12 +22,12 @@ pub enum Domain {
 pub struct Gate {
     name: Arc<str>,
     pub domain: Domain,
-    /// Every layer that may loosen adds its rules to this gate.
+    /// Whether every layer that may loosen adds its rules to this gate.
     pub is_shared: bool,
 }
 
 impl Gate {
-    fn own(name: &str, domain: Domain) -> Self {
+    fn unshared(name: &str, domain: Domain) -> Self {
         Self { name: name.into(), domain, is_shared: false }
     }
 
@@ -53,43 +53,44 @@ impl Gate {
 
     /// The gate that asks about a shell's text that does not show what it runs.
     pub fn shell() -> Self {
-        Self::own("shell", Domain::Everywhere)
+        Self::unshared("shell", Domain::Everywhere)
     }
 
     pub fn protection() -> Self {
-        Self::own("self-protection", Domain::Protection)
+        Self::unshared("self-protection", Domain::Protection)
     }
 
     /// The gate that asks before the workspace's own policy is changed.
     pub fn workspace_policy() -> Self {
-        Self::own("workspace-policy", Domain::Everywhere)
+        Self::unshared("workspace-policy", Domain::Everywhere)
     }
 
     /// The gate that asks about what the history cannot keep.
     pub fn history() -> Self {
-        Self::own("history", Domain::Everywhere)
+        Self::unshared("history", Domain::Everywhere)
     }
 
     /// The gate for one surface of a pi-permission-system config.
     pub fn pi(surface: &str) -> Self {
-        Self::own(&format!("pi:{surface}"), Domain::BeyondSystem)
+        Self::unshared(&format!("pi:{surface}"), Domain::BeyondSystem)
     }
 
+    /// Whether the gate was made by [`Self::pi`], or derived from such a gate.
     pub fn is_of_pi(&self) -> bool {
         self.domain == Domain::BeyondSystem
     }
 
-    /// This gate's twin for a layer that can only tighten.
-    pub fn apart(&self, layer: &str) -> Self {
-        Self::own(&format!("{layer}:{self}"), self.domain)
+    /// The separate gate that takes this gate's place in a layer that can only tighten.
+    pub fn for_layer(&self, layer: &str) -> Self {
+        Self::unshared(&format!("{layer}:{self}"), self.domain)
     }
 
-    /// This gate's twin for the target of a link that `pattern` matches.
-    pub fn behind_link(&self, pattern: &str) -> Self {
-        Self::own(&format!("{self}:link:{pattern}"), self.domain)
+    /// The separate gate that carries a rule of this gate over to the target of a link that `pattern` matches.
+    pub fn for_link_target(&self, pattern: &str) -> Self {
+        Self::unshared(&format!("{self}:link:{pattern}"), self.domain)
     }
 
-    /// What a grant must name to answer this gate. The rules of one agent, or for one party, are granted apart.
+    /// What a grant must name to answer this gate. Rules for one agent, or for one party, need grants of their own.
     pub fn key(&self, agent: Option<&str>, by: Option<Party>) -> GateKey {
         let text = match (agent, by) {
             (None, None) => self.name.clone(),
@@ -127,7 +128,9 @@ mod tests {
             Gate::pi("read"),
             Gate::workspace_policy(),
         ];
-        for gate in gates.iter().flat_map(|gate| [gate.clone(), gate.apart("/a@b/p.toml"), gate.apart("careful")]) {
+        for gate in
+            gates.iter().flat_map(|gate| [gate.clone(), gate.for_layer("/a@b/p.toml"), gate.for_layer("careful")])
+        {
             for key in [gate.key(None, None), gate.key(Some("reviewer"), None), gate.key(None, Some(Party::Children))] {
                 let stored = GateKey::from(key.to_string());
                 assert_eq!((stored.is_external, stored.is_shared), (key.is_external, key.is_shared), "{key}");

@@ -1,4 +1,4 @@
-//! The gates on connections. In each the last rule that matches wins, and else its default.
+//! The gates on connections. In each gate the last rule that matches wins. With no match, the gate's default does.
 
 use std::sync::Arc;
 
@@ -7,7 +7,8 @@ use super::rule::{Action, Rule, actions};
 use super::verdict::Verdict;
 use crate::access::{Connection, GateKey, HostPattern, Kinds, Zone};
 
-const NAMED_EXACTLY: &str = "which only a rule or a grant without a wildcard covers";
+/// The end of the reason that is given for a private address.
+const NEEDS_EXACT_RULE: &str = "which only a rule or a grant without a wildcard covers";
 
 struct HostGate {
     gate: Gate,
@@ -15,20 +16,26 @@ struct HostGate {
     rules: Vec<(HostPattern, Arc<Rule>)>,
 }
 
+/// The shared gate on hosts, and one more for each layer that can only tighten.
 #[derive(Default)]
-pub struct Hosts(Vec<HostGate>);
+pub struct HostGates(Vec<HostGate>);
 
-impl Hosts {
+impl HostGates {
+    /// The rules of `gate`, which is added if it is new.
     fn gate(&mut self, gate: &Gate) -> &mut HostGate {
-        let at = self.0.iter().position(|known| known.gate == *gate).unwrap_or_else(|| {
-            self.0.push(HostGate { gate: gate.clone(), default: None, rules: Vec::new() });
-            self.0.len() - 1
-        });
-        &mut self.0[at]
+        let index = match self.0.iter().position(|known| known.gate == *gate) {
+            Some(index) => index,
+            None => {
+                self.0.push(HostGate { gate: gate.clone(), default: None, rules: Vec::new() });
+                self.0.len() - 1
+            }
+        };
+        &mut self.0[index]
     }
 
     pub(super) fn add(&mut self, pattern: HostPattern, rule: Rule) {
-        self.gate(&rule.gate.clone()).rules.push((pattern, rule.into()));
+        let gate = self.gate(&rule.gate);
+        gate.rules.push((pattern, rule.into()));
     }
 
     pub(super) fn set_default(&mut self, rule: Rule) {
@@ -36,7 +43,7 @@ impl Hosts {
         gate.default = Some(rule.into());
     }
 
-    /// The `[[host]]` rules, for all agents.
+    /// The `[[host]]` rules for all agents, each with its pattern.
     pub fn entries(&self) -> impl Iterator<Item = (&HostPattern, &Rule)> {
         self.0.iter().flat_map(|gate| &gate.rules).map(|(pattern, rule)| (pattern, &**rule))
     }
@@ -49,7 +56,7 @@ impl Hosts {
         self.0.iter().filter_map(|gate| gate.default.as_deref())
     }
 
-    /// Whether a rule could turn an allowed name down for its address.
+    /// Whether a rule could refuse an allowed name because of the address that it leads to.
     pub fn restricts_addresses(&self) -> bool {
         self.entries().any(|(pattern, rule)| pattern.is_of_addresses() && rule.strictest() != Action::Allow)
     }
@@ -64,40 +71,54 @@ impl Hosts {
         self.rules().chain(self.defaults()).filter(|rule| rule.strictest() == Action::Ask).map(Rule::gate_key)
     }
 
-    /// Takes what each gate says into `verdict`.
+    /// Adds what each gate says to `verdict`.
     pub(super) fn judge(&self, connection: &Connection, agent: Option<&str>, verdict: &mut Verdict) {
-        for rule in self.0.iter().filter_map(|gate| gate.deciding(connection, agent)) {
+        for rule in self.0.iter().filter_map(|gate| gate.deciding_rule(connection, agent)) {
             verdict.add(rule.strictest(), &rule);
         }
     }
 }
 
 impl HostGate {
-    fn deciding(&self, connection: &Connection, agent: Option<&str>) -> Option<Arc<Rule>> {
-        let holds = |(_, rule): &&(HostPattern, Arc<Rule>)| rule.agent.is_none() || rule.agent.as_deref() == agent;
+    fn deciding_rule(&self, connection: &Connection, agent: Option<&str>) -> Option<Arc<Rule>> {
         // A link-local address cannot even be asked about, unless a rule names it.
-        let is_closed = connection.zone == Zone::LinkLocal && self.gate.is_shared;
-        let decides = |(pattern, rule): &&(HostPattern, Arc<Rule>)| match rule.strictest() {
-            Action::Allow => pattern.can_allow(connection),
-            Action::Ask if is_closed => pattern.can_allow(connection),
-            Action::Ask | Action::Deny => pattern.matches(connection),
-        };
-        if let Some((_, rule)) = self.rules.iter().filter(holds).rfind(decides) {
-            return Some(rule.clone());
+        let must_be_named = connection.zone == Zone::LinkLocal && self.gate.is_shared;
+        for (pattern, rule) in self.rules.iter().rev() {
+            if rule.agent.is_some() && rule.agent.as_deref() != agent {
+                continue;
+            }
+            let matches = match rule.strictest() {
+                Action::Allow => pattern.can_allow(connection),
+                Action::Ask if must_be_named => pattern.can_allow(connection),
+                Action::Ask | Action::Deny => pattern.matches(connection),
+            };
+            if matches {
+                return Some(rule.clone());
+            }
         }
+        self.default_rule(connection)
+    }
+
+    /// The gate's default for `connection`. Whatever the policy says, the shared gate at least asks about a private
+    /// address, and denies a link-local one.
+    fn default_rule(&self, connection: &Connection) -> Option<Arc<Rule>> {
         let default = self.default.as_ref()?;
-        let (fewest, reason) = match (connection.zone, connection.resolved) {
-            _ if !self.gate.is_shared => return Some(default.clone()),
+        if !self.gate.is_shared {
+            return Some(default.clone());
+        }
+        let (at_least, reason) = match (connection.zone, connection.resolved) {
             (Zone::Public, _) => return Some(default.clone()),
-            (Zone::Private, None) => (Action::Ask, format!("It is this machine or its own network, {NAMED_EXACTLY}.")),
+            (Zone::Private, None) => {
+                (Action::Ask, format!("It is this machine or its own network, {NEEDS_EXACT_RULE}."))
+            }
             (Zone::Private, Some(address)) => {
-                (Action::Ask, format!("The name leads to the private address {address}, {NAMED_EXACTLY}."))
+                (Action::Ask, format!("The name leads to the private address {address}, {NEEDS_EXACT_RULE}."))
             }
             (Zone::LinkLocal, _) => {
                 (Action::Deny, "It is a link-local address, which only a rule with that very address opens.".into())
             }
         };
-        let actions = actions(Kinds::ALL, default.strictest().max(fewest));
+        let actions = actions(Kinds::ALL, default.strictest().max(at_least));
         Some(Rule { actions, reason: Some(reason), ..Rule::clone(default) }.into())
     }
 }

@@ -1,4 +1,4 @@
-//! Patterns, gates, file formats and layers: an access in, a verdict out.
+//! The policy: its patterns, gates, file formats and layers. It takes an access and gives a verdict.
 
 mod calls;
 mod compiled;
@@ -21,7 +21,7 @@ mod sources;
 mod tests;
 mod verdict;
 
-pub use calls::Calls;
+pub use calls::CallGates;
 pub use compiled::{HistorySettings, Network, Policy, SandboxSettings, Settings};
 pub use discover::program_paths;
 pub use engine::{Engine, Region};

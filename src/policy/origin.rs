@@ -7,8 +7,9 @@ use std::sync::Arc;
 use crate::access::Problem;
 use crate::access::text::excerpt;
 
+/// The file, flag or preset in which something was written.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Source {
+pub enum OriginSource {
     File(Arc<Path>),
     Flag(&'static str),
     Preset(&'static str),
@@ -17,7 +18,7 @@ pub enum Source {
     Protection,
 }
 
-impl fmt::Display for Source {
+impl fmt::Display for OriginSource {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::File(path) => write!(f, "{}", path.display()),
@@ -28,39 +29,42 @@ impl fmt::Display for Source {
     }
 }
 
+/// Where something was written, with the line if that is known.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Origin {
-    pub source: Source,
+    pub source: OriginSource,
     pub line: Option<usize>,
 }
 
 impl Origin {
     pub fn file(path: &Path) -> Self {
-        Self { source: Source::File(path.into()), line: None }
+        Self { source: OriginSource::File(path.into()), line: None }
     }
 
     pub fn flag(flag: &'static str) -> Self {
-        Self { source: Source::Flag(flag), line: None }
+        Self { source: OriginSource::Flag(flag), line: None }
     }
 
     pub fn preset(name: &'static str) -> Self {
-        Self { source: Source::Preset(name), line: None }
+        Self { source: OriginSource::Preset(name), line: None }
     }
 
-    /// Whether it is part of pathward, and not the user's to edit.
+    /// Whether what is written here is part of pathward, and not the user's to edit.
     pub fn is_built_in(&self) -> bool {
-        matches!(self.source, Source::Preset(_) | Source::Protection)
+        matches!(self.source, OriginSource::Preset(_) | OriginSource::Protection)
     }
 
+    /// The same source, at `line`.
     pub fn at(&self, line: usize) -> Self {
         Self { line: Some(line), ..self.clone() }
     }
 
-    /// Says that `problem` is with what is written here.
+    /// Puts this origin in front of a problem with what is written here.
     pub fn fault(&self, problem: impl Into<Problem>) -> Problem {
         Problem::plain(self).because(problem)
     }
 
+    /// The problem that `pattern`, which is written here, cannot be used.
     pub fn bad_pattern(&self, pattern: &str, cause: impl Into<Problem>) -> Problem {
         self.fault(Problem::plain(format_args!("cannot use `{}`", excerpt(pattern, 200))).because(cause))
     }
@@ -69,6 +73,9 @@ impl Origin {
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}", self.source)?;
-        self.line.map_or(Ok(()), |line| write!(f, ":{line}"))
+        if let Some(line) = self.line {
+            write!(f, ":{line}")?;
+        }
+        Ok(())
     }
 }

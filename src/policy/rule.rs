@@ -7,15 +7,15 @@ use serde::{Deserialize, Serialize};
 
 use super::gate::{Domain, Gate};
 use super::inspection::Inspection;
-use super::origin::{Origin, Source};
+use super::origin::{Origin, OriginSource};
 use super::pattern::matcher::Matcher;
-use super::pattern::{Place, case};
+use super::pattern::{ResolvedForm, case};
 use crate::access::{Boundary, Citation, GateKey, Kind, Kinds, Party};
 
 /// The variable that stands for each directory above the workspace.
 pub const ANCESTORS: &str = "PATHWARD_ANCESTORS";
 
-/// Ordered from the loosest to the strictest.
+/// What a rule says of an access. The actions are ordered from the loosest to the strictest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Action {
@@ -27,7 +27,7 @@ pub enum Action {
 /// What a rule says of each kind, in the order of [`Kind::ALL`].
 pub type Actions = [Option<Action>; 5];
 
-/// Says `action` of `kinds`, and nothing of the others.
+/// The [`Actions`] that say `action` of `kinds`, and nothing of the others.
 pub fn actions(kinds: Kinds, action: Action) -> Actions {
     Kind::ALL.map(|kind| kinds.contains(kind).then_some(action))
 }
@@ -49,40 +49,48 @@ pub enum Reach {
 /// How a rule came about.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Role {
+    /// An ordinary pattern.
     #[default]
     Pattern,
-    /// A pattern that is written for each directory above the workspace.
+    /// A pattern that is written for each directory above the workspace. Links in its anchor are not followed.
     Ancestors,
-    /// The external gate's default, which has no pattern.
+    /// The default of the external gate or the host gate, which has no pattern.
     Default,
 }
 
 /// Tells one entry of a policy, with all of its patterns, from the others. It stays the same when other
 /// entries are edited.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct RuleId(GateKey, Source, Arc<[String]>);
+pub struct RuleId {
+    gate: GateKey,
+    source: OriginSource,
+    patterns: Arc<[String]>,
+}
 
 /// One pattern with what is said of it.
 #[derive(Clone, Debug, Default)]
 pub struct Rule {
     pub gate: Gate,
+    /// The pattern as it was written.
     pub pattern: String,
-    /// All patterns of the entry that it comes from.
+    /// All patterns of the policy entry that the rule comes from.
     pub entry: Arc<[String]>,
     pub role: Role,
-    pub places: Vec<Place>,
+    /// The forms of the pattern, with their anchors resolved. Only rules on paths have any.
+    pub places: Vec<ResolvedForm>,
     pub actions: Actions,
     pub reach: Reach,
     pub hide: bool,
-    /// How a write that it asks about can pass without a question.
+    /// How a write that the rule asks about can pass without a question.
     pub inspection: Option<Inspection>,
-    /// Inside the workspace, it does not ask about removing.
+    /// Whether removing a file inside the workspace passes without a question.
     pub frees_removal: bool,
-    /// It asks about reading only a file that holds a credential.
+    /// Whether the rule asks about reading only if the file holds a credential.
     pub only_for_credentials: bool,
     pub reason: Option<String>,
+    /// The only agent that the rule applies to.
     pub agent: Option<String>,
-    /// The only processes that it speaks of.
+    /// The only processes that the rule applies to.
     pub by: Option<Party>,
     pub origin: Origin,
 }
@@ -93,7 +101,7 @@ impl Rule {
         Self {
             gate: Gate::protection(),
             pattern: path.to_string_lossy().into(),
-            places: vec![Place::exactly(path)],
+            places: vec![ResolvedForm::exactly(path)],
             actions: actions(kinds, Action::Deny),
             reach,
             reason: Some(reason.into()),
@@ -113,29 +121,34 @@ impl Rule {
         }
     }
 
-    /// What stands for a rule on commands when a program's arguments cannot be read.
-    pub fn for_unreadable(&self) -> Self {
+    /// The asking rule that stands in for this rule on commands when a program's arguments cannot be read.
+    pub fn for_unreadable_arguments(&self) -> Self {
         let reason = Some("The program's arguments cannot be read, so this rule may apply.".into());
         Self { actions: actions(Kinds::ALL, Action::Ask), reason, ..self.clone() }
     }
 
-    /// What it says of one kind of access to a file.
+    /// What the rule says of one kind of access to a file, if anything.
     pub fn action(&self, kind: Kind) -> Option<Action> {
         *self.actions.get(kind as usize)?
     }
 
-    /// All that a rule on commands, tools or hosts says.
+    /// The strictest of the rule's actions. A rule on commands, tools or hosts has only this one.
     pub fn strictest(&self) -> Action {
         self.actions.into_iter().flatten().max().unwrap_or(Action::Allow)
     }
 
-    /// Whether it asks about or denies one of `kinds`.
+    /// Whether the rule asks about or denies one of `kinds`.
     pub fn restricts(&self, kinds: Kinds) -> bool {
         kinds.iter().any(|kind| self.action(kind) > Some(Action::Allow))
     }
 
+    /// Whether the rule allows one of `kinds`.
     pub fn allows(&self, kinds: Kinds) -> bool {
         kinds.iter().any(|kind| self.action(kind) == Some(Action::Allow))
+    }
+
+    pub fn allowed_kinds(&self) -> impl Iterator<Item = Kind> {
+        Kind::ALL.into_iter().filter(|&kind| self.action(kind) == Some(Action::Allow))
     }
 
     pub fn applies_to(&self, party: Party) -> bool {
@@ -146,8 +159,9 @@ impl Rule {
         self.gate.domain == Domain::Protection
     }
 
+    /// The literal starts of the rule's forms, as absolute paths.
     pub fn anchors(&self) -> impl Iterator<Item = &Boundary> {
-        self.places.iter().filter_map(|place| place.anchor.as_ref())
+        self.places.iter().filter_map(|form| form.anchor.as_ref())
     }
 
     /// The gate that a grant must name to answer this rule.
@@ -157,39 +171,41 @@ impl Rule {
 
     pub fn id(&self) -> RuleId {
         let patterns = if self.entry.is_empty() { [self.pattern.clone()].into() } else { self.entry.clone() };
-        RuleId(self.gate_key(), self.origin.source.clone(), patterns)
+        RuleId { gate: self.gate_key(), source: self.origin.source.clone(), patterns }
     }
 
-    /// The place that matches `path` or, if the rule covers trees, the nearest directory above it.
-    pub fn place_of(&self, path: &Boundary, ignoring_case: bool) -> Option<&Place> {
+    /// The form that matches `path` or, if the rule covers trees, the nearest directory above it.
+    pub fn matching_form(&self, path: &Boundary, ignoring_case: bool) -> Option<&ResolvedForm> {
         let mut matcher = Matcher::new();
-        for place in &self.places {
-            let spelled = if ignoring_case { &case::fold_place(place) } else { place };
-            matcher.insert(spelled.start(), &spelled.rest, ignoring_case, place);
+        for form in &self.places {
+            let spelled = if ignoring_case { &case::fold_form(form) } else { form };
+            matcher.insert(spelled.start(), &spelled.rest, ignoring_case, form);
         }
         let mut live = matcher.start();
-        let mut found = matcher.marks(&live).next().copied();
+        let mut found = matcher.matches(&live).next().copied();
         for name in path.iter().skip(1) {
             live = matcher.step(&live, name.as_encoded_bytes()).unwrap_or(live);
-            found = matcher.marks(&live).next().copied().or(found.filter(|_| self.reach == Reach::Tree));
+            let here = matcher.matches(&live).next().copied();
+            found = if self.reach == Reach::Tree { here.or(found) } else { here };
         }
         found
     }
 
     /// The pattern or, if it has braces, the one alternative that matches `path`.
     pub fn pattern_for(&self, path: &Boundary) -> &str {
-        if self.places.iter().all(|place| place.text.is_none()) {
+        if self.places.iter().all(|form| form.text.is_none()) {
             return &self.pattern;
         }
-        let place = self.place_of(path, false).or_else(|| self.place_of(path, true));
-        place.and_then(|place| place.text.as_deref()).unwrap_or(&self.pattern)
+        let form = self.matching_form(path, false).or_else(|| self.matching_form(path, true));
+        form.and_then(|form| form.text.as_deref()).unwrap_or(&self.pattern)
     }
 
-    /// The patterns of its entry, unless the one that is cited for `path` is all there is.
+    /// All patterns of the rule's entry, or none if the one that is cited for `path` is the only one.
     pub fn patterns_beyond(&self, path: &Boundary) -> &[String] {
         if *self.entry == [self.pattern_for(path)] { &[] } else { &self.entry }
     }
 
+    /// How the log and questions refer to this rule, for an access to `path`.
     pub fn cite(&self, path: &Boundary) -> Citation {
         Citation::new(self.pattern_for(path), &self.origin, self.role == Role::Default)
     }

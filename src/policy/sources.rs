@@ -1,10 +1,10 @@
-//! All that a policy is made from.
+//! The inputs from which a policy is loaded.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::discover::Facts;
+use super::discover::HostFacts;
 use super::load::read_policy;
 use super::pi_files::PiFiles;
 use crate::access::{Boundary, HostPattern, Problem};
@@ -28,7 +28,7 @@ pub struct Options {
     pub no_network: bool,
     pub yolo: bool,
     pub timeout: Option<Duration>,
-    /// The guarded program, as typed.
+    /// The guarded program, as it was typed.
     pub command: Option<OsString>,
     pub arguments: Vec<OsString>,
     pub ask_command: Option<String>,
@@ -41,24 +41,27 @@ pub struct Sources {
     pub places: Places,
     pub workspace: Boundary,
     pub options: Options,
-    pub(super) facts: Facts,
+    pub(super) facts: HostFacts,
     pub(super) pi_files: PiFiles,
     /// The symlinks deep in the workspace that the session has come across, and that a rule restricts.
     pub known_links: Vec<Boundary>,
-    /// The workspace's own file as it was at the start, so that edits from inside change nothing.
-    workspace_text: Option<String>,
-    /// The trusted copy when that was read. A new copy means that `trust` has read the file again.
-    trusted_then: Option<String>,
+    /// The workspace's policy file as it was at the start. It is not read again, so that edits from inside change
+    /// nothing.
+    workspace_text_at_start: Option<String>,
+    /// The trusted copy of that file as it was at the start. If the copy has changed since, `pathward trust` has read
+    /// the workspace's file again.
+    trusted_text_at_start: Option<String>,
 }
 
 impl Sources {
+    /// Reads those inputs that stay fixed for the whole session.
     pub fn gather(places: Places, workspace: Boundary, options: Options) -> Result<Self, Problem> {
         Ok(Self {
-            facts: Facts::gather(&places, &workspace, options.command.as_deref(), &options.arguments),
+            facts: HostFacts::gather(&places, &workspace, options.command.as_deref(), &options.arguments),
             pi_files: PiFiles::gather(&places, &options.files)?,
             known_links: Vec::new(),
-            workspace_text: read_policy(&workspace.child(WORKSPACE_POLICY))?,
-            trusted_then: read_policy(&places.trusted_copy(&workspace))?,
+            workspace_text_at_start: read_policy(&workspace.child(WORKSPACE_POLICY))?,
+            trusted_text_at_start: read_policy(&places.trusted_copy(&workspace))?,
             places,
             workspace,
             options,
@@ -72,13 +75,13 @@ impl Sources {
         sources
     }
 
-    /// The workspace's `.git` and, for a linked work tree, that of its repository.
+    /// The workspace's `.git` and, for a linked work tree or a submodule, the git directory that it belongs to.
     pub fn git_dirs(&self) -> &[Boundary] {
         &self.facts.git_dirs
     }
 
     /// The workspace, and the directories that the presets treat as a part of it.
-    pub fn work_places(&self) -> impl Iterator<Item = &Boundary> {
+    pub fn work_dirs(&self) -> impl Iterator<Item = &Boundary> {
         [&self.workspace].into_iter().chain(&self.facts.git_dirs).chain(&self.facts.added_dirs)
     }
 
@@ -103,15 +106,17 @@ impl Sources {
         always.into_iter().chain(self.options.files.iter().cloned()).collect()
     }
 
-    /// The workspace's own file, as it was when it was last read.
-    pub(super) fn own_text<'a>(&'a self, trusted: Option<&'a str>) -> Option<&'a str> {
-        trusted.filter(|_| trusted != self.trusted_then.as_deref()).or(self.workspace_text.as_deref())
+    /// The workspace's policy file as it was when it was last read, which was at the start or by a later `pathward
+    /// trust`. `trusted` is the trusted copy as it is now.
+    pub(super) fn workspace_policy_text<'a>(&'a self, trusted: Option<&'a str>) -> Option<&'a str> {
+        let is_trusted_anew = trusted.is_some() && trusted != self.trusted_text_at_start.as_deref();
+        if is_trusted_anew { trusted } else { self.workspace_text_at_start.as_deref() }
     }
 
-    /// Whether the workspace's own file has been edited since it was last read.
+    /// Whether the workspace's policy file has been edited since it was last read.
     pub fn lag_behind(&self) -> bool {
         let read = |path: &Path| read_policy(path).ok().flatten();
         let trusted = read(&self.places.trusted_copy(&self.workspace));
-        read(&self.workspace.child(WORKSPACE_POLICY)).as_deref() != self.own_text(trusted.as_deref())
+        read(&self.workspace.child(WORKSPACE_POLICY)).as_deref() != self.workspace_policy_text(trusted.as_deref())
     }
 }

@@ -11,7 +11,7 @@ use crate::access::Location;
 pub struct Verdict {
     pub action: Action,
     pub location: Location,
-    /// The deciding rule, unless no rule spoke.
+    /// The deciding rule, or `None` if no rule applies.
     pub rule: Option<Arc<Rule>>,
     /// Each rule that asks: one for each gate, and more under subagents. All of them need an answer.
     pub asking: Vec<Arc<Rule>>,
@@ -22,18 +22,19 @@ impl Verdict {
         Self { action: Action::Allow, location, rule: None, asking: Vec::new() }
     }
 
-    /// Takes in what one more gate says. The strictest wins, and among equals the first, unless
-    /// the later one hides.
+    /// Adds what one more gate says. The strictest action wins. Among equals the first rule stays the deciding one,
+    /// unless the later one hides.
     pub fn add(&mut self, action: Action, rule: &Arc<Rule>) {
         if action == Action::Ask && !self.asking.iter().any(|known| known.id() == rule.id()) {
             self.asking.push(rule.clone());
         }
         if action > self.action || self.rule.is_none() || rule.hide {
-            (self.action, self.rule) = (action, Some(rule.clone()));
+            self.action = action;
+            self.rule = Some(rule.clone());
         }
     }
 
-    /// Takes back what some rules ask.
+    /// Removes some of the rules that ask. If the verdict was to ask and none is left, it allows.
     pub fn drop_asking(&mut self, is_dropped: impl Fn(&Rule) -> bool) {
         self.asking.retain(|rule| !is_dropped(rule));
         if self.action == Action::Ask {
@@ -42,11 +43,12 @@ impl Verdict {
         }
     }
 
-    /// Whether it asks, and one of the rules that do may let a change pass for its content.
+    /// Whether the verdict is to ask, and one of the asking rules may let a change pass after inspecting it.
     pub fn is_inspected(&self) -> bool {
         self.action == Action::Ask && self.asking.iter().any(|rule| rule.inspection.is_some())
     }
 
+    /// Whether the deciding rule is one of the guard's self-protection.
     pub fn is_protection(&self) -> bool {
         self.rule.as_ref().is_some_and(|rule| rule.is_protection())
     }

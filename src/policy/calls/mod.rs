@@ -1,13 +1,14 @@
 //! The gates on commands and tool calls.
 
-mod own;
 mod pi;
+mod rules;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-pub(super) use own::Rules;
+use pi::ToolPattern;
 pub(super) use pi::{PiEntry, PiGate, PiTable};
+use rules::{AgentNames, CallRules};
 use wildmatch::WildMatch;
 
 use super::gate::Gate;
@@ -20,20 +21,22 @@ use crate::access::{Call, GateKey, Kinds};
 use crate::command::Pattern;
 use crate::command::tools::{Report, ShellTools};
 
+/// All rules on commands and tool calls, from policies and from pi-permission-system configs.
 #[derive(Default)]
-pub struct Calls {
-    pub(super) commands: Rules<Pattern>,
-    pub(super) tools: Rules<WildMatch>,
+pub struct CallGates {
+    pub(super) commands: CallRules<Pattern>,
+    pub(super) tools: CallRules<WildMatch>,
     pub(super) pi: Vec<PiGate>,
     pub shell_tools: ShellTools,
 }
 
-impl Calls {
+impl CallGates {
+    /// Whether there is no rule on commands, no pi config, and no rule that restricts a tool.
     pub fn is_empty(&self) -> bool {
         !self.needs_hooks() && self.pi.is_empty() && self.commands.all().next().is_none()
     }
 
-    /// Whether some rule holds only where the agent has a hook.
+    /// Whether some restriction can be enforced only through the agent's hook.
     pub fn needs_hooks(&self) -> bool {
         self.tool_rules().chain(self.all_pi_tables().flat_map(PiTable::rules)).any(|rule| rule.restricts(Kinds::ALL))
     }
@@ -57,6 +60,7 @@ impl Calls {
         !self.pi.is_empty()
     }
 
+    /// Whether some rule is for the agent `name` in particular.
     pub fn knows_agent(&self, name: &str) -> bool {
         self.command_rules().chain(self.tool_rules()).any(|rule| rule.agent.as_deref() == Some(name))
             || self.pi.iter().any(|gate| gate.of_agents.contains_key(name))
@@ -79,28 +83,36 @@ impl Calls {
         restricting.filter_map(|(pattern, _)| pattern.program()).chain(of_pi).map(Into::into).collect()
     }
 
-    /// Takes what each gate says into `verdict`.
+    /// Adds what each gate says to `verdict`.
     pub(super) fn judge(&self, call: &Call, sources: &Sources, verdict: &mut Verdict) {
-        // An agent's rules go by the name of `--agent`, and by the one that a hook reports.
-        let agents = [sources.options.agent.as_deref(), call.agent()];
-        let mut speakers: Vec<Arc<Rule>> = match (&call.seen, &call.tool) {
-            (Seen::Tool, Some(tool)) => self.tools.deciding_on_tool(tool, agents),
-            (Seen::Unreadable, _) => self.commands.deciding_on_unreadable(&call.argv[0], agents),
+        let agents = AgentNames { from_option: sources.options.agent.as_deref(), from_hook: call.agent() };
+        let mut deciding: Vec<Arc<Rule>> = match (&call.seen, &call.tool) {
+            (Seen::Tool, Some(tool)) => self.tools.deciding_rules_for_tool(tool, agents),
+            (Seen::Unreadable, _) => self.commands.deciding_rules_without_arguments(&call.argv[0], agents),
+            // A construct such as a loop has no words. The commands in it are calls of their own.
             _ if call.piece().is_some_and(|piece| piece.words.is_empty()) => Vec::new(),
-            _ => self.commands.deciding(agents, |pattern| pattern.matches(&call.words) || pattern.matches(&call.argv)),
+            _ => self
+                .commands
+                .deciding_rules(agents, |pattern| pattern.matches(&call.words) || pattern.matches(&call.argv)),
         };
-        speakers.extend(self.pi.iter().flat_map(|gate| gate.deciding(call, agents, sources)));
-        speakers.extend(self.against_doubt(call));
-        speakers.iter().for_each(|rule| verdict.add(rule.strictest(), rule));
+        deciding.extend(self.pi.iter().flat_map(|gate| gate.deciding_rules(call, agents, sources)));
+        deciding.extend(self.rule_against_opaque_text(call));
+        for rule in &deciding {
+            verdict.add(rule.strictest(), rule);
+        }
     }
 
-    /// The rule that asks about text that does not show what it runs. `[[command]]` rules need that only for text
-    /// that was not read at all, since they meet each program again when it starts.
-    fn against_doubt(&self, call: &Call) -> Option<Arc<Rule>> {
+    /// The rule that asks about text which does not show what it runs. A pi config needs it for all such text.
+    /// `[[command]]` rules need it only for text that was not parsed at all, since they meet each program again when it
+    /// starts.
+    fn rule_against_opaque_text(&self, call: &Call) -> Option<Arc<Rule>> {
         let Seen::Typed(piece) = &call.seen else { return None };
-        let is_unread =
+        let is_unparsed =
             piece.role == PieceRole::Unparsed && self.command_rules().any(|rule| rule.restricts(Kinds::ALL));
-        let reason = piece.doubt.clone().filter(|_| is_unread || self.has_pi_config())?;
+        if !is_unparsed && !self.has_pi_config() {
+            return None;
+        }
+        let reason = piece.doubt.clone()?;
         Some(Arc::new(Rule {
             gate: Gate::shell(),
             pattern: "text that hides what it runs".into(),
@@ -113,40 +125,53 @@ impl Calls {
 
     /// Whether a tool, or one skill, is denied whatever its input, and so need not be offered to the model.
     pub fn withholds(&self, tool: &ToolCall, sources: &Sources) -> bool {
-        let agents = [sources.options.agent.as_deref(), tool.agent.as_deref()];
-        // These two tools are many in one, and a rule may let one of the many pass.
-        let family = match &tool.target {
+        let agents = AgentNames { from_option: sources.options.agent.as_deref(), from_hook: tool.agent.as_deref() };
+        // The `skill` and `mcp` tools each reach many things, and a rule may let one of those pass.
+        let has_exception = match &tool.target {
             Target::Skill(name) if name.is_empty() => return false,
-            Target::Mcp { name: None, .. } => Some("mcp__"),
-            _ => None,
+            Target::Mcp { name: None, .. } => {
+                self.tool_rules().any(|rule| rule.pattern.starts_with("mcp__") && !denies(rule))
+            }
+            _ => false,
         };
-        let has_exception =
-            family.is_some_and(|start| self.tool_rules().any(|rule| rule.pattern.starts_with(start) && !denies(rule)));
-        (!has_exception && self.tools.deciding_on_tool(tool, agents).iter().any(|rule| denies(rule)))
-            || self.pi.iter().flat_map(|gate| gate.tables(agents)).any(|table| table.withholds(tool))
+        if !has_exception && self.tools.deciding_rules_for_tool(tool, agents).iter().any(|rule| denies(rule)) {
+            return true;
+        }
+        self.pi.iter().flat_map(|gate| gate.tables(agents)).any(|table| table.withholds(tool))
     }
 
-    /// The names and globs, among `known` and those that rules deny, of which every tool is withheld from every agent.
+    /// The names and globs for which every matching tool is withheld from every agent. The candidates are `known` and
+    /// the patterns that rules deny.
     pub fn withheld_from_all(&self, known: impl IntoIterator<Item = String>, sources: &Sources) -> BTreeSet<String> {
-        let own = self.tool_rules().map(|rule| (rule.pattern.clone(), denies(rule)));
+        let own = self.tool_rules().map(|rule| ToolPattern { glob: rule.pattern.clone(), denies: denies(rule) });
         let of_pi = self.all_pi_tables().flat_map(|table| &table.entries).flat_map(PiEntry::as_tool_patterns);
-        let (denied, exceptions): (Vec<_>, Vec<_>) = own.chain(of_pi).partition(|(_, is_denied)| *is_denied);
-        let mut agents: BTreeSet<Option<&str>> = self.tool_rules().map(|rule| rule.agent.as_deref()).collect();
-        agents.extend(self.pi.iter().flat_map(|gate| gate.of_agents.keys()).map(|name| Some(&**name)).chain([None]));
+        let (denied, exceptions): (Vec<_>, Vec<_>) = own.chain(of_pi).partition(|pattern| pattern.denies);
+        let agents = self.distinct_agents();
         let is_withheld =
             |name: &str| agents.iter().all(|agent| self.withholds(&Report::of_name(name, *agent), sources));
-        // Each exception is tried in the form in which it would fall under the glob.
-        let under = |glob: &str, exception: &str| match WildMatch::new_case_insensitive(glob).matches(exception) {
-            true => exception.to_owned(),
-            false => glob.replacen('*', exception.rsplit("__").next().unwrap_or_default(), 1),
-        };
-        let candidates = known.into_iter().chain(denied.into_iter().map(|(pattern, _)| pattern));
-        candidates
-            .filter(|glob| is_withheld(glob) && exceptions.iter().all(|(other, _)| is_withheld(&under(glob, other))))
-            .collect()
+        let has_no_exception =
+            |glob: &str| exceptions.iter().all(|exception| is_withheld(&name_under(glob, &exception.glob)));
+        let candidates = known.into_iter().chain(denied.into_iter().map(|pattern| pattern.glob));
+        candidates.filter(|glob| is_withheld(glob) && has_no_exception(glob)).collect()
+    }
+
+    /// Each agent that has rules on tools of its own, and `None` for all others.
+    fn distinct_agents(&self) -> BTreeSet<Option<&str>> {
+        let of_rules = self.tool_rules().map(|rule| rule.agent.as_deref());
+        let of_pi = self.pi.iter().flat_map(|gate| gate.of_agents.keys()).map(|name| Some(name.as_str()));
+        of_rules.chain(of_pi).chain([None]).collect()
     }
 }
 
 fn denies(rule: &Rule) -> bool {
     rule.strictest() == Action::Deny
+}
+
+/// The name that a tool which `exception` matches would have if it also fell under `glob`.
+fn name_under(glob: &str, exception: &str) -> String {
+    if WildMatch::new_case_insensitive(glob).matches(exception) {
+        return exception.to_owned();
+    }
+    let without_server = exception.rsplit("__").next().unwrap_or_default();
+    glob.replacen('*', without_server, 1)
 }

@@ -1,12 +1,13 @@
-//! The matcher against naive references.
+//! Tests the matcher against naive reference implementations.
 
 use std::ffi::OsStr;
+use std::path::PathBuf;
 
 use proptest::prelude::*;
 use proptest::sample::select;
 
 use crate::access::{Boundary, Kind, Kinds, Party};
-use crate::policy::pattern::{self, Form, PatternError, Place};
+use crate::policy::pattern::{self, PatternError, PatternForm, ResolvedForm};
 use crate::policy::rule::actions;
 use crate::policy::*;
 use crate::testing::seeded;
@@ -15,19 +16,18 @@ fn workspace() -> Boundary {
     Boundary::root().child("w")
 }
 
-fn engine(rules: &[(Vec<Form>, Action)], reach: Reach) -> Engine {
+/// An engine whose path gate has these rules, for the workspace `/w`.
+fn engine(rules: &[(Vec<PatternForm>, Action)], reach: Reach) -> Engine {
+    let absolute = |anchor: &PathBuf| Boundary::from_entries(workspace().join(anchor).components().collect());
+    let resolve = |form: &PatternForm| ResolvedForm {
+        anchor: form.anchor.as_ref().map(absolute),
+        rest: form.rest.clone(),
+        text: None,
+    };
     let mut engine = Engine::new(false);
     for (forms, action) in rules {
-        let place = |form: &Form| Place {
-            anchor: form
-                .anchor
-                .as_ref()
-                .map(|anchor| Boundary::from_entries(workspace().join(anchor).components().collect())),
-            rest: form.rest.clone(),
-            text: None,
-        };
         engine.add(Rule {
-            places: forms.iter().map(place).collect(),
+            places: forms.iter().map(resolve).collect(),
             actions: actions(Kinds::ALL, *action),
             reach,
             ..Rule::default()
@@ -40,12 +40,13 @@ fn verdict(engine: &Engine, path: &str) -> Action {
     engine.verdict(&engine.position(&Boundary::root().child(path), false), Kind::Read, Party::Children).action
 }
 
-fn parse(text: &str) -> Result<Vec<Form>, PatternError> {
+/// Parses a pattern, with a home whose name would be a wildcard if it were not taken literally.
+fn parse(text: &str) -> Result<Vec<PatternForm>, PatternError> {
     pattern::parse(text, &|name| (name == "~").then(|| vec!["/h[1]".into()]))
 }
 
-/// globset's reading of the pattern, tried on the path and on each directory above it.
-fn reference(pattern: &str, path: &str) -> bool {
+/// Whether globset's reading of the pattern matches the path, or a directory above it.
+fn globset_matches(pattern: &str, path: &str) -> bool {
     let whole = match pattern {
         _ if pattern.starts_with('/') => pattern.into(),
         _ if pattern.starts_with("**/") || !pattern.contains('/') => format!("/**/{pattern}"),
@@ -60,29 +61,31 @@ fn reference(pattern: &str, path: &str) -> bool {
     std::path::Path::new(path).ancestors().filter(|above| above.parent().is_some()).any(|above| glob.is_match(above))
 }
 
-fn naive_pi(pattern: &[u8], text: &[u8]) -> bool {
+/// Whether a pattern of pi-permission-system matches all of `text`, by plain backtracking.
+fn naive_pi_matches(pattern: &[u8], text: &[u8]) -> bool {
     match pattern.split_first() {
         None => text.is_empty(),
-        Some((b'*', rest)) => (0..=text.len()).any(|skip| naive_pi(rest, &text[skip..])),
+        Some((b'*', rest)) => (0..=text.len()).any(|skip| naive_pi_matches(rest, &text[skip..])),
         Some((first, rest)) => {
-            text.first().is_some_and(|byte| *first == b'?' || byte == first) && naive_pi(rest, &text[1..])
+            text.first().is_some_and(|byte| *first == b'?' || byte == first) && naive_pi_matches(rest, &text[1..])
         }
     }
 }
 
-fn joined(parts: &'static [&'static str]) -> impl Strategy<Value = String> {
+/// One to three of `parts`, with slashes between them.
+fn relative_path_of(parts: &'static [&'static str]) -> impl Strategy<Value = String> {
     prop::collection::vec(select(parts), 1..4).prop_map(|parts| parts.join("/"))
 }
 
 fn path() -> impl Strategy<Value = String> {
-    (select(&["/w/", "/"][..]), joined(&["a", "b", "ab", "ba", "a.b", "w"]))
+    (select(&["/w/", "/"][..]), relative_path_of(&["a", "b", "ab", "ba", "a.b", "w"]))
         .prop_map(|(top, rest)| format!("{top}{rest}"))
 }
 
 fn rules() -> impl Strategy<Value = Vec<(String, Action)>> {
     let pattern = (
         select(&["", "", "/"][..]),
-        joined(&["a", "b", "w", "*", "**", "a*", "*b", "?", "[ab]", "[!a]*", "{a,ba}", "*.*"]),
+        relative_path_of(&["a", "b", "w", "*", "**", "a*", "*b", "?", "[ab]", "[!a]*", "{a,ba}", "*.*"]),
     );
     prop::collection::vec(
         (
@@ -104,13 +107,19 @@ proptest! {
     fn the_last_rule_that_the_reference_matches_wins(rules in rules(), paths in prop::collection::vec(path(), 4)) {
         let engine = compiled(&rules);
         for path in paths {
-            let expected = rules.iter().rfind(|(text, _)| reference(text, &path)).map_or(Action::Allow, |rule| rule.1);
+            let last_match = rules.iter().rfind(|(text, _)| globset_matches(text, &path));
+            let expected = last_match.map_or(Action::Allow, |(_, action)| *action);
             prop_assert_eq!(verdict(&engine, &path), expected, "{}", path);
         }
     }
 
     #[test]
-    fn directories_said_to_be_alike_are(rules in rules(), a in path(), b in path(), rest in joined(&["a", "b", "ab", "w"])) {
+    fn directories_said_to_be_alike_are(
+        rules in rules(),
+        a in path(),
+        b in path(),
+        rest in relative_path_of(&["a", "b", "ab", "w"]),
+    ) {
         let engine = compiled(&rules);
         let position = |path: &str| engine.position(&Boundary::root().child(path), true);
         if engine.same_beneath(&position(&a), &position(&b)) {
@@ -121,7 +130,8 @@ proptest! {
     #[test]
     fn pi_patterns_match_the_whole_path(text in "[ab*?]{1,3}(/[ab*?]{1,2})?", path in path()) {
         let engine = engine(&[(pattern::parse_pi(&text, OsStr::new("/h")).unwrap(), Action::Deny)], Reach::Itself);
-        let expected = [Some(&*path), path.strip_prefix("/w/")].into_iter().flatten().any(|form| naive_pi(text.as_bytes(), form.as_bytes()));
+        let matches = |path: &str| naive_pi_matches(text.as_bytes(), path.as_bytes());
+        let expected = matches(&path) || path.strip_prefix("/w/").is_some_and(matches);
         prop_assert_eq!(verdict(&engine, &path) == Action::Deny, expected);
     }
 

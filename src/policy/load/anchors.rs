@@ -1,4 +1,5 @@
-//! Resolves the literal starts of patterns to real paths, and minds the links on the way.
+//! Resolves the anchors of patterns, which are their literal starts, to real paths. It also records the paths at which
+//! a new symlink would redirect a rule that allows.
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
@@ -8,61 +9,68 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::access::{Boundary, Problem};
 use crate::host::OnDisk;
 use crate::policy::origin::Origin;
-use crate::policy::pattern::{Form, Part, Place};
+use crate::policy::pattern::{Component, PatternForm, ResolvedForm};
 use crate::policy::rule::{Reach, Role, Rule};
 
+/// What is known of the anchors while one policy loads.
 pub struct Anchors {
     workspace: Boundary,
-    /// Directories that are already resolved; most anchors share a few.
-    resolved: FxHashMap<OsString, Boundary>,
-    /// The real paths at which there is nothing.
+    /// The real path of each directory that has been resolved. Most anchors share a few, so this saves system calls at
+    /// each start.
+    resolved_directories: FxHashMap<OsString, Boundary>,
+    /// The real paths at which there is nothing. Most anchors lie beneath the directory of a tool that is not
+    /// installed, and then need no look at the disk.
     missing: FxHashSet<OsString>,
     /// The names of anchors that lead through a symlink.
     linked: FxHashSet<Boundary>,
-    /// The paths that a symlink must not lead.
-    pub openings: Vec<PathBuf>,
+    /// The paths that no symlink may redirect.
+    pub allowed_paths: Vec<PathBuf>,
 }
 
 impl Anchors {
     pub fn new(workspace: Boundary) -> Self {
         Self {
             workspace,
-            resolved: FxHashMap::default(),
+            resolved_directories: FxHashMap::default(),
             missing: FxHashSet::default(),
             linked: FxHashSet::default(),
-            openings: Vec::new(),
+            allowed_paths: Vec::new(),
         }
     }
 
-    fn directory(&mut self, path: &Path) -> std::io::Result<Boundary> {
-        if let Some(known) = self.resolved.get(path.as_os_str()) {
+    fn resolve_directory(&mut self, path: &Path) -> std::io::Result<Boundary> {
+        if let Some(known) = self.resolved_directories.get(path.as_os_str()) {
             return Ok(known.clone());
         }
-        let real = self.names_of(path)?.swap_remove(0);
-        self.resolved.insert(path.into(), real.clone());
+        let real = self.resolve_anchor(path)?.swap_remove(0);
+        self.resolved_directories.insert(path.into(), real.clone());
         Ok(real)
     }
 
-    /// Most anchors lie beneath the directory of a tool that is not installed, and need no look at the disk.
-    fn follow(&mut self, parent: &Boundary, name: &OsStr) -> std::io::Result<Boundary> {
+    /// The real path of `name` in the directory whose real path is `parent`.
+    fn resolve_entry(&mut self, parent: &Boundary, name: &OsStr) -> std::io::Result<Boundary> {
         let path = parent.child(name);
-        let is_missing = self.missing.contains(parent.as_os_str()) || self.missing.contains(path.as_os_str());
-        match (!is_missing).then(|| path.lstat()) {
-            Some(Ok(found)) if found.is_symlink() => return parent.resolve(name),
-            Some(Ok(_)) => {}
-            Some(Err(_)) | None => drop(self.missing.insert(path.as_os_str().into())),
+        if !self.is_missing(parent)
+            && !self.is_missing(&path)
+            && let Ok(stat) = path.lstat()
+        {
+            return if stat.is_symlink() { parent.resolve(name) } else { Ok(path) };
         }
+        self.missing.insert(path.as_os_str().into());
         Ok(path)
     }
 
-    /// The real path of an anchor, then the names under which a symlink leads there.
-    fn names_of(&mut self, path: &Path) -> std::io::Result<Vec<Boundary>> {
+    /// The real path of an anchor, and then the names under which a symlink leads there. The result is never empty.
+    fn resolve_anchor(&mut self, path: &Path) -> std::io::Result<Vec<Boundary>> {
         let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
             return Ok(vec![Boundary::root().resolve(path)?]);
         };
-        let parent = self.directory(parent)?;
-        let mut names = vec![self.follow(&parent, name)?, parent.child(name)];
-        if names[1].as_os_str() != path.as_os_str() && *names[1] != *path && !path.iter().any(|name| name == "..") {
+        let parent = self.resolve_directory(parent)?;
+        let real = self.resolve_entry(&parent, name)?;
+        let in_real_parent = parent.child(name);
+        let is_behind_link = *in_real_parent != *path && !path.iter().any(|name| name == "..");
+        let mut names = vec![real, in_real_parent];
+        if is_behind_link {
             names.push(Boundary::from_entries(path.into()));
         }
         names.dedup();
@@ -70,38 +78,41 @@ impl Anchors {
         Ok(names)
     }
 
-    /// Gives `rule` the places of `forms`, with their anchors resolved.
-    pub fn locate(&mut self, rule: &mut Rule, forms: Vec<Form>) -> Result<(), Problem> {
-        // Links above the workspace may be an earlier session's work, and are not followed.
-        let settled = rule.role == Role::Ancestors;
-        for Form { anchor, mut rest, text } in forms {
+    /// Adds `forms` to `rule`, with their anchors resolved. An anchor that leads through a symlink gives one form for
+    /// each of its names.
+    pub fn resolve_forms(&mut self, rule: &mut Rule, forms: Vec<PatternForm>) -> Result<(), Problem> {
+        for PatternForm { anchor, mut rest, text } in forms {
             // Where a match covers all beneath it anyway, a final `**` would only keep the matcher busy.
-            if rule.reach == Reach::Tree && rest.len() > 1 && rest.last() == Some(&Part::Deep) {
+            if rule.reach == Reach::Tree && rest.len() > 1 && rest.last() == Some(&Component::AnyDepth) {
                 rest.pop();
             }
             let Some(anchor) = anchor else {
-                rule.places.push(Place { anchor: None, rest, text });
+                rule.places.push(ResolvedForm { anchor: None, rest, text });
                 continue;
             };
-            let typed = if anchor.is_absolute() { anchor } else { self.workspace.join(anchor).components().collect() };
-            let names = match settled {
-                true => vec![Boundary::from_entries(typed)],
-                false => match self.names_of(&typed) {
-                    Ok(names) => names,
-                    // A loop of links leads to no file, and is not worth a session to someone who has not named it.
-                    Err(_) if rule.origin.is_built_in() => Vec::new(),
-                    Err(cause) => return Err(rule.origin.bad_pattern(&rule.pattern, cause)),
-                },
-            };
-            rule.places.extend(names.into_iter().map(|name| Place {
-                anchor: Some(name),
-                rest: rest.clone(),
-                text: text.clone(),
-            }));
+            for name in self.names_for_rule(anchor, rule)? {
+                rule.places.push(ResolvedForm { anchor: Some(name), rest: rest.clone(), text: text.clone() });
+            }
         }
         Ok(())
     }
 
+    /// The absolute paths that one anchor of `rule` stands for.
+    fn names_for_rule(&mut self, anchor: PathBuf, rule: &Rule) -> Result<Vec<Boundary>, Problem> {
+        let absolute = if anchor.is_absolute() { anchor } else { self.workspace.join(anchor).components().collect() };
+        // Links above the workspace may be an earlier session's work, and are not followed.
+        if rule.role == Role::Ancestors {
+            return Ok(vec![Boundary::from_entries(absolute)]);
+        }
+        match self.resolve_anchor(&absolute) {
+            Ok(names) => Ok(names),
+            // A loop of links leads to no file. It must not stop the session of a user who has not named it.
+            Err(_) if rule.origin.is_built_in() => Ok(Vec::new()),
+            Err(cause) => Err(rule.origin.bad_pattern(&rule.pattern, cause)),
+        }
+    }
+
+    /// Whether resolving has found nothing at this real path.
     pub fn is_missing(&self, anchor: &Boundary) -> bool {
         self.missing.contains(anchor.as_os_str())
     }
@@ -111,25 +122,32 @@ impl Anchors {
         self.linked.contains(anchor)
     }
 
-    /// Notes that no symlink may be put on the way to the rule's anchors.
-    pub fn opens(&mut self, rule: &Rule) {
+    /// Records that no symlink may be put on the way to the anchors of `rule`, which allows something.
+    pub fn protect_anchors(&mut self, rule: &Rule) {
         if rule.reach != Reach::Directory && rule.role != Role::Ancestors {
-            rule.anchors().for_each(|anchor| self.open_way_to(anchor));
+            for anchor in rule.anchors() {
+                self.protect_anchor(anchor);
+            }
         }
     }
 
-    fn open_way_to(&mut self, anchor: &Boundary) {
-        self.openings.push(anchor.to_path_buf());
+    /// Adds `anchor` to the allowed paths, with each link on the way to it.
+    fn protect_anchor(&mut self, anchor: &Boundary) {
+        self.allowed_paths.push(anchor.to_path_buf());
         if self.linked.contains(anchor) {
             let mut links = Vec::new();
             let _ = Boundary::root().trace(anchor, &mut links);
-            self.openings.extend(links.iter().map(|link| link.to_path_buf()));
+            self.allowed_paths.extend(links.iter().map(|link| link.to_path_buf()));
         }
     }
 
-    pub fn keep_path(&mut self, path: &Path, origin: &Origin) -> Result<Boundary, Problem> {
-        let mut names = self.names_of(path).map_err(|cause| origin.bad_pattern(&path.to_string_lossy(), cause))?;
-        names.iter().for_each(|name| self.open_way_to(name));
+    /// The real path of a lane or a socket. No symlink may be put on the way to it from now on.
+    pub fn resolve_and_protect(&mut self, path: &Path, origin: &Origin) -> Result<Boundary, Problem> {
+        let mut names =
+            self.resolve_anchor(path).map_err(|cause| origin.bad_pattern(&path.to_string_lossy(), cause))?;
+        for name in &names {
+            self.protect_anchor(name);
+        }
         Ok(names.swap_remove(0))
     }
 }

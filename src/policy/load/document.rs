@@ -1,20 +1,16 @@
-//! The TOML format, as typed. The JSON Schema is generated from these types.
+//! The tables of the TOML format. The published JSON Schema is generated from these types, so their doc comments are
+//! read by users.
 
-use std::borrow::Cow;
-use std::fmt;
 use std::sync::Arc;
 
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::Deserialize;
-use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
-use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 use toml::Spanned;
 
-use crate::access::text::excerpt;
+use super::values::{ByKind, Fallback, Texts, Word};
 use crate::access::{Kind, Party, Problem};
 use crate::policy::Network;
 use crate::policy::inspection::Inspection;
-use crate::policy::origin::Origin;
 use crate::policy::rule::{Action, Actions};
 
 /// A pathward policy.
@@ -25,7 +21,7 @@ pub struct Document {
     /// The version of this format.
     #[schemars(with = "Option<u32>", range(min = 1, max = 1))]
     pub version: Option<Spanned<u32>>,
-    /// Built-in policies to load as well.
+    /// Built-in policies to load as well, such as `claude` or `strict`.
     pub presets: Texts,
     /// Give this file gates of its own, so that it can only tighten the other layers.
     pub tighten_only: bool,
@@ -67,26 +63,7 @@ pub struct Defaults {
     pub host: Option<Spanned<Word>>,
 }
 
-/// Verdicts by kind of access.
-#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct ByKind {
-    all: Option<Word>,
-    read: Option<Word>,
-    list: Option<Word>,
-    exec: Option<Word>,
-    write: Option<Word>,
-    delete: Option<Word>,
-}
-
-impl ByKind {
-    /// Fills in each kind that is not named from the one that it follows.
-    pub fn actions(self) -> Actions {
-        let (read, write) = (self.read.or(self.all), self.write.or(self.all));
-        [read, self.list.or(read), self.exec.or(read), write, self.delete.or(write)].map(|word| word.map(|w| w.0))
-    }
-}
-
+/// A rule on paths.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RuleEntry {
@@ -97,7 +74,7 @@ pub struct RuleEntry {
     all: Option<Word>,
     /// Opening for reading; also `list` and `exec` unless they are named.
     read: Option<Word>,
-    /// Opening a directory.
+    /// Reading the names in a directory.
     list: Option<Word>,
     /// Running a program.
     exec: Option<Word>,
@@ -110,8 +87,8 @@ pub struct RuleEntry {
     pub hide: bool,
     /// Cover only a file of that name, or only the directory itself and nothing in it.
     pub only: Option<Only>,
-    /// With `write = "ask"`: let harmless changes pass, and show a diff of the others. `credentials` goes with
-    /// `read = "ask"`, and lets a file that holds none be read.
+    /// With `write = "ask"`, let harmless changes pass and show a diff of the others. With `read = "ask"`, the value
+    /// `credentials` lets a file be read while it holds no credential.
     inspect: Option<Inspect>,
     /// With `inspect = "json"` or `"toml"`: the keys whose changes ask, such as `projects.*.mcpServers`.
     keys: Option<Texts>,
@@ -119,7 +96,7 @@ pub struct RuleEntry {
     pub agent: Option<Texts>,
     /// Apply only to the agent itself, or only to all other processes.
     pub by: Option<Party>,
-    /// Shown in questions, in the log and to the agent.
+    /// Why the rule exists. It is shown in questions, in the log and to the agent.
     pub reason: Option<String>,
 }
 
@@ -129,20 +106,24 @@ impl RuleEntry {
         ByKind { all, read, list, exec, write, delete }.actions()
     }
 
+    /// How the rule inspects changes, if it does. Fails if `inspect` and `keys` do not fit the rest of the entry.
     pub fn inspection(&self) -> Result<Option<Inspection>, Problem> {
-        let keys: Arc<[String]> = self.keys.iter().flat_map(|keys| &keys.0).map(|(key, _)| key.trim().into()).collect();
+        let keys: Arc<[String]> = self.keys.iter().flat_map(Texts::strings).map(|key| key.trim().into()).collect();
         let takes_keys = matches!(self.inspect, Some(Inspect::Json | Inspect::Toml));
         let asks = |kind: Kind| self.actions()[kind as usize] == Some(Action::Ask);
         if self.is_only_for_credentials() && !asks(Kind::Read) {
             return Err(Problem::new("this `inspect` is for a rule that asks about reading", r#"add `read = "ask"`"#));
-        } else if self.inspect.is_some() && !self.is_only_for_credentials() && !asks(Kind::Write) {
+        }
+        if self.inspects_changes() && !asks(Kind::Write) {
             return Err(Problem::new("`inspect` is for a rule that asks about writing", r#"add `write = "ask"`"#));
-        } else if takes_keys && (keys.is_empty() || keys.iter().any(|key| key.split('.').any(str::is_empty))) {
+        }
+        if takes_keys && (keys.is_empty() || keys.iter().any(|key| key.split('.').any(str::is_empty))) {
             return Err(Problem::new(
                 "no key, or an empty one, is listed",
                 r#"name those that ask, as in `keys = ["hooks"]`"#,
             ));
-        } else if self.keys.is_some() && !takes_keys {
+        }
+        if self.keys.is_some() && !takes_keys {
             return Err(Problem::new("`keys` has no effect here", r#"add `inspect = "json"` or `"toml"`"#));
         }
         Ok(match self.inspect {
@@ -156,59 +137,90 @@ impl RuleEntry {
         })
     }
 
+    fn inspects_changes(&self) -> bool {
+        self.inspect.is_some() && !self.is_only_for_credentials()
+    }
+
     pub fn is_only_for_credentials(&self) -> bool {
         matches!(self.inspect, Some(Inspect::Credentials))
     }
 
-    /// A rule that inspects asks about removing a file of the workspace only if it says so.
+    /// Whether removing a file of the workspace passes with no question. It does under a rule that inspects changes,
+    /// unless the rule names `delete`.
     pub fn frees_removal(&self) -> bool {
-        self.inspect.is_some() && !self.is_only_for_credentials() && self.delete.is_none()
+        self.inspects_changes() && self.delete.is_none()
+    }
+
+    /// Fails if the entry could have no effect, or contradicts itself.
+    pub fn check(&self) -> Result<(), Problem> {
+        if self.patterns.is_empty() || self.agent.as_ref().is_some_and(Texts::is_empty) {
+            return Err(Problem::new("an empty list matches nothing", "fill it, or remove the rule"));
+        }
+        if self.actions() == [None; 5] && !self.hide {
+            return Err(Problem::new("the rule says nothing", r#"add a verdict, such as `all = "deny"`"#));
+        }
+        if self.hide && self.by.is_some() {
+            return Err(Problem::new(
+                "a path is hidden from all processes or from none",
+                r#"leave out `by`, or use `all = "deny"`"#,
+            ));
+        }
+        if self.hide && self.actions().iter().flatten().any(|&action| action != Action::Deny) {
+            return Err(Problem::new(
+                "`hide` denies everything, so the rule cannot also allow or ask",
+                "make it two rules",
+            ));
+        }
+        Ok(())
     }
 }
 
+/// A rule on command lines.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CommandEntry {
-    /// Command lines, such as `git push *`. A `*` that stands alone is any further words, or none.
+    /// Command lines, such as `git push *`. A `*` that stands alone matches any number of words, or none.
     #[serde(rename = "match")]
     pub patterns: Texts,
-    /// The verdict on running it.
+    /// The verdict on running a matching command.
     #[schemars(required)]
     pub run: Option<Word>,
     /// Apply only to the agents with these names.
     pub agent: Option<Texts>,
-    /// Shown in questions, in the log and to the agent.
+    /// Why the rule exists. It is shown in questions, in the log and to the agent.
     pub reason: Option<String>,
 }
 
+/// A rule on the agent's tools, MCP calls and skills.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ToolEntry {
     /// Names of tools, such as `WebFetch`, `mcp__github__*` or `skill:deploy`.
     #[serde(rename = "match")]
     pub patterns: Texts,
-    /// The verdict on using it.
+    /// The verdict on using a matching tool.
     #[serde(rename = "use")]
     #[schemars(required)]
     pub verdict: Option<Word>,
     /// Apply only to the agents with these names.
     pub agent: Option<Texts>,
-    /// Shown in questions, in the log and to the agent.
+    /// Why the rule exists. It is shown in questions, in the log and to the agent.
     pub reason: Option<String>,
 }
 
+/// A rule on connections.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HostEntry {
     /// Hosts, such as `example.org`, `*.example.org`, `localhost:5432` or `10.0.0.0/8`.
     #[serde(rename = "match")]
     pub patterns: Texts,
-    /// The verdict on connecting to it.
+    /// The verdict on connecting to a matching host.
     #[schemars(required)]
     pub connect: Option<Word>,
     /// Apply only under `--agent` with one of these names.
     pub agent: Option<Texts>,
-    /// Shown in questions, in the log and to the agent.
+    /// Why the rule exists. It is shown in questions, in the log and to the agent.
     pub reason: Option<String>,
 }
 
@@ -231,6 +243,7 @@ pub enum Only {
     Directory,
 }
 
+/// How questions are asked.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Prompt {
@@ -239,6 +252,7 @@ pub struct Prompt {
     pub timeout: Option<Spanned<u32>>,
 }
 
+/// How long logs are kept.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Log {
@@ -261,7 +275,7 @@ pub struct History {
     pub ask_if_unsaved: Option<bool>,
 }
 
-/// How `run` builds the sandbox. These take effect when a session starts.
+/// How `run` builds the sandbox. A change takes effect with the next session.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Sandbox {
@@ -282,216 +296,11 @@ pub struct Sandbox {
     pub network: Option<Network>,
 }
 
-impl<'de> Deserialize<'de> for Network {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match toml::Value::deserialize(deserializer)? {
-            toml::Value::Boolean(true) => Ok(Self::Open),
-            toml::Value::Boolean(false) => Ok(Self::Off),
-            toml::Value::String(text) if text.trim().eq_ignore_ascii_case("guarded") => Ok(Self::Guarded),
-            _ => Err(de::Error::custom(r#"`network` is true, false or "guarded""#)),
-        }
-    }
-}
-
-impl JsonSchema for Network {
-    fn schema_name() -> Cow<'static, str> {
-        "Network".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"enum": [true, false, "guarded"]})
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Tmp {
     Private,
     Guarded,
-}
-
-/// A verdict, in any letter case.
-#[derive(Clone, Copy)]
-pub struct Word(pub Action);
-
-impl Word {
-    pub fn parse(text: &str) -> Result<Self, Problem> {
-        match text.trim().to_lowercase().as_str() {
-            "allow" => Ok(Self(Action::Allow)),
-            "ask" => Ok(Self(Action::Ask)),
-            "deny" => Ok(Self(Action::Deny)),
-            other => {
-                let fact = format!("`{}` is not a verdict; use `allow`, `ask` or `deny`", excerpt(text, 40));
-                Err(Problem::plain(fact).suggesting(other, ["allow", "ask", "deny"]))
-            }
-        }
-    }
-}
-
-impl<'de> Deserialize<'de> for Word {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let text = String::deserialize(deserializer)
-            .map_err(|_| de::Error::custom(r#"a verdict is one of the strings "allow", "ask" and "deny""#))?;
-        Self::parse(&text).map_err(de::Error::custom)
-    }
-}
-
-impl JsonSchema for Word {
-    fn schema_name() -> Cow<'static, str> {
-        "Verdict".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"anyOf": [
-            {"enum": ["allow", "ask", "deny"]},
-            {"type": "string", "pattern": "^([Aa][Ll][Ll][Oo][Ww]|[Aa][Ss][Kk]|[Dd][Ee][Nn][Yy])$"},
-        ]})
-    }
-}
-
-/// One verdict for all kinds, or a table.
-pub struct Fallback(pub ByKind);
-
-impl<'de> Deserialize<'de> for Fallback {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Either;
-        impl<'de> Visitor<'de> for Either {
-            type Value = ByKind;
-
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str(r#"a verdict, or a table such as { read = "ask", write = "deny" }"#)
-            }
-
-            fn visit_str<E: de::Error>(self, text: &str) -> Result<ByKind, E> {
-                Ok(ByKind { all: Some(Word::parse(text).map_err(E::custom)?), ..ByKind::default() })
-            }
-
-            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<ByKind, A::Error> {
-                ByKind::deserialize(MapAccessDeserializer::new(map))
-            }
-        }
-        deserializer.deserialize_any(Either).map(Self)
-    }
-}
-
-impl JsonSchema for Fallback {
-    fn schema_name() -> Cow<'static, str> {
-        "Fallback".into()
-    }
-
-    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        json_schema!({"anyOf": [generator.subschema_for::<Word>(), generator.subschema_for::<ByKind>()]})
-    }
-}
-
-/// One string or a list of them, each with the offset at which it stands.
-#[derive(Default)]
-pub struct Texts(pub Vec<(String, usize)>);
-
-impl Texts {
-    /// Each text of an optional key or, if the key is left out, one `None`.
-    pub fn each_or_none(texts: &Option<Self>) -> Vec<Option<String>> {
-        texts.as_ref().map_or(vec![None], |texts| texts.0.iter().map(|(text, _)| Some(text.clone())).collect())
-    }
-}
-
-impl<'de> Deserialize<'de> for Texts {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Items(Vec<Spanned<String>>);
-        impl<'de> Visitor<'de> for Items {
-            type Value = Self;
-
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("a string or a list of strings")
-            }
-
-            fn visit_str<E: de::Error>(self, text: &str) -> Result<Self, E> {
-                Ok(Self(vec![Spanned::new(0..0, text.into())]))
-            }
-
-            fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Self, A::Error> {
-                Vec::deserialize(SeqAccessDeserializer::new(items)).map(Self)
-            }
-        }
-        impl<'de> Deserialize<'de> for Items {
-            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                deserializer.deserialize_any(Self(Vec::new()))
-            }
-        }
-        let whole = Spanned::<Items>::deserialize(deserializer)?;
-        let start = whole.span().start;
-        let placed = |item: Spanned<String>| (item.get_ref().clone(), item.span().start.max(start));
-        Ok(Self(whole.into_inner().0.into_iter().map(placed).collect()))
-    }
-}
-
-impl JsonSchema for Texts {
-    fn schema_name() -> Cow<'static, str> {
-        "Strings".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": ["string", "array"], "items": {"type": "string"}})
-    }
-}
-
-/// A document with what is needed to say where each part of it stands.
-pub struct Parsed {
-    pub document: Document,
-    pub origin: Origin,
-    line_ends: Vec<usize>,
-}
-
-impl Parsed {
-    pub fn new(text: &str, origin: Origin) -> Result<Self, Problem> {
-        let line_ends = text.match_indices('\n').map(|(at, _)| at).collect();
-        let mut parsed = Self { document: Document::default(), origin, line_ends };
-        let too_new = |version: i64, at: Origin| {
-            at.fault(Problem::new(
-                format!("this pathward reads policies of version 1, not {version}"),
-                "upgrade it, or write `version = 1`",
-            ))
-        };
-        parsed.document = toml::from_str(text).map_err(|error| {
-            let version = text.parse::<toml::Table>().ok().and_then(|table| table.get("version")?.as_integer());
-            match version {
-                Some(version @ 2..) => too_new(version, parsed.origin.clone()),
-                _ => parsed.at(error.span().map_or(0, |span| span.start)).fault(explain(error.message())),
-            }
-        })?;
-        match &parsed.document.version {
-            Some(version) if *version.get_ref() != 1 => {
-                Err(too_new((*version.get_ref()).into(), parsed.at(version.span().start)))
-            }
-            _ => Ok(parsed),
-        }
-    }
-
-    pub fn at(&self, offset: usize) -> Origin {
-        self.origin.at(self.line_ends.partition_point(|&end| end < offset) + 1)
-    }
-}
-
-/// Rewords the parser's message, and adds the likeliest fix.
-fn explain(message: &str) -> Problem {
-    let reworded = message.trim().replace(" field ", " key ").replace(" variant ", " value ");
-    let problem = Problem::plain(reworded.replace("expected u32", "expected a whole number"));
-    let mut quoted = message.split('`').skip(1).step_by(2);
-    let is_top_key =
-        |key: &str| ["version", "presets", "tighten_only", "infrastructure", "agent_programs"].contains(&key);
-    if message.starts_with("unknown field") && quoted.clone().next().is_some_and(is_top_key) {
-        problem.with_advice("that key belongs above the first table")
-    } else if message.ends_with("expected u32") {
-        problem.with_advice("write it without quotes or a unit")
-    } else if message.starts_with("unknown ") {
-        problem.suggesting(&quoted.next().unwrap_or_default().to_lowercase(), quoted)
-    } else if message.contains("invalid type: map, expected a sequence") {
-        problem.with_advice("a rule starts with two brackets, as in `[[path]]` or `[[host]]`")
-    } else if message.contains("escape") {
-        problem.with_advice("write a pattern that has a backslash in single quotes")
-    } else {
-        problem
-    }
 }
 
 /// The JSON Schema of the format.

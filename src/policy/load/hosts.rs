@@ -1,13 +1,13 @@
 //! Turns what a document says of hosts into rules.
 
-use super::calls::Entry;
-use super::document::Parsed;
+use super::calls::SingleVerdictEntry;
+use super::parsed::ParsedDocument;
 use crate::access::{HostPattern, Kinds, Problem};
 use crate::policy::Policy;
 use crate::policy::gate::Gate;
 use crate::policy::rule::{Role, Rule, actions};
 
-pub fn add_rules(policy: &mut Policy, parsed: &Parsed, gate: &Gate) -> Result<(), Problem> {
+pub fn add_rules(policy: &mut Policy, parsed: &ParsedDocument, gate: &Gate) -> Result<(), Problem> {
     if let Some(default) = &parsed.document.default.host {
         policy.hosts.set_default(Rule {
             gate: gate.clone(),
@@ -19,20 +19,24 @@ pub fn add_rules(policy: &mut Policy, parsed: &Parsed, gate: &Gate) -> Result<()
         });
     }
     for spanned in &parsed.document.host {
-        let (offset, given) = (spanned.span().start, spanned.get_ref());
-        let entry = Entry {
-            offset,
+        let given = spanned.get_ref();
+        let entry = SingleVerdictEntry {
+            offset: spanned.span().start,
             patterns: &given.patterns,
-            verdict: (given.connect, "connect"),
+            verdict: given.connect,
+            verdict_key: "connect",
             agent: &given.agent,
             reason: &given.reason,
         };
-        entry.rules(parsed, gate)?.into_iter().try_for_each(|rule| add_rule(policy, rule))?;
+        for rule in entry.rules(parsed, gate)? {
+            add_rule(policy, rule)?;
+        }
     }
     Ok(())
 }
 
-/// A pattern may be a variable that holds a URL. The rule then shows only its host, since the URL may hold a key.
+/// Adds one rule. Its pattern may be a variable that holds a URL. The rule then shows only the URL's host, since the
+/// rest may hold a key.
 fn add_rule(policy: &mut Policy, rule: Rule) -> Result<(), Problem> {
     let Some(variable) = rule.pattern.strip_prefix('$').map(|name| name.trim_matches(['{', '}'])) else {
         let pattern = rule.pattern.parse().map_err(|cause| rule.origin.bad_pattern(&rule.pattern, cause))?;

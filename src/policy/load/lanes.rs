@@ -12,119 +12,138 @@ use crate::policy::{Inspection, Policy};
 
 /// Fails if a lane of a running sandbox would overrule this policy.
 pub fn check_lanes(policy: &Policy, lanes: &[Lane]) -> Result<(), Problem> {
-    lanes.iter().try_for_each(|lane| overruled_by(policy, lane).map_or(Ok(()), |rule| Err(conflict(lane, rule))))
-}
-
-fn overruled_by<'a>(policy: &'a Policy, lane: &Lane) -> Option<&'a Rule> {
-    // A read-only lane refuses every change anyway.
-    let exposed = if lane.writable { Kinds::ALL } else { Level::Read.kinds() };
-    let applies = |rule: &Rule| rule.gate.domain != Domain::External || !lane.path.starts_with(policy.workspace());
-    let folded = policy.engine.ignores_case().then(|| Lane { path: case::fold_path(&lane.path), ..lane.clone() });
-    let touches_folded = |rule: &Rule| {
-        folded
-            .as_ref()
-            .is_some_and(|lane| lane.touches(rule, &Vec::from_iter(rule.places.iter().map(case::fold_place))))
-    };
-    let rules = policy.engine.rules().iter().map(|rule| &**rule);
-    // Whoever makes a lane of a cache has chosen speed over guarding what is in it.
-    let gives_way = |rule: &Rule| rule.origin.is_built_in() && rule.inspection == Some(Inspection::Unpacked);
-    rules
-        .filter(|rule| rule.restricts(exposed) && applies(rule) && !gives_way(rule))
-        .find(|rule| lane.touches(rule, &rule.places) || touches_folded(rule))
-}
-
-/// Whether a default lane would keep the guarded program from a change that the user expects.
-fn is_hindered_by(policy: &Policy, lane: &Lane) -> bool {
-    let opens = |rule: &Rule| rule.gate.domain == Domain::External && rule.allows(Kind::Write.into());
-    lane.path.overlaps(policy.workspace())
-        || policy.sources.places.home.starts_with(&lane.path)
-        || policy.engine.rules().iter().any(|rule| opens(rule) && lane.touches(rule, &rule.places))
-}
-
-fn lanes_in(lane: &Lane) -> Vec<Lane> {
-    let entries = std::fs::read_dir(disk::reach(&lane.path)).into_iter().flatten().flatten();
-    let directories = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-    directories.map(|entry| Lane { path: lane.path.child(entry.file_name()), ..lane.clone() }).collect()
-}
-
-/// Whether a lane conflicts with the preset of a toolchain first, as one for all of `~/.gradle` does.
-fn holds_files_of_toolchain(policy: &Policy, lane: &Lane) -> bool {
-    if let Some(rule) = overruled_by(policy, lane) {
-        return policy.is_of_toolchain(rule);
-    }
-    let rules = || policy.engine.rules().iter().map(|rule| &**rule).chain(&policy.infrastructure);
-    let is_toolchains = |opening: &PathBuf| {
-        rules().any(|rule| policy.is_of_toolchain(rule) && rule.anchors().any(|anchor| **anchor == **opening))
-    };
-    lane.writable && policy.opening_beneath(&lane.path).is_some_and(is_toolchains)
-}
-
-/// Decides the lanes, outer ones first. A default lane shrinks around a conflict. So does a user's around a toolchain's
-/// files, and for any other conflict it is refused.
-pub(super) fn settle(policy: &mut Policy) -> Result<(), Problem> {
-    let mut wanted = std::mem::take(&mut policy.settings.sandbox.lanes);
-    let (mut lanes, mut shrunk) = (Vec::new(), Vec::<Boundary>::new());
-    while let Some(lane) = wanted.pop() {
-        if !lane.origin.is_built_in() && holds_files_of_toolchain(policy, &lane) {
-            if !shrunk.iter().any(|outer| lane.path.starts_with(outer)) {
-                let (origin, path) = (&lane.origin, lane.path.display());
-                policy.warnings.push(format!(
-                    "{origin}: {path} holds a toolchain's guarded files, so only directories in it are lanes"
-                ));
-                shrunk.push(lane.path.clone());
-            }
-            wanted.extend(lanes_in(&lane));
-        } else if !lane.origin.is_built_in() {
-            check_lanes(policy, std::slice::from_ref(&lane))?;
-            if ["/proc", "/sys", "/dev"].iter().any(|special| lane.path.overlaps(&Boundary::root().child(special))) {
-                let message = Problem::plain(format!(
-                    "{} cannot be a lane: the sandbox has its own /proc, /sys and /dev",
-                    lane.path.display()
-                ));
-                return Err(lane.origin.fault(message));
-            }
-            if let Some(opening) = lane.writable.then(|| policy.opening_beneath(&lane.path)).flatten() {
-                let message = Problem::new(
-                    format!(
-                        "the lane {} holds {}, which a rule allows, and a symlink put there would widen later sessions",
-                        lane.path.display(),
-                        opening.display()
-                    ),
-                    "make lanes of the directories in it",
-                );
-                return Err(lane.origin.fault(message));
-            }
-            lanes.push(lane);
-        } else if overruled_by(policy, &lane).is_none() && !is_hindered_by(policy, &lane) {
-            lanes.push(lane);
-        } else if lane.path.components().count() == 2 {
-            wanted.extend(lanes_in(&lane));
-        }
-    }
-    lanes.sort_by(|a, b| (&a.path, a.writable).cmp(&(&b.path, b.writable)));
-    policy.settings.sandbox.lanes.clear();
     for lane in lanes {
-        let settled = &mut policy.settings.sandbox.lanes;
-        if Lane::holding(settled, &lane.path).is_none_or(|outer| outer.writable != lane.writable) {
-            settled.push(lane);
+        if let Some(rule) = rule_overruled_by(policy, lane) {
+            return Err(conflict(lane, rule));
         }
     }
     Ok(())
 }
 
+/// The first restriction that would not hold in `lane`.
+fn rule_overruled_by<'a>(policy: &'a Policy, lane: &Lane) -> Option<&'a Rule> {
+    // A read-only lane refuses every change anyway.
+    let exposed = if lane.writable { Kinds::ALL } else { Level::Read.kinds() };
+    let applies = |rule: &Rule| rule.gate.domain != Domain::External || !lane.path.starts_with(policy.workspace());
+    // Whoever makes a lane of a cache has chosen speed over guarding what is in it.
+    let gives_way = |rule: &Rule| rule.origin.is_built_in() && rule.inspection == Some(Inspection::Unpacked);
+    let folded_lane = policy.engine.ignores_case().then(|| Lane { path: case::fold_path(&lane.path), ..lane.clone() });
+    let reaches_folded = |rule: &Rule| {
+        let Some(folded_lane) = &folded_lane else { return false };
+        let folded_forms: Vec<_> = rule.places.iter().map(case::fold_form).collect();
+        folded_lane.is_reached_by(rule, &folded_forms)
+    };
+    let rules = policy.engine.rules().iter().map(|rule| &**rule);
+    rules
+        .filter(|rule| rule.restricts(exposed) && applies(rule) && !gives_way(rule))
+        .find(|rule| lane.is_reached_by(rule, &rule.places) || reaches_folded(rule))
+}
+
+/// Whether a preset's lane, which is read-only, would keep the guarded program from a change that the user expects.
+fn blocks_expected_writes(policy: &Policy, lane: &Lane) -> bool {
+    let allows_writing = |rule: &Rule| rule.gate.domain == Domain::External && rule.allows(Kind::Write.into());
+    lane.path.overlaps(policy.workspace())
+        || policy.sources.places.home.starts_with(&lane.path)
+        || policy.engine.rules().iter().any(|rule| allows_writing(rule) && lane.is_reached_by(rule, &rule.places))
+}
+
+/// A lane like `lane` for each directory in it.
+fn subdirectory_lanes(lane: &Lane) -> Vec<Lane> {
+    let entries = std::fs::read_dir(disk::reach(&lane.path)).into_iter().flatten().flatten();
+    let directories = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    directories.map(|entry| Lane { path: lane.path.child(entry.file_name()), ..lane.clone() }).collect()
+}
+
+/// Whether the first conflict of a lane is with the preset of a toolchain, as it is for a lane of all of `~/.gradle`.
+fn holds_files_of_toolchain(policy: &Policy, lane: &Lane) -> bool {
+    if let Some(rule) = rule_overruled_by(policy, lane) {
+        return policy.is_of_toolchain(rule);
+    }
+    let rules = || policy.engine.rules().iter().map(|rule| &**rule).chain(&policy.infrastructure);
+    let is_toolchains = |allowed_path: &PathBuf| {
+        rules().any(|rule| policy.is_of_toolchain(rule) && rule.anchors().any(|anchor| **anchor == **allowed_path))
+    };
+    lane.writable && policy.allowed_path_beneath(&lane.path).is_some_and(is_toolchains)
+}
+
+/// Replaces the lanes that were asked for with those that are mounted, outer ones first.
+///
+/// A preset's lane gives way to any conflict. A user's lane shrinks around the files of a toolchain, and is refused for
+/// any other conflict.
+pub(super) fn decide_lanes(policy: &mut Policy) -> Result<(), Problem> {
+    let mut wanted = std::mem::take(&mut policy.settings.sandbox.lanes);
+    let mut accepted = Vec::new();
+    let mut warned_of: Vec<Boundary> = Vec::new();
+    while let Some(lane) = wanted.pop() {
+        if lane.origin.is_built_in() {
+            let is_top_level = lane.path.components().count() == 2;
+            if rule_overruled_by(policy, &lane).is_none() && !blocks_expected_writes(policy, &lane) {
+                accepted.push(lane);
+            } else if is_top_level {
+                wanted.extend(subdirectory_lanes(&lane));
+            }
+        } else if holds_files_of_toolchain(policy, &lane) {
+            if !warned_of.iter().any(|outer| lane.path.starts_with(outer)) {
+                policy.warnings.push(format!(
+                    "{}: {} holds a toolchain's guarded files, so only directories in it are lanes",
+                    lane.origin,
+                    lane.path.display()
+                ));
+                warned_of.push(lane.path.clone());
+            }
+            wanted.extend(subdirectory_lanes(&lane));
+        } else {
+            check_users_lane(policy, &lane)?;
+            accepted.push(lane);
+        }
+    }
+    policy.settings.sandbox.lanes = without_redundant(accepted);
+    Ok(())
+}
+
+/// Fails if a lane that the user has asked for cannot be had.
+fn check_users_lane(policy: &Policy, lane: &Lane) -> Result<(), Problem> {
+    check_lanes(policy, std::slice::from_ref(lane))?;
+    let path = lane.path.display();
+    if ["/proc", "/sys", "/dev"].iter().any(|special| lane.path.overlaps(&Boundary::root().child(special))) {
+        let fact = format!("{path} cannot be a lane: the sandbox has its own /proc, /sys and /dev");
+        return Err(lane.origin.fault(Problem::plain(fact)));
+    }
+    if lane.writable
+        && let Some(allowed) = policy.allowed_path_beneath(&lane.path)
+    {
+        let fact = format!(
+            "the lane {path} holds {}, which a rule allows, and a symlink put there would widen later sessions",
+            allowed.display()
+        );
+        return Err(lane.origin.fault(Problem::new(fact, "make lanes of the directories in it")));
+    }
+    Ok(())
+}
+
+/// Sorts `lanes` with the outer ones first, and drops each that lies in another lane and is just as writable.
+fn without_redundant(mut lanes: Vec<Lane>) -> Vec<Lane> {
+    lanes.sort_by(|a, b| (&a.path, a.writable).cmp(&(&b.path, b.writable)));
+    let mut needed = Vec::new();
+    for lane in lanes {
+        if Lane::holding(&needed, &lane.path).is_none_or(|outer| outer.writable != lane.writable) {
+            needed.push(lane);
+        }
+    }
+    needed
+}
+
+/// The problem that `lane` would overrule `rule`.
 fn conflict(lane: &Lane, rule: &Rule) -> Problem {
     let path = lane.path.display();
-    let message = match rule.is_protection() {
-        true => Problem::new(
+    let problem = if rule.is_protection() {
+        Problem::new(
             format!("the lane {path} would expose {}, one of the guard's own files", rule.pattern),
             "narrow the lane",
-        ),
-        false if rule.origin.is_built_in() => {
-            Problem::new(format!("the lane {path} would overrule the rule {rule}"), "narrow the lane")
-        }
-        false => {
-            Problem::new(format!("the lane {path} would overrule the rule {rule}"), "narrow the lane or drop the rule")
-        }
+        )
+    } else {
+        let advice = if rule.origin.is_built_in() { "narrow the lane" } else { "narrow the lane or drop the rule" };
+        Problem::new(format!("the lane {path} would overrule the rule {rule}"), advice)
     };
-    lane.origin.fault(message)
+    lane.origin.fault(problem)
 }

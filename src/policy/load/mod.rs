@@ -1,4 +1,4 @@
-//! From files, presets and flags to a policy.
+//! Loads a policy from its files, presets and flags.
 
 mod anchors;
 mod builder;
@@ -10,10 +10,12 @@ mod hosts;
 mod lanes;
 mod layers;
 pub mod links;
+pub(super) mod parsed;
 mod pi;
 pub mod presets;
 mod protection;
 mod text;
+mod values;
 
 pub use lanes::check_lanes;
 pub use layers::{load, load_trusting};

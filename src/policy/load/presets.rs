@@ -1,13 +1,14 @@
 //! The policies that are built into the binary.
 
-use super::document::Parsed;
+use super::parsed::ParsedDocument;
 use crate::access::Problem;
 use crate::policy::origin::Origin;
 
+/// One of the files in `policies/`.
 pub struct Preset {
     pub name: &'static str,
     pub text: &'static str,
-    /// It loads by itself when the guarded command has its name.
+    /// Whether the preset is for an agent, and so loads by itself when the guarded command has its name.
     pub is_agent: bool,
 }
 
@@ -44,16 +45,16 @@ pub static ALL: &[Preset] = &[
 impl Preset {
     /// Finds the preset that was asked for at `origin`.
     pub fn named(name: &str, origin: &Origin) -> Result<&'static Self, Problem> {
-        ALL.iter().find(|preset| preset.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
-            let names: Vec<&str> = ALL.iter().map(|preset| preset.name).collect();
-            let message = Problem::plain(format_args!("there is no preset `{name}`, only {}", names.join(", ")))
-                .suggesting(name, names);
-            origin.fault(message)
-        })
+        if let Some(preset) = ALL.iter().find(|preset| preset.name.eq_ignore_ascii_case(name)) {
+            return Ok(preset);
+        }
+        let names: Vec<&str> = ALL.iter().map(|preset| preset.name).collect();
+        let problem = Problem::plain(format_args!("there is no preset `{name}`, only {}", names.join(", ")));
+        Err(origin.fault(problem.suggesting(name, names)))
     }
 
-    pub(super) fn parse(&self) -> Result<Parsed, Problem> {
-        Parsed::new(self.text, Origin::preset(self.name))
+    pub(super) fn parse(&self) -> Result<ParsedDocument, Problem> {
+        ParsedDocument::new(self.text, Origin::preset(self.name))
     }
 }
 
@@ -61,6 +62,8 @@ impl Preset {
 mod tests {
     #[test]
     fn every_preset_parses() {
-        super::ALL.iter().for_each(|preset| assert!(preset.parse().is_ok(), "{}", preset.name));
+        for preset in super::ALL {
+            assert!(preset.parse().is_ok(), "{}", preset.name);
+        }
     }
 }

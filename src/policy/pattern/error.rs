@@ -2,6 +2,7 @@
 
 use crate::access::Problem;
 
+/// Why a pattern is refused. The conversion to [`Problem`] explains each variant.
 #[derive(Debug, PartialEq, Eq)]
 pub enum PatternError {
     Empty,

@@ -1,4 +1,7 @@
-//! What a pattern comes down to: sequences of components.
+//! What a parsed pattern consists of.
+//!
+//! Braces, variables and wildcards that cross slashes give a pattern several "forms". Each form is a plain sequence of
+//! components, and the pattern matches whatever one of its forms matches.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -10,45 +13,48 @@ use crate::access::Boundary;
 
 /// One component of a pattern.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Part {
+pub enum Component {
     Name(OsString),
     Glob(Glob),
     /// Any number of components, none included.
-    Deep,
+    AnyDepth,
 }
 
-impl Part {
+impl Component {
+    /// Whether the component is a lone `*`.
     pub fn matches_any_name(&self) -> bool {
-        matches!(self, Self::Glob(Glob(tokens)) if tokens[..] == [Token::Any])
+        matches!(self, Self::Glob(Glob(tokens)) if tokens[..] == [Token::Star])
     }
 }
 
-/// One alternative of a pattern.
+/// One form of a pattern, as it comes from the parser.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Form {
+pub struct PatternForm {
     /// The literal prefix, absolute or relative to the workspace. A floating pattern has none.
     pub anchor: Option<PathBuf>,
-    pub rest: Vec<Part>,
-    /// This alternative alone as it would be written, if the pattern has braces.
+    /// The components after the anchor.
+    pub rest: Vec<Component>,
+    /// This form alone as it would be written, if the pattern has braces.
     pub text: Option<Arc<str>>,
 }
 
-impl Form {
+impl PatternForm {
     pub fn exactly(path: impl Into<PathBuf>) -> Self {
         Self { anchor: Some(path.into()), rest: Vec::new(), text: None }
     }
 }
 
-/// A place that a pattern matches: a real directory, or none if it floats, and what must follow.
+/// A form whose anchor has been resolved on this machine.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Place {
+pub struct ResolvedForm {
+    /// The absolute path at which the form starts. A floating pattern has none.
     pub anchor: Option<Boundary>,
-    pub rest: Vec<Part>,
-    /// As in [`Form`].
+    pub rest: Vec<Component>,
+    /// As in [`PatternForm`].
     pub text: Option<Arc<str>>,
 }
 
-impl Place {
+impl ResolvedForm {
     pub fn exactly(path: Boundary) -> Self {
         Self { anchor: Some(path), rest: Vec::new(), text: None }
     }
@@ -58,12 +64,16 @@ impl Place {
         self.anchor.as_deref().unwrap_or(Path::new("/"))
     }
 
-    /// A path that it matches, as unremarkable as can be. A floating pattern is put in `base`.
+    /// A path that the form matches, as unremarkable as can be. A floating pattern is put in `base`.
     pub fn example(&self, base: &Boundary) -> Boundary {
-        self.rest.iter().fold(self.anchor.clone().unwrap_or_else(|| base.clone()), |path, part| match part {
-            Part::Name(name) => path.child(name),
-            Part::Glob(glob) => path.child(OsStr::from_bytes(&glob.example())),
-            Part::Deep => path.child("**"),
-        })
+        let mut path = self.anchor.as_ref().unwrap_or(base).clone();
+        for component in &self.rest {
+            path = match component {
+                Component::Name(name) => path.child(name),
+                Component::Glob(glob) => path.child(OsStr::from_bytes(&glob.example())),
+                Component::AnyDepth => path.child("**"),
+            };
+        }
+        path
     }
 }

@@ -2,13 +2,14 @@
 
 use std::ops::RangeInclusive;
 
+/// One literal byte or one wildcard of a [`Glob`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Token {
     Byte(u8),
     /// `*`
-    Any,
+    Star,
     /// `?`
-    One,
+    AnyChar,
     /// `[a-z]`, or with `negated` `[!a-z]`
     Class {
         negated: bool,
@@ -21,32 +22,38 @@ pub enum Token {
 pub struct Glob(pub Vec<Token>);
 
 impl Glob {
+    /// Whether the glob matches all of `name`.
     pub fn matches(&self, name: &[u8]) -> bool {
-        let (mut token, mut at) = (0, 0);
-        // Only the latest star ever needs to take more, so the time is at worst quadratic.
+        let mut token_at = 0;
+        let mut name_at = 0;
+        // `retry` has the positions from which the latest star takes one more character after a mismatch. No earlier
+        // star ever needs to take more, so the time is at worst quadratic.
         let mut retry = None;
-        while at < name.len() {
-            let (character, width) = first_character(&name[at..]);
-            let taken = match self.0.get(token) {
-                Some(Token::Any) => {
-                    retry = Some((token, at + width));
+        while name_at < name.len() {
+            let (character, width) = first_character(&name[name_at..]);
+            let bytes_taken = match self.0.get(token_at) {
+                Some(Token::Star) => {
+                    retry = Some((token_at, name_at + width));
                     Some(0)
                 }
-                Some(Token::Byte(byte)) => (*byte == name[at]).then_some(1),
-                Some(Token::One) => Some(width),
+                Some(Token::Byte(byte)) => (*byte == name[name_at]).then_some(1),
+                Some(Token::AnyChar) => Some(width),
                 Some(Token::Class { negated, ranges }) => {
                     let listed = character.is_some_and(|c| ranges.iter().any(|range| range.contains(&c)));
                     (listed != *negated).then_some(width)
                 }
                 None => None,
             };
-            (token, at) = match (taken, retry) {
-                (Some(taken), _) => (token + 1, at + taken),
-                (None, Some(retry)) => retry,
-                (None, None) => return false,
-            };
+            if let Some(bytes_taken) = bytes_taken {
+                token_at += 1;
+                name_at += bytes_taken;
+            } else if let Some(positions) = retry {
+                (token_at, name_at) = positions;
+            } else {
+                return false;
+            }
         }
-        self.0[token..].iter().all(|token| *token == Token::Any)
+        self.0[token_at..].iter().all(|token| *token == Token::Star)
     }
 
     /// The bytes that each matching name starts with.
@@ -65,9 +72,9 @@ impl Glob {
     pub fn example(&self) -> Vec<u8> {
         let bytes = |token: &Token| match token {
             Token::Byte(byte) => vec![*byte],
-            Token::Any => b"*".into(),
+            Token::Star => b"*".into(),
             Token::Class { negated: false, ranges } => ranges[0].start().to_string().into(),
-            Token::One | Token::Class { .. } => b"?".into(),
+            Token::AnyChar | Token::Class { .. } => b"?".into(),
         };
         self.0.iter().flat_map(bytes).collect()
     }
@@ -82,7 +89,8 @@ impl Token {
     }
 }
 
-/// The first character and its width. A byte that is not UTF-8 counts as one of its own.
+/// The first character of `bytes`, which must not be empty, and its width in bytes. A byte that is not UTF-8 gives no
+/// character and a width of one.
 fn first_character(bytes: &[u8]) -> (Option<char>, usize) {
     if bytes[0].is_ascii() {
         return (Some(bytes[0].into()), 1);

@@ -1,4 +1,4 @@
-//! Patterns: reading them, and matching paths against many at once.
+//! Patterns on paths: parsing them, and matching a path against many at once.
 
 pub(super) mod case;
 mod error;
@@ -8,5 +8,5 @@ pub(super) mod matcher;
 mod parse;
 
 pub use error::PatternError;
-pub use form::{Form, Part, Place};
+pub use form::{Component, PatternForm, ResolvedForm};
 pub use parse::{escape, matches_name, parse, parse_pi};

@@ -1,4 +1,7 @@
-//! From the text of a pattern to the sequences of components that it matches.
+//! Parses the text of a pattern into its forms.
+//!
+//! The first stage expands braces and variables, which gives flat lists of [`Atom`]s. The second splits each such
+//! expansion into components, and takes its literal start as the anchor.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -8,81 +11,100 @@ use std::rc::Rc;
 use unicode_normalization::UnicodeNormalization;
 
 use super::error::PatternError;
-use super::form::{Form, Part};
+use super::form::{Component, PatternForm};
 use super::glob::{Glob, Token};
 
-/// The most alternatives that braces, variables and wildcards may make of one pattern.
-const MOST_FORMS: usize = 4096;
-const MOST_BYTES: usize = 4096;
-const MOST_NESTING: usize = 8;
+/// The most forms that braces, variables and wildcards may make of one pattern.
+const MAX_FORMS: usize = 4096;
+/// The longest text of a pattern.
+const MAX_BYTES: usize = 4096;
+/// The most items that all expansions of a pattern may have together.
+const MAX_EXPANDED_LENGTH: usize = 16 * MAX_BYTES;
+/// How deeply braces and the defaults of variables may be nested.
+const MAX_NESTING: usize = 8;
 
-/// Gives the values of a variable: `None` if it is unset. The home directory is `~`.
+/// Gives the values of a variable, or `None` if it is unset. The home directory is the variable `~`.
 pub type Variables<'a> = &'a dyn Fn(&str) -> Option<Vec<OsString>>;
 
+/// The smallest unit of a pattern whose braces and variables are expanded.
 #[derive(Clone, PartialEq)]
-enum Piece {
+enum Atom {
     /// Literal bytes, none of which is a slash.
     Text(Rc<[u8]>),
+    /// A wildcard within one name.
     Token(Token),
     Slash,
     /// Any text, slashes included.
-    Crossing,
+    DoubleStar,
 }
 
-type Spelling = Vec<Piece>;
+/// One choice among the braces and variables of a pattern.
+type Expansion = Vec<Atom>;
 
-/// What a stretch of a pattern stands for. Each spelling has the text that would give it with no braces.
+/// All that a stretch of a pattern expands to.
 #[derive(Default)]
 struct Alternatives {
-    spellings: Vec<Spelling>,
+    expansions: Vec<Expansion>,
+    /// For each expansion, the text that would give it with no braces.
     texts: Vec<Vec<u8>>,
 }
 
-fn literal(bytes: &[u8]) -> Spelling {
-    let mut spelling = Vec::new();
-    for (count, text) in bytes.split(|&byte| byte == b'/').enumerate() {
-        spelling.extend((count > 0).then_some(Piece::Slash));
-        spelling.extend((!text.is_empty()).then(|| Piece::Text(text.into())));
+/// The expansion that matches exactly `bytes`.
+fn literal(bytes: &[u8]) -> Expansion {
+    let mut expansion = Vec::new();
+    for (index, text) in bytes.split(|&byte| byte == b'/').enumerate() {
+        if index > 0 {
+            expansion.push(Atom::Slash);
+        }
+        if !text.is_empty() {
+            expansion.push(Atom::Text(text.into()));
+        }
     }
-    spelling
+    expansion
 }
 
-/// The name that these pieces spell, if they are all literal.
-fn plain_name(pieces: &[Piece]) -> Option<Vec<u8>> {
+/// The name that `atoms` spell, if they are all literal text.
+fn literal_name(atoms: &[Atom]) -> Option<Vec<u8>> {
     let mut name = Vec::new();
-    for piece in pieces {
-        let Piece::Text(text) = piece else { return None };
+    for atom in atoms {
+        let Atom::Text(text) = atom else { return None };
         name.extend_from_slice(text);
     }
     Some(name)
 }
 
-/// Follows each of `heads` with each of `tails`.
-fn extend<T: Clone>(heads: &mut Vec<Vec<T>>, tails: &[Vec<T>]) -> Result<(), PatternError> {
+/// Replaces `heads` with every combination of one head followed by one of `tails`.
+fn append_each<T: Clone>(heads: &mut Vec<Vec<T>>, tails: &[Vec<T>]) -> Result<(), PatternError> {
     if let [tail] = tails {
-        heads.iter_mut().for_each(|head| head.extend_from_slice(tail));
-    } else if heads.len() * tails.len() > MOST_FORMS {
+        // Appending in place keeps a long pattern from being copied once for each of its atoms.
+        for head in heads.iter_mut() {
+            head.extend_from_slice(tail);
+        }
+    } else if heads.len() * tails.len() > MAX_FORMS {
         return Err(PatternError::TooLarge);
     } else {
         *heads = heads.iter().flat_map(|head| tails.iter().map(move |tail| [&head[..], tail].concat())).collect();
     }
-    match heads.iter().map(Vec::len).sum::<usize>() > 16 * MOST_BYTES {
-        true => Err(PatternError::TooLarge),
-        false => Ok(()),
+    if heads.iter().map(Vec::len).sum::<usize>() > MAX_EXPANDED_LENGTH {
+        return Err(PatternError::TooLarge);
     }
+    Ok(())
 }
 
 fn check_text(text: &str) -> Result<(), PatternError> {
-    match text {
-        "" => Err(PatternError::Empty),
-        _ if text.len() > MOST_BYTES => Err(PatternError::TooLarge),
-        _ if text.contains('\0') => Err(PatternError::Nul),
-        _ => Ok(()),
+    if text.is_empty() {
+        Err(PatternError::Empty)
+    } else if text.len() > MAX_BYTES {
+        Err(PatternError::TooLarge)
+    } else if text.contains('\0') {
+        Err(PatternError::Nul)
+    } else {
+        Ok(())
     }
 }
 
-/// Reads a pattern of the TOML format.
-pub fn parse(text: &str, variables: Variables) -> Result<Vec<Form>, PatternError> {
+/// Parses a pattern of the TOML format.
+pub fn parse(text: &str, variables: Variables) -> Result<Vec<PatternForm>, PatternError> {
     check_text(text)?;
     if text.trim() != text {
         return Err(PatternError::Space);
@@ -99,12 +121,13 @@ pub fn parse(text: &str, variables: Variables) -> Result<Vec<Form>, PatternError
     }
     let mut forms = Vec::new();
     for text in &texts {
-        let read = (Reader { rest: text, variables }).sequence("", true, 0)?;
-        for (spelling, written) in read.spellings.into_iter().zip(read.texts) {
-            let own = (written != text.as_bytes()).then(|| String::from_utf8_lossy(&written).into());
-            forms.extend(lower(spelling)?.into_iter().map(|form| Form { text: own.clone(), ..form }));
+        let mut parser = Parser { rest: text, variables };
+        let alternatives = parser.sequence("", true, 0)?;
+        for (expansion, written) in alternatives.expansions.into_iter().zip(alternatives.texts) {
+            let own_text = (written != text.as_bytes()).then(|| String::from_utf8_lossy(&written).into());
+            forms.extend(forms_of(expansion)?.into_iter().map(|form| PatternForm { text: own_text.clone(), ..form }));
         }
-        if forms.len() > MOST_FORMS {
+        if forms.len() > MAX_FORMS {
             return Err(PatternError::TooLarge);
         }
     }
@@ -123,59 +146,69 @@ pub fn escape(path: &OsStr) -> String {
         }
         text.extend(chunk.invalid().iter().map(|_| '?'));
     }
-    if let Some(last) = text.pop() {
-        text += &if last.is_whitespace() { format!("[{last}]") } else { last.into() };
+    // A pattern may not end in a space, but it may end in a class that holds one.
+    if let Some(last) = text.chars().next_back()
+        && last.is_whitespace()
+    {
+        text.pop();
+        text += &format!("[{last}]");
     }
     text
 }
 
-struct Reader<'a> {
+/// Expands the text of a pattern, by recursive descent. In its methods, `at_start` says that nothing comes before in
+/// the pattern, which is the only place where `~` expands.
+struct Parser<'a> {
+    /// The text that is not yet parsed.
     rest: &'a str,
     variables: Variables<'a>,
 }
 
-impl Reader<'_> {
+impl Parser<'_> {
     fn next(&mut self) -> Option<char> {
         let c = self.rest.chars().next()?;
         self.rest = &self.rest[c.len_utf8()..];
         Some(c)
     }
 
+    /// Skips `prefix` if it comes next, and says whether it did.
     fn eat(&mut self, prefix: &str) -> bool {
-        self.rest.strip_prefix(prefix).map(|rest| self.rest = rest).is_some()
+        let Some(rest) = self.rest.strip_prefix(prefix) else { return false };
+        self.rest = rest;
+        true
     }
 
-    /// Reads up to one of the characters of `stop`. `~` expands only at the `start` of a pattern.
-    fn sequence(&mut self, stop: &str, mut start: bool, depth: usize) -> Result<Alternatives, PatternError> {
-        if depth > MOST_NESTING {
+    /// Parses up to one of the characters of `stop`, or to the end.
+    fn sequence(&mut self, stop: &str, mut at_start: bool, depth: usize) -> Result<Alternatives, PatternError> {
+        if depth > MAX_NESTING {
             return Err(PatternError::TooLarge);
         }
-        let mut all = Alternatives { spellings: vec![Vec::new()], texts: vec![Vec::new()] };
+        let mut all = Alternatives { expansions: vec![Vec::new()], texts: vec![Vec::new()] };
         while !self.rest.is_empty() && !self.rest.starts_with(|c| stop.contains(c)) {
             let tails = if self.eat("{") {
-                self.alternatives(start, depth)?
+                self.alternatives(at_start, depth)?
             } else {
                 let before = self.rest;
-                let spellings = self.item(stop, start, depth)?;
+                let expansions = self.item(stop, at_start, depth)?;
                 let text = &before[..before.len() - self.rest.len()];
-                Alternatives { texts: vec![text.into(); spellings.len()], spellings }
+                Alternatives { texts: vec![text.into(); expansions.len()], expansions }
             };
-            extend(&mut all.spellings, &tails.spellings)?;
-            extend(&mut all.texts, &tails.texts)?;
-            start = false;
+            append_each(&mut all.expansions, &tails.expansions)?;
+            append_each(&mut all.texts, &tails.texts)?;
+            at_start = false;
         }
         Ok(all)
     }
 
-    /// Reads plain text, a wildcard or a variable.
-    fn item(&mut self, stop: &str, start: bool, depth: usize) -> Result<Vec<Spelling>, PatternError> {
+    /// Parses a run of plain text, one wildcard or one variable.
+    fn item(&mut self, stop: &str, at_start: bool, depth: usize) -> Result<Vec<Expansion>, PatternError> {
         let plain = self.rest.find(|c| "\\*?[{$~".contains(c) || stop.contains(c)).unwrap_or(self.rest.len());
         if plain > 0 {
             let (text, rest) = self.rest.split_at(plain);
             self.rest = rest;
             return Ok(vec![literal(text.as_bytes())]);
         }
-        let one = |piece| vec![vec![piece]];
+        let single = |atom| vec![vec![atom]];
         Ok(match self.next().unwrap_or_default() {
             '\\' => {
                 let escaped = self.next().filter(|c| !c.is_alphanumeric() && !"._".contains(*c));
@@ -183,25 +216,26 @@ impl Reader<'_> {
             }
             '*' if self.eat("*") => {
                 while self.eat("*") {}
-                one(Piece::Crossing)
+                single(Atom::DoubleStar)
             }
-            '*' => one(Piece::Token(Token::Any)),
-            '?' => one(Piece::Token(Token::One)),
-            '[' => one(Piece::Token(self.class()?)),
-            '$' => self.variable(start, depth)?,
-            '~' if start && self.rest.chars().next().is_none_or(|c| c == '/' || stop.contains(c)) => {
+            '*' => single(Atom::Token(Token::Star)),
+            '?' => single(Atom::Token(Token::AnyChar)),
+            '[' => single(Atom::Token(self.class()?)),
+            '$' => self.variable(at_start, depth)?,
+            '~' if at_start && self.rest.chars().next().is_none_or(|c| c == '/' || stop.contains(c)) => {
                 self.values("~").ok_or(PatternError::Unset("HOME".into()))?
             }
-            '~' if start && self.rest.starts_with(char::is_alphabetic) => return Err(PatternError::OtherHome),
+            '~' if at_start && self.rest.starts_with(char::is_alphabetic) => return Err(PatternError::OtherHome),
             other => vec![literal(other.to_string().as_bytes())],
         })
     }
 
-    fn alternatives(&mut self, start: bool, depth: usize) -> Result<Alternatives, PatternError> {
+    /// Parses what follows a `{`, up to and including its `}`.
+    fn alternatives(&mut self, at_start: bool, depth: usize) -> Result<Alternatives, PatternError> {
         let mut all = Alternatives::default();
-        while all.spellings.len() <= MOST_FORMS {
-            let next = self.sequence(",}", start, depth + 1)?;
-            all.spellings.extend(next.spellings);
+        while all.expansions.len() <= MAX_FORMS {
+            let next = self.sequence(",}", at_start, depth + 1)?;
+            all.expansions.extend(next.expansions);
             all.texts.extend(next.texts);
             if self.next().ok_or(PatternError::Unclosed('{'))? == '}' {
                 return Ok(all);
@@ -210,12 +244,17 @@ impl Reader<'_> {
         Err(PatternError::TooLarge)
     }
 
+    /// Parses what follows a `[`, up to and including its `]`. A `]` that comes first is a member.
     fn class(&mut self) -> Result<Token, PatternError> {
         let negated = self.eat("!") || self.eat("^");
         let mut ranges = Vec::new();
         while ranges.is_empty() || !self.eat("]") {
             let low = self.class_member()?;
-            let high = if !self.rest.starts_with("-]") && self.eat("-") { self.class_member()? } else { low };
+            let mut high = low;
+            if self.rest.starts_with('-') && !self.rest.starts_with("-]") {
+                self.eat("-");
+                high = self.class_member()?;
+            }
             if low > high || low == '/' {
                 return Err(PatternError::EmptyClass);
             }
@@ -229,7 +268,8 @@ impl Reader<'_> {
         self.next().ok_or(PatternError::Unclosed('['))
     }
 
-    fn variable(&mut self, start: bool, depth: usize) -> Result<Vec<Spelling>, PatternError> {
+    /// Parses what follows a `$`. If no name follows, the `$` is literal.
+    fn variable(&mut self, at_start: bool, depth: usize) -> Result<Vec<Expansion>, PatternError> {
         let braced = self.eat("{");
         let length = self.rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(self.rest.len());
         let (name, rest) = self.rest.split_at(length);
@@ -237,152 +277,206 @@ impl Reader<'_> {
             return Ok(vec![literal(b"$")]);
         }
         self.rest = rest;
-        let default =
-            if braced && self.eat(":-") { Some(self.sequence("}", start, depth + 1)?.spellings) } else { None };
-        if braced && !self.eat("}") {
-            return Err(PatternError::Unclosed('{'));
+        let mut default = None;
+        if braced {
+            if self.eat(":-") {
+                default = Some(self.sequence("}", at_start, depth + 1)?.expansions);
+            }
+            if !self.eat("}") {
+                return Err(PatternError::Unclosed('{'));
+            }
         }
         self.values(name).or(default).ok_or_else(|| PatternError::Unset(name.into()))
     }
 
-    /// A variable's text is never read as wildcards.
-    fn values(&self, name: &str) -> Option<Vec<Spelling>> {
+    /// One expansion for each value of a variable, or `None` if it is unset. A value is never read as wildcards.
+    fn values(&self, name: &str) -> Option<Vec<Expansion>> {
         Some((self.variables)(name)?.iter().map(|value| literal(value.as_bytes())).collect())
     }
 }
 
-fn lower(mut spelling: Spelling) -> Result<Vec<Form>, PatternError> {
-    while spelling.len() > 1 && spelling.last() == Some(&Piece::Slash) {
-        spelling.pop();
+/// What a `**` matches where it is a whole component.
+#[derive(Clone, Copy, PartialEq)]
+enum LoneDoubleStar {
+    /// Any number of names, none included, as in .gitignore.
+    ZeroOrMoreNames,
+    /// At least one name, as in pi-permission-system, where the slashes around it are literal.
+    OneOrMoreNames,
+}
+
+/// The forms of one expansion of a pattern of the TOML format.
+fn forms_of(mut expansion: Expansion) -> Result<Vec<PatternForm>, PatternError> {
+    while expansion.len() > 1 && expansion.last() == Some(&Atom::Slash) {
+        expansion.pop();
     }
-    if spelling.is_empty() {
+    if expansion.is_empty() {
         return Err(PatternError::Empty);
     }
-    let dots = plain_name(&spelling).is_some_and(|name| name == b"." || name == b"..");
-    if spelling.starts_with(&[Piece::Crossing, Piece::Slash]) || !(dots || spelling.contains(&Piece::Slash)) {
-        spelling.splice(..0, [Piece::Crossing, Piece::Slash]);
-        return components(&spelling, true)?.into_iter().map(|parts| form(None, parts)).collect();
+    let is_dots = literal_name(&expansion).is_some_and(|name| name == b"." || name == b"..");
+    let is_bare_name = !is_dots && !expansion.contains(&Atom::Slash);
+    let floats = is_bare_name || expansion.starts_with(&[Atom::DoubleStar, Atom::Slash]);
+    if !floats {
+        return anchored_forms(&expansion, LoneDoubleStar::ZeroOrMoreNames);
     }
-    anchored(&spelling, true)
+    expansion.splice(..0, [Atom::DoubleStar, Atom::Slash]);
+    let sequences = component_sequences(&expansion, LoneDoubleStar::ZeroOrMoreNames)?;
+    sequences.into_iter().map(|components| form_of(None, components)).collect()
 }
 
-fn anchored(spelling: &[Piece], whole_deep: bool) -> Result<Vec<Form>, PatternError> {
-    let base = if spelling.first() == Some(&Piece::Slash) { "/" } else { "" };
-    components(spelling, whole_deep)?.into_iter().map(|parts| form(Some(base.into()), parts)).collect()
+/// The forms of an expansion that starts at the root or at the workspace.
+fn anchored_forms(expansion: &[Atom], lone_double_star: LoneDoubleStar) -> Result<Vec<PatternForm>, PatternError> {
+    let base = if expansion.first() == Some(&Atom::Slash) { "/" } else { "" };
+    let sequences = component_sequences(expansion, lone_double_star)?;
+    sequences.into_iter().map(|components| form_of(Some(base.into()), components)).collect()
 }
 
-/// Splits at slashes. With `whole_deep`, a component that is only `**` may also match nothing.
-fn components(spelling: &[Piece], whole_deep: bool) -> Result<Vec<Vec<Part>>, PatternError> {
-    let mut all = vec![Vec::new()];
-    for name in spelling.split(|piece| *piece == Piece::Slash).filter(|name| !name.is_empty()) {
-        match (name, plain_name(name)) {
-            (_, Some(plain)) => {
-                all.iter_mut().for_each(|parts| parts.push(Part::Name(OsString::from_vec(plain.clone()))))
+/// Splits an expansion at its slashes. A `**` within a name gives several sequences.
+fn component_sequences(
+    expansion: &[Atom],
+    lone_double_star: LoneDoubleStar,
+) -> Result<Vec<Vec<Component>>, PatternError> {
+    let mut sequences = vec![Vec::new()];
+    for name in expansion.split(|atom| *atom == Atom::Slash).filter(|name| !name.is_empty()) {
+        if let Some(literal) = literal_name(name) {
+            for sequence in &mut sequences {
+                sequence.push(Component::Name(OsString::from_vec(literal.clone())));
             }
-            ([Piece::Crossing], _) if whole_deep => extend(&mut all, &[vec![Part::Deep]])?,
-            _ => extend(&mut all, &component(name)?)?,
+        } else if name == [Atom::DoubleStar] && lone_double_star == LoneDoubleStar::ZeroOrMoreNames {
+            append_each(&mut sequences, &[vec![Component::AnyDepth]])?;
+        } else {
+            append_each(&mut sequences, &sequences_of_name(name)?)?;
         }
     }
-    Ok(all)
+    Ok(sequences)
 }
 
-/// Within a name, a crossing wildcard is either `*` or `*/**/*`.
-fn component(name: &[Piece]) -> Result<Vec<Vec<Part>>, PatternError> {
-    let mut ways: Vec<Vec<Option<Token>>> = vec![Vec::with_capacity(name.len())];
-    for piece in name {
-        let any = Some(Token::Any);
-        match piece {
-            Piece::Text(text) => {
-                ways.iter_mut().for_each(|way| way.extend(text.iter().map(|&byte| Some(Token::Byte(byte)))))
+/// The sequences of components for one name with wildcards. Each `**` in it is read both as `*` and as `*/**/*`.
+fn sequences_of_name(name: &[Atom]) -> Result<Vec<Vec<Component>>, PatternError> {
+    // In a variant, `None` stands for `/**/`.
+    let mut variants: Vec<Vec<Option<Token>>> = vec![Vec::new()];
+    for atom in name {
+        match atom {
+            Atom::Text(text) => {
+                for variant in &mut variants {
+                    variant.extend(text.iter().map(|&byte| Some(Token::Byte(byte))));
+                }
             }
-            Piece::Token(token) => ways.iter_mut().for_each(|way| way.push(Some(token.clone()))),
-            _ => extend(&mut ways, &[vec![any.clone()], vec![any.clone(), None, any]])?,
+            Atom::Token(token) => {
+                for variant in &mut variants {
+                    variant.push(Some(token.clone()));
+                }
+            }
+            Atom::DoubleStar | Atom::Slash => {
+                let within_name = vec![Some(Token::Star)];
+                let across_names = vec![Some(Token::Star), None, Some(Token::Star)];
+                append_each(&mut variants, &[within_name, across_names])?;
+            }
         }
     }
-    let part = |tokens: &[Option<Token>]| {
-        let tokens = tokens.iter().flatten();
-        match tokens.clone().map(Token::byte).collect() {
-            Some(bytes) => Part::Name(OsString::from_vec(bytes)),
-            None => Part::Glob(Glob(tokens.cloned().collect())),
+    let mut sequences = Vec::new();
+    for variant in &variants {
+        let mut sequence = Vec::new();
+        for tokens in variant.split(Option::is_none) {
+            if !sequence.is_empty() {
+                sequence.push(Component::AnyDepth);
+            }
+            sequence.push(component_of(tokens.iter().flatten().cloned().collect()));
         }
-    };
-    let parts = |way: &Vec<Option<Token>>| {
-        way.split(Option::is_none).flat_map(|tokens| [Part::Deep, part(tokens)]).skip(1).collect()
-    };
-    Ok(ways.iter().map(parts).collect())
+        sequences.push(sequence);
+    }
+    Ok(sequences)
 }
 
-fn form(mut anchor: Option<PathBuf>, parts: Vec<Part>) -> Result<Form, PatternError> {
+fn component_of(tokens: Vec<Token>) -> Component {
+    match tokens.iter().map(Token::byte).collect() {
+        Some(bytes) => Component::Name(OsString::from_vec(bytes)),
+        None => Component::Glob(Glob(tokens)),
+    }
+}
+
+/// Makes a form of `components`, and moves the literal names at their start into `anchor`, if there is one.
+fn form_of(mut anchor: Option<PathBuf>, components: Vec<Component>) -> Result<PatternForm, PatternError> {
     let mut rest = Vec::new();
-    for part in parts {
-        match (&part, &mut anchor) {
-            (Part::Name(name), _) if name == "." => {}
-            (Part::Name(name), Some(anchor)) if rest.is_empty() => anchor.push(name),
-            (Part::Name(name), _) if name == ".." => return Err(PatternError::ParentAfterWildcard),
-            (Part::Deep, _) if rest.last() == Some(&Part::Deep) => {}
-            _ => rest.push(part),
+    for component in components {
+        match (&component, &mut anchor) {
+            (Component::Name(name), _) if name == "." => {}
+            (Component::Name(name), Some(anchor)) if rest.is_empty() => anchor.push(name),
+            (Component::Name(name), _) if name == ".." => return Err(PatternError::ParentAfterWildcard),
+            (Component::AnyDepth, _) if rest.last() == Some(&Component::AnyDepth) => {}
+            _ => rest.push(component),
         }
     }
     // `dir/**` is what lies in the directory, and not the directory itself.
-    if rest.last() == Some(&Part::Deep) && (anchor.is_some() || rest.len() > 1) {
+    if rest.last() == Some(&Component::AnyDepth) && (anchor.is_some() || rest.len() > 1) {
         rest.pop();
-        rest.extend([Part::Glob(Glob(vec![Token::Any])), Part::Deep]);
+        rest.extend([Component::Glob(Glob(vec![Token::Star])), Component::AnyDepth]);
     }
-    Ok(Form { anchor, rest, text: None })
+    Ok(PatternForm { anchor, rest, text: None })
 }
 
-/// Reads a pattern of pi-permission-system, where `*` and `?` also match `/` and all else is literal.
-pub fn parse_pi(text: &str, home: &OsStr) -> Result<Vec<Form>, PatternError> {
+/// Parses a pattern of pi-permission-system, where `*` and `?` also match `/` and all else is literal.
+pub fn parse_pi(text: &str, home: &OsStr) -> Result<Vec<PatternForm>, PatternError> {
     check_text(text)?;
     if text.bytes().all(|byte| byte == b'*') {
-        return Ok(vec![Form { anchor: None, rest: vec![Part::Deep], text: None }]);
+        return Ok(vec![PatternForm { anchor: None, rest: vec![Component::AnyDepth], text: None }]);
     }
+    let mut expansions = expand_pi(text, home)?;
+    // A real path has no empty component, so a `?` does not stand for a slash where that would make one.
+    if expansions.len() > 1 {
+        expansions.retain(|expansion| !has_empty_component(expansion));
+    }
+    let mut forms = Vec::new();
+    for expansion in &expansions {
+        forms.extend(anchored_forms(expansion, LoneDoubleStar::OneOrMoreNames)?);
+        if forms.len() > MAX_FORMS {
+            return Err(PatternError::TooLarge);
+        }
+    }
+    // A pattern with a leading `*` floats.
+    if text.starts_with('*') {
+        for form in &mut forms {
+            if form.anchor.as_deref() == Some("/".as_ref()) {
+                form.anchor = None;
+            }
+        }
+    }
+    Ok(forms)
+}
+
+/// The expansions of a pattern of pi-permission-system. Each `?` doubles them, since it may be a slash.
+fn expand_pi(text: &str, home: &OsStr) -> Result<Vec<Expansion>, PatternError> {
     let after_home = ["~", "$HOME", "${HOME}"]
         .iter()
         .find_map(|prefix| text.strip_prefix(prefix).filter(|rest| rest.is_empty() || rest.starts_with('/')));
-    let mut spellings = vec![after_home.map(|_| literal(home.as_bytes())).unwrap_or_default()];
+    let start = if after_home.is_some() { literal(home.as_bytes()) } else { Vec::new() };
+    let mut expansions = vec![start];
     let mut bytes: Vec<u8> = after_home.unwrap_or(text).into();
     bytes.dedup_by(|a, b| *a == b'*' && *b == b'*');
     for (at, &byte) in bytes.iter().enumerate() {
         let tails = match byte {
             // A leading `*` takes the first slash of an absolute path, or leaves it to what follows.
             b'*' if at == 0 && matches!(bytes.get(1), Some(b'/' | b'?')) => {
-                vec![vec![Piece::Slash, Piece::Crossing], vec![]]
+                vec![vec![Atom::Slash, Atom::DoubleStar], vec![]]
             }
-            b'*' if at == 0 => vec![vec![Piece::Slash, Piece::Crossing]],
-            b'*' => vec![vec![Piece::Crossing]],
-            b'?' => vec![vec![Piece::Token(Token::One)], vec![Piece::Slash]],
+            b'*' if at == 0 => vec![vec![Atom::Slash, Atom::DoubleStar]],
+            b'*' => vec![vec![Atom::DoubleStar]],
+            b'?' => vec![vec![Atom::Token(Token::AnyChar)], vec![Atom::Slash]],
             _ => vec![literal(&[byte])],
         };
-        extend(&mut spellings, &tails)?;
+        append_each(&mut expansions, &tails)?;
     }
-    // A real path has no empty component, so a `?` that would make one is no slash.
-    let possible = |spelling: &&Spelling| {
-        spellings.len() == 1
-            || (spelling.last() != Some(&Piece::Slash)
-                && !spelling.windows(2).any(|pair| pair == [Piece::Slash, Piece::Slash]))
-    };
-    let mut forms = Vec::new();
-    for spelling in spellings.iter().filter(possible) {
-        forms.extend(anchored(spelling, false)?);
-        if forms.len() > MOST_FORMS {
-            return Err(PatternError::TooLarge);
-        }
-    }
-    if text.starts_with('*') {
-        forms
-            .iter_mut()
-            .filter(|form| form.anchor.as_deref() == Some("/".as_ref()))
-            .for_each(|form| form.anchor = None);
-    }
-    Ok(forms)
+    Ok(expansions)
+}
+
+fn has_empty_component(expansion: &[Atom]) -> bool {
+    expansion.last() == Some(&Atom::Slash) || expansion.windows(2).any(|pair| pair == [Atom::Slash, Atom::Slash])
 }
 
 /// Whether a plain name, such as a variable's, fits a pattern in which `*` and `?` are wildcards.
 pub fn matches_name(pattern: &str, name: &OsStr) -> bool {
     let token = |byte| match byte {
-        b'*' => Token::Any,
-        b'?' => Token::One,
+        b'*' => Token::Star,
+        b'?' => Token::AnyChar,
         _ => Token::Byte(byte),
     };
     Glob(pattern.bytes().map(token).collect()).matches(name.as_bytes())

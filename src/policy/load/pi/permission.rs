@@ -1,92 +1,124 @@
-//! The `permission` key of one file, and what several of them come to.
+//! The `permission` key of one pi config, and how those of several configs merge.
 
 use serde_json::{Map, Value};
 
 use crate::access::Problem;
-use crate::policy::load::document::Word;
+use crate::policy::load::values::Word;
 use crate::policy::origin::Origin;
 use crate::policy::rule::Action;
 
-/// Each of these also has a key for reading and one for writing.
-const TWO_WAY: [&str; 2] = ["path", "external_directory"];
+/// The surfaces that are only about paths. Each also has a key for reading and one for writing, such as `path_read`.
+const PATH_SURFACES: [&str; 2] = ["path", "external_directory"];
 
+/// One pattern of a surface, with its verdict.
 #[derive(Clone, PartialEq)]
-pub struct Entry {
+pub struct SurfaceEntry {
     pub pattern: String,
     pub action: Action,
     pub reason: Option<String>,
     pub origin: Origin,
 }
 
+/// One key under `permission`, which pi-permission-system calls a surface.
 #[derive(Clone, PartialEq)]
 pub struct Surface {
     pub name: String,
-    pub entries: Vec<Entry>,
-    /// It was written as a map, and not as one verdict.
+    pub entries: Vec<SurfaceEntry>,
+    /// Whether the surface was written as a map of patterns, and not as one verdict.
     pub is_map: bool,
 }
 
 impl Surface {
-    /// Whether it speaks of paths alone, and of no tool.
-    pub fn is_of_paths(&self) -> bool {
-        TWO_WAY.contains(&self.name.trim_end_matches("_read").trim_end_matches("_write"))
+    /// Whether the surface is about paths alone, and names no tool.
+    pub fn is_only_for_paths(&self) -> bool {
+        PATH_SURFACES.contains(&self.name.trim_end_matches("_read").trim_end_matches("_write"))
     }
 
-    /// Whether it bears on the gates for files.
-    pub fn is_of_files(&self) -> bool {
-        self.is_of_paths() || ["*", "read", "write", "edit"].contains(&&*self.name)
+    /// Whether the surface bears on the gates for files.
+    pub fn affects_file_gates(&self) -> bool {
+        self.is_only_for_paths() || ["*", "read", "write", "edit"].contains(&&*self.name)
+    }
+
+    /// Adds the entry for `pattern`. Its `value` is a verdict, or a map with an `action` and a `reason`.
+    fn add_entry(
+        &mut self,
+        pattern: &str,
+        value: &Value,
+        origin: Origin,
+        warnings: &mut Vec<String>,
+    ) -> Result<(), Problem> {
+        let verdict = value.get("action").unwrap_or(value);
+        let action = match Word::parse(verdict.as_str().unwrap_or(&verdict.to_string())) {
+            Ok(Word(action)) => action,
+            Err(cause) if self.affects_file_gates() => return Err(origin.fault(cause)),
+            Err(cause) => {
+                warnings.push(format!("{}; until then it asks", origin.fault(cause)));
+                Action::Ask
+            }
+        };
+        let reason = value.get("reason").and_then(Value::as_str).map(Into::into);
+        self.entries.push(SurfaceEntry { pattern: pattern.into(), action, reason, origin });
+        Ok(())
+    }
+
+    /// Puts the same surface of a later file on top.
+    fn merge(&mut self, later: Self) {
+        if !self.is_map || !later.is_map {
+            *self = later;
+            return;
+        }
+        for entry in later.entries {
+            match self.entries.iter_mut().find(|old| old.pattern == entry.pattern) {
+                Some(old) => *old = entry,
+                None => self.entries.push(entry),
+            }
+        }
     }
 }
 
 /// A file's text, in which to look for the lines of its keys. JSON values carry no position of their own.
-pub struct Text<'a> {
+pub struct ConfigText<'a> {
     pub text: &'a str,
     pub origin: &'a Origin,
 }
 
-impl Text<'_> {
-    /// Where `keys` stand, each after the one before.
+impl ConfigText<'_> {
+    /// The line of the last of `keys`, each of which is looked for after the one before. If one is not found, the
+    /// origin has no line.
     pub fn at(&self, keys: &[&str]) -> Origin {
-        let find = |from: usize, key: &&str| {
-            let rest = &self.text[from..];
-            Some(from + rest.find(&Value::from(*key).to_string()).or_else(|| rest.find(&format!("{key}:")))?)
-        };
-        let offset = keys.iter().try_fold(0, find);
-        offset.map_or(self.origin.clone(), |offset| self.origin.at(self.text[..offset].split('\n').count()))
+        let mut offset = 0;
+        for key in keys {
+            let rest = &self.text[offset..];
+            let as_json = Value::from(*key).to_string();
+            let Some(found) = rest.find(&as_json).or_else(|| rest.find(&format!("{key}:"))) else {
+                return self.origin.clone();
+            };
+            offset += found;
+        }
+        self.origin.at(self.text[..offset].split('\n').count())
     }
 }
 
+/// The value of `permission`: its surfaces, in their order.
 #[derive(Clone, Default, PartialEq)]
-pub struct Permission(pub Vec<Surface>);
+pub struct Surfaces(pub Vec<Surface>);
 
-impl Permission {
-    /// What is no verdict is an error for files. For a tool it asks, and adds to `warnings`.
-    pub fn read(map: &Map<String, Value>, text: &Text, warnings: &mut Vec<String>) -> Result<Self, Problem> {
+impl Surfaces {
+    /// Reads the map under `permission`. A mistyped verdict is an error if it bears on files. For a tool it asks, and
+    /// adds to `warnings`.
+    pub fn read(map: &Map<String, Value>, text: &ConfigText, warnings: &mut Vec<String>) -> Result<Self, Problem> {
         let mut surfaces = Vec::new();
         for (name, value) in map {
+            // Under `*`, a map with an `action` is one verdict with its reason.
             let patterns = value.as_object().filter(|map| name != "*" || !map.contains_key("action"));
             let mut surface = Surface { name: name.clone(), entries: Vec::new(), is_map: patterns.is_some() };
-            let values = match patterns {
-                Some(map) => map.iter().map(|(pattern, value)| (vec![&**name, pattern], value)).collect(),
-                None => vec![(vec![&**name], value)],
-            };
-            for (keys, value) in values {
-                let (origin, word) = (text.at(&keys), value.get("action").unwrap_or(value));
-                let action = match Word::parse(word.as_str().unwrap_or(&word.to_string())) {
-                    Ok(word) => word.0,
-                    Err(cause) if surface.is_of_files() => return Err(origin.fault(cause)),
-                    Err(cause) => {
-                        warnings.push(format!("{}; until then it asks", origin.fault(cause)));
-                        Action::Ask
+            match patterns {
+                Some(patterns) => {
+                    for (pattern, value) in patterns {
+                        surface.add_entry(pattern, value, text.at(&[name, pattern]), warnings)?;
                     }
-                };
-                let reason = value.get("reason").and_then(Value::as_str).map(Into::into);
-                surface.entries.push(Entry {
-                    pattern: keys.get(1).unwrap_or(&"*").to_string(),
-                    action,
-                    reason,
-                    origin,
-                });
+                }
+                None => surface.add_entry("*", value, text.at(&[name]), warnings)?,
             }
             surfaces.push(surface);
         }
@@ -99,35 +131,34 @@ impl Permission {
 
     /// Puts a later file on top. Maps merge, a repeated key keeps its position, and anything else replaces.
     pub fn merge(&mut self, mut later: Self) {
-        for bare in TWO_WAY {
+        // If either side has a key such as `path_read`, the two are merged direction by direction.
+        for bare in PATH_SURFACES {
             let is_directed = |surface: &Surface| surface.name != bare && surface.name.starts_with(bare);
             if !self.0.is_empty() && self.0.iter().chain(&later.0).any(is_directed) {
-                self.part_directions(bare);
-                later.part_directions(bare);
+                self.split_by_direction(bare);
+                later.split_by_direction(bare);
             }
         }
         for surface in later.0 {
             match self.0.iter_mut().find(|known| known.name == surface.name) {
-                Some(known) if known.is_map && surface.is_map => {
-                    for entry in surface.entries {
-                        match known.entries.iter_mut().find(|old| old.pattern == entry.pattern) {
-                            Some(old) => *old = entry,
-                            None => known.entries.push(entry),
-                        }
-                    }
-                }
-                Some(known) => *known = surface,
+                Some(known) => known.merge(surface),
                 None => self.0.push(surface),
             }
         }
     }
 
-    /// Replaces a bare key by the keys for its two directions, whose own entries follow it.
-    fn part_directions(&mut self, bare: &str) {
-        let Some(both) = self.0.extract_if(.., |surface| surface.name == bare).next() else { return };
+    fn remove(&mut self, name: &str) -> Option<Surface> {
+        let index = self.0.iter().position(|surface| surface.name == name)?;
+        Some(self.0.remove(index))
+    }
+
+    /// Replaces a bare key, such as `path`, with the keys for its two directions. In each, the entries of the bare key
+    /// come first.
+    fn split_by_direction(&mut self, bare: &str) {
+        let Some(both) = self.remove(bare) else { return };
         for name in ["read", "write"].map(|direction| format!("{bare}_{direction}")) {
             let mut surface = both.clone();
-            if let Some(own) = self.0.extract_if(.., |surface| surface.name == name).next() {
+            if let Some(own) = self.remove(&name) {
                 surface.entries.retain(|entry| own.entries.iter().all(|later| later.pattern != entry.pattern));
                 surface.entries.extend(own.entries);
                 surface.is_map = true;
