@@ -2,8 +2,11 @@
 // A plugin for opencode, which has each tool call judged, and adds new refusals to its result.
 import { hook } from "./run.mjs";
 
-/** @type {(id: string) => Promise<string>} */
-async function news(id) {
+/**
+ * Reports that a call has ended, and gives the refusals that the model has not been told of yet.
+ * @type {(id: string) => Promise<string>}
+ */
+async function newRefusals(id) {
   return (await hook(["opencode", "--ended", id])).output;
 }
 
@@ -12,8 +15,8 @@ async function news(id) {
  * @typedef {{ type: string, callID: string, state: { status: string, error: string } }} Part
  */
 export const Pathward = async () => {
-  /** @type {Map<string, string>} What was added to each failed call. opencode does not store it. */
-  const added = new Map();
+  /** @type {Map<string, string>} The text added to each failed call, by its id. opencode does not store that text. */
+  const addedText = new Map();
   /** @type {string[]} The MCP servers, longest name first. opencode calls their tools SERVER_TOOL. */
   let servers = [];
   return {
@@ -32,7 +35,7 @@ export const Pathward = async () => {
     },
     /** @type {(call: { callID: string }, result: ToolResult) => Promise<void>} */
     "tool.execute.after": async ({ callID }, result) => {
-      const text = await news(callID);
+      const text = await newRefusals(callID);
       if (text && result.content) result.content.push({ type: "text", text });
       else if (text) result.output = `${result.output ?? ""}\n${text}`;
     },
@@ -42,8 +45,8 @@ export const Pathward = async () => {
       for (const message of messages) {
         for (const { type, callID, state } of message.parts) {
           if (type !== "tool" || state.status !== "error") continue;
-          if (message === messages.at(-1) && !added.has(callID)) added.set(callID, await news(callID));
-          const text = added.get(callID);
+          if (message === messages.at(-1) && !addedText.has(callID)) addedText.set(callID, await newRefusals(callID));
+          const text = addedText.get(callID);
           if (text && !state.error.endsWith(text)) state.error += `\n${text}`;
         }
       }

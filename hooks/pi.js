@@ -27,11 +27,11 @@ export default function pathward(pi) {
   const skills = new Map();
   /** @type {Set<string>} The skills that were let through for the current prompt. Each has several files. */
   const skillsInUse = new Set();
-  /** @type {string[]} The tools that would be active without this extension. */
+  /** @type {string[]} The tools that this extension has taken out of the active ones. */
   let withheldTools = [];
-  /** @type {string[]} The tools of which it is known whether they are withheld. */
+  /** @type {string[]} The tools that the guard has been asked about, withheld or not. */
   let knownTools = [];
-  /** @type {string | undefined} */
+  /** @type {string | undefined} The name of the agent, as the system prompt gives it. */
   let agentInPrompt;
 
   /** @param {Context} context */
@@ -41,24 +41,27 @@ export default function pathward(pi) {
   }
 
   /**
-   * Gives the reason if the call is refused.
+   * Has a call judged, and gives the reason if it is refused.
    * @type {(name: string, input: object, context: Context, id?: string) => Promise<string | undefined>}
    */
-  async function refusal(name, input, context, id) {
+  async function judgeCall(name, input, context, id) {
     const event = { tool_name: name, tool_input: input, tool_use_id: id, agent_type: agentName(context) };
     return (await hook(["pi", "--call"], event, context.signal)).failure;
   }
 
-  /** @type {(name: string | undefined, context: Context) => Promise<string | undefined>} */
-  async function refusalOfSkill(name, context) {
+  /**
+   * Has the use of a skill judged, once for each prompt, and gives the reason if it is refused.
+   * @type {(name: string | undefined, context: Context) => Promise<string | undefined>}
+   */
+  async function judgeSkill(name, context) {
     if (!name || skillsInUse.has(name)) return;
-    const reason = await refusal("skill", { name }, context);
+    const reason = await judgeCall("skill", { name }, context);
     if (!reason) skillsInUse.add(name);
     return reason;
   }
 
   /**
-   * The model uses a skill by reading its files.
+   * Gives the name of the skill that a file belongs to, since the model uses a skill by reading its files.
    * @type {(path: unknown, context: Context) => string | undefined}
    */
   function skillAt(path, context) {
@@ -94,10 +97,11 @@ export default function pathward(pi) {
     }
   });
 
-  // Other extensions come after this one, and so do the tools of MCP servers that were still starting.
+  // Tools can appear after the handler above: those of later extensions, and of MCP servers that were still starting.
   pi.on("context_with_system", async ({ messages }, context) => {
     if (pi.getActiveTools().some((name) => !knownTools.includes(name))) await withhold(context);
-    const offered = (/** @type {Named[] | undefined} */ tools) => tools?.filter(({ name }) => !withheldTools.includes(name));
+    const offered = (/** @type {Named[] | undefined} */ tools) =>
+      tools?.filter(({ name }) => !withheldTools.includes(name));
     const narrowed = (/** @type {Message} */ message) =>
       message.role === "system"
         ? { ...message, toolsAdded: offered(message.toolsAdded), toolsRemoved: offered(message.toolsRemoved) }
@@ -108,14 +112,16 @@ export default function pathward(pi) {
   pi.on("agent_end", async () => skillsInUse.clear());
 
   pi.on("input", async ({ text }, context) => {
-    const reason = await refusalOfSkill(/^\/skill:(\S+)/.exec(text.trim())?.[1], context);
-    if (reason) context.ui.notify(reason, "error");
-    return reason ? { action: "handled" } : undefined;
+    const skill = /^\/skill:(\S+)/.exec(text.trim())?.[1];
+    const reason = await judgeSkill(skill, context);
+    if (!reason) return;
+    context.ui.notify(reason, "error");
+    return { action: "handled" };
   });
 
   pi.on("tool_call", async ({ toolName, toolCallId, input }, context) => {
     const skill = toolName === "read" ? skillAt(input.path, context) : undefined;
-    const reason = (await refusalOfSkill(skill, context)) ?? (await refusal(toolName, input, context, toolCallId));
+    const reason = (await judgeSkill(skill, context)) ?? (await judgeCall(toolName, input, context, toolCallId));
     return reason ? { block: true, reason } : undefined;
   });
 

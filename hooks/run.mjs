@@ -2,10 +2,13 @@
 // Runs `pathward hook`, for the agents whose hooks are JavaScript.
 import { execFile } from "node:child_process";
 
+// The guard replaces this string with the path of its own binary.
 const BINARY = "pathward";
 
 /**
- * It does not block, so the agent stays responsive while the user thinks about a question.
+ * Runs the hook with the arguments `words`, and with `event` as JSON on its stdin. Gives what the hook has printed and,
+ * if it has failed or refused a call, the reason. The call does not block, so the agent stays responsive while the user
+ * thinks about a question.
  * @param {string[]} words
  * @param {object} [event]
  * @param {AbortSignal} [signal]

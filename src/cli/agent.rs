@@ -6,7 +6,7 @@ use std::io::Write;
 use super::live;
 use super::options::{PolicyArgs, WorkspaceArg};
 use super::output::{Exit, print};
-use crate::access::Problem;
+use crate::access::{Boundary, Problem};
 use crate::control::{Client, Command, Query, socket_of};
 use crate::host::places::Places;
 use crate::journal::reader::Reader;
@@ -14,13 +14,17 @@ use crate::journal::{Outcome, SessionInfo, keep_latest};
 use crate::present;
 
 pub fn why(args: WorkspaceArg) -> Exit {
-    let (mut lines, limits): (Vec<String>, Option<String>) = match live::enclosing()? {
-        Some(mut session) => (session.call(&Query::Why { new: false })?, session.call(&Query::Limits)?),
-        None => {
-            let (places, latest) = latest_session(&args)?;
-            (why_from_outside(&places, &latest)?, latest.limits.map(present::limits))
-        }
-    };
+    let mut lines: Vec<String>;
+    let limits: Option<String>;
+    if let Some(mut session) = live::enclosing_session()? {
+        lines = session.call(&Query::Why { new: false })?;
+        limits = session.call(&Query::Limits)?;
+    } else {
+        let (places, workspace) = args.resolve_behind_mount()?;
+        let latest = latest_session(&places, &workspace)?;
+        lines = why_from_outside(&places, &latest)?;
+        limits = latest.limits.map(present::limits);
+    }
     if lines.is_empty() {
         lines.push("pathward has refused nothing in this session.".into());
     }
@@ -29,16 +33,16 @@ pub fn why(args: WorkspaceArg) -> Exit {
     Ok(0)
 }
 
-fn latest_session(args: &WorkspaceArg) -> anyhow::Result<(Places, SessionInfo)> {
-    let (places, workspace) = args.of_sessions()?;
-    let latest = SessionInfo::list(&places.logs())?.into_iter().rfind(|info| info.workspace == workspace);
+fn latest_session(places: &Places, workspace: &Boundary) -> anyhow::Result<SessionInfo> {
+    let latest = SessionInfo::list(&places.logs())?.into_iter().rfind(|info| info.workspace == *workspace);
     let latest = latest.ok_or_else(|| {
         Problem::new(format!("no session has run in {}", workspace.display()), "start one with `pathward run`")
     })?;
-    Ok((places, latest))
+    Ok(latest)
 }
 
-/// Outside a sandbox, as under `mount`, the workspace's latest session tells the same, or else its log.
+/// The sentences of `why` for a caller outside any sandbox, as under `mount`. They come from the session if it still
+/// runs, and else from its log.
 fn why_from_outside(places: &Places, latest: &SessionInfo) -> anyhow::Result<Vec<String>> {
     if let Ok(mut session) = Client::connect(&socket_of(places, &latest.id))
         && let Ok(sentences) = session.call(&Command::Why)
@@ -56,7 +60,7 @@ fn why_from_outside(places: &Places, latest: &SessionInfo) -> anyhow::Result<Vec
 }
 
 pub fn brief(args: PolicyArgs) -> Exit {
-    let text: String = match live::enclosing()? {
+    let text: String = match live::enclosing_session()? {
         Some(mut session) => session.call(&Query::Brief)?,
         None => present::brief(&args.load()?),
     };

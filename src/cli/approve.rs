@@ -1,4 +1,4 @@
-//! `pathward approve`
+//! `pathward approve`: answers the questions of all live sessions.
 
 use std::os::fd::AsFd;
 
@@ -10,10 +10,12 @@ use crate::host::places::Places;
 use crate::sys::signal::Signals;
 
 /// The signals on which a command that holds a terminal or a mount cleans up and ends.
-pub const ENDING: [Signal; 3] = [Signal::HUP, Signal::INT, Signal::TERM];
+pub const ENDING_SIGNALS: [Signal; 3] = [Signal::HUP, Signal::INT, Signal::TERM];
 
 pub fn run() -> Exit {
     live::require_outside("approve")?;
-    crate::prompt::approve(&Places::from_environment()?, None, Signals::catch(&ENDING)?.as_fd())?;
+    let places = Places::from_environment()?;
+    let signals = Signals::catch(&ENDING_SIGNALS)?;
+    crate::prompt::approve(&places, None, signals.as_fd())?;
     Ok(0)
 }

@@ -1,4 +1,4 @@
-//! `pathward changes`
+//! `pathward changes`: shows what a session has changed.
 
 use std::io::{BufWriter, IsTerminal, Write};
 use std::path::PathBuf;
@@ -8,20 +8,20 @@ use anyhow::bail;
 use super::live;
 use super::options::WorkspaceArg;
 use super::output::{Exit, print, say};
-use super::past::{self, Past, SessionArg};
+use super::session_history::{self, SessionChoice, SessionHistory};
 use crate::access::Problem;
 use crate::control::Query;
-use crate::history::view::{self, Changes, Form, NOT_COVERED, Wish};
+use crate::history::view::{self, Form, NOT_COVERED, Wish};
 use crate::host::places::Places;
 use crate::present::layout;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("form").args(["diff", "steps", "json"]))]
 pub struct Args {
-    /// Only at or beneath these paths
+    /// Show only the changes at or beneath these paths
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// Show the content as a diff; when piped, it is a patch for `git apply`
+    /// Show the changed content as a diff; when piped, the output is a patch for `git apply`
     #[arg(long)]
     diff: bool,
     /// List the steps, each with its command
@@ -30,40 +30,55 @@ pub struct Args {
     /// Print one JSON object for each path
     #[arg(long)]
     json: bool,
-    /// Compare with the moment before this step, and not before the session
+    /// Show only the changes from this step on [default: the whole session]
     #[arg(long, value_name = "STEP")]
     from: Option<u32>,
     #[command(flatten)]
-    session: SessionArg,
+    session: SessionChoice,
+}
+
+impl Args {
+    fn form(&self) -> Form {
+        if self.diff {
+            Form::Diff
+        } else if self.steps {
+            Form::Steps
+        } else if self.json {
+            Form::Json
+        } else {
+            Form::Summary
+        }
+    }
 }
 
 pub fn run(args: Args) -> Exit {
-    let forms = [(args.diff, Form::Diff), (args.steps, Form::Steps), (args.json, Form::Json)];
-    let form = forms.into_iter().find_map(|(is_chosen, form)| is_chosen.then_some(form)).unwrap_or(Form::Summary);
-    let (places, is_for_terminal) = (Places::even_if_removed()?, std::io::stdout().is_terminal());
-    let paths = past::real_paths(&places, &args.paths)?;
-    let wish =
-        Wish { form, paths, from: args.from, is_for_terminal, has_colour: is_for_terminal && layout::wants_colour() };
+    let form = args.form();
+    let places = Places::even_if_removed()?;
+    let is_for_terminal = std::io::stdout().is_terminal();
+    let has_colour = is_for_terminal && layout::wants_colour();
+    let paths = session_history::real_paths(&places, &args.paths)?;
+    let request = Wish { form, paths, from: args.from, is_for_terminal, has_colour };
     let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout().lock());
-    if let Some(mut session) = live::enclosing()? {
-        if args.session != (SessionArg { session: None, workspace: WorkspaceArg::default() }) {
+    if let Some(mut session) = live::enclosing_session()? {
+        if args.session != (SessionChoice { session: None, workspace: WorkspaceArg::default() }) {
             bail!(Problem::new(
                 "inside a guarded session, `changes` shows that session's own",
                 "leave out --session and --workspace"
             ));
         }
         session.be_patient()?;
-        out.write_all(&hex::decode(session.call::<String>(&Query::Changes(wish))?)?)?;
+        let output_as_hex: String = session.call(&Query::Changes(request))?;
+        out.write_all(&hex::decode(output_as_hex)?)?;
     } else {
-        let past = Past::find(&args.session)?;
-        if past.folder.exists() {
-            let paths = wish.paths.into_iter().map(|path| past.behind_mount(path)).collect();
-            let mut changes = Changes::read(&past.store, &past.folder, past.is_live(), args.from, &places.home)?;
-            view::write(&mut changes, &Wish { paths, ..wish }, &|_| true, &mut out)?;
+        let history = SessionHistory::find(&args.session)?;
+        if history.folder.exists() {
+            let paths = request.paths.into_iter().map(|path| history.behind_mount(path)).collect();
+            let mut changes = history.changes(args.from)?;
+            view::write(&mut changes, &Wish { paths, ..request }, &|_| true, &mut out)?;
         } else if form == Form::Summary {
-            print(format_args!("{}\n{NOT_COVERED}", past.why_empty()))?;
+            print(format_args!("{}\n{NOT_COVERED}", history.explain_absence()))?;
         } else if is_for_terminal {
-            say(past.why_empty());
+            say(history.explain_absence());
         }
     }
     out.flush()?;

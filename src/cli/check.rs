@@ -1,4 +1,6 @@
-//! `pathward check`
+//! `pathward check`: says which rule decides on an access, a command, a tool or a host.
+//!
+//! Inside a session, that session answers. Outside, the policy is loaded and the saved grants are read.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -6,7 +8,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::hook::fitting;
+use super::hook::fit_into_query;
 use super::live;
 use super::options::PolicyArgs;
 use super::output::{Exit, print};
@@ -27,12 +29,13 @@ use crate::session::{self, Answers, Need};
 pub struct Args {
     #[arg(ignore_case = true)]
     kind: Kind,
-    /// A path, whose links are followed as the kernel would; a shell's text; a tool's name, or skill:NAME; or HOST[:PORT]
+    /// What to check, depending on KIND: a path (symlinks are followed as the kernel would), a shell command,
+    /// a tool's name or skill:NAME, or HOST[:PORT]
     subject: PathBuf,
-    /// What the tool is given
+    /// The tool's input, for `check tool`
     #[arg(long, value_name = "JSON")]
     input: Option<String>,
-    /// Whose access it is, for the rules that say `by`
+    /// Who makes the access, for rules that have a `by` key
     #[arg(long, value_name = "WHO", default_value = "children", ignore_case = true)]
     by: Party,
     /// Print one JSON object
@@ -43,7 +46,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Exit {
-    let session = live::enclosing()?;
+    let session = live::enclosing_session()?;
     ensure!(
         session.is_none() || args.policy == PolicyArgs::default(),
         Problem::new("inside a guarded session, `check` asks that session's policy", "leave out the policy options")
@@ -58,11 +61,12 @@ pub fn run(args: Args) -> Exit {
         _ => check_file(&args, session)?,
     };
     print(if args.json { to_json(&explanation) } else { explanation.to_string() })?;
-    Ok(i32::from(explanation.verdict != Action::Allow))
+    Ok(if explanation.verdict == Action::Allow { 0 } else { 1 })
 }
 
 fn check_file(args: &Args, session: Option<Client>) -> Result<Explanation> {
     let places = Places::from_environment()?;
+    // A delete removes a symlink itself, and not its target.
     let resolve = if args.kind == Kind::Delete { AccessPath::unfollowed } else { AccessPath::followed };
     let access = resolve(&places.absolute(&args.subject), &places.cwd)
         .with_context(|| format!("cannot resolve {}", args.subject.display()))?;
@@ -72,7 +76,7 @@ fn check_file(args: &Args, session: Option<Client>) -> Result<Explanation> {
         Some(mut session) => {
             session.call(&Query::Check { kind: args.kind, path: path.clone(), directory: is_dir, by: args.by })?
         }
-        None => explain(&args.policy.load()?, Subject::file(args.kind, path, is_dir), args.by)?,
+        None => explain_file(&args.policy.load()?, Subject::file(args.kind, path, is_dir), args.by)?,
     };
     if access.typed() != path.as_os_str() {
         explanation.notes.insert(0, format!("this is the real path of {}", access.typed().display()));
@@ -80,7 +84,7 @@ fn check_file(args: &Args, session: Option<Client>) -> Result<Explanation> {
     Ok(explanation)
 }
 
-/// No name is looked up, so the verdict is the one that comes before that.
+/// Judges a connection by its host alone. The name is not looked up, so its addresses are not judged.
 fn check_host(args: &Args, session: Option<Client>) -> Result<Explanation> {
     let endpoint = HostPattern::of_url(&args.subject.to_string_lossy())?.endpoint(443);
     let endpoint =
@@ -99,14 +103,16 @@ fn check_call(args: &Args, session: Option<Client>) -> Result<Explanation> {
     let explanation = match session {
         Some(mut session) => {
             let shell_tools: Option<ShellTools> = session.call(&Query::Gates)?;
-            session.call_at_length(&Query::Explain(fitting(report_of(args, &shell_tools.unwrap_or_default())?)))?
+            session
+                .call_at_length(&Query::Explain(fit_into_query(report_of(args, &shell_tools.unwrap_or_default())?)))?
         }
         None => {
             let policy = args.policy.load()?;
-            let (sources, programs) = (policy.sources(), policy.find_programs());
-            let around =
+            let sources = policy.sources();
+            let programs = policy.find_programs();
+            let surroundings =
                 Surroundings { programs: &programs, agent: Boundary::root(), git_configs: sources.git_configs() };
-            let calls = typed::calls(fitting(report_of(args, &policy.calls.shell_tools)?), &around);
+            let calls = typed::calls(fit_into_query(report_of(args, &policy.calls.shell_tools)?), &surroundings);
             let answers = Answers::load(&sources.places, policy.workspace())?;
             let needs = calls.into_iter().map(|call| Need::under(&policy, call.into(), args.by));
             let settle = |need: &Need| answers.settle(need, &Actor::default(), policy.settings.yolo);
@@ -116,7 +122,7 @@ fn check_call(args: &Args, session: Option<Client>) -> Result<Explanation> {
     explanation.context("there is nothing to judge")
 }
 
-/// What a hook would report.
+/// What an agent's hook would report for the command or the tool call.
 fn report_of(args: &Args, shell_tools: &ShellTools) -> Result<Report> {
     let text = text::of_bytes(args.subject.as_os_str().as_bytes());
     match &args.input {
@@ -131,7 +137,8 @@ fn report_of(args: &Args, shell_tools: &ShellTools) -> Result<Report> {
     }
 }
 
-fn explain(policy: &Policy, subject: Subject, party: Party) -> Result<Explanation> {
+/// Explains an access to a file, with no live session.
+fn explain_file(policy: &Policy, subject: Subject, party: Party) -> Result<Explanation> {
     let mut need = Need::under(policy, subject, party);
     Inspector::new(policy).adjust(policy, &need.subject, &mut need.verdict);
     let answers = Answers::load(&policy.sources().places, policy.workspace())?;

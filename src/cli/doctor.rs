@@ -1,4 +1,4 @@
-//! `pathward doctor`
+//! `pathward doctor`: checks this machine and the policy, and prints the fix for each fault.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -15,8 +15,8 @@ use crate::host::places::Places;
 use crate::policy::{self, Action, Network, Policy, lint};
 use crate::sandbox::diagnosis;
 
-/// Enough watches for a large project and its dependencies.
-const WATCHES: u64 = 50_000;
+/// This many watches are enough for a large project and its dependencies.
+const ENOUGH_WATCHES: u64 = 50_000;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,6 +27,7 @@ pub struct Args {
     policy: PolicyArgs,
 }
 
+/// The result of one check, with its line. Only a fault makes `doctor` exit with 1.
 enum Finding {
     Fine(String),
     Warning(String),
@@ -37,18 +38,25 @@ fn warn_unless(fine: bool, good: &str, bad: &str) -> Finding {
     if fine { Finding::Fine(good.into()) } else { Finding::Warning(bad.into()) }
 }
 
+fn fault_unless_ok(result: Result<(), Problem>, good: &str) -> Finding {
+    match result {
+        Ok(()) => Finding::Fine(good.into()),
+        Err(problem) => Finding::Fault(problem.to_string()),
+    }
+}
+
 pub fn run(args: Args) -> Exit {
     if args.apparmor_profile {
         print(diagnosis::apparmor_profile(&std::env::current_exe()?).trim_end())?;
         return Ok(0);
     }
     live::require_outside("doctor")?;
-    let mut findings = machine();
+    let mut findings = check_machine();
     let places = Places::from_environment()?;
-    findings.push(state(&places));
+    findings.push(fault_unless_ok(try_state_dir(&places).map_err(Problem::from), "the log can be written"));
     let has_workspace = args.policy.workspace.workspace.is_some() || places.workspace(None).is_ok();
     match args.policy.sources().and_then(|sources| Ok(policy::load(&sources)?)) {
-        Ok(policy) => findings.extend(workspace(&policy)),
+        Ok(policy) => findings.extend(check_workspace(&policy)),
         Err(_) if !has_workspace => {
             findings.push(Finding::Warning("the policy was not checked; run this in a project's directory".into()));
         }
@@ -62,26 +70,24 @@ pub fn run(args: Args) -> Exit {
         };
         print(format_args!("{label:6}{}", inert(text)))?;
     }
-    Ok(findings.iter().any(|finding| matches!(finding, Finding::Fault(_))).into())
+    let has_fault = findings.iter().any(|finding| matches!(finding, Finding::Fault(_)));
+    Ok(if has_fault { 1 } else { 0 })
 }
 
-fn machine() -> Vec<Finding> {
-    let required = |result: Result<(), Problem>, good: &str| {
-        result.map_or_else(|error| Finding::Fault(error.to_string()), |()| Finding::Fine(good.into()))
-    };
+fn check_machine() -> Vec<Finding> {
     let device = diagnosis::check_device();
-    let sandbox = crate::sandbox::rehearse(Network::Open)
-        .or_else(|error| if device.as_ref().is_err_and(|same| *same == error) { Ok(()) } else { Err(error) });
+    let mut sandbox = crate::sandbox::rehearse(Network::Open);
+    if sandbox == device {
+        // A fault of the FUSE device is reported only once.
+        sandbox = Ok(());
+    }
     let can_mount = rustix::process::geteuid().is_root()
         || !policy::program_paths("fusermount3".as_ref(), &Boundary::root()).is_empty();
     let watches = diagnosis::sysctl("fs/fanotify/max_user_marks").unwrap_or(0);
-    let network = (device.is_ok() && sandbox.is_ok()).then(|| match crate::sandbox::rehearse(Network::Guarded) {
-        Ok(()) => Finding::Fine("nftables works, so a guarded network holds for every program".into()),
-        Err(cause) => Finding::Warning(Problem::plain("a guarded network is limited here").because(cause).to_string()),
-    });
+    let network = if device.is_ok() && sandbox.is_ok() { Some(check_guarded_network()) } else { None };
     let mut findings = vec![
-        required(device, "FUSE is available"),
-        required(sandbox, "user namespaces work"),
+        fault_unless_ok(device, "FUSE is available"),
+        fault_unless_ok(sandbox, "user namespaces work"),
         warn_unless(can_mount, "`mount` is available", "`mount` needs fusermount3; install the package `fuse3`"),
         warn_unless(
             diagnosis::has_socket_scope(),
@@ -89,7 +95,7 @@ fn machine() -> Vec<Finding> {
             "the host's abstract sockets, such as X11's, are within reach; use Linux 6.12 with Landlock in its `lsm=` list, or --no-network",
         ),
         warn_unless(
-            watches >= WATCHES,
+            watches >= ENOUGH_WATCHES,
             &format!("{watches} directories can be watched"),
             &format!(
                 "only {watches} directories can be watched, and the rest are slower; run `sudo sysctl fs.fanotify.max_user_marks=200000`"
@@ -100,17 +106,22 @@ fn machine() -> Vec<Finding> {
     findings
 }
 
-fn state(places: &Places) -> Finding {
-    let made = setup::make_state_dir(&places.logs()).map_err(Into::into).and_then(|()| {
-        tempfile::tempfile_in(places.logs()).with_context(|| format!("cannot write in {}", places.logs().display()))
-    });
-    made.map_or_else(
-        |error| Finding::Fault(Problem::from(error).to_string()),
-        |_| Finding::Fine("the log can be written".into()),
-    )
+fn check_guarded_network() -> Finding {
+    match crate::sandbox::rehearse(Network::Guarded) {
+        Ok(()) => Finding::Fine("nftables works, so a guarded network holds for every program".into()),
+        Err(cause) => Finding::Warning(Problem::plain("a guarded network is limited here").because(cause).to_string()),
+    }
 }
 
-fn workspace(policy: &Policy) -> Vec<Finding> {
+/// Makes the directory of logs, and a temporary file in it.
+fn try_state_dir(places: &Places) -> anyhow::Result<()> {
+    let logs = places.logs();
+    setup::make_state_dir(&logs)?;
+    tempfile::tempfile_in(&logs).with_context(|| format!("cannot write in {}", logs.display()))?;
+    Ok(())
+}
+
+fn check_workspace(policy: &Policy) -> Vec<Finding> {
     let watch = match probe::watch(policy.workspace()) {
         Ok(Watch::Fanotify) => Finding::Fine("the workspace can be watched for changes".into()),
         Ok(Watch::Inotify) => Finding::Fine("the workspace can be watched for changes, with inotify".into()),
@@ -128,33 +139,34 @@ fn workspace(policy: &Policy) -> Vec<Finding> {
             "the rule {rule} has no effect, because the later rule {later} shadows it; swap them, or remove it"
         )));
     }
+    findings.extend(check_tracked_files(policy));
+    findings
+}
+
+/// Warns once of each rule that denies reading a file that git tracks.
+fn check_tracked_files(policy: &Policy) -> Vec<Finding> {
     // The repository's settings could name a program for git to run, and that is switched off here.
-    let tracked = std::process::Command::new("git")
+    let listing = std::process::Command::new("git")
         .args(["-c", "core.fsmonitor=false", "ls-files", "-z"])
         .current_dir(policy.workspace())
         .output();
-    let mut reported = Vec::new();
-    for name in tracked
-        .iter()
-        .flat_map(|output| output.stdout.split(|&byte| byte == 0))
-        .filter(|name| !name.is_empty())
-        .map(OsStr::from_bytes)
-    {
+    let Ok(listing) = listing else { return Vec::new() };
+    let mut findings = Vec::new();
+    let mut reported_rules = Vec::new();
+    for name in listing.stdout.split(|&byte| byte == 0).filter(|name| !name.is_empty()).map(OsStr::from_bytes) {
         let verdict = policy.judge(Kind::Read, &policy.workspace().child(name), false);
-        if let Some(rule) =
-            verdict.rule.filter(|rule| verdict.action == Action::Deny && !reported.contains(&rule.to_string()))
-        {
-            let harm = if rule.hide {
-                "hides the tracked file {}, which git will take for deleted"
-            } else {
-                "denies the tracked file {}, on which git diff, add and stash can fail"
-            };
-            findings.push(Finding::Warning(format!(
-                "the rule {rule} {}; make it `ask`, or untrack the file",
-                harm.replace("{}", &name.to_string_lossy())
-            )));
-            reported.push(rule.to_string());
+        let Some(rule) = verdict.rule else { continue };
+        if verdict.action != Action::Deny || reported_rules.contains(&rule.to_string()) {
+            continue;
         }
+        let name = name.to_string_lossy();
+        let harm = if rule.hide {
+            format!("hides the tracked file {name}, which git will take for deleted")
+        } else {
+            format!("denies the tracked file {name}, on which git diff, add and stash can fail")
+        };
+        findings.push(Finding::Warning(format!("the rule {rule} {harm}; make it `ask`, or untrack the file")));
+        reported_rules.push(rule.to_string());
     }
     findings
 }

@@ -1,12 +1,12 @@
-//! `pathward forget`
+//! `pathward forget`: discards histories.
 
 use std::io::IsTerminal;
 
 use anyhow::bail;
 
 use super::live;
-use super::output::{Exit, print};
-use super::past::{Past, SessionArg};
+use super::output::{Exit, confirm, print};
+use super::session_history::{SessionChoice, SessionHistory};
 use crate::access::Problem;
 use crate::history::store::Store;
 use crate::host::places::Places;
@@ -14,14 +14,14 @@ use crate::present;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The histories of all workspaces, and not only of this one
+    /// Discard the histories of all workspaces, not only of this one
     #[arg(long, conflicts_with_all = ["session", "workspace"])]
     all: bool,
     /// Do not ask for confirmation on a terminal
     #[arg(long, short)]
     yes: bool,
     #[command(flatten)]
-    session: SessionArg,
+    session: SessionChoice,
 }
 
 pub fn run(args: Args) -> Exit {
@@ -29,32 +29,32 @@ pub fn run(args: Args) -> Exit {
     let store = Store::of(&Places::from_environment()?);
     let mut folders = store.all();
     if args.session.session.is_some() {
-        let meant = Past::find(&args.session)?.folder;
+        let meant = SessionHistory::find(&args.session)?.folder;
         folders.retain(|folder| *folder == meant);
     } else if !args.all {
-        let (_, workspace) = args.session.workspace.of_sessions()?;
+        let (_, workspace) = args.session.workspace.resolve_behind_mount()?;
         folders.retain(|folder| folder.session().is_ok_and(|session| session.workspace == workspace));
     }
-    let (count, before) = (folders.len() as u64, store.size());
-    if count > 0 && !args.yes && std::io::stdin().is_terminal() {
-        print(format_args!(
-            "The changes of {} can then never be undone.",
-            present::count(count, "session", "sessions")
-        ))?;
-        super::undo::confirm()?;
+    let chosen = folders.len() as u64;
+    let size_before = store.size();
+    let sessions = |count: u64| present::count(count, "session", "sessions");
+    if chosen > 0 && !args.yes && std::io::stdin().is_terminal() {
+        print(format_args!("The changes of {} can then never be undone.", sessions(chosen)))?;
+        confirm()?;
     }
-    let left = folders.iter().filter(|folder| !folder.discard()).count() as u64;
+    let mut in_use = 0;
+    for folder in &folders {
+        let is_discarded = folder.discard();
+        if !is_discarded {
+            in_use += 1;
+        }
+    }
+    // With 0 days, this only removes what an interrupted discard has left behind.
     store.prune(0);
-    let freed = present::size(before.saturating_sub(store.size()));
-    print(format_args!(
-        "Discarded the history of {}, which took {freed}.",
-        present::count(count - left, "session", "sessions")
-    ))?;
-    if left > 0 {
-        bail!(Problem::new(
-            format!("the history of {} is in use", present::count(left, "session", "sessions")),
-            "try again once that has ended"
-        ));
+    let freed = present::size(size_before.saturating_sub(store.size()));
+    print(format_args!("Discarded the history of {}, which took {freed}.", sessions(chosen - in_use)))?;
+    if in_use > 0 {
+        bail!(Problem::new(format!("the history of {} is in use", sessions(in_use)), "try again once that has ended"));
     }
     Ok(0)
 }

@@ -1,11 +1,11 @@
-//! `pathward allow`, `grants` and `revoke`
+//! `pathward allow`, `grants` and `revoke`: give, list and take back grants, both saved ones and those of live sessions.
 
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::live;
-use super::options::{PolicyArgs, WorkspaceArg};
+use super::options::WorkspaceArg;
 use super::output::{Exit, print, say};
 use crate::access::text::inert;
 use crate::access::{Boundary, Call, Connection, HostPattern, Kind, Level, Party, Problem, Subject};
@@ -15,15 +15,15 @@ use crate::control::{Client, Command, Status};
 use crate::host::OnDisk;
 use crate::host::places::Places;
 use crate::journal::to_json;
-use crate::policy::{self, Action, lint};
+use crate::policy::{self, Action, Policy, lint};
 use crate::present;
 use crate::session::{Extent, Grant, Lifetime, Named, Standing, saved};
 
 #[derive(clap::Args)]
-pub struct Sessions {
+pub struct LiveSessionArgs {
     #[command(flatten)]
     workspace: WorkspaceArg,
-    /// One live session, in place of all in the workspace
+    /// Use only the live session with this id [default: all live sessions of the workspace]
     #[arg(long, value_name = "ID", conflicts_with = "workspace")]
     session: Option<String>,
 }
@@ -34,16 +34,17 @@ struct CallArgs {
     /// All commands that begin with these words, such as 'git push'
     #[arg(long, value_name = "WORDS")]
     command: Option<String>,
-    /// One tool, all those of mcp__SERVER, or skill:NAME
+    /// A tool by its name, all tools of an MCP server as mcp__SERVER, or a skill as skill:NAME
     #[arg(long, value_name = "NAME")]
     tool: Option<String>,
-    /// One host, or with a leading dot a domain and all beneath it
+    /// A host, or a domain with all its subdomains if NAME begins with a dot
     #[arg(long, value_name = "NAME[:PORT]")]
     host: Option<HostPattern>,
 }
 
 impl CallArgs {
-    fn name(&self) -> Result<Named> {
+    /// The command, tool or host that the options name. It is empty if they name none.
+    fn named(&self) -> Result<Named> {
         let prefix = self.command.as_deref().map(Prefix::of_typed).transpose().context("cannot use --command")?;
         let argv = prefix.map(|prefix| prefix.words).unwrap_or_default();
         ensure!(
@@ -56,7 +57,7 @@ impl CallArgs {
 
 #[derive(clap::Args)]
 pub struct AllowArgs {
-    /// A file, or a directory with all beneath it
+    /// A file, or a directory with everything in it
     #[arg(required_unless_present = "call")]
     path: Option<PathBuf>,
     #[command(flatten)]
@@ -64,55 +65,60 @@ pub struct AllowArgs {
     /// Allow only reading, which is the default
     #[arg(long, conflicts_with_all = ["write", "call"])]
     read: bool,
-    /// Allow changing and deleting too, and not only reading
+    /// Allow changing and deleting as well as reading
     #[arg(long, conflicts_with = "call")]
     write: bool,
     /// Save the grant for the workspace's later sessions
     #[arg(long)]
     always: bool,
-    /// Save the grant for a host, for every workspace
+    /// Save the grant for every workspace; only with --host
     #[arg(long, requires = "host", conflicts_with_all = ["path", "command", "tool"])]
     everywhere: bool,
     #[command(flatten)]
-    sessions: Sessions,
+    sessions: LiveSessionArgs,
 }
 
 #[derive(clap::Args)]
 pub struct ListArgs {
-    /// Print one JSON object a line
+    /// Print one JSON object per line
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    sessions: Sessions,
+    sessions: LiveSessionArgs,
 }
 
 #[derive(clap::Args)]
 pub struct RevokeArgs {
-    /// A file, or a directory with all beneath it
+    /// A file, or a directory with everything in it
     #[arg(required_unless_present_any = ["all", "call"])]
     path: Option<PathBuf>,
     #[command(flatten)]
     call: CallArgs,
-    /// Take back everything
+    /// Take back all grants and refusals
     #[arg(long, conflicts_with_all = ["path", "call"])]
     all: bool,
     #[command(flatten)]
-    sessions: Sessions,
+    sessions: LiveSessionArgs,
 }
 
-struct Found {
+/// A workspace, with those of its live sessions that a command applies to.
+struct WorkspaceSessions {
     places: Places,
     workspace: Boundary,
     live: Vec<(Client, Status)>,
 }
 
-impl Sessions {
-    fn find(&self, command: &str) -> Result<Found> {
+impl LiveSessionArgs {
+    /// `command` is the name of the subcommand, for the message if it is run inside a session.
+    fn find(&self, command: &str) -> Result<WorkspaceSessions> {
         live::require_outside(command)?;
         let places = Places::from_environment()?;
         let mut live = live::sessions(&places);
         let workspace = match &self.session {
-            None => self.workspace.of_sessions()?.1,
+            None => {
+                let (_, workspace) = self.workspace.resolve_behind_mount()?;
+                workspace
+            }
             Some(id) => {
                 live.retain(|(_, status)| status.info.id == *id);
                 let Some((_, status)) = live.first() else {
@@ -122,19 +128,24 @@ impl Sessions {
             }
         };
         live.retain(|(_, status)| status.info.workspace == workspace);
-        Ok(Found { places, workspace, live })
+        Ok(WorkspaceSessions { places, workspace, live })
     }
 }
 
 pub fn allow(args: AllowArgs) -> Exit {
-    let Found { places, workspace, mut live } = args.sessions.find("allow")?;
-    let scope =
-        args.path.as_ref().map(|path| places.resolve(path)).transpose()?.map(|path| live::behind_mount(&places, path));
-    let (call, level) = (args.call.name()?, if args.write { Level::Change } else { Level::Read });
-    let (lifetime, span) = match args {
-        AllowArgs { everywhere: true, .. } => (Lifetime::Everywhere, "from now on, in every workspace".into()),
-        AllowArgs { always: true, .. } => (Lifetime::Always, "from now on".into()),
-        _ => (Lifetime::Session, format!("in {}", present::count(live.len() as u64, "live session", "live sessions"))),
+    let WorkspaceSessions { places, workspace, mut live } = args.sessions.find("allow")?;
+    let scope = match &args.path {
+        Some(path) => Some(live::behind_mount(&places, places.resolve(path)?)),
+        None => None,
+    };
+    let call = args.call.named()?;
+    let level = if args.write { Level::Change } else { Level::Read };
+    let (lifetime, span) = if args.everywhere {
+        (Lifetime::Everywhere, "from now on, in every workspace".into())
+    } else if args.always {
+        (Lifetime::Always, "from now on".into())
+    } else {
+        (Lifetime::Session, format!("in {}", present::count(live.len() as u64, "live session", "live sessions")))
     };
     ensure!(
         lifetime != Lifetime::Session || !live.is_empty(),
@@ -143,28 +154,21 @@ pub fn allow(args: AllowArgs) -> Exit {
             "add --always to save the grant for later ones"
         )
     );
-    let own = WorkspaceArg { workspace: Some(workspace.to_path_buf()) };
-    let policy = policy::load(&PolicyArgs { workspace: own, ..PolicyArgs::default() }.sources()?);
-    let subject = match (&scope, &call.tool, &call.host) {
-        (Some(scope), ..) => {
-            Subject::file(if args.write { Kind::Write } else { Kind::Read }, scope, scope.is_directory())
-        }
-        (_, Some(tool), _) => Call::of_tool(Report::of_name(tool, None).into(), Boundary::root()).into(),
-        (_, _, Some(hosts)) => Connection::to(hosts.example()).into(),
-        _ => Call::of_line(call.argv.clone()).into(),
-    };
-    if let Ok(verdict) = policy.as_ref().map(|policy| policy.verdict(&subject, Party::default))
-        && let (Action::Deny, Some(rule)) = (verdict.action, verdict.rule)
+    // A policy that does not load is an error only further down, where no live session can make the grant.
+    let policy = policy::load(&WorkspaceArg { workspace: Some(workspace.to_path_buf()) }.sources()?);
+    let subject = example_subject(scope.as_ref(), &call, args.write);
+    if let Ok(policy) = &policy
+        && let Some(objection) = objection_to(&subject, policy)
     {
-        let objection = Problem::new(
-            format!("the rule {rule} denies this, and a grant never lifts a denial"),
-            "a later rule in your policy can",
-        );
-        // A live session may have another policy.
+        // A live session may have another policy, so with one the objection is only a warning.
         ensure!(!live.is_empty(), objection);
         say(objection);
     }
-    scope.iter().filter_map(|scope| lint::doubt_about(scope, level)).for_each(say);
+    if let Some(scope) = &scope
+        && let Some(doubt) = lint::doubt_about(scope, level)
+    {
+        say(doubt);
+    }
     let (command, what) = match scope.clone() {
         Some(scope) => {
             let what = format!("{} {}", present::level(level), present::path(&scope, &places.home));
@@ -172,7 +176,10 @@ pub fn allow(args: AllowArgs) -> Exit {
         }
         None => (Command::AllowCall { call: call.clone(), lifetime }, call.describe(call.tool.is_none())),
     };
-    live.iter_mut().try_for_each(|(client, _)| client.call::<()>(&command))?;
+    for (client, _) in &mut live {
+        client.call::<()>(&command)?;
+    }
+    // A live session saves a lasting grant itself.
     if live.is_empty() {
         let grant = match scope {
             Some(scope) => Grant::for_tree(&policy?, scope, level),
@@ -184,52 +191,97 @@ pub fn allow(args: AllowArgs) -> Exit {
     Ok(0)
 }
 
+/// An access that the grant would cover: one to `scope` if there is one, and else one of `call`.
+fn example_subject(scope: Option<&Boundary>, call: &Named, is_write: bool) -> Subject {
+    if let Some(scope) = scope {
+        let kind = if is_write { Kind::Write } else { Kind::Read };
+        Subject::file(kind, scope, scope.is_directory())
+    } else if let Some(tool) = &call.tool {
+        Call::of_tool(Report::of_name(tool, None).into(), Boundary::root()).into()
+    } else if let Some(hosts) = &call.host {
+        Connection::to(hosts.example()).into()
+    } else {
+        Call::of_line(call.argv.clone()).into()
+    }
+}
+
+/// Says that a grant would have no effect, if a rule denies `subject`.
+fn objection_to(subject: &Subject, policy: &Policy) -> Option<Problem> {
+    let verdict = policy.verdict(subject, Party::default);
+    if verdict.action != Action::Deny {
+        return None;
+    }
+    let fact = format!("the rule {} denies this, and a grant never lifts a denial", verdict.rule?);
+    Some(Problem::new(fact, "a later rule in your policy can"))
+}
+
+/// One line of `grants`.
+struct ListedAnswer {
+    /// The id of the live session that has the answer, or `None` for a saved grant.
+    session: Option<String>,
+    answer: Standing,
+}
+
+impl ListedAnswer {
+    fn json(&self) -> Result<String> {
+        let mut object = serde_json::to_value(&self.answer)?;
+        object["session"] = self.session.clone().into();
+        Ok(to_json(&object))
+    }
+
+    fn line(&self, home: &Boundary) -> String {
+        let span = match (&self.session, &self.answer) {
+            (Some(id), _) => id,
+            (None, Standing::Grant { lifetime: Lifetime::Everywhere, .. }) => "everywhere",
+            (None, _) => "always",
+        };
+        let (what, target, detail) = match &self.answer {
+            Standing::Grant { grant, .. } => {
+                let what = if grant.call.is_empty() { present::level(grant.level) } else { grant.call.verb() };
+                let target = grant.call.target(grant.recursive).unwrap_or_else(|| present::path(&grant.scope, home));
+                let gates: Vec<String> = grant.gates.iter().map(ToString::to_string).collect();
+                (what, target + &grant.limit(), format!("gates: {}", gates.join(", ")))
+            }
+            Standing::Refusal { scope, reason, call, .. } => {
+                let target = call.target(false).unwrap_or_else(|| present::path(scope, home));
+                ("refused", target, reason.clone().unwrap_or_else(|| "no reason given".into()))
+            }
+        };
+        format!("{span:22}  {what:15}  {target}  ({})", inert(detail))
+    }
+}
+
 pub fn list(args: ListArgs) -> Exit {
-    let Found { places, workspace, live } = args.sessions.find("grants")?;
-    let kept = saved::list(&places, &workspace)?
-        .into_iter()
-        .map(|(lifetime, grant)| (None, Standing::Grant { lifetime, grant }));
-    let mut all: Vec<(Option<String>, Standing)> = kept.collect();
+    let WorkspaceSessions { places, workspace, live } = args.sessions.find("grants")?;
+    let mut all = Vec::new();
+    for (lifetime, grant) in saved::list(&places, &workspace)? {
+        all.push(ListedAnswer { session: None, answer: Standing::Grant { lifetime, grant } });
+    }
     for (mut client, status) in live {
-        let own = client
-            .call::<Vec<Standing>>(&Command::Grants)?
-            .into_iter()
-            .filter(|standing| !matches!(standing, Standing::Grant { lifetime: Lifetime::Always, .. }));
-        all.extend(own.map(|standing| (Some(status.info.id.clone()), standing)));
+        for answer in client.call::<Vec<Standing>>(&Command::Grants)? {
+            // A session lists the saved grants too.
+            if !matches!(answer, Standing::Grant { lifetime: Lifetime::Always, .. }) {
+                all.push(ListedAnswer { session: Some(status.info.id.clone()), answer });
+            }
+        }
     }
     if all.is_empty() && !args.json {
         print(format_args!("No grants or refusals for {}.", present::path(&workspace, &places.home)))?;
     }
-    for (session, standing) in all {
-        if args.json {
-            let mut object = serde_json::to_value(&standing)?;
-            object["session"] = session.into();
-            print(to_json(&object))?;
-            continue;
-        }
-        let (what, target, detail) = match &standing {
-            Standing::Grant { grant, .. } => (
-                if grant.call.is_empty() { present::level(grant.level) } else { grant.call.verb() },
-                grant.call.target(grant.recursive).unwrap_or_else(|| present::path(&grant.scope, &places.home))
-                    + &grant.limit(),
-                format!("gates: {}", grant.gates.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")),
-            ),
-            Standing::Refusal { scope, reason, call, .. } => {
-                let target = call.target(false).unwrap_or_else(|| present::path(scope, &places.home));
-                ("refused", target, reason.clone().unwrap_or_else(|| "no reason given".into()))
-            }
-        };
-        let is_shared = matches!(standing, Standing::Grant { lifetime: Lifetime::Everywhere, .. });
-        let span = session.as_deref().unwrap_or(if is_shared { "everywhere" } else { "always" });
-        print(format_args!("{span:22}  {what:15}  {target}  ({})", inert(detail)))?;
+    for listed in all {
+        print(if args.json { listed.json()? } else { listed.line(&places.home) })?;
     }
     Ok(0)
 }
 
 pub fn revoke(args: RevokeArgs) -> Exit {
-    let Found { places, workspace, live } = args.sessions.find("revoke")?;
-    let scope = live::behind_mount(&places, args.path.map_or(Ok(Boundary::root()), |path| places.resolve(&path))?);
-    let call = args.call.name()?;
+    let WorkspaceSessions { places, workspace, live } = args.sessions.find("revoke")?;
+    let scope = match &args.path {
+        Some(path) => places.resolve(path)?,
+        None => Boundary::root(),
+    };
+    let scope = live::behind_mount(&places, scope);
+    let call = args.call.named()?;
     let (extent, command, place) = match call.target(false) {
         Some(target) => (Extent::Named(call.clone()), Command::RevokeCall(call), format!("for {target}")),
         None => {

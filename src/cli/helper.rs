@@ -11,9 +11,9 @@ pub struct Args {
 
 pub fn run(args: Args) -> Exit {
     match args.job.as_str() {
-        replay::JOB => replay::main(),
-        bind::JOB => bind::main(),
-        _ => warm::main(),
-    }?;
+        replay::JOB => replay::main()?,
+        bind::JOB => bind::main()?,
+        _ => warm::main()?,
+    }
     Ok(0)
 }

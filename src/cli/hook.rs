@@ -20,127 +20,144 @@ const SIGNS_OF_WITHHELD: [&str; 2] = ["No such tool available", "skillOverrides"
 
 #[derive(clap::Args)]
 pub struct Args {
-    agent: Agent,
-    /// Judge a tool call that is about to begin, whose `tool_name` and `tool_input` come as JSON on stdin
+    agent: AgentKind,
+    /// Judge a tool call before it begins; its `tool_name` and `tool_input` come as JSON on stdin
     #[arg(long)]
     call: bool,
-    /// The `tool_use_id` of the call that has ended, where no event gives it
+    /// Report that the call with this `tool_use_id` has ended; for agents that send no event on stdin
     #[arg(long, value_name = "ID", conflicts_with = "call", allow_hyphen_values = true)]
     ended: Option<String>,
-    /// Say why the call on stdin found no tool, if that was withheld
+    /// Explain that the tool of the call on stdin is missing because the policy withholds it, if that is so
     #[arg(long, conflicts_with_all = ["call", "ended"])]
     missed: bool,
-    /// Print those of the `names` in the JSON on stdin that are not to be offered to the model
+    /// Read the `names` of tools as JSON on stdin, and print those that the policy withholds from the model
     #[arg(long, conflicts_with_all = ["call", "ended", "missed"])]
     withheld: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Agent {
+enum AgentKind {
     /// Reads a hook event as JSON, and prints a decision or additional context as JSON
     Claude,
-    /// The same, for Codex
+    /// Like claude, for Codex
     Codex,
-    /// The same, for Gemini CLI
+    /// Like claude, for Gemini CLI
     Gemini,
     /// Prints plain text, and exits with 2 to stop a call
     Opencode,
-    /// The same, for pi
+    /// Like opencode, for pi
     Pi,
 }
 
-impl Agent {
+impl AgentKind {
+    /// Whether the agent runs the hook itself, with an event on stdin. The others run it through a script in `hooks/`.
     fn sends_events(self) -> bool {
         matches!(self, Self::Claude | Self::Codex | Self::Gemini)
     }
 }
 
-/// Says nothing where there is nothing new, or no session, so that it can stay in an agent's settings.
+/// Prints nothing if there is no new refusal or no session, so that the hook can stay in an agent's settings.
 pub fn run(args: Args) -> Exit {
     let has_event = args.call || args.missed || args.withheld || args.agent.sends_events();
-    let read = if has_event { serde_json::from_reader(std::io::stdin().lock()) } else { Ok(Value::Null) };
-    let name = read.as_ref().ok().and_then(|event| event["hook_event_name"].as_str());
-    // An event that cannot be read may be one that comes before a call.
-    if args.call || matches!(name, Some("PreToolUse" | "BeforeTool")) || (read.is_err() && args.agent.sends_events()) {
-        return before(args.agent, read).or_else(|error| {
+    let parsed = if has_event { serde_json::from_reader(std::io::stdin().lock()) } else { Ok(Value::Null) };
+    let is_before_call = match &parsed {
+        Ok(event) => matches!(event["hook_event_name"].as_str(), Some("PreToolUse" | "BeforeTool")),
+        // An event that cannot be read may be one that comes before a call.
+        Err(_) => args.agent.sends_events(),
+    };
+    if !args.call && !is_before_call {
+        return inform_agent(args, &parsed.unwrap_or_default());
+    }
+    match judge_call(args.agent, parsed) {
+        Ok(status) => Ok(status),
+        Err(error) => {
             say(Problem::plain("the call cannot be judged, and so does not run").because(error));
             Ok(BLOCKED)
-        });
+        }
     }
-    let is_batch = name == Some("PostToolBatch");
-    let (event, Some(mut session)) = (read.unwrap_or_default(), live::enclosing()?) else { return Ok(0) };
+}
+
+/// Handles all but the event before a call: prints what is withheld, or the refusals that the agent has yet to hear of.
+fn inform_agent(args: Args, event: &Value) -> Exit {
+    let Some(mut session) = live::enclosing_session()? else { return Ok(0) };
     if args.withheld {
-        let (names, agent) =
-            (serde_json::from_value(event["names"].clone())?, event["agent_type"].as_str().map(Into::into));
+        let names = serde_json::from_value(event["names"].clone())?;
+        let agent = event["agent_type"].as_str().map(Into::into);
         print(session.call_at_length::<Value>(&Query::Withheld { names, agent })?)?;
         return Ok(0);
     }
     let sentences: Vec<String> = if args.missed {
-        missed(&mut session, &event)?
-    } else if is_batch {
-        missed_in_batch(&mut session, &event)?
+        explain_missed(&mut session, event)?
+    } else if event["hook_event_name"] == "PostToolBatch" {
+        explain_missed_in_batch(&mut session, event)?
     } else {
-        session.call::<Value>(&Query::Returned { id: args.ended.unwrap_or_else(|| tools::id_of(&event)) })?;
+        let id = args.ended.unwrap_or_else(|| tools::id_of(event));
+        session.call::<Value>(&Query::Returned { id })?;
         session.call(&Query::Why { new: true })?
     };
     if !sentences.is_empty() {
-        print(addition(args.agent, &event, sentences.join("\n")))?;
+        print(output_that_adds(args.agent, event, sentences.join("\n")))?;
     }
     Ok(0)
 }
 
-fn before(agent: Agent, read: serde_json::Result<Value>) -> Exit {
-    let Some(mut session) = live::enclosing()? else { return Ok(0) };
-    let gates: Option<ShellTools> = session.call(&Query::Gates)?;
-    let event = if gates.is_some() { read.context("it is not JSON")? } else { read.unwrap_or_default() };
-    let refusal: Vec<String> = match &gates {
-        Some(shell_tools) => session.call_at_length(&Query::Judge(fitting(Report::of_event(&event, shell_tools))))?,
+/// Has the session judge a call that is about to begin. A call that may run begins a step of the history.
+fn judge_call(agent: AgentKind, parsed: serde_json::Result<Value>) -> Exit {
+    let Some(mut session) = live::enclosing_session()? else { return Ok(0) };
+    // The reply is `None` if the policy has no rule on commands or tools. Then even an unreadable call may run.
+    let shell_tools: Option<ShellTools> = session.call(&Query::Gates)?;
+    let event = if shell_tools.is_some() { parsed.context("it is not JSON")? } else { parsed.unwrap_or_default() };
+    let refusal: Vec<String> = match &shell_tools {
+        Some(shell_tools) => {
+            session.call_at_length(&Query::Judge(fit_into_query(Report::of_event(&event, shell_tools))))?
+        }
         None => Vec::new(),
     };
     if refusal.is_empty() {
-        session.call::<Value>(&Query::Call(step_of(&event, &gates.unwrap_or_default())))?;
+        session.call::<Value>(&Query::Call(step_of(&event, &shell_tools.unwrap_or_default())))?;
         return Ok(0);
     }
     let reason = refusal.join("\n");
     match agent {
-        Agent::Claude | Agent::Codex => {
+        AgentKind::Claude | AgentKind::Codex => {
             let decision = json!({"hookEventName": "PreToolUse", "permissionDecision": "deny", "permissionDecisionReason": reason});
             print(json!({"hookSpecificOutput": decision}))?;
         }
-        Agent::Gemini => print(json!({"decision": "deny", "reason": reason}))?,
-        Agent::Opencode | Agent::Pi => writeln!(std::io::stderr(), "{reason}")?,
+        AgentKind::Gemini => print(json!({"decision": "deny", "reason": reason}))?,
+        AgentKind::Opencode | AgentKind::Pi => writeln!(std::io::stderr(), "{reason}")?,
     }
     Ok(if agent.sends_events() { 0 } else { BLOCKED })
 }
 
-/// Leaves room for the query around the report.
-pub fn fitting(report: Report) -> Report {
+/// Cuts a report down if it is too long for a query, with room left for the rest of the query.
+pub fn fit_into_query(report: Report) -> Report {
     report.within(MOST_QUERY_BYTES - 100)
 }
 
-fn missed(session: &mut Client, call: &Value) -> Result<Vec<String>> {
-    Ok(session.call_at_length(&Query::Missed(fitting(Report::of_event(call, &ShellTools::new()))))?)
+/// The sentences that explain a call of a withheld tool. There are none if the policy does not withhold the tool.
+fn explain_missed(session: &mut Client, call: &Value) -> Result<Vec<String>> {
+    Ok(session.call_at_length(&Query::Missed(fit_into_query(Report::of_event(call, &ShellTools::new()))))?)
 }
 
-/// Claude Code runs no other hook for a call of something that it has withheld.
-fn missed_in_batch(session: &mut Client, event: &Value) -> Result<Vec<String>> {
+/// Explains each call in a batch that was of a withheld tool or skill. Claude Code runs no other hook for those.
+fn explain_missed_in_batch(session: &mut Client, event: &Value) -> Result<Vec<String>> {
     let mut sentences = Vec::new();
     for call in event["tool_calls"].as_array().into_iter().flatten() {
         let response = excerpt(&call["tool_response"].to_string(), 1000);
         if SIGNS_OF_WITHHELD.iter().any(|sign| response.contains(sign)) {
-            sentences.extend(missed(session, call)?);
+            sentences.extend(explain_missed(session, call)?);
         }
     }
     Ok(sentences)
 }
 
-/// What makes the agent add `text` to a tool's result.
-fn addition(agent: Agent, event: &Value, text: String) -> String {
+/// What the hook must print so that the agent adds `text` to a tool's result.
+fn output_that_adds(agent: AgentKind, event: &Value, text: String) -> String {
     let error = &event["tool_response"]["error"];
     match agent {
-        Agent::Opencode | Agent::Pi => text,
+        AgentKind::Opencode | AgentKind::Pi => text,
         // Gemini drops the context of a tool that has failed, so the error itself is replaced.
-        Agent::Gemini if error.is_object() => {
+        AgentKind::Gemini if error.is_object() => {
             let error = error["message"].as_str().unwrap_or_default();
             json!({"decision": "deny", "reason": format!("{error}\n{text}")}).to_string()
         }
@@ -151,10 +168,11 @@ fn addition(agent: Agent, event: &Value, text: String) -> String {
     }
 }
 
-/// In the history, a shell's call goes by its command, and any other by the tool and the file that it names.
+/// How the history names the step of a call: by the command for a shell, and else by the tool and the file it names.
 fn step_of(event: &Value, shell_tools: &ShellTools) -> Call {
     let command = tools::shell_text(event, shell_tools);
-    let (tool, is_shell) = (event["tool_name"].as_str().unwrap_or("a tool"), command.is_some());
+    let is_shell = command.is_some();
+    let tool = event["tool_name"].as_str().unwrap_or("a tool");
     let text = command.unwrap_or_else(|| format!("{tool} {}", tools::file_of(event).unwrap_or_default()));
     Call { text: excerpt(text.trim_end(), 4000), is_shell }
 }

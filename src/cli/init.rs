@@ -1,4 +1,4 @@
-//! `pathward init`
+//! `pathward init`: writes a short policy that fits the project.
 
 use std::io::Write;
 
@@ -31,29 +31,40 @@ const TAIL: &str = "
 # run = \"ask\"
 ";
 
-/// Paths that a project may have, with the verdict and the reason for those that it does have.
-const CANDIDATES: [(&[&str], &str, &str); 5] = [
-    (
-        &["secrets", ".secrets", "config/master.key", "terraform.tfstate", "terraform.tfvars", ".dev.vars"],
-        "all = \"deny\"",
-        "It holds secrets.",
-    ),
-    (
-        &["migrations", "db/migrate", "prisma/migrations", "alembic/versions"],
-        "delete = \"ask\"",
-        "Migrations may have been applied already.",
-    ),
-    (
-        &[".github/workflows", ".gitlab-ci.yml", ".circleci", "Jenkinsfile"],
-        "write = \"ask\"",
-        "CI runs this with the project's credentials.",
-    ),
-    (
-        &["Cargo.lock", "package-lock.json", "pnpm-lock.yaml", "yarn.lock", "uv.lock", "poetry.lock", "go.sum"],
-        "delete = \"ask\"",
-        "It pins the dependencies.",
-    ),
-    (&["data", "datasets"], "delete = \"ask\"", "Data is often not in version control."),
+/// A rule that is written for those of its paths that the project has.
+struct Candidate {
+    paths: &'static [&'static str],
+    /// The line of TOML that gives the verdict.
+    verdict: &'static str,
+    reason: &'static str,
+}
+
+const CANDIDATES: [Candidate; 5] = [
+    Candidate {
+        paths: &["secrets", ".secrets", "config/master.key", "terraform.tfstate", "terraform.tfvars", ".dev.vars"],
+        verdict: "all = \"deny\"",
+        reason: "It holds secrets.",
+    },
+    Candidate {
+        paths: &["migrations", "db/migrate", "prisma/migrations", "alembic/versions"],
+        verdict: "delete = \"ask\"",
+        reason: "Migrations may have been applied already.",
+    },
+    Candidate {
+        paths: &[".github/workflows", ".gitlab-ci.yml", ".circleci", "Jenkinsfile"],
+        verdict: "write = \"ask\"",
+        reason: "CI runs this with the project's credentials.",
+    },
+    Candidate {
+        paths: &["Cargo.lock", "package-lock.json", "pnpm-lock.yaml", "yarn.lock", "uv.lock", "poetry.lock", "go.sum"],
+        verdict: "delete = \"ask\"",
+        reason: "It pins the dependencies.",
+    },
+    Candidate {
+        paths: &["data", "datasets"],
+        verdict: "delete = \"ask\"",
+        reason: "Data is often not in version control.",
+    },
 ];
 
 #[derive(clap::Args)]
@@ -66,21 +77,21 @@ pub fn run(args: Args) -> Exit {
     live::require_outside("init")?;
     let (places, workspace) = args.workspace.resolve()?;
     let mut text = HEAD.to_owned();
-    for (paths, verdict, reason) in CANDIDATES {
+    for Candidate { paths, verdict, reason } in CANDIDATES {
         let found: Vec<String> =
             paths.iter().filter(|path| workspace.join(path).exists()).map(|path| format!("\"./{path}\"")).collect();
         if !found.is_empty() {
             text += &format!("\n[[path]]\nmatch = [{}]\n{verdict}\nreason = \"{reason}\"\n", found.join(", "));
         }
     }
-    let news = if text == HEAD { " The presets cover all that was found here, so it has no rules yet." } else { "" };
+    let note = if text == HEAD { " The presets cover all that was found here, so it has no rules yet." } else { "" };
     let path = workspace.child(WORKSPACE_POLICY);
     let written = std::fs::File::create_new(&path).and_then(|mut file| file.write_all((text + TAIL).as_bytes()));
     if let Err(cause) = written {
         let problem = Problem::plain(format_args!("cannot create {}", path.display())).because(cause);
         bail!(if path.lstat().is_ok() { problem.with_advice("edit that one, or remove it first") } else { problem });
     }
-    print(format_args!("Wrote {}.{news}", inert(&*path)))?;
+    print(format_args!("Wrote {}.{note}", inert(&*path)))?;
     let configs = pi_configs(&places);
     if !configs.is_empty() {
         let options =

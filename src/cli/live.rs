@@ -1,4 +1,4 @@
-//! Reaching the sessions that run.
+//! Finds the live sessions, and connects to them.
 
 use std::io::ErrorKind;
 use std::path::Path;
@@ -12,16 +12,16 @@ use crate::host::is_mounted;
 use crate::host::places::Places;
 use crate::sandbox::QUERY_SOCKET;
 
-/// Whether this process is in a sandbox. An agent's own sandbox in there may have replaced `/dev`, and the socket
-/// with it, but the system's files are still the guard's.
+/// Whether this process is in a session's sandbox. The query socket normally shows that. An agent's own sandbox in
+/// there may have replaced `/dev`, and the socket with it, but then `/etc` is still served by the guard.
 fn is_inside() -> bool {
-    let is_guarded = |found: rustix::fs::StatFs| found.f_type as u32 == libc::FUSE_SUPER_MAGIC as u32;
+    let is_fuse = |found: rustix::fs::StatFs| found.f_type as u32 == libc::FUSE_SUPER_MAGIC as u32;
     Path::new(QUERY_SOCKET).exists()
-        || (std::env::var_os("PATHWARD_SESSION").is_some() && rustix::fs::statfs("/etc").is_ok_and(is_guarded))
+        || (std::env::var_os("PATHWARD_SESSION").is_some() && rustix::fs::statfs("/etc").is_ok_and(is_fuse))
 }
 
 /// The connection to the enclosing session, if this process is in a sandbox.
-pub fn enclosing() -> Result<Option<Client>, Problem> {
+pub fn enclosing_session() -> Result<Option<Client>, Problem> {
     let explain = |cause: std::io::Error| match cause.kind() {
         ErrorKind::NotFound | ErrorKind::PermissionDenied => Problem::new(
             "the agent's own sandbox keeps this command from the guard's socket",
@@ -29,7 +29,10 @@ pub fn enclosing() -> Result<Option<Client>, Problem> {
         ),
         _ => Problem::new("cannot reach the enclosing session", "try again, with fewer at once").because(cause),
     };
-    is_inside().then(|| Client::connect(Path::new(QUERY_SOCKET))).transpose().map_err(explain)
+    if !is_inside() {
+        return Ok(None);
+    }
+    Client::connect(Path::new(QUERY_SOCKET)).map(Some).map_err(explain)
 }
 
 /// Fails inside a sandbox, where the guard's files are out of reach by design.
@@ -43,30 +46,48 @@ pub fn require_outside(command: &str) -> Result<()> {
     Ok(())
 }
 
-/// The path in a workspace that `path` shows, if it lies on a mount of one. Else `path` itself.
+/// The path in a workspace that `path` shows, if it lies on a mount of one, and else `path` itself.
 pub fn behind_mount(places: &Places, path: Boundary) -> Boundary {
-    let behind = |(_, status): (Client, Status)| {
-        let rest = path.strip_prefix(status.mountpoint?).ok()?;
-        Some(Boundary::from_entries(status.info.workspace.join(rest).components().collect()))
-    };
     let is_on_mount = path.and_above().any(|above| is_mounted(&above).unwrap_or(false));
-    is_on_mount.then(|| sessions(places).into_iter().find_map(behind)).flatten().unwrap_or(path)
+    if !is_on_mount {
+        return path;
+    }
+    for (_, status) in sessions(places) {
+        if let Some(mountpoint) = &status.mountpoint
+            && let Some(behind) = rebase(&path, mountpoint, &status.info.workspace)
+        {
+            return behind;
+        }
+    }
+    path
 }
 
-/// The live sessions. The socket of one that has died is removed on the way.
+/// The path in `workspace` that corresponds to `path`, or `None` if that is not at or beneath `mountpoint`.
+pub fn rebase(path: &Boundary, mountpoint: &Boundary, workspace: &Boundary) -> Option<Boundary> {
+    let rest = path.strip_prefix(mountpoint).ok()?;
+    // Collecting the components drops the trailing slash that joining an empty rest leaves.
+    Some(Boundary::from_entries(workspace.join(rest).components().collect()))
+}
+
+/// A connection to each live session, with its status. The socket of a session that has died is removed on the way.
 pub fn sessions(places: &Places) -> Vec<(Client, Status)> {
-    let reach = |socket: std::path::PathBuf| match Client::connect(&socket)
-        .and_then(|mut client| Ok((client.call(&Command::Status)?, client)))
-    {
-        Ok((status, client)) => Some((client, status)),
-        Err(error) => {
-            match error.kind() {
-                ErrorKind::ConnectionRefused => drop(std::fs::remove_file(socket)),
-                ErrorKind::NotFound => {}
-                _ => say(format_args!("{}: {}", socket.display(), Problem::from(error))),
+    let mut sessions = Vec::new();
+    for socket in Client::sockets(places) {
+        match connect(&socket) {
+            Ok(session) => sessions.push(session),
+            Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
+                let _ = std::fs::remove_file(socket);
             }
-            None
+            // The session has just ended.
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) => say(format_args!("{}: {}", socket.display(), Problem::from(error))),
         }
-    };
-    Client::sockets(places).into_iter().filter_map(reach).collect()
+    }
+    sessions
+}
+
+fn connect(socket: &Path) -> std::io::Result<(Client, Status)> {
+    let mut client = Client::connect(socket)?;
+    let status = client.call(&Command::Status)?;
+    Ok((client, status))
 }

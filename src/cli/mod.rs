@@ -4,10 +4,8 @@ mod agent;
 mod approve;
 mod changes;
 mod check;
-mod closing;
 mod doctor;
 mod forget;
-mod front;
 mod generate;
 mod grants;
 mod helper;
@@ -18,10 +16,12 @@ mod live;
 mod mount;
 mod options;
 mod output;
-mod past;
+mod parent;
 mod review;
 mod run;
+mod run_summary;
 mod selection;
+mod session_history;
 mod setup;
 mod status;
 mod supervision;
@@ -62,11 +62,11 @@ By purpose:
 #[command(version, help_template = HELP_TEMPLATE, after_help = "Example:\n  pathward run -- claude\n  pathward review")]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: CliCommand,
 }
 
 #[derive(Subcommand)]
-enum Command {
+enum CliCommand {
     /// Run a command, and all that it starts, under the guard
     #[command(
         override_usage = "pathward run [OPTIONS] -- <CMD>...",
@@ -160,38 +160,64 @@ enum Command {
     Helper(helper::Args),
 }
 
+/// The exit statuses with which a subcommand says that it has not done its work.
+struct ErrorStatuses {
+    /// The status after an error.
+    failure: i32,
+    /// The status after a wrong command line.
+    misuse: i32,
+}
+
+impl ErrorStatuses {
+    fn of(subcommand: &OsStr) -> Self {
+        match subcommand.to_str() {
+            // The lower statuses are those of the guarded command.
+            Some("run") => Self { failure: GUARD_FAILED, misuse: GUARD_FAILED },
+            // `check` keeps 1 for a refusal, and the other two keep it for a skip.
+            Some("check" | "undo" | "redo") => Self { failure: 2, misuse: 2 },
+            _ => Self { failure: 1, misuse: 2 },
+        }
+    }
+}
+
+/// Runs the subcommand that the process's arguments name, and gives the exit status.
 pub fn main() -> i32 {
-    // `run` keeps the lower statuses for its command, `check` keeps 1 for a refusal, and `undo` for a skip.
     let subcommand = std::env::args_os().nth(1).unwrap_or_default();
-    let (failure, misuse) = match subcommand.to_str() {
-        Some("run") => (GUARD_FAILED, GUARD_FAILED),
-        Some("check" | "undo" | "redo") => (2, 2),
-        _ => (1, 2),
-    };
+    let statuses = ErrorStatuses::of(&subcommand);
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => {
-            let text = error.to_string();
-            let _ = match error.kind() {
-                ErrorKind::DisplayHelp | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => error.print(),
-                _ if text.len() > MOST_CHARS => write!(std::io::stderr(), "{}", excerpt(&text, MOST_CHARS)),
-                _ => error.print(),
-            };
-            if error.use_stderr() && error.kind() != ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
-                show_example(&subcommand);
-            }
-            return if error.use_stderr() { misuse } else { 0 };
+            print_usage_error(&error, &subcommand);
+            return if error.use_stderr() { statuses.misuse } else { 0 };
         }
     };
-    dispatch(cli.command).unwrap_or_else(|error| {
-        let is_closed_pipe =
-            error.downcast_ref::<std::io::Error>().is_some_and(|cause| cause.kind() == std::io::ErrorKind::BrokenPipe);
-        if is_closed_pipe && failure == 1 {
-            return 0;
+    match dispatch(cli.command) {
+        Ok(status) => status,
+        // A reader that has gone is no failure, except for the subcommands whose status 0 is an answer.
+        Err(error) if is_broken_pipe(&error) && statuses.failure == 1 => 0,
+        Err(error) => {
+            say(Problem::from(error));
+            statuses.failure
         }
-        say(Problem::from(error));
-        failure
-    })
+    }
+}
+
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<std::io::Error>().is_some_and(|cause| cause.kind() == std::io::ErrorKind::BrokenPipe)
+}
+
+/// Prints clap's complaint with an example. clap reports `--help` and `--version` as errors too, and they get none.
+fn print_usage_error(error: &clap::Error, subcommand: &OsStr) {
+    let is_help = matches!(error.kind(), ErrorKind::DisplayHelp | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand);
+    let text = error.to_string();
+    if !is_help && text.len() > MOST_CHARS {
+        let _ = write!(std::io::stderr(), "{}", excerpt(&text, MOST_CHARS));
+    } else {
+        let _ = error.print();
+    }
+    if error.use_stderr() && !is_help {
+        show_example(subcommand);
+    }
 }
 
 /// Shows the example from a subcommand's help or, if there is no such subcommand, the general one.
@@ -203,32 +229,32 @@ fn show_example(subcommand: &OsStr) {
     }
 }
 
-fn dispatch(command: Command) -> Exit {
+fn dispatch(command: CliCommand) -> Exit {
     match command {
-        Command::Run(args) => run::run(args),
-        Command::Mount(args) => mount::run(args),
-        Command::Unmount(args) => unmount::run(args),
-        Command::Check(args) => check::run(args),
-        Command::Approve => approve::run(),
-        Command::Allow(args) => grants::allow(args),
-        Command::Grants(args) => grants::list(args),
-        Command::Revoke(args) => grants::revoke(args),
-        Command::Review(args) => review::run(args),
-        Command::Changes(args) => changes::run(args),
-        Command::Undo(args) => undo::undo(args),
-        Command::Redo(args) => undo::redo(args),
-        Command::Forget(args) => forget::run(args),
-        Command::Why(args) => agent::why(args),
-        Command::Brief(args) => agent::brief(args),
-        Command::Hook(args) => hook::run(args),
-        Command::Init(args) => init::run(args),
-        Command::Trust(args) => trust::run(args),
-        Command::Status(args) => status::run(args),
-        Command::Doctor(args) => doctor::run(args),
-        Command::Completions { shell } => generate::completions(shell, Cli::command()),
-        Command::Preset { name } => generate::preset(&name),
-        Command::Helper(args) => helper::run(args),
-        Command::Schema => generate::schema(),
-        Command::Manpages { directory } => generate::manpages(&directory, Cli::command()),
+        CliCommand::Run(args) => run::run(args),
+        CliCommand::Mount(args) => mount::run(args),
+        CliCommand::Unmount(args) => unmount::run(args),
+        CliCommand::Check(args) => check::run(args),
+        CliCommand::Approve => approve::run(),
+        CliCommand::Allow(args) => grants::allow(args),
+        CliCommand::Grants(args) => grants::list(args),
+        CliCommand::Revoke(args) => grants::revoke(args),
+        CliCommand::Review(args) => review::run(args),
+        CliCommand::Changes(args) => changes::run(args),
+        CliCommand::Undo(args) => undo::undo(args),
+        CliCommand::Redo(args) => undo::redo(args),
+        CliCommand::Forget(args) => forget::run(args),
+        CliCommand::Why(args) => agent::why(args),
+        CliCommand::Brief(args) => agent::brief(args),
+        CliCommand::Hook(args) => hook::run(args),
+        CliCommand::Init(args) => init::run(args),
+        CliCommand::Trust(args) => trust::run(args),
+        CliCommand::Status(args) => status::run(args),
+        CliCommand::Doctor(args) => doctor::run(args),
+        CliCommand::Completions { shell } => generate::completions(shell, Cli::command()),
+        CliCommand::Preset { name } => generate::preset(&name),
+        CliCommand::Helper(args) => helper::run(args),
+        CliCommand::Schema => generate::schema(),
+        CliCommand::Manpages { directory } => generate::manpages(&directory, Cli::command()),
     }
 }

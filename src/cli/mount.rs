@@ -1,4 +1,4 @@
-//! `pathward mount`
+//! `pathward mount`: guards one workspace at a mount point, with no sandbox.
 
 use std::io::{IsTerminal, Read, Write};
 use std::os::fd::AsFd;
@@ -9,10 +9,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Context, Result, bail, ensure};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::Signal;
-use rustix::stdio;
 
 use super::options::{self, RuleArgs, SessionArgs};
-use super::output::{Exit, say};
+use super::output::{Exit, detach_standard_streams, say};
 use super::setup::{self, Setup};
 use super::{approve, live, unmount};
 use crate::access::{Boundary, Problem, Process};
@@ -30,24 +29,32 @@ use crate::sys::process::{close_extra_on_exec, exit_now, fork, keep_only};
 use crate::sys::signal::Signals;
 use crate::terminal::Terminal;
 
+/// Set once the kernel has ended the mount.
 static UNMOUNTED: AtomicBool = AtomicBool::new(false);
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The directory to guard
     workspace: PathBuf,
-    /// Where to show it [default: in place]
+    /// Where to mount the guarded view [default: over the workspace itself]
     mountpoint: Option<PathBuf>,
     /// Stay in the foreground, and ask on this terminal
     #[arg(long)]
     foreground: bool,
-    /// Let other users in; under root, each acts with their own ids
+    /// Let other users use the mount; if root mounts it, each user acts with their own ids
     #[arg(long)]
     allow_other: bool,
     #[command(flatten)]
     rules: RuleArgs,
     #[command(flatten)]
     session: SessionArgs,
+}
+
+/// A guard whose mount is being served. The fields are dropped in this order.
+struct Mounted {
+    _ask_command: Option<AskCommand>,
+    signals: Signals,
+    guard: Arc<Guard>,
 }
 
 pub fn run(args: Args) -> Exit {
@@ -80,26 +87,36 @@ pub fn run(args: Args) -> Exit {
     let sources = Sources::gather(places, workspace, options)?;
     close_extra_on_exec()?;
     if args.foreground {
-        let (guard, signals, _asking) = start(&args, &sources, &mountpoint)?;
-        return serve(&guard, &signals, &mountpoint, !args.session.no_ask && Terminal::is_interactive());
+        let mounted = start(&args, &sources, &mountpoint)?;
+        let asks_here = !args.session.no_ask && Terminal::is_interactive();
+        serve(mounted, &mountpoint, asks_here)
+    } else {
+        start_in_background(&args, &sources, &mountpoint)
     }
+}
 
-    let (mut outcome, mut report) = std::io::pipe()?;
-    if fork()?.is_none() {
-        keep_only(&[report.as_fd()]).context("cannot let go of inherited files")?;
+/// Forks the guard, and returns once it has reported whether the mount is ready.
+fn start_in_background(args: &Args, sources: &Sources, mountpoint: &Boundary) -> Exit {
+    let (mut status_reader, mut status_writer) = std::io::pipe()?;
+    let is_child = fork()?.is_none();
+    if is_child {
+        keep_only(&[status_writer.as_fd()]).context("cannot let go of inherited files")?;
         let _ = rustix::process::setsid();
-        let started = start(&args, &sources, &mountpoint).map_err(|error| say(Problem::from(error)));
-        if let Ok(null) = std::fs::File::options().read(true).write(true).open("/dev/null") {
-            let _ = stdio::dup2_stdin(&null).and(stdio::dup2_stdout(&null)).and(stdio::dup2_stderr(&null));
-        }
-        let _ = report.write_all(&[u8::from(started.is_err())]);
-        let served =
-            started.ok().and_then(|(guard, signals, _asking)| serve(&guard, &signals, &mountpoint, false).ok());
-        exit_now(served.unwrap_or(1));
+        let mounted = match start(args, sources, mountpoint) {
+            Ok(mounted) => Some(mounted),
+            Err(error) => {
+                say(Problem::from(error));
+                None
+            }
+        };
+        detach_standard_streams();
+        let _ = status_writer.write_all(&[u8::from(mounted.is_none())]);
+        let Some(mounted) = mounted else { exit_now(1) };
+        exit_now(serve(mounted, mountpoint, false).unwrap_or(1));
     }
-    drop(report);
+    drop(status_writer);
     let mut status = [1];
-    outcome.read_exact(&mut status).map_err(|cause| {
+    status_reader.read_exact(&mut status).map_err(|cause| {
         Problem::new("the guard ended before the mount was ready", "try --foreground, to see why").because(cause)
     })?;
     if status == [0] && args.session.relies_on_approve() && std::io::stderr().is_terminal() {
@@ -108,9 +125,10 @@ pub fn run(args: Args) -> Exit {
     Ok(status[0].into())
 }
 
-fn start(args: &Args, sources: &Sources, mountpoint: &Boundary) -> Result<(Arc<Guard>, Signals, Option<AskCommand>)> {
+/// Builds the guard, mounts it and starts its threads.
+fn start(args: &Args, sources: &Sources, mountpoint: &Boundary) -> Result<Mounted> {
     crate::sys::panic::exit_on_panic(1);
-    let signals = Signals::catch(&approve::ENDING)?;
+    let signals = Signals::catch(&approve::ENDING_SIGNALS)?;
     let edits = Edits::of(sources);
     let policy = Arc::new(options::load(sources)?);
     if !policy.calls.is_empty() {
@@ -129,33 +147,40 @@ fn start(args: &Args, sources: &Sources, mountpoint: &Boundary) -> Result<(Arc<G
     let guard = Setup { policy, info, entrance, lanes: Vec::new(), mountpoints: Vec::new() }.build(&args.session)?;
     std::env::set_current_dir("/")?;
     disk::avoid(mountpoint.clone(), served);
-    let server = Server::mounted(&guard, mountpoint, args.allow_other).or_else(|error| {
-        guard.session.finish(Some(1));
-        diagnosis::check_device()?;
-        bail!(diagnosis::explain_mount(mountpoint, &error.to_string(), args.allow_other))
-    })?;
-    let door = Door::at(mountpoint).context("cannot look at the new mount")?;
-    let asking = setup::attend(&guard, &args.session, edits, None)?;
+    let server = match Server::mounted(&guard, mountpoint, args.allow_other) {
+        Ok(server) => server,
+        Err(error) => {
+            guard.session.finish(Some(1));
+            diagnosis::check_device()?;
+            bail!(diagnosis::explain_mount(mountpoint, &error.to_string(), args.allow_other));
+        }
+    };
+    let mount_root = Door::at(mountpoint).context("cannot look at the new mount")?;
+    let ask_command = setup::start_services(&guard, &args.session, edits, None)?;
     server.serve(|_| {
         UNMOUNTED.store(true, Ordering::SeqCst);
         let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::TERM);
     })?;
-    setup::repeat_changes(&guard, door)?;
-    Ok((guard, signals, asking))
+    setup::start_replay(&guard, mount_root)?;
+    Ok(Mounted { _ask_command: ask_command, signals, guard })
 }
 
 /// Waits for a signal, which the end of the mount sends too, and cleans up.
-fn serve(guard: &Guard, signals: &Signals, mountpoint: &Boundary, asks_here: bool) -> Exit {
+/// If `asks_here`, the session's questions are asked on this terminal meanwhile, and quitting there ends the wait too.
+fn serve(mounted: Mounted, mountpoint: &Boundary, asks_here: bool) -> Exit {
+    let Mounted { guard, signals, .. } = &mounted;
     let session = &guard.session;
     let socket = control::socket_of(&session.places, &session.recorder.journal.info().id);
-    match asks_here {
-        true => crate::prompt::approve(&session.places, Some(socket.clone()), signals.as_fd())?,
-        false => drop(rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(signals, PollFlags::IN)], None))),
+    if asks_here {
+        crate::prompt::approve(&session.places, Some(socket.clone()), signals.as_fd())?;
+    } else {
+        let _ = rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(signals, PollFlags::IN)], None));
     }
     session.finish(None);
     guard.dismiss_helpers();
     // After an unmount, the mount point may be another guard's by now.
     let detached = if UNMOUNTED.load(Ordering::SeqCst) { Ok(()) } else { unmount::detach(mountpoint, true) };
     let _ = std::fs::remove_file(disk::reach(&socket));
-    detached.map(|()| 0)
+    detached?;
+    Ok(0)
 }

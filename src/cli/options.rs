@@ -19,33 +19,39 @@ pub struct WorkspaceArg {
 }
 
 impl WorkspaceArg {
+    /// Gives the user's directories, and the workspace.
     pub fn resolve(&self) -> Result<(Places, Boundary)> {
         let places = Places::from_environment()?;
         let workspace = places.workspace(self.workspace.as_deref())?;
         Ok((places, workspace))
     }
 
-    /// The workspace whose sessions are meant: on a mount, the one that it shows.
-    pub fn of_sessions(&self) -> Result<(Places, Boundary)> {
+    /// As [`Self::resolve`], but on a mount gives the workspace that the mount shows, whose sessions are meant.
+    pub fn resolve_behind_mount(&self) -> Result<(Places, Boundary)> {
         let (places, workspace) = self.resolve()?;
         let workspace = super::live::behind_mount(&places, workspace);
         Ok((places, workspace))
+    }
+
+    /// What the workspace's policy is made from if no option adds to it.
+    pub fn sources(&self) -> Result<Sources> {
+        PolicyArgs { workspace: self.clone(), ..PolicyArgs::default() }.sources()
     }
 }
 
 #[derive(clap::Args, Clone, Default, PartialEq)]
 #[command(next_help_heading = "Policy")]
 pub struct RuleArgs {
-    /// Add a policy: TOML, or a pi-permission-system config ending in .json or .jsonc
+    /// Add a policy file: TOML, or a pi-permission-system config ending in .json or .jsonc
     #[arg(long, value_name = "FILE")]
     policy: Vec<PathBuf>,
-    /// Add a preset
+    /// Add a built-in policy
     #[arg(long, value_name = "NAME", value_parser = preset_names(), ignore_case = true)]
     preset: Vec<String>,
     /// Apply the rules for this agent as well
     #[arg(long, value_name = "NAME")]
     pub agent: Option<String>,
-    /// Leave out the default preset, and the one named like the command
+    /// Leave out the default preset, and the preset that has the command's name
     #[arg(long)]
     bare: bool,
     /// Allow reading this path outside the workspace
@@ -54,13 +60,13 @@ pub struct RuleArgs {
     /// Allow reading and changing this path outside the workspace
     #[arg(long, value_name = "PATH")]
     write: Vec<PathBuf>,
-    /// Deny all access to what matches this pattern, from the workspace or the current directory
+    /// Deny all access to paths that match this pattern, which is relative to the workspace or the current directory
     #[arg(long, value_name = "PATTERN")]
     deny: Vec<String>,
-    /// Judge each connection by its host
+    /// Guard the network: judge each connection by the host that it goes to
     #[arg(long)]
     guard_network: bool,
-    /// Allow connecting to this host, and guard the network
+    /// Allow connecting to this host; implies --guard-network
     #[arg(long, value_name = "NAME[:PORT]")]
     host: Vec<HostPattern>,
 }
@@ -80,18 +86,18 @@ pub struct SessionArgs {
     #[arg(long, value_name = "CMD")]
     pub ask_command: Option<String>,
     /// Deny a question that is unanswered for this long [default: 120]
-    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     ask_timeout: Option<Duration>,
-    /// Refuse at once whatever would be asked
+    /// Never ask: refuse at once any access that would need a question
     #[arg(long, conflicts_with_all = ["ask_command", "yolo"])]
     pub no_ask: bool,
     /// Append the log's records to this file too
     #[arg(long, value_name = "FILE")]
     log: Option<PathBuf>,
-    /// Allow and log whatever would be asked; denials stay
+    /// Never ask: allow and log any access that would need a question; what rules deny stays denied
     #[arg(long)]
     yolo: bool,
-    /// Keep nothing for `pathward undo`
+    /// Keep no history, so that `pathward undo` cannot take back this session's changes
     #[arg(long, help_heading = "History")]
     pub no_history: bool,
 }
@@ -100,7 +106,7 @@ pub fn preset_names() -> PossibleValuesParser {
     PossibleValuesParser::new(presets::ALL.iter().map(|preset| preset.name))
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
+fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse::<f64>().ok().filter(|seconds| *seconds > 0.0 && *seconds <= f64::from(u32::MAX));
     seconds.map(Duration::from_secs_f64).ok_or("give a number of seconds above 0; --no-ask refuses at once")
 }
@@ -128,6 +134,7 @@ impl SessionArgs {
         !self.no_ask && !self.yolo && self.ask_command.is_none()
     }
 
+    /// Adds the options on asking and logging to `options`.
     pub fn add_to(&self, options: Options, places: &Places) -> Options {
         let log = self.log.as_ref().map(|log| places.absolute(log));
         Options { ask_command: self.ask_command.clone(), timeout: self.ask_timeout, yolo: self.yolo, log, ..options }
@@ -135,6 +142,7 @@ impl SessionArgs {
 }
 
 impl PolicyArgs {
+    /// What the policy is made from.
     pub fn sources(&self) -> Result<Sources> {
         let (places, workspace) = self.workspace.resolve()?;
         let options = self.rules.options(&places);
@@ -147,9 +155,11 @@ impl PolicyArgs {
     }
 }
 
-/// Loads a policy, and passes its warnings on.
+/// Loads a policy, and prints its warnings.
 pub fn load(sources: &Sources) -> Result<Policy> {
     let policy = policy::load(sources).context("cannot load the policy")?;
-    policy.warnings.iter().for_each(super::output::say);
+    for warning in &policy.warnings {
+        super::output::say(warning);
+    }
     Ok(policy)
 }

@@ -1,4 +1,4 @@
-//! `pathward run`
+//! `pathward run`: runs a command in a sandbox whose files the guard serves.
 
 use std::ffi::OsString;
 use std::os::fd::AsFd;
@@ -9,14 +9,14 @@ use anyhow::{Context, Result, bail};
 use rustix::process::Signal;
 use rustix::thread::CapabilitySet;
 
-use super::closing;
-use super::front::Front;
-use super::hooks::{self, Hooked};
+use super::hooks::{self, HookedCommand};
 use super::live;
 use super::options::{self, PolicyArgs, SessionArgs};
 use super::output::{Exit, say};
+use super::parent::ParentProcess;
+use super::run_summary;
 use super::setup::{self, Setup};
-use super::supervision::{CAUGHT, serve};
+use super::supervision::{CAUGHT_SIGNALS, serve};
 use crate::access::{Problem, Process};
 use crate::control::{self, Client, Query};
 use crate::guard::Entrance;
@@ -28,7 +28,7 @@ use crate::session::{Edits, Mark};
 use crate::sys::signal::{self, Signals};
 use crate::terminal::Terminal;
 
-/// `EX_NOPERM` of sysexits.h.
+/// The status for `--fail-on-block`, which is `EX_NOPERM` of sysexits.h.
 const BLOCKED: i32 = 77;
 
 #[derive(clap::Args)]
@@ -47,19 +47,19 @@ pub struct Args {
 #[derive(clap::Args, Default, PartialEq)]
 #[command(next_help_heading = "Sandbox")]
 struct SandboxArgs {
-    /// Mount this directory as a writable lane: native speed, and nothing in it is judged
+    /// Mount this directory as a writable lane, which has native speed because nothing in it is judged
     #[arg(long, value_name = "DIR")]
     unguarded: Vec<PathBuf>,
-    /// Let the command connect to this socket of the host's
+    /// Let the command connect to this Unix socket on the host
     #[arg(long, value_name = "PATH")]
     socket: Vec<PathBuf>,
-    /// Let the command open this device of the host's, or those in this directory, such as /dev/dri
+    /// Let the command open this device on the host, or the devices in this directory, such as /dev/dri
     #[arg(long, value_name = "PATH")]
     device: Vec<PathBuf>,
-    /// When the command ends, wait for the processes that it has left running, and do not kill them
+    /// When the command ends, wait for the processes that it has left running instead of killing them
     #[arg(long)]
     wait: bool,
-    /// Leave the command only a loopback interface of its own
+    /// Cut the command off from the network, except for a loopback interface of its own
     #[arg(long)]
     no_network: bool,
     /// Exit with 77 if the command succeeded although something was blocked
@@ -71,12 +71,13 @@ struct SandboxArgs {
 }
 
 pub fn run(args: Args) -> Exit {
-    if let Some(session) = live::enclosing()? {
+    if let Some(session) = live::enclosing_session()? {
         return run_nested(args, session);
     }
     crate::sys::panic::exit_on_panic(GUARD_FAILED);
+    // If the caller has left SIGCHLD ignored, no child could be waited for.
     signal::restore_default(Signal::CHILD);
-    let sources = gather(&args)?;
+    let sources = gather_sources(&args)?;
     let edits = Edits::of(&sources);
     let policy = Arc::new(options::load(&sources)?);
     let hooked = if args.sandbox.no_hooks {
@@ -84,16 +85,20 @@ pub fn run(args: Args) -> Exit {
     } else {
         hooks::add_to(&args.command, &policy)?
     };
-    let plan = plan(&hooked, &policy)?;
-    let mut front = Front::split(&CAUGHT)?;
+    let plan = plan_sandbox(&hooked, &policy)?;
+    let mut parent = ParentProcess::fork_guard(&CAUGHT_SIGNALS)?;
     let limits = Some(present::limits_of(plan.private_tmp.is_some(), plan.network));
     let info =
         SessionInfo { limits, ..SessionInfo::begin(sources.workspace.clone(), Process::command_line(&args.command)) };
 
     let terminal = Terminal::find();
-    let spec = terminal
-        .as_ref()
-        .map(|real| real.modes().map(|modes| TerminalSpec { real: real.as_fd(), modes, size: real.size() }));
+    let terminal_spec = match &terminal {
+        Some(real) => {
+            let modes = real.modes().context("cannot read the terminal's modes")?;
+            Some(TerminalSpec { real: real.as_fd(), modes, size: real.size() })
+        }
+        None => None,
+    };
     let sandbox = Sandbox::start(&Launch {
         plan: &plan,
         command: &hooked.command,
@@ -101,28 +106,28 @@ pub fn run(args: Args) -> Exit {
         unset_env: &policy.settings.sandbox.unset_env,
         session: &info.id,
         waits_for_all: args.sandbox.wait,
-        terminal: spec.transpose().context("cannot read the terminal's modes")?,
+        terminal: terminal_spec,
         control_socket: control::socket_of(&sources.places, &info.id),
     })?;
-    let signals = Signals::catch(&CAUGHT)?;
+    let signals = Signals::catch(&CAUGHT_SIGNALS)?;
     // The guard acts for the command, and so must have no power that the command lacks.
     crate::sys::thread::shed_capabilities(CapabilitySet::SYS_ADMIN).context("cannot give up capabilities")?;
 
     let setup =
         Setup { policy, info, entrance: Entrance::Sandbox, lanes: plan.lanes.clone(), mountpoints: plan.mountpoints() };
     let guard = setup.build(&args.session)?;
-    let status = serve(&guard, (sandbox, &plan), (&signals, &mut front), terminal, || {
-        setup::attend(&guard, &args.session, edits, plan.private_tmp.as_deref())
-    });
+    let start_services = || setup::start_services(&guard, &args.session, edits, plan.private_tmp.as_deref());
+    let status = serve(&guard, sandbox, &plan, &signals, &mut parent, terminal, start_services);
     guard.session.finish(Some(*status.as_ref().unwrap_or(&GUARD_FAILED)));
-    let blocked = closing::say_all(&guard.session, args.policy.workspace.workspace.is_some());
+    let blocked = run_summary::print(&guard.session, args.policy.workspace.workspace.is_some());
     let status = status?;
     let status = if status == 0 && blocked > 0 && args.sandbox.fail_on_block { BLOCKED } else { status };
-    front.report(status);
+    parent.report_status(status);
     Ok(status)
 }
 
-fn gather(args: &Args) -> Result<Sources> {
+/// Collects what the policy is made from.
+fn gather_sources(args: &Args) -> Result<Sources> {
     let (places, workspace) = args.policy.workspace.resolve()?;
     if workspace != places.cwd {
         say(format_args!("the workspace is {}", workspace.display()));
@@ -139,8 +144,8 @@ fn gather(args: &Args) -> Result<Sources> {
     Ok(Sources::gather(places, workspace, options)?)
 }
 
-/// The mounts around the command.
-fn plan(hooked: &Hooked, policy: &Policy) -> Result<Arc<Plan>> {
+/// Plans the mounts around the command, makes the directories that they need, and warns of what the network lets by.
+fn plan_sandbox(hooked: &HookedCommand, policy: &Policy) -> Result<Arc<Plan>> {
     let sources = policy.sources();
     let plan = Plan::new(policy, &policy::program_paths(&hooked.command[0], &sources.places.cwd), hooked.files.clone());
     for directory in plan.private_tmp.iter().chain([&sources.places.sockets()]) {
@@ -173,7 +178,7 @@ fn run_nested(mut args: Args, mut session: Client) -> Exit {
     if let Some(name) = agent {
         let mark: Mark = session.call(&Query::Agent { name }).context("cannot start the subagent")?;
         mark.apply().and_then(|()| rustix::thread::set_no_new_privs(true)).context("cannot mark the subagent")?;
-        // A domain of its own keeps the subagent from tracing or signalling its parent.
+        // A Landlock domain of its own keeps the subagent from tracing or signalling its parent.
         sandbox::confine(landlock::Scope::Signal).context("cannot confine the subagent")?;
     }
     Ok(sandbox::exec_as_a_shell_would(std::process::Command::new(&args.command[0]).args(&args.command[1..])))

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::options::{PolicyArgs, WorkspaceArg};
+use super::options::WorkspaceArg;
+use super::session_history::keep_one_by_id;
 use crate::access::{Kind, Problem};
 use crate::host::places::Places;
 use crate::journal::reader::Reader;
@@ -20,28 +21,28 @@ use crate::sys::process::raise_descriptor_limit;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filters")]
 pub struct Filters {
-    /// This session, in place of the workspace's latest
+    /// Review the session whose id begins or ends with this [default: the workspace's latest]
     #[arg(long, value_name = "ID", conflicts_with_all = ["all", "log"])]
     session: Option<String>,
-    /// All of the workspace's sessions
+    /// Review all of the workspace's sessions
     #[arg(long, alias = "all-sessions", conflicts_with = "log")]
     all: bool,
-    /// A log file, such as one from `run --log`
+    /// Review this log file, such as one from `run --log`
     #[arg(long, value_name = "FILE", conflicts_with = "sessions")]
     log: Option<PathBuf>,
-    /// Only since a time ago (10m, 2d) or a date, in all sessions unless one is named
+    /// Only records since a time ago (10m, 2d) or a date; looks in all sessions unless --session names one
     #[arg(long, value_name = "WHEN", value_parser = parse_since)]
     since: Option<jiff::Timestamp>,
     /// Only these kinds of access
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     kind: Vec<Kind>,
-    /// Only at or beneath this path or, with no slash, under a name such as '*.key'
+    /// Only paths at or beneath this one; a value with no slash, such as '*.key', is matched against each name in a path
     #[arg(long)]
     path: Option<PathBuf>,
     /// Only programs with this in their name
     #[arg(long, value_name = "NAME")]
     process: Option<String>,
-    /// Only under this agent
+    /// Only accesses that were made under this agent
     #[arg(long, value_name = "NAME")]
     agent: Option<String>,
     /// Show the approved accesses too
@@ -49,43 +50,59 @@ pub struct Filters {
     pub approved: bool,
 }
 
-/// Which of the workspace's sessions are meant, unless a filter says.
+/// Which of the workspace's sessions are meant if no filter chooses them.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Scope {
+pub enum DefaultSessions {
     Latest,
+    /// The latest session, and those that start after it. There need not be any yet.
     LatestAndLater,
     All,
 }
 
+/// The value of `--path` is a pattern for a name, unless it has a slash or can only mean a directory.
+fn path_filter(path: &Path, places: &Places) -> Result<PathFilter> {
+    match path.to_str() {
+        Some(name) if !name.contains('/') && ![".", "..", "~"].contains(&name) => Ok(PathFilter::Named(name.into())),
+        _ => Ok(PathFilter::Beneath(places.resolve(path)?)),
+    }
+}
+
 /// The logs under review.
-pub struct Selection<'a> {
+pub struct LogSelection<'a> {
     filters: &'a Filters,
     workspace: &'a WorkspaceArg,
-    scope: Scope,
+    default_sessions: DefaultSessions,
     pub places: Places,
     filter: Filter,
+    /// The sessions whose logs are open. There are none if a log file was named.
     pub sessions: Vec<SessionInfo>,
+    /// A reader for each log, sorted by the start of its session.
     readers: BTreeMap<(jiff::Timestamp, PathBuf), Reader>,
 }
 
-impl<'a> Selection<'a> {
-    pub fn new(filters: &'a Filters, workspace: &'a WorkspaceArg, scope: Scope) -> Result<Self> {
+impl<'a> LogSelection<'a> {
+    pub fn new(filters: &'a Filters, workspace: &'a WorkspaceArg, default_sessions: DefaultSessions) -> Result<Self> {
         let places = Places::from_environment()?;
-        let path = filters.path.as_deref().map(|path| {
-            match path.to_str().filter(|text| !text.contains('/') && ![".", "..", "~"].contains(text)) {
-                Some(name) => Ok(PathFilter::Named(name.into())),
-                None => places.resolve(path).map(PathFilter::Beneath),
-            }
-        });
+        let path = match &filters.path {
+            Some(path) => Some(path_filter(path, &places)?),
+            None => None,
+        };
         let filter = Filter {
             since: filters.since,
             kinds: filters.kind.clone(),
-            path: path.transpose()?,
+            path,
             process: filters.process.clone(),
             agent: filters.agent.clone(),
         };
-        let mut selection =
-            Self { filters, workspace, scope, places, filter, sessions: Vec::new(), readers: BTreeMap::new() };
+        let mut selection = Self {
+            filters,
+            workspace,
+            default_sessions,
+            places,
+            filter,
+            sessions: Vec::new(),
+            readers: BTreeMap::new(),
+        };
         match &filters.log {
             Some(log) => selection.open(Default::default(), log)?,
             None => selection.open_sessions()?,
@@ -101,7 +118,8 @@ impl<'a> Selection<'a> {
 
     /// Opens the logs that are asked for and not open yet.
     pub fn open_sessions(&mut self) -> Result<()> {
-        let (filters, logs) = (self.filters, self.places.logs());
+        let filters = self.filters;
+        let logs = self.places.logs();
         if filters.log.is_some() {
             return Ok(());
         }
@@ -109,27 +127,23 @@ impl<'a> Selection<'a> {
         let mut found = SessionInfo::list(&logs).with_context(|| format!("cannot list {}", logs.display()))?;
         found.retain(|info| info.log_in(&logs).exists());
         if let Some(id) = &filters.session {
-            found.retain(|info| info.id.starts_with(id) || info.id.ends_with(id));
-            ensure!(
-                found.len() == 1,
-                Problem::new(
-                    format!("{} sessions have an id like {id}", found.len()),
-                    "give more of one from `pathward review --sessions`"
-                )
-            );
+            keep_one_by_id(&mut found, id)?;
         } else {
-            let (_, workspace) = self.workspace.of_sessions()?;
+            let (_, workspace) = self.workspace.resolve_behind_mount()?;
             found.retain(|info| info.workspace == workspace);
             ensure!(
-                !found.is_empty() || self.scope != Scope::Latest,
+                !found.is_empty() || self.default_sessions != DefaultSessions::Latest,
                 Problem::new(
                     format!("no session has run in {}", workspace.display()),
                     "start one with `pathward run`, or name another --workspace"
                 )
             );
-            let all = filters.all || self.scope == Scope::All || filters.since.is_some();
-            let first = self.sessions.first().or(found.last()).map(|info| info.started);
-            found.retain(|info| all || Some(info.started) >= first);
+            let wants_all = filters.all || self.default_sessions == DefaultSessions::All || filters.since.is_some();
+            // The first call takes the latest session. Later calls add those that have started since.
+            if !wants_all && let Some(first) = self.sessions.first().or(found.last()) {
+                let earliest = first.started;
+                found.retain(|info| info.started >= earliest);
+            }
         }
         for info in found {
             if self.sessions.iter().all(|known| known.id != info.id) {
@@ -140,25 +154,29 @@ impl<'a> Selection<'a> {
         Ok(())
     }
 
-    /// Passes on the records that have come since the last call, and that the filters admit.
-    pub fn each(&mut self, mut action: impl FnMut(Record, &str) -> io::Result<()>) -> io::Result<()> {
-        let filter = &self.filter;
-        self.readers.values_mut().try_for_each(|reader| {
-            reader.drain(|record, line| if filter.admits(&record) { action(record, line) } else { Ok(()) })
-        })
+    /// Calls `action` for each record that has come since the last call and that the filters admit, with its line.
+    pub fn read_new(&mut self, mut action: impl FnMut(Record, &str) -> io::Result<()>) -> io::Result<()> {
+        for reader in self.readers.values_mut() {
+            reader.drain(|record, line| if self.filter.admits(&record) { action(record, line) } else { Ok(()) })?;
+        }
+        Ok(())
     }
 
-    /// How many lines were no record.
+    /// How many lines could not be read as records.
     pub fn unreadable(&self) -> u64 {
         self.readers.values().map(|reader| reader.unreadable).sum()
     }
 
-    pub fn report(&mut self) -> io::Result<Overview> {
-        let (mut groups, mut approved_unshown, approved) = (Groups::default(), 0, self.filters.approved);
-        self.each(|record, _| {
-            match approved || record.result == Outcome::Blocked {
-                true => groups.add(record),
-                false => approved_unshown += record.count,
+    /// Reads the logs to their ends, and groups the records.
+    pub fn overview(&mut self) -> io::Result<Overview> {
+        let shows_approved = self.filters.approved;
+        let mut groups = Groups::default();
+        let mut approved_unshown = 0;
+        self.read_new(|record, _| {
+            if shows_approved || record.result == Outcome::Blocked {
+                groups.add(record);
+            } else {
+                approved_unshown += record.count;
             }
             Ok(())
         })?;
@@ -170,10 +188,10 @@ impl<'a> Selection<'a> {
         Ok(Overview { sessions, groups, approved_unshown, home: self.places.home.clone() })
     }
 
-    /// The policy that the reviewed session had, as far as its files still say, with one more file.
+    /// The sources of the policy that the last reviewed session had, as far as its files still exist, and then `extra`.
     pub fn sources(&self, extra: Option<&Path>) -> Result<Sources> {
         let Some(info) = self.sessions.last() else {
-            let mut sources = PolicyArgs { workspace: self.workspace.clone(), ..PolicyArgs::default() }.sources()?;
+            let mut sources = self.workspace.sources()?;
             sources.options.files.extend(extra.map(Into::into));
             return Ok(sources);
         };

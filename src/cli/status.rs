@@ -1,4 +1,4 @@
-//! `pathward status`
+//! `pathward status`: shows the live sessions, and where this workspace's files are kept.
 
 use serde_json::json;
 
@@ -27,70 +27,83 @@ pub fn run(args: Args) -> Exit {
     let places = Places::from_environment()?;
     // Live sessions are worth listing from anywhere, the home directory included.
     let workspace = match args.workspace.resolve() {
+        Ok((_, workspace)) => Some(workspace),
         Err(error) if args.workspace.workspace.is_some() => return Err(error),
-        found => found.ok().map(|(_, workspace)| workspace),
+        Err(_) => None,
     };
     let sessions: Vec<Status> = live::sessions(&places).into_iter().map(|(_, status)| status).collect();
     let tmp = workspace.as_ref().map(|workspace| Boundary::from_entries(places.private_tmp(workspace)));
     let trust = workspace.as_ref().map(|workspace| trust_of(&places, workspace)).transpose()?;
-    let (policy, logs) = (Boundary::from_entries(places.user_policy()), Boundary::from_entries(places.logs()));
-    let (history, history_size) = (Boundary::from_entries(places.history()), Store::of(&places).size());
+    let policy = Boundary::from_entries(places.user_policy());
+    let logs = Boundary::from_entries(places.logs());
+    let history = Boundary::from_entries(places.history());
+    let history_size = Store::of(&places).size();
     if args.json {
-        print(to_json(
-            &json!({"workspace": workspace, "tmp": tmp, "trust": trust, "policy": policy, "logs": logs, "history": history, "history_size": history_size, "sessions": sessions}),
-        ))?;
+        print(to_json(&json!({
+            "workspace": workspace,
+            "tmp": tmp,
+            "trust": trust,
+            "policy": policy,
+            "logs": logs,
+            "history": history,
+            "history_size": history_size,
+            "sessions": sessions,
+        })))?;
         return Ok(0);
     }
-    let shown = |path: &Boundary| inert(&**path);
+
+    let print_fact = |label: &str, text: &str| print(format_args!("{label:13}{text}"));
+    if let (Some(workspace), Some(trust), Some(tmp)) = (&workspace, trust, &tmp) {
+        print_fact("workspace", &shown(workspace))?;
+        print_fact("its policy", trust)?;
+        print_fact("its /tmp", &shown(tmp))?;
+    }
     let absent = if policy.exists() { "" } else { " (none yet)" };
-    let facts = [
-        ("workspace", workspace.as_ref().map(shown)),
-        ("its policy", trust.map(Into::into)),
-        ("its /tmp", tmp.as_ref().map(shown)),
-        ("your policy", Some(shown(&policy) + absent)),
-        ("logs", Some(shown(&logs))),
-        (
-            "history",
-            Some(format!("{} ({}; `pathward forget` empties it)", shown(&history), crate::present::size(history_size))),
-        ),
-    ];
-    facts
-        .into_iter()
-        .filter_map(|(label, text)| Some((label, text?)))
-        .try_for_each(|(label, text)| print(format_args!("{label:13}{text}")))?;
+    print_fact("your policy", &(shown(&policy) + absent))?;
+    print_fact("logs", &shown(&logs))?;
+    let size = crate::present::size(history_size);
+    print_fact("history", &format!("{} ({size}; `pathward forget` empties it)", shown(&history)))?;
     if sessions.is_empty() {
         print("\nNo session is running.")?;
     }
-    for status in sessions {
-        print(format_args!(
-            "\nsession {} (pid {}): {}",
-            inert(&status.info.id),
-            status.info.pid,
-            inert(&status.info.command)
-        ))?;
-        let counts = format!(
-            "{} waiting, {} blocked, {} approved",
-            status.waiting, status.totals.blocked, status.totals.allowed
-        );
-        let facts = [
-            ("workspace", shown(&status.info.workspace)),
-            ("presets", status.presets.join(", ")),
-            ("accesses", counts),
-        ];
-        let paths = (status.mountpoint.iter().map(|path| ("mounted at", path)))
-            .chain(status.tmp.iter().map(|path| ("/tmp", path)))
-            .chain(status.lanes.iter().map(|path| ("lane", path)));
-        let mut all = facts
-            .into_iter()
-            .chain(paths.map(|(label, path)| (label, shown(path))))
-            .chain(status.warnings.iter().map(|text| ("warning", inert(text))));
-        all.try_for_each(|(label, text)| print(format_args!("  {label:11}{text}")))?;
+    for status in &sessions {
+        print_session(status)?;
     }
     Ok(0)
 }
 
+fn shown(path: &Boundary) -> String {
+    inert(&**path)
+}
+
+fn print_session(status: &Status) -> std::io::Result<()> {
+    let Status { info, totals, .. } = status;
+    print(format_args!("\nsession {} (pid {}): {}", inert(&info.id), info.pid, inert(&info.command)))?;
+    let print_fact = |label: &str, text: &str| print(format_args!("  {label:11}{text}"));
+    print_fact("workspace", &shown(&info.workspace))?;
+    print_fact("presets", &status.presets.join(", "))?;
+    let counts = format!("{} waiting, {} blocked, {} approved", status.waiting, totals.blocked, totals.allowed);
+    print_fact("accesses", &counts)?;
+    if let Some(mountpoint) = &status.mountpoint {
+        print_fact("mounted at", &shown(mountpoint))?;
+    }
+    if let Some(tmp) = &status.tmp {
+        print_fact("/tmp", &shown(tmp))?;
+    }
+    for lane in &status.lanes {
+        print_fact("lane", &shown(lane))?;
+    }
+    for warning in &status.warnings {
+        print_fact("warning", &inert(warning))?;
+    }
+    Ok(())
+}
+
+/// How the workspace's policy compares with its trusted copy, in one word.
 fn trust_of(places: &Places, workspace: &Boundary) -> anyhow::Result<&'static str> {
-    Ok(match (read_policy(&workspace.child(WORKSPACE_POLICY))?, read_policy(&places.trusted_copy(workspace))?) {
+    let own = read_policy(&workspace.child(WORKSPACE_POLICY))?;
+    let trusted = read_policy(&places.trusted_copy(workspace))?;
+    Ok(match (own, trusted) {
         (None, None) => "none",
         (Some(_), None) => "untrusted",
         (own, trusted) if own == trusted => "trusted",

@@ -8,8 +8,8 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::process::Signal;
 
-use super::front::Front;
 use super::output::{Exit, say};
+use super::parent::ParentProcess;
 use super::setup;
 use crate::access::{Boundary, Problem};
 use crate::backing::Stat;
@@ -20,7 +20,7 @@ use crate::guard::{Door, Guard};
 use crate::network::{Checkpoint, Wired};
 use crate::policy::{Lane, Network};
 use crate::present;
-use crate::prompt::{AskCommand, Relay};
+use crate::prompt::{AskCommand, Relay, ShowInside};
 use crate::sandbox::{Errand, GUARD_FAILED, Leftovers, Plan, Report, Sandbox};
 use crate::session::Session;
 use crate::sys::features::Feature;
@@ -30,7 +30,8 @@ use crate::sys::signal::{self, Signals};
 use crate::sys::wait::wait;
 use crate::terminal::Terminal;
 
-pub const CAUGHT: [Signal; 10] = [
+/// The signals that `run` catches in order to pass them on to the command.
+pub const CAUGHT_SIGNALS: [Signal; 10] = [
     Signal::HUP,
     Signal::INT,
     Signal::QUIT,
@@ -43,13 +44,23 @@ pub const CAUGHT: [Signal; 10] = [
     Signal::CONT,
 ];
 
-/// Serves the sandbox until the command and all else in it have ended.
+/// How the command has ended.
+struct CommandExit {
+    status: i32,
+    /// The processes that the command has left running, and that end with the sandbox.
+    killed: Leftovers,
+}
+
+/// Serves the sandbox until the command and all else in it have ended, and gives the command's status.
+/// `start_services` is called once the filesystem is being served.
 pub fn serve(
     guard: &Arc<Guard>,
-    (sandbox, plan): (Sandbox, &Arc<Plan>),
-    (signals, front): (&Signals, &mut Front),
+    sandbox: Sandbox,
+    plan: &Arc<Plan>,
+    signals: &Signals,
+    parent: &mut ParentProcess,
     terminal: Option<Terminal>,
-    attend: impl FnOnce() -> Result<Option<AskCommand>>,
+    start_services: impl FnOnce() -> Result<Option<AskCommand>>,
 ) -> Exit {
     let server = Server::on_device(guard, sandbox.device()?).context("cannot start the filesystem")?;
     server.serve(|ended| {
@@ -58,136 +69,193 @@ pub fn serve(
             exit_now(GUARD_FAILED);
         }
     })?;
-    let _asking = attend()?;
-    let checkpoint = (plan.network == Network::Guarded).then(|| guard_network(&guard.session, &sandbox)).transpose()?;
-    let doors = sandbox.doors()?;
-    control::serve_queries(guard.session.clone(), doors.query_socket.into())?;
-    let (view, nodes) = (Stat::cached_of(&doors.view).context("cannot look at the view")?, guard.backing.nodes.clone());
+    let _ask_command = start_services()?;
+    let network_guard =
+        if plan.network == Network::Guarded { Some(guard_network(&guard.session, &sandbox)?) } else { None };
+    let descriptors = sandbox.doors()?;
+    control::serve_queries(guard.session.clone(), descriptors.query_socket.into())?;
+    // Inside, a file has the view's device, and the inode number that the guard gives it.
+    let view = Stat::cached_of(&descriptors.view).context("cannot look at the view")?;
+    let nodes = guard.backing.nodes.clone();
     guard.session.agent.set_ids_inside(move |(device, inode)| (view.device, nodes.table.number(device, inode)));
-    let last_view = doors.view.try_clone()?;
-    guard.tend(doors.view.try_clone()?)?;
-    setup::repeat_changes(guard, Door::View(doors.view))?;
+    let last_view = descriptors.view.try_clone()?;
+    guard.tend(descriptors.view.try_clone()?)?;
+    setup::start_replay(guard, Door::View(descriptors.view))?;
     // Root could make a file that it was handed set-id, which it must not do through the guard.
-    if guard.ids.0 != 0 && Feature::Handover.is_wanted() {
+    let is_root = guard.ids.0 == 0;
+    if !is_root && Feature::Handover.is_wanted() {
         guard.backing.handover.enable(sandbox.keeper().as_raw_pid());
     }
     bind_programs(&guard.session, &sandbox)?;
-    let (plan, have_done, session) = (plan.clone(), sandbox.errands(), guard.session.clone());
-    let carry_in = move |file: &Boundary| {
-        if file.starts_with("/tmp") && plan.replaces(file) && have_done(Errand::Carry(file.clone())).is_err() {
-            let fact = format!("cannot show {} inside, where /tmp is private", file.display());
-            session.recorder.warn(Problem::new(fact, "copy it into the workspace"));
+    let mut relay = match (terminal, descriptors.terminal) {
+        (Some(terminal), Some(master)) => {
+            let show_inside = show_tmp_file_inside(&guard.session, &sandbox, plan);
+            Some(Relay::new(guard.session.clone(), terminal, master, show_inside)?)
         }
+        _ => None,
     };
-    let mut relay = terminal
-        .zip(doors.terminal)
-        .map(|(terminal, master)| Relay::new(guard.session.clone(), terminal, master, Arc::new(carry_in)))
-        .transpose()?;
+
     sandbox.release();
-    let ending = supervise(&sandbox, signals, front, &mut relay);
-    if let Ok(drafts) = guard.conclude_drafts() {
-        relay.iter_mut().for_each(|relay| relay.serve_until_readable(&[drafts.as_fd(), signals.as_fd()]));
-        wait(&mut [PollFd::new(&drafts, PollFlags::IN), PollFd::new(signals, PollFlags::IN)], None);
+    let exit = supervise(&sandbox, signals, parent, &mut relay);
+
+    // A draft that is left may still need a question. A signal ends the wait for that.
+    if let Ok(drafts_done) = guard.conclude_drafts() {
+        if let Some(relay) = &mut relay {
+            relay.serve_until_readable(&[drafts_done.as_fd(), signals.as_fd()]);
+        }
+        wait(&mut [PollFd::new(&drafts_done, PollFlags::IN), PollFd::new(signals, PollFlags::IN)], None);
     }
     guard.wind_down();
     drop(sandbox);
-    checkpoint.into_iter().for_each(Checkpoint::finish);
+    if let Some(network_guard) = network_guard {
+        network_guard.finish();
+    }
     guard.dismiss_helpers();
     // Whoever lets go of the mount last has to free all that the kernel has cached of it, which takes long.
     leave_to_kernel(last_view);
-    relay.iter_mut().for_each(Relay::release);
-    let (status, killed) = ending?;
+    if let Some(relay) = &mut relay {
+        relay.release();
+    }
+    let CommandExit { status, killed } = exit?;
     if killed.count > 0 {
-        say(format_args!("ended {}; --wait waits for such processes", name_all(&killed)));
+        say(format_args!("ended {}; --wait waits for such processes", describe_leftovers(&killed)));
     }
     Ok(status)
 }
 
+/// Gives a function that shows a file of the host's `/tmp` in the sandbox's private one, and passes over other files.
+fn show_tmp_file_inside(session: &Arc<Session>, sandbox: &Sandbox, plan: &Arc<Plan>) -> ShowInside {
+    let plan = plan.clone();
+    let ask_keeper = sandbox.errands();
+    let session = session.clone();
+    Arc::new(move |file: &Boundary| {
+        if !file.starts_with("/tmp") || !plan.replaces(file) {
+            return;
+        }
+        if ask_keeper(Errand::Carry(file.clone())).is_err() {
+            let fact = format!("cannot show {} inside, where /tmp is private", file.display());
+            session.recorder.warn(Problem::new(fact, "copy it into the workspace"));
+        }
+    })
+}
+
+/// Starts the thread that judges and carries the sandbox's connections.
 fn guard_network(session: &Arc<Session>, sandbox: &Sandbox) -> Result<Checkpoint> {
     let Wired { sockets, fallback } = sandbox.network()?;
     if let Some(cause) = fallback {
         let fact = "only programs that honour proxy variables can reach the network";
         session.recorder.warn(Problem::plain(fact).because(cause));
     }
-    let have_done = sandbox.errands();
-    let make_socket = Arc::new(move |is_v6| Ok(have_done(Errand::Socket { is_v6 })?.ok_or(Errno::MFILE)?));
+    let ask_keeper = sandbox.errands();
+    let make_socket = Arc::new(move |is_v6| Ok(ask_keeper(Errand::Socket { is_v6 })?.ok_or(Errno::MFILE)?));
     let keeper = sandbox.keeper().as_raw_pid().cast_unsigned();
     Checkpoint::start(session.clone(), sockets, keeper, make_socket).context("cannot guard the network")
 }
 
-/// Takes the programs that rules name out of their lanes, now and whenever they change.
+/// Shows the programs that rules name through the guarded view even where they lie in a lane, so that their starts
+/// are judged. A failure now is an error. One after the programs have changed is only a warning.
 fn bind_programs(session: &Session, sandbox: &Sandbox) -> Result<(), Problem> {
-    let (have_done, lanes) = (sandbox.errands(), session.rulebook.lanes.clone());
+    let ask_keeper = sandbox.errands();
+    let lanes = session.rulebook.lanes.clone();
     let bind_all = Arc::new(move |programs: &Programs| {
-        let in_lanes = programs.files().filter(|file| Lane::holding(&lanes, file).is_some());
-        let failures = in_lanes.filter_map(|file| match have_done(Errand::Bind(file.clone())) {
-            // The file has gone meanwhile, or the sandbox has.
-            Ok(_) | Err(Errno::NOENT | Errno::PIPE) => None,
-            Err(errno) => {
-                Some(Problem::plain(format_args!("cannot guard the program {}", file.display())).because(errno))
+        let mut failures = Vec::new();
+        for file in programs.files().filter(|file| Lane::holding(&lanes, file).is_some()) {
+            match ask_keeper(Errand::Bind(file.clone())) {
+                Ok(_) => {}
+                // The file has gone meanwhile, or the sandbox has.
+                Err(Errno::NOENT | Errno::PIPE) => {}
+                Err(errno) => {
+                    let problem = Problem::plain(format_args!("cannot guard the program {}", file.display()));
+                    failures.push(problem.because(errno));
+                }
             }
-        });
-        failures.collect::<Vec<_>>()
+        }
+        failures
     });
-    let (bind_later, recorder) = (bind_all.clone(), session.recorder.clone());
-    session
-        .rulebook
-        .on_programs(move |programs| bind_later(programs).into_iter().for_each(|problem| recorder.warn(problem)));
-    bind_all(&session.rulebook.programs()).pop().map_or(Ok(()), Err)
+    let bind_later = bind_all.clone();
+    let recorder = session.recorder.clone();
+    session.rulebook.on_programs(move |programs| {
+        for failure in bind_later(programs) {
+            recorder.warn(failure);
+        }
+    });
+    match bind_all(&session.rulebook.programs()).pop() {
+        Some(failure) => Err(failure),
+        None => Ok(()),
+    }
 }
 
-fn name_all(Leftovers { count, lines }: &Leftovers) -> String {
+fn describe_leftovers(Leftovers { count, lines }: &Leftovers) -> String {
     let lines: Vec<String> = lines.iter().map(|line| format!("`{line}`")).collect();
-    let some = if *count > lines.len() as u64 { "such as " } else { "" };
-    format!(
-        "{} that the command left running: {some}{}",
-        present::count(*count, "process", "processes"),
-        lines.join(", ")
-    )
+    let such_as = if *count > lines.len() as u64 { "such as " } else { "" };
+    let processes = present::count(*count, "process", "processes");
+    format!("{processes} that the command left running: {such_as}{}", lines.join(", "))
 }
 
-/// Gives the command's status, and the processes that end with it.
+/// Relays the terminal, passes signals on and follows the sandbox's reports, until the command has ended.
 fn supervise(
     sandbox: &Sandbox,
     signals: &Signals,
-    front: &mut Front,
+    parent: &mut ParentProcess,
     relay: &mut Option<Relay>,
-) -> Result<(i32, Leftovers)> {
+) -> Result<CommandExit> {
     loop {
-        let mut sources = [PollFd::new(sandbox, PollFlags::IN), PollFd::new(signals, PollFlags::IN)];
-        relay.iter_mut().for_each(|relay| relay.serve_until_readable(&[sandbox.as_fd(), signals.as_fd()]));
-        wait(&mut sources, None);
-        while let Some(received) = signals.take() {
-            match (received.signal, relay.as_mut()) {
-                _ if front.is_echo(&received) => {}
-                (Signal::WINCH, Some(relay)) => relay.resize(),
-                (Signal::CONT, _) => sandbox.signal(Signal::CONT, true),
-                (signal, _) => sandbox.signal(signal, received.from_terminal || signal == Signal::TSTP),
-            }
+        if let Some(relay) = relay {
+            relay.serve_until_readable(&[sandbox.as_fd(), signals.as_fd()]);
         }
-        if sources[0].revents().is_empty() {
+        let mut sources = [PollFd::new(sandbox, PollFlags::IN), PollFd::new(signals, PollFlags::IN)];
+        wait(&mut sources, None);
+        pass_on_signals(sandbox, signals, parent, relay);
+        let has_report = !sources[0].revents().is_empty();
+        if !has_report {
             continue;
         }
+        let has_terminal = relay.is_some();
         match sandbox.report() {
-            Some(Report::Exited(status, killed)) => return Ok((status, killed)),
+            Some(Report::Exited(status, killed)) => return Ok(CommandExit { status, killed }),
             Some(Report::Waiting(running)) => {
-                relay.iter_mut().for_each(Relay::release);
-                say(format_args!("waiting for {}", name_all(&running)));
-                relay.iter_mut().for_each(Relay::resume);
-            }
-            Some(Report::Stopped(by)) if relay.is_some() || by != libc::SIGSTOP => {
-                relay.iter_mut().for_each(Relay::release);
-                signal::suspend(relay.is_some());
-                relay.iter_mut().for_each(Relay::resume);
-                sandbox.signal(Signal::CONT, true);
+                with_terminal_released(relay, || say(format_args!("waiting for {}", describe_leftovers(&running))));
             }
             // With no terminal, whoever stopped the command from inside will continue it from there.
-            Some(Report::Stopped(_) | Report::Ready | Report::Wired(_)) => {}
+            Some(Report::Stopped(libc::SIGSTOP)) if !has_terminal => {}
+            Some(Report::Stopped(_)) => {
+                with_terminal_released(relay, || signal::suspend(has_terminal));
+                sandbox.signal(Signal::CONT, true);
+            }
+            Some(Report::Ready | Report::Wired(_)) => {}
             Some(Report::Failed(cause)) => return Err(anyhow!(cause)),
             None => bail!(Problem::new(
                 "the sandbox was killed",
                 "if not by you, look for the out-of-memory killer in `dmesg`"
             )),
         }
+    }
+}
+
+/// Passes each signal that has arrived on to the command.
+fn pass_on_signals(sandbox: &Sandbox, signals: &Signals, parent: &mut ParentProcess, relay: &mut Option<Relay>) {
+    while let Some(received) = signals.take() {
+        if parent.is_duplicate(&received) {
+            continue;
+        }
+        if received.signal == Signal::WINCH
+            && let Some(relay) = relay
+        {
+            relay.resize();
+        } else {
+            let to_group = received.from_terminal || matches!(received.signal, Signal::TSTP | Signal::CONT);
+            sandbox.signal(received.signal, to_group);
+        }
+    }
+}
+
+/// Gives the terminal back for the time of `action`.
+fn with_terminal_released(relay: &mut Option<Relay>, action: impl FnOnce()) {
+    if let Some(relay) = relay {
+        relay.release();
+    }
+    action();
+    if let Some(relay) = relay {
+        relay.resume();
     }
 }

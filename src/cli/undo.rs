@@ -1,14 +1,14 @@
-//! `pathward undo` and `pathward redo`
+//! `pathward undo` and `pathward redo`: put files back as they were at a moment of a session.
 
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 
 use super::live;
-use super::output::{Exit, agrees, print};
-use super::past::{self, Past, SessionArg};
+use super::output::{Exit, confirm, print};
+use super::session_history::{self, SessionChoice, SessionHistory};
 use crate::access::text::inert;
 use crate::access::{Boundary, Problem};
 use crate::history::reading::Outline;
@@ -18,15 +18,15 @@ use crate::host::OnDisk;
 use crate::present::{self, layout};
 
 const MOST_SKIPS_SHOWN: usize = 40;
-/// A count is shown once the work has taken this long, and renewed as often.
-const PROGRESS_PACE: Duration = Duration::from_millis(250);
+/// The progress is first shown once the work has taken this long, and is then updated at this interval.
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only at or beneath these paths
+    /// Put back only what is at or beneath these paths
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// Go back to the moment before this step, and not before the session
+    /// Take back only this step and the later ones [default: the whole session]
     #[arg(long, value_name = "STEP", conflicts_with = "last")]
     from: Option<u32>,
     /// Take back the last step that has not been undone
@@ -38,139 +38,183 @@ pub struct Args {
 
 #[derive(clap::Args)]
 pub struct CommonArgs {
-    /// Do not ask
+    /// Do not ask for confirmation
     #[arg(long, short)]
     yes: bool,
     /// Only show what would be done
     #[arg(long)]
     dry_run: bool,
-    /// Also replace what someone else has changed since; that is kept, and can be brought back
+    /// Also replace files that someone else has changed since; their version is kept, and `pathward redo` brings it back
     #[arg(long)]
     force: bool,
     #[command(flatten)]
-    session: SessionArg,
+    session: SessionChoice,
+}
+
+/// The moment to go back to.
+struct RestorePoint {
+    goal: Goal,
+    /// The offset of that moment in the journal.
+    offset: u64,
 }
 
 pub fn undo(args: Args) -> Exit {
     live::require_outside("undo")?;
-    let past = Past::find(&args.common.session)?;
-    let paths: Vec<Boundary> =
-        past::real_paths(&past.places, &args.paths)?.into_iter().map(|path| past.behind_mount(path)).collect();
-    go_back(past, &args.common, paths.clone(), |past, outline| {
-        let from = if args.last { last_step(past, &outline, &paths)? } else { args.from };
+    let history = SessionHistory::find(&args.common.session)?;
+    let paths = session_history::real_paths(&history.places, &args.paths)?;
+    let paths: Vec<Boundary> = paths.into_iter().map(|path| history.behind_mount(path)).collect();
+    go_back(history, &args.common, paths.clone(), |history, outline| {
+        let from = if args.last { last_step(history, outline, &paths)? } else { args.from };
         if args.last && from.is_none() {
-            return Ok((Goal::Undo(u32::MAX), outline.length, outline));
+            // No step is left to take back, so the point is the journal's end.
+            return Ok(RestorePoint { goal: Goal::Undo(u32::MAX), offset: outline.length });
         }
-        Ok((Goal::Undo(from.unwrap_or(1)), Changes::start_of(&outline, from)?, outline))
+        Ok(RestorePoint { goal: Goal::Undo(from.unwrap_or(1)), offset: Changes::start_of(outline, from)? })
     })
 }
 
 pub fn redo(args: CommonArgs) -> Exit {
     live::require_outside("redo")?;
-    go_back(Past::find(&args.session)?, &args, Vec::new(), |_, outline| match outline.undos.last() {
-        Some(undo) => Ok((Goal::Redo, undo.offset, outline)),
+    let history = SessionHistory::find(&args.session)?;
+    go_back(history, &args, Vec::new(), |_, outline| match outline.undos.last() {
+        Some(undo) => Ok(RestorePoint { goal: Goal::Redo, offset: undo.offset }),
         None => bail!(Problem::new("this session has no undo to take back", "--session chooses another")),
     })
 }
 
-/// The last step that is not undone, and that has left a mark on `paths`. `git status`, for one, leaves none worth the name.
-fn last_step(past: &Past, outline: &Outline, paths: &[Boundary]) -> Result<Option<u32>> {
-    let standing = || outline.steps.iter().rev().filter(|step| !outline.is_undone(step, paths));
-    for step in standing() {
-        let mut changes =
-            Changes::read(&past.store, &past.folder, past.is_live(), Some(step.number), &past.places.home)?;
+/// The step for `--last`: the last one that is not undone and has changed something at `paths`. A change to git's
+/// caches, as by `git status`, does not count. If no step has changed anything, it is the last that is not undone.
+fn last_step(history: &SessionHistory, outline: &Outline, paths: &[Boundary]) -> Result<Option<u32>> {
+    let not_undone = || outline.steps.iter().rev().filter(|step| !outline.is_undone(step, paths));
+    for step in not_undone() {
+        let mut changes = history.changes(Some(step.number))?;
         changes.narrow(paths);
         if changes.shown().any(|difference| !undo::is_only_a_cache(&difference.path)) {
             return Ok(Some(step.number));
         }
     }
-    Ok(standing().next().map(|step| step.number))
+    Ok(not_undone().next().map(|step| step.number))
 }
 
-/// `aim` gives the goal, and the offset in the journal of the moment to go back to.
+/// Plans the way back, shows it, has it confirmed and carries it out. The exit status is 1 if something is skipped.
+/// `choose_point` is called once the history is locked.
 fn go_back(
-    mut past: Past,
+    mut history: SessionHistory,
     args: &CommonArgs,
     paths: Vec<Boundary>,
-    aim: impl Fn(&Past, Outline) -> Result<(Goal, u64, Outline)>,
+    choose_point: impl Fn(&SessionHistory, &Outline) -> Result<RestorePoint>,
 ) -> Exit {
-    if !past.folder.exists() {
-        print(past.why_empty())?;
+    if !history.folder.exists() {
+        print(history.explain_absence())?;
         return Ok(0);
     }
-    let _alone = past.folder.lock_for_undo()?;
+    let _lock = history.folder.lock_for_undo()?;
     if !args.dry_run {
-        past.end_step()?;
+        history.end_step()?;
     }
-    past.folder.session()?;
-    let (goal, offset, outline) = aim(&past, Outline::read(&past.folder, past.is_live())?)?;
-    let mut changes = Changes::after(&past.store, outline, offset, &past.places.home, true)?;
+    // Fail early if the history cannot be read.
+    history.folder.session()?;
+    let outline = Outline::read(&history.folder, history.is_live())?;
+    let RestorePoint { goal, offset } = choose_point(&history, &outline)?;
+    let mut changes = Changes::after(&history.store, outline, offset, &history.places.home, true)?;
     let mut choice = Choice::new(goal, paths, args.force);
     let Plan { work, skipped } = choice.plan(&changes.model, std::mem::take(&mut changes.differences));
-    (changes.differences, changes.paths) = (work, choice.paths.clone());
-    if changes.differences.is_empty()
-        && skipped.is_empty()
-        && let Some(missing) = choice.paths.iter().find(|path| path.lstat().is_err())
-        && !changes.model.mentions(missing)
-    {
-        let fact = format!("there is no {}, and these steps have changed none", changes.label(missing));
-        bail!(Problem::new(fact, "`pathward changes` lists the paths"));
+    changes.differences = work;
+    changes.paths = choice.paths.clone();
+    if changes.differences.is_empty() && skipped.is_empty() {
+        reject_unknown_path(&changes)?;
     }
-    let has_news = changes.shown().next().is_some();
-    if has_news {
+
+    let has_visible_changes = changes.shown().next().is_some();
+    if has_visible_changes {
         show_plan(&changes, goal)?;
     }
-    if args.dry_run || (has_news && !args.yes) {
-        show_skips(&skipped, &|path| changes.label(path))?;
-    }
     if args.dry_run {
-        print(if has_news {
-            "\nNothing was changed, since this is a dry run."
+        show_skips(&skipped, &|path| changes.label(path))?;
+        if has_visible_changes {
+            print("\nNothing was changed, since this is a dry run.")?;
         } else {
-            "There is nothing to put back."
-        })?;
-        return Ok((!skipped.is_empty()).into());
-    } else if has_news && !args.yes {
+            print("There is nothing to put back.")?;
+        }
+        return Ok(status_for(&skipped));
+    }
+    if has_visible_changes && !args.yes {
+        show_skips(&skipped, &|path| changes.label(path))?;
         confirm()?;
-        past.end_step()?;
+        // A live session may have gone on while the user was thinking.
+        history.end_step()?;
     }
+
     let Changes { model, differences: work, session, home, .. } = changes;
-    // An undo that has only times left to mend must not hide the last real one from `redo`.
-    let is_unfinished = goal == Goal::Redo || model.outline.undos.last().map_or(!work.is_empty(), |undo| !undo.is_done);
-    let (files, mut outcome) =
-        (Totals::of(&work).files(), undo::Outcome { skipped, kept: Vec::new(), replaces: false });
-    if has_news || is_unfinished || work.iter().any(|difference| !difference.is_dir) {
-        let restored =
-            undo::restore(&past.store, model, choice, Plan { work, skipped: outcome.skipped }, &mut progress());
-        past.end_step()?;
-        outcome = restored?;
-    }
+    let files = Totals::of(&work).files();
+    // An undo that has only the times of directories left to mend is not run, since it would hide the last real one
+    // from `redo`. It is run if it is the first undo, or finishes an interrupted one.
+    let is_first_or_unfinished = match model.outline.undos.last() {
+        Some(last) => !last.is_done,
+        None => !work.is_empty(),
+    };
+    let must_restore = has_visible_changes
+        || goal == Goal::Redo
+        || is_first_or_unfinished
+        || work.iter().any(|difference| !difference.is_dir);
+    let outcome = if must_restore {
+        let restored = undo::restore(&history.store, model, choice, Plan { work, skipped }, &mut progress());
+        history.end_step()?;
+        restored?
+    } else {
+        undo::Outcome { skipped, kept: Vec::new(), replaces: false }
+    };
+
     let label = |path: &Boundary| view::label(path, &session.workspace, &home);
     show_skips(&outcome.skipped, &label)?;
     for directory in outcome.kept.iter().take(MOST_SKIPS_SHOWN) {
         print(format_args!("{}/ stays, because it is not empty.", label(directory)))?;
     }
+    if has_visible_changes {
+        print(summary(goal, &outcome, files))?;
+    } else if outcome.skipped.is_empty() {
+        print("There is nothing to put back.")?;
+    } else {
+        print("\nNothing was put back.")?;
+    }
+    if std::env::current_dir().is_err() && history.places.cwd.is_directory() {
+        print("Your shell is still in the directory that was removed. `cd \"$PWD\"` enters the new one.")?;
+    }
+    Ok(status_for(&outcome.skipped))
+}
+
+fn status_for(skipped: &[(Boundary, Skip)]) -> i32 {
+    if skipped.is_empty() { 0 } else { 1 }
+}
+
+/// Fails if the first of the named paths that does not exist is not in the history either, as after a typing mistake.
+fn reject_unknown_path(changes: &Changes) -> Result<()> {
+    if let Some(missing) = changes.paths.iter().find(|path| path.lstat().is_err())
+        && !changes.model.mentions(missing)
+    {
+        let fact = format!("there is no {}, and these steps have changed none", changes.label(missing));
+        bail!(Problem::new(fact, "`pathward changes` lists the paths"));
+    }
+    Ok(())
+}
+
+/// The last line of an undo or a redo that had `files` to put back.
+fn summary(goal: Goal, outcome: &undo::Outcome, files: u64) -> String {
     let (state, way_back) = match goal {
         Goal::Undo(_) => ("as before", " `pathward redo` takes this back."),
         Goal::Redo if outcome.replaces => ("back", " Another `pathward redo` brings back what was replaced."),
         Goal::Redo => ("back", ""),
     };
-    match (has_news, outcome.skipped.is_empty()) {
-        (false, true) => print("There is nothing to put back.")?,
-        (false, false) => print("\nNothing was put back.")?,
-        (true, true) => {
-            print(format_args!("\nDone: {} {state}.{way_back}", present::count(files, "file is", "files are")))?
-        }
-        (true, false) => print(format_args!("\nWhat was skipped stays as it is.{way_back}"))?,
+    if outcome.skipped.is_empty() {
+        format!("\nDone: {} {state}.{way_back}", present::count(files, "file is", "files are"))
+    } else {
+        format!("\nWhat was skipped stays as it is.{way_back}")
     }
-    if std::env::current_dir().is_err() && past.places.cwd.is_directory() {
-        print("Your shell is still in the directory that was removed. `cd \"$PWD\"` enters the new one.")?;
-    }
-    Ok((!outcome.skipped.is_empty()).into())
 }
 
 fn show_plan(changes: &Changes, goal: Goal) -> Result<()> {
-    let (mut out, session) = (std::io::stdout().lock(), inert(&changes.session.id));
+    let mut out = std::io::stdout().lock();
+    let session = inert(&changes.session.id);
     let since = match goal {
         Goal::Undo(1) => format!("the session {session}"),
         Goal::Undo(from) => format!("the session {session}, from step {from} on"),
@@ -201,19 +245,18 @@ fn show_skips(skipped: &[(Boundary, Skip)], label: &dyn Fn(&Boundary) -> String)
     Ok(())
 }
 
-pub fn confirm() -> Result<()> {
-    ensure!(agrees("\nGo ahead?")?, Problem::new("nothing was changed", "answer `y`, or pass --yes"));
-    Ok(())
-}
-
-/// Shows a count on the terminal's last line while long work goes on, and wipes it at the end.
+/// Gives a function that takes the index of the current path and the number of all. It shows a count on the terminal's
+/// last line while long work goes on, and wipes the count at the end.
 fn progress() -> impl FnMut(usize, usize) {
-    let (mut shown_at, mut is_shown, is_watched) = (Instant::now(), false, std::io::stderr().is_terminal());
+    let is_terminal = std::io::stderr().is_terminal();
+    let mut updated_at = Instant::now();
+    let mut is_shown = false;
     move |done, total| {
         if is_shown && done + 1 == total {
             let _ = write!(std::io::stderr(), "\r\x1b[K");
-        } else if is_watched && shown_at.elapsed() > PROGRESS_PACE && done + 1 < total {
-            (shown_at, is_shown) = (Instant::now(), true);
+        } else if is_terminal && updated_at.elapsed() > PROGRESS_INTERVAL && done + 1 < total {
+            updated_at = Instant::now();
+            is_shown = true;
             let _ = write!(std::io::stderr(), "\r{done} of {total} paths ({}%)\x1b[K", done * 100 / total);
         }
     }

@@ -1,4 +1,4 @@
-//! `pathward unmount`
+//! `pathward unmount`: ends a mount, or clears one whose guard has died.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -12,12 +12,16 @@ use crate::access::{Boundary, Problem};
 use crate::control::Command;
 use crate::host::is_mounted;
 use crate::host::places::Places;
+use crate::journal::SessionInfo;
+
+/// How long to wait for the guard to end after the unmount.
+const GUARD_EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The mount point, or the workspace if it is mounted in place
     mountpoint: PathBuf,
-    /// Detach it even if it is in use; those inside stay guarded until they leave
+    /// Detach the mount even if it is in use; the processes in it stay guarded until they leave
     #[arg(long)]
     lazy: bool,
 }
@@ -29,26 +33,34 @@ pub fn run(args: Args) -> Exit {
         is_mounted(&mountpoint)?,
         Problem::new(format!("{} is not a pathward mount", mountpoint.display()), "`pathward status` lists them")
     );
+    // This process must not keep the mount busy itself.
     std::env::set_current_dir("/")?;
     let is_dead = rustix::fs::statfs(&*mountpoint).is_err_and(|errno| errno == rustix::io::Errno::NOTCONN);
     let mut session =
         live::sessions(&places).into_iter().find(|(_, status)| status.mountpoint.as_ref() == Some(&mountpoint));
-    // The mount is busy while the guard repeats one of the host's changes in it. An older guard does not do that.
+    // The mount is busy while the guard repeats one of the host's changes in it. An older guard repeats none,
+    // and does not know this command.
     if let Some((client, _)) = &mut session {
         let _ = client.call::<()>(&Command::Unmounting);
     }
     detach(&mountpoint, args.lazy || is_dead)?;
-    // Once this returns, the log should be complete.
-    let started = Instant::now();
-    while !args.lazy
-        && started.elapsed() < Duration::from_secs(2)
-        && session.as_ref().is_some_and(|(_, status)| status.info.is_live(&places.logs()))
+    if !args.lazy
+        && let Some((_, status)) = &session
     {
-        std::thread::sleep(Duration::from_millis(5));
+        wait_for_end(&status.info, &places);
     }
     Ok(0)
 }
 
+/// Waits for a session to end, so that its log is complete when `unmount` returns.
+fn wait_for_end(session: &SessionInfo, places: &Places) {
+    let started = Instant::now();
+    while started.elapsed() < GUARD_EXIT_TIMEOUT && session.is_live(&places.logs()) {
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// Unmounts: directly under root, and else through `fusermount3`.
 pub fn detach(mountpoint: &Boundary, lazy: bool) -> Result<()> {
     let failure = || {
         Problem::new(

@@ -13,4 +13,4 @@ mod relay;
 pub use approver::approve;
 pub use command::{AskCommand, attach_command};
 pub use presence::expect_approvers;
-pub use relay::Relay;
+pub use relay::{Relay, ShowInside};

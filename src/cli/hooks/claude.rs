@@ -7,24 +7,36 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::hooked::{Hooked, PATIENCE};
+use super::hooked_command::{HOOK_TIMEOUT_SECONDS, HookedCommand};
 use super::settings::{append, read_settings};
 use crate::access::{Kind, Problem};
 use crate::host::{OnDisk, file};
 use crate::policy::{Action, Domain, Policy};
 
 const OPTION: &str = "--settings";
+/// The largest file of settings that is read.
 const MOST_BYTES: usize = 2 << 20;
-/// Its own tools, which a rule may name in another letter case, or by what they are called for all agents.
+/// Claude Code's own tools. A rule may name one in another letter case, or by the name that it has for all agents.
 const TOOLS: &str =
     "Agent AskUserQuestion Bash Edit Glob Grep Monitor NotebookEdit Read TodoWrite WebFetch WebSearch Write";
 
-pub fn add_hook(hooked: &mut Hooked, policy: &Policy) -> Result<(), Problem> {
-    let given = options_in(&hooked.command);
+/// One `--settings` on the command line.
+struct SettingsOption {
+    /// The positions of the one or two words that it takes.
+    words: Range<usize>,
+    value: OsString,
+}
+
+pub fn add_hook(hooked: &mut HookedCommand, policy: &Policy) -> Result<(), Problem> {
+    let given = settings_options(&hooked.command);
     // Of several, Claude Code takes the last.
-    let mut settings = given.last().map_or(Ok(json!({})), |(_, value)| users_settings(value, policy))?;
+    let mut settings = match given.last() {
+        Some(option) => users_settings(&option.value, policy)?,
+        None => json!({}),
+    };
     let hook = json!({"hooks": [{"type": "command", "command": hooked.shell_command("claude")}]});
-    let judging = json!({"type": "command", "command": hooked.judging_command("claude"), "timeout": PATIENCE});
+    let judging =
+        json!({"type": "command", "command": hooked.judging_command("claude"), "timeout": HOOK_TIMEOUT_SECONDS});
     append(&mut settings, &["hooks", "PreToolUse"], json!({"hooks": [judging]}))?;
     for event in ["PostToolUse", "PostToolUseFailure"] {
         append(&mut settings, &["hooks", event], hook.clone())?;
@@ -35,10 +47,10 @@ pub fn add_hook(hooked: &mut Hooked, policy: &Policy) -> Result<(), Problem> {
         append(&mut settings, &["hooks", "PostToolBatch"], hook)?;
         withhold(&mut settings, policy)?;
     }
-    // It would register itself with the desktop, to be started from links and so outside the guard.
+    // Claude Code would register itself with the desktop, to be started from links and so outside the guard.
     settings["disableDeepLinkRegistration"] = "disable".into();
-    for (words, _) in given.into_iter().rev() {
-        hooked.command.drain(words);
+    for option in given.into_iter().rev() {
+        hooked.command.drain(option.words);
     }
     let file = hooked.add_file("claude.json", settings.to_string());
     hooked.add_option(OPTION, file);
@@ -69,28 +81,33 @@ fn withhold(settings: &mut Value, policy: &Policy) -> Result<(), Problem> {
 fn skills(policy: &Policy) -> Vec<String> {
     let places = &policy.sources().places;
     let chosen = std::env::var_os("CLAUDE_CONFIG_DIR").filter(|directory| !directory.is_empty());
-    let own = chosen.map_or_else(|| places.home.join(".claude"), |directory| places.cwd.join(directory));
-    let homes = places.cwd.and_above().map(|directory| directory.join(".claude")).chain([own]);
+    let users_directory = match chosen {
+        Some(directory) => places.cwd.join(directory),
+        None => places.home.join(".claude"),
+    };
+    let homes = places.cwd.and_above().map(|directory| directory.join(".claude")).chain([users_directory]);
     let folders = homes.flat_map(|home| [home.join("skills"), home.join("commands")]);
     let entries = folders.filter_map(|folder| std::fs::read_dir(folder).ok()).flatten().flatten();
     let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
     names.map(|name| format!("skill:{}", name.trim_end_matches(".md"))).collect()
 }
 
-/// The words of each `--settings`, and its value.
-fn options_in(command: &[OsString]) -> Vec<(Range<usize>, OsString)> {
+/// Finds each `--settings VALUE` and `--settings=VALUE` before a `--`.
+fn settings_options(command: &[OsString]) -> Vec<SettingsOption> {
     let mut found = Vec::new();
     for (at, word) in command.iter().enumerate().take_while(|(_, word)| *word != "--") {
-        match word.as_bytes().strip_prefix(OPTION.as_bytes()) {
-            Some([]) => found.extend(command.get(at + 1).map(|value| (at..at + 2, value.clone()))),
-            Some([b'=', value @ ..]) => found.push((at..at + 1, OsStr::from_bytes(value).into())),
+        match (word.as_bytes().strip_prefix(OPTION.as_bytes()), command.get(at + 1)) {
+            (Some([]), Some(value)) => found.push(SettingsOption { words: at..at + 2, value: value.clone() }),
+            (Some([b'=', value @ ..]), _) => {
+                found.push(SettingsOption { words: at..at + 1, value: OsStr::from_bytes(value).into() })
+            }
             _ => {}
         }
     }
     found
 }
 
-/// The value is JSON itself, or names a file.
+/// Reads the settings that the user has passed. `value` is JSON itself, or names a file.
 fn users_settings(value: &OsStr, policy: &Policy) -> Result<Value, Problem> {
     if value.as_bytes().trim_ascii_start().starts_with(b"{") {
         return read_settings(value.as_bytes(), OPTION);
@@ -99,12 +116,13 @@ fn users_settings(value: &OsStr, policy: &Policy) -> Result<Value, Problem> {
     let unreadable = |cause: std::io::Error| Problem::plain(format_args!("cannot read {name}")).because(cause);
     let places = &policy.sources().places;
     let path = places.cwd.resolve(value).map_err(unreadable)?;
-    // Every process inside can read the merged copy. Naming a file answers the external gate, and no other.
+    // Every process inside can read the merged copy, so the policy must allow reading the file. That the user has named
+    // the file answers a question of the external gate, but of no other.
     let verdict = policy.judge(Kind::Read, &path, false);
-    let is_named = verdict.action == Action::Ask
+    let is_answered_by_naming = verdict.action == Action::Ask
         && verdict.asking.iter().all(|rule| rule.gate.domain == Domain::External)
         && places.resolve_if_direct(value.as_ref()).is_some();
-    if verdict.action != Action::Allow && !is_named {
+    if verdict.action != Action::Allow && !is_answered_by_naming {
         return Err(Problem::new(format!("the policy guards {}", path.display()), "move the settings elsewhere"));
     }
     let mut settings = read_settings(&file::read_small(&path, MOST_BYTES).map_err(unreadable)?, &name)?;
@@ -115,11 +133,12 @@ fn users_settings(value: &OsStr, policy: &Policy) -> Result<Value, Problem> {
 /// In a rule such as `Read(/secrets)`, one slash stands for the directory of the settings, and two for the root.
 /// The merged copy lies elsewhere, so such rules are rewritten to mean what they did.
 fn anchor_permissions(settings: &mut Value, directory: &Path) {
-    let lists =
-        settings.get_mut("permissions").and_then(Value::as_object_mut).into_iter().flat_map(|all| all.values_mut());
-    for rule in lists.filter_map(Value::as_array_mut).flatten() {
-        let parts = rule.as_str().and_then(|text| text.split_once("(/"));
-        if let Some((tool @ ("Read" | "Edit" | "Write"), rest)) = parts.filter(|(_, rest)| !rest.starts_with('/')) {
+    let Some(permissions) = settings.get_mut("permissions").and_then(Value::as_object_mut) else { return };
+    for rule in permissions.values_mut().filter_map(Value::as_array_mut).flatten() {
+        if let Some(text) = rule.as_str()
+            && let Some((tool @ ("Read" | "Edit" | "Write"), rest)) = text.split_once("(/")
+            && !rest.starts_with('/')
+        {
             *rule = format!("{tool}(/{}", directory.join(rest).display()).into();
         }
     }

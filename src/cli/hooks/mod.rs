@@ -3,7 +3,7 @@
 mod claude;
 mod codex;
 mod gemini;
-mod hooked;
+mod hooked_command;
 mod opencode;
 mod pi;
 mod settings;
@@ -11,17 +11,20 @@ mod settings;
 use std::ffi::OsString;
 use std::path::Path;
 
-pub use hooked::Hooked;
+pub use hooked_command::HookedCommand;
 
 use super::output::say;
 use crate::access::Problem;
 use crate::policy::Policy;
 
-/// Fails if a rule needs the hook, and that cannot be added.
-pub fn add_to(command: &[OsString], policy: &Policy) -> Result<Hooked, Problem> {
-    let (mut hooked, mut has_hook) = (Hooked::without_hook(command), false);
-    hooked.binary = policy.sources().own_binary().and_then(|binary| binary.to_str()).unwrap_or_default().into();
-    for &agent in policy.presets.iter().filter(|_| !hooked.binary.is_empty()).collect::<Vec<_>>() {
+/// Adds the hook of each agent that the policy has a preset for. Fails if a rule needs a hook that cannot be added.
+pub fn add_to(command: &[OsString], policy: &Policy) -> Result<HookedCommand, Problem> {
+    let Some(binary) = policy.sources().own_binary().and_then(|binary| binary.to_str()) else {
+        return Ok(leave_out(command, policy));
+    };
+    let mut hooked = HookedCommand { binary: binary.into(), ..HookedCommand::without_hook(command) };
+    let mut is_known_agent = false;
+    for &agent in &policy.presets {
         // An option reaches the agent only if no wrapper stands between.
         let takes_options = Path::new(&command[0]).ends_with(agent);
         let added = match agent {
@@ -32,7 +35,7 @@ pub fn add_to(command: &[OsString], policy: &Policy) -> Result<Hooked, Problem> 
             "opencode" => opencode::add_hook(&mut hooked),
             _ => continue,
         };
-        has_hook = true;
+        is_known_agent = true;
         match added {
             Ok(()) => {}
             Err(problem) if policy.calls.needs_hooks() => {
@@ -41,14 +44,15 @@ pub fn add_to(command: &[OsString], policy: &Policy) -> Result<Hooked, Problem> 
             Err(problem) => say(Problem::plain("the model will not be told why an access is refused").because(problem)),
         }
     }
-    Ok(if has_hook { hooked } else { leave_out(command, policy) })
+    Ok(if is_known_agent { hooked } else { leave_out(command, policy) })
 }
 
-pub fn leave_out(command: &[OsString], policy: &Policy) -> Hooked {
+/// Gives the command as it is, and warns if a rule needs a hook.
+pub fn leave_out(command: &[OsString], policy: &Policy) -> HookedCommand {
     if policy.calls.needs_hooks() {
         say(
             "this command gets no hook, so the rules on tools do not hold, unless its own settings run `pathward hook`",
         );
     }
-    Hooked::without_hook(command)
+    HookedCommand::without_hook(command)
 }

@@ -2,13 +2,13 @@
 
 use serde_json::{Value, json};
 
-use super::hooked::Hooked;
+use super::hooked_command::HookedCommand;
 use super::settings::{append, read_settings};
 use crate::access::Problem;
 
 const VARIABLE: &str = "OPENCODE_CONFIG_CONTENT";
 
-pub fn add_hook(hooked: &mut Hooked) -> Result<(), Problem> {
+pub fn add_hook(hooked: &mut HookedCommand) -> Result<(), Problem> {
     let mut settings = match std::env::var_os(VARIABLE).filter(|text| !text.is_empty()) {
         Some(text) => read_settings(text.as_encoded_bytes(), VARIABLE)?,
         None => json!({}),

@@ -11,9 +11,11 @@ use crate::history::view::{Changes, Totals};
 use crate::present;
 use crate::session::Session;
 
-/// Gives how many accesses were blocked. The commands that it names need the workspace if that `was_named`.
-pub fn say_all(session: &Session, was_named: bool) -> u64 {
-    let (policy, totals) = (session.rulebook.policy(), session.recorder.journal.totals());
+/// Says what the session has changed and blocked, and gives how many accesses were blocked.
+/// If the workspace `was_named` on the command line, the commands that are suggested name it too.
+pub fn print(session: &Session, was_named: bool) -> u64 {
+    let policy = session.rulebook.policy();
+    let totals = session.recorder.journal.totals();
     let flag = if was_named {
         format!(" --workspace {}", Process::command_line([&**policy.workspace()]))
     } else {
@@ -39,14 +41,18 @@ pub fn say_all(session: &Session, was_named: bool) -> u64 {
     totals.blocked
 }
 
-/// git's own files are counted only if nothing else has changed.
+/// Counts the changed and deleted files, or gives `None` if there are none. git's own files are counted only if nothing
+/// else has changed.
 fn what_has_changed(session: &Session) -> Option<String> {
-    let folder =
-        session.history.as_ref().map(|history| history.keeper.scribe.folder()).filter(|folder| folder.exists())?;
+    let folder = session.history.as_ref()?.keeper.scribe.folder();
+    if !folder.exists() {
+        return None;
+    }
     let changes = Changes::read(&Store::of(&session.places), folder, false, None, &session.places.home).ok()?;
-    let is_gits = |difference: &&Difference| difference.path.iter().any(|name| name == ".git");
-    let (gits, others): (Vec<_>, Vec<_>) = changes.shown().filter(|one| !is_only_a_cache(&one.path)).partition(is_gits);
-    let totals = [others, gits].into_iter().map(Totals::of).find(|totals| totals.files() > 0)?;
+    let is_in_git_dir = |difference: &&Difference| difference.path.iter().any(|name| name == ".git");
+    let (in_git_dir, others): (Vec<_>, Vec<_>) =
+        changes.shown().filter(|difference| !is_only_a_cache(&difference.path)).partition(is_in_git_dir);
+    let totals = [others, in_git_dir].into_iter().map(Totals::of).find(|totals| totals.files() > 0)?;
     let deleted = totals.by_kind.get(&Kind::Deleted).copied().unwrap_or(0);
     let lost =
         if totals.unsaved > 0 { format!(", of which {} could NOT be saved", totals.unsaved) } else { String::new() };

@@ -1,4 +1,4 @@
-//! A command on its way to having a hook.
+//! The guarded command, with the options, variables and files that make an agent load pathward's hook.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -7,21 +7,21 @@ use serde_json::json;
 
 use crate::sandbox::SHARED_FILES;
 
-/// How many seconds a hook may wait for the user. The agents let a call run when its hook times out.
-pub(super) const PATIENCE: u64 = 1_000_000;
+/// How many seconds a hook may wait for the user. It is huge, because the agents let a call run when its hook times out.
+pub(super) const HOOK_TIMEOUT_SECONDS: u64 = 1_000_000;
 
 /// The guarded command, with all that it needs in order to load a hook.
 #[derive(Default)]
-pub struct Hooked {
+pub struct HookedCommand {
     pub command: Vec<OsString>,
     pub environment: Vec<(&'static str, String)>,
-    /// Files to put in [`SHARED_FILES`].
+    /// The files to put in [`SHARED_FILES`], as pairs of a name and the content.
     pub files: Vec<(&'static str, String)>,
-    /// The pathward binary.
+    /// The path of the pathward binary.
     pub(super) binary: String,
 }
 
-impl Hooked {
+impl HookedCommand {
     pub fn without_hook(command: &[OsString]) -> Self {
         Self { command: command.into(), ..Self::default() }
     }
@@ -32,7 +32,7 @@ impl Hooked {
         Path::new(SHARED_FILES).join(name)
     }
 
-    /// Adds a file of JavaScript, with the module through which it runs the binary.
+    /// Adds a file of JavaScript with the module through which it runs the binary, and gives the file's path inside.
     pub(super) fn add_script(&mut self, name: &'static str, code: &str) -> PathBuf {
         let runner =
             include_str!("../../../hooks/run.mjs").replacen("\"pathward\"", &json!(self.binary).to_string(), 1);
@@ -50,7 +50,8 @@ impl Hooked {
         format!("{} hook {agent}", shlex::try_quote(&self.binary).unwrap_or_default())
     }
 
-    /// The same for the hook before a call. The agents let the call run after any failure but status 2.
+    /// The line of shell that has a call judged before it runs. Every failure becomes status 2, since the agents let the
+    /// call run after any other.
     pub(super) fn judging_command(&self, agent: &str) -> String {
         self.shell_command(agent) + " --call || exit 2"
     }
