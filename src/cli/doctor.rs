@@ -28,20 +28,20 @@ pub struct Args {
 }
 
 /// The result of one check, with its line. Only a fault makes `doctor` exit with 1.
-enum Finding {
+enum CheckResult {
     Fine(String),
     Warning(String),
     Fault(String),
 }
 
-fn warn_unless(fine: bool, good: &str, bad: &str) -> Finding {
-    if fine { Finding::Fine(good.into()) } else { Finding::Warning(bad.into()) }
+fn warn_unless(fine: bool, good: &str, bad: &str) -> CheckResult {
+    if fine { CheckResult::Fine(good.into()) } else { CheckResult::Warning(bad.into()) }
 }
 
-fn fault_unless_ok(result: Result<(), Problem>, good: &str) -> Finding {
+fn fault_unless_ok(result: Result<(), Problem>, good: &str) -> CheckResult {
     match result {
-        Ok(()) => Finding::Fine(good.into()),
-        Err(problem) => Finding::Fault(problem.to_string()),
+        Ok(()) => CheckResult::Fine(good.into()),
+        Err(problem) => CheckResult::Fault(problem.to_string()),
     }
 }
 
@@ -51,30 +51,30 @@ pub fn run(args: Args) -> Exit {
         return Ok(0);
     }
     live::require_outside("doctor")?;
-    let mut findings = check_machine();
+    let mut results = check_machine();
     let places = Places::from_environment()?;
-    findings.push(fault_unless_ok(try_state_dir(&places).map_err(Problem::from), "the log can be written"));
+    results.push(fault_unless_ok(try_state_dir(&places).map_err(Problem::from), "the log can be written"));
     let has_workspace = args.policy.workspace.workspace.is_some() || places.workspace(None).is_ok();
     match args.policy.sources().and_then(|sources| Ok(policy::load(&sources)?)) {
-        Ok(policy) => findings.extend(check_workspace(&policy)),
+        Ok(policy) => results.extend(check_workspace(&policy)),
         Err(_) if !has_workspace => {
-            findings.push(Finding::Warning("the policy was not checked; run this in a project's directory".into()));
+            results.push(CheckResult::Warning("the policy was not checked; run this in a project's directory".into()));
         }
-        Err(error) => findings.push(Finding::Fault(Problem::from(error).to_string())),
+        Err(error) => results.push(CheckResult::Fault(Problem::from(error).to_string())),
     }
-    for finding in &findings {
-        let (label, text) = match finding {
-            Finding::Fine(text) => ("ok", text),
-            Finding::Warning(text) => ("warn", text),
-            Finding::Fault(text) => ("FAIL", text),
+    for result in &results {
+        let (label, text) = match result {
+            CheckResult::Fine(text) => ("ok", text),
+            CheckResult::Warning(text) => ("warn", text),
+            CheckResult::Fault(text) => ("FAIL", text),
         };
         print(format_args!("{label:6}{}", inert(text)))?;
     }
-    let has_fault = findings.iter().any(|finding| matches!(finding, Finding::Fault(_)));
+    let has_fault = results.iter().any(|result| matches!(result, CheckResult::Fault(_)));
     Ok(if has_fault { 1 } else { 0 })
 }
 
-fn check_machine() -> Vec<Finding> {
+fn check_machine() -> Vec<CheckResult> {
     let device = diagnosis::check_device();
     let mut sandbox = crate::sandbox::rehearse(Network::Open);
     if sandbox == device {
@@ -85,7 +85,7 @@ fn check_machine() -> Vec<Finding> {
         || !policy::program_paths("fusermount3".as_ref(), &Boundary::root()).is_empty();
     let watches = diagnosis::sysctl("fs/fanotify/max_user_marks").unwrap_or(0);
     let network = if device.is_ok() && sandbox.is_ok() { Some(check_guarded_network()) } else { None };
-    let mut findings = vec![
+    let mut results = vec![
         fault_unless_ok(device, "FUSE is available"),
         fault_unless_ok(sandbox, "user namespaces work"),
         warn_unless(can_mount, "`mount` is available", "`mount` needs fusermount3; install the package `fuse3`"),
@@ -102,14 +102,16 @@ fn check_machine() -> Vec<Finding> {
             ),
         ),
     ];
-    findings.extend(network);
-    findings
+    results.extend(network);
+    results
 }
 
-fn check_guarded_network() -> Finding {
+fn check_guarded_network() -> CheckResult {
     match crate::sandbox::rehearse(Network::Guarded) {
-        Ok(()) => Finding::Fine("nftables works, so a guarded network holds for every program".into()),
-        Err(cause) => Finding::Warning(Problem::plain("a guarded network is limited here").because(cause).to_string()),
+        Ok(()) => CheckResult::Fine("nftables works, so a guarded network holds for every program".into()),
+        Err(cause) => {
+            CheckResult::Warning(Problem::plain("a guarded network is limited here").because(cause).to_string())
+        }
     }
 }
 
@@ -121,37 +123,37 @@ fn try_state_dir(places: &Places) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn check_workspace(policy: &Policy) -> Vec<Finding> {
+fn check_workspace(policy: &Policy) -> Vec<CheckResult> {
     let watch = match probe::watch(policy.workspace()) {
-        Ok(Watch::Fanotify) => Finding::Fine("the workspace can be watched for changes".into()),
-        Ok(Watch::Inotify) => Finding::Fine("the workspace can be watched for changes, with inotify".into()),
-        _ => Finding::Warning(
+        Ok(Watch::Fanotify) => CheckResult::Fine("the workspace can be watched for changes".into()),
+        Ok(Watch::Inotify) => CheckResult::Fine("the workspace can be watched for changes, with inotify".into()),
+        _ => CheckResult::Warning(
             "fanotify and inotify cannot watch the workspace, so work is slower, and file watchers inside miss \
              changes made outside; a local filesystem helps"
                 .into(),
         ),
     };
-    let mut findings =
-        vec![watch, Finding::Fine(format!("the policy loads, with the presets {}", policy.presets.join(", ")))];
-    findings.extend(policy.warnings.iter().cloned().map(Finding::Warning));
+    let mut results =
+        vec![watch, CheckResult::Fine(format!("the policy loads, with the presets {}", policy.presets.join(", ")))];
+    results.extend(policy.warnings.iter().cloned().map(CheckResult::Warning));
     for (rule, later) in lint::shadowed(policy) {
-        findings.push(Finding::Warning(format!(
+        results.push(CheckResult::Warning(format!(
             "the rule {rule} has no effect, because the later rule {later} shadows it; swap them, or remove it"
         )));
     }
-    findings.extend(check_tracked_files(policy));
-    findings
+    results.extend(check_tracked_files(policy));
+    results
 }
 
 /// Warns once of each rule that denies reading a file that git tracks.
-fn check_tracked_files(policy: &Policy) -> Vec<Finding> {
+fn check_tracked_files(policy: &Policy) -> Vec<CheckResult> {
     // The repository's settings could name a program for git to run, and that is switched off here.
     let listing = std::process::Command::new("git")
         .args(["-c", "core.fsmonitor=false", "ls-files", "-z"])
         .current_dir(policy.workspace())
         .output();
     let Ok(listing) = listing else { return Vec::new() };
-    let mut findings = Vec::new();
+    let mut results = Vec::new();
     let mut reported_rules = Vec::new();
     for name in listing.stdout.split(|&byte| byte == 0).filter(|name| !name.is_empty()).map(OsStr::from_bytes) {
         let verdict = policy.judge(Kind::Read, &policy.workspace().child(name), false);
@@ -165,8 +167,8 @@ fn check_tracked_files(policy: &Policy) -> Vec<Finding> {
         } else {
             format!("denies the tracked file {name}, on which git diff, add and stash can fail")
         };
-        findings.push(Finding::Warning(format!("the rule {rule} {harm}; make it `ask`, or untrack the file")));
+        results.push(CheckResult::Warning(format!("the rule {rule} {harm}; make it `ask`, or untrack the file")));
         reported_rules.push(rule.to_string());
     }
-    findings
+    results
 }

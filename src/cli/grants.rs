@@ -1,4 +1,4 @@
-//! `pathward allow`, `grants` and `revoke`: give, list and take back grants, both saved ones and those of live sessions.
+//! `pathward allow`, `grants` and `revoke`: give, list and take back grants, whether saved or in live sessions.
 
 use std::path::PathBuf;
 

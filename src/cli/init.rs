@@ -32,35 +32,35 @@ const TAIL: &str = "
 ";
 
 /// A rule that is written for those of its paths that the project has.
-struct Candidate {
+struct StarterRule {
     paths: &'static [&'static str],
     /// The line of TOML that gives the verdict.
     verdict: &'static str,
     reason: &'static str,
 }
 
-const CANDIDATES: [Candidate; 5] = [
-    Candidate {
+const STARTER_RULES: [StarterRule; 5] = [
+    StarterRule {
         paths: &["secrets", ".secrets", "config/master.key", "terraform.tfstate", "terraform.tfvars", ".dev.vars"],
         verdict: "all = \"deny\"",
         reason: "It holds secrets.",
     },
-    Candidate {
+    StarterRule {
         paths: &["migrations", "db/migrate", "prisma/migrations", "alembic/versions"],
         verdict: "delete = \"ask\"",
         reason: "Migrations may have been applied already.",
     },
-    Candidate {
+    StarterRule {
         paths: &[".github/workflows", ".gitlab-ci.yml", ".circleci", "Jenkinsfile"],
         verdict: "write = \"ask\"",
         reason: "CI runs this with the project's credentials.",
     },
-    Candidate {
+    StarterRule {
         paths: &["Cargo.lock", "package-lock.json", "pnpm-lock.yaml", "yarn.lock", "uv.lock", "poetry.lock", "go.sum"],
         verdict: "delete = \"ask\"",
         reason: "It pins the dependencies.",
     },
-    Candidate {
+    StarterRule {
         paths: &["data", "datasets"],
         verdict: "delete = \"ask\"",
         reason: "Data is often not in version control.",
@@ -77,7 +77,7 @@ pub fn run(args: Args) -> Exit {
     live::require_outside("init")?;
     let (places, workspace) = args.workspace.resolve()?;
     let mut text = HEAD.to_owned();
-    for Candidate { paths, verdict, reason } in CANDIDATES {
+    for StarterRule { paths, verdict, reason } in STARTER_RULES {
         let found: Vec<String> =
             paths.iter().filter(|path| workspace.join(path).exists()).map(|path| format!("\"./{path}\"")).collect();
         if !found.is_empty() {

@@ -39,7 +39,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::access::Problem;
 use crate::access::text::excerpt;
 use crate::sandbox::GUARD_FAILED;
-use output::{Exit, MOST_CHARS, say};
+use output::{Exit, MAX_CHARS, say};
 
 /// The layout of `pathward --help`. The groups come before clap's own list, which scripts may read as it is.
 const HELP_TEMPLATE: &str = "\
@@ -210,8 +210,8 @@ fn is_broken_pipe(error: &anyhow::Error) -> bool {
 fn print_usage_error(error: &clap::Error, subcommand: &OsStr) {
     let is_help = matches!(error.kind(), ErrorKind::DisplayHelp | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand);
     let text = error.to_string();
-    if !is_help && text.len() > MOST_CHARS {
-        let _ = write!(std::io::stderr(), "{}", excerpt(&text, MOST_CHARS));
+    if !is_help && text.len() > MAX_CHARS {
+        let _ = write!(std::io::stderr(), "{}", excerpt(&text, MAX_CHARS));
     } else {
         let _ = error.print();
     }

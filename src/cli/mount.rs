@@ -51,7 +51,7 @@ pub struct Args {
 }
 
 /// A guard whose mount is being served. The fields are dropped in this order.
-struct Mounted {
+struct RunningMount {
     _ask_command: Option<AskCommand>,
     signals: Signals,
     guard: Arc<Guard>,
@@ -126,7 +126,7 @@ fn start_in_background(args: &Args, sources: &Sources, mountpoint: &Boundary) ->
 }
 
 /// Builds the guard, mounts it and starts its threads.
-fn start(args: &Args, sources: &Sources, mountpoint: &Boundary) -> Result<Mounted> {
+fn start(args: &Args, sources: &Sources, mountpoint: &Boundary) -> Result<RunningMount> {
     crate::sys::panic::exit_on_panic(1);
     let signals = Signals::catch(&approve::ENDING_SIGNALS)?;
     let edits = Edits::of(sources);
@@ -162,13 +162,13 @@ fn start(args: &Args, sources: &Sources, mountpoint: &Boundary) -> Result<Mounte
         let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::TERM);
     })?;
     setup::start_replay(&guard, mount_root)?;
-    Ok(Mounted { _ask_command: ask_command, signals, guard })
+    Ok(RunningMount { _ask_command: ask_command, signals, guard })
 }
 
 /// Waits for a signal, which the end of the mount sends too, and cleans up.
 /// If `asks_here`, the session's questions are asked on this terminal meanwhile, and quitting there ends the wait too.
-fn serve(mounted: Mounted, mountpoint: &Boundary, asks_here: bool) -> Exit {
-    let Mounted { guard, signals, .. } = &mounted;
+fn serve(mounted: RunningMount, mountpoint: &Boundary, asks_here: bool) -> Exit {
+    let RunningMount { guard, signals, .. } = &mounted;
     let session = &guard.session;
     let socket = control::socket_of(&session.places, &session.recorder.journal.info().id);
     if asks_here {

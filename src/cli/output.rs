@@ -8,14 +8,14 @@ use crate::access::Problem;
 use crate::access::text::{excerpt, inert};
 
 /// A message may quote input of any length, and is cut to this many characters.
-pub const MOST_CHARS: usize = 2000;
+pub const MAX_CHARS: usize = 2000;
 
 /// What a subcommand gives: its exit status, or the error that has stopped it.
 pub type Exit = anyhow::Result<i32>;
 
 /// Tells the user something on stderr, as one line of inert text.
 pub fn say(message: impl std::fmt::Display) {
-    let line = format!("pathward: {}\n", inert(excerpt(&message.to_string(), MOST_CHARS)));
+    let line = format!("pathward: {}\n", inert(excerpt(&message.to_string(), MAX_CHARS)));
     let _ = std::io::stderr().write_all(line.as_bytes());
 }
 

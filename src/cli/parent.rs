@@ -78,7 +78,7 @@ struct ReportedStatus {
     received_at: Instant,
 }
 
-/// The life of the parent. Gives the guard's exit status or, if the guard does not end in time, the one it has reported.
+/// Runs in the parent. Gives the guard's exit status or, if the guard does not end in time, the one it has reported.
 fn wait_for_guard(guard: Pid, signals: &Signals, status_reader: PipeReader) -> i32 {
     let mut status_reader = Some(status_reader);
     let mut reported: Option<ReportedStatus> = None;

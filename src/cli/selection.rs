@@ -14,7 +14,7 @@ use crate::journal::reader::Reader;
 use crate::journal::{Outcome, Record, SessionInfo};
 use crate::policy::{Options, Sources};
 use crate::review::filter::{Filter, PathFilter, parse_since};
-use crate::review::groups::Groups;
+use crate::review::groups::AccessGroups;
 use crate::review::{Overview, ReviewedSession};
 use crate::sys::process::raise_descriptor_limit;
 
@@ -36,7 +36,7 @@ pub struct Filters {
     /// Only these kinds of access
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     kind: Vec<Kind>,
-    /// Only paths at or beneath this one; a value with no slash, such as '*.key', is matched against each name in a path
+    /// Only paths at or beneath this one; a value with no slash, such as '*.key', is matched against each component
     #[arg(long)]
     path: Option<PathBuf>,
     /// Only programs with this in their name
@@ -170,7 +170,7 @@ impl<'a> LogSelection<'a> {
     /// Reads the logs to their ends, and groups the records.
     pub fn overview(&mut self) -> io::Result<Overview> {
         let shows_approved = self.filters.approved;
-        let mut groups = Groups::default();
+        let mut groups = AccessGroups::default();
         let mut approved_unshown = 0;
         self.read_new(|record, _| {
             if shows_approved || record.result == Outcome::Blocked {

@@ -17,7 +17,7 @@ use crate::history::view::{self, Changes, Totals};
 use crate::host::OnDisk;
 use crate::present::{self, layout};
 
-const MOST_SKIPS_SHOWN: usize = 40;
+const MAX_SKIPS_SHOWN: usize = 40;
 /// The progress is first shown once the work has taken this long, and is then updated at this interval.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -44,7 +44,7 @@ pub struct CommonArgs {
     /// Only show what would be done
     #[arg(long)]
     dry_run: bool,
-    /// Also replace files that someone else has changed since; their version is kept, and `pathward redo` brings it back
+    /// Also replace files that someone else has changed since; their version is kept for `pathward redo`
     #[arg(long)]
     force: bool,
     #[command(flatten)]
@@ -167,7 +167,7 @@ fn go_back(
 
     let label = |path: &Boundary| view::label(path, &session.workspace, &home);
     show_skips(&outcome.skipped, &label)?;
-    for directory in outcome.kept.iter().take(MOST_SKIPS_SHOWN) {
+    for directory in outcome.kept.iter().take(MAX_SKIPS_SHOWN) {
         print(format_args!("{}/ stays, because it is not empty.", label(directory)))?;
     }
     if has_visible_changes {
@@ -233,11 +233,11 @@ fn show_skips(skipped: &[(Boundary, Skip)], label: &dyn Fn(&Boundary) -> String)
     if !skipped.is_empty() {
         print("\nSkipped")?;
     }
-    for (path, skip) in skipped.iter().take(MOST_SKIPS_SHOWN) {
+    for (path, skip) in skipped.iter().take(MAX_SKIPS_SHOWN) {
         print(format_args!("  {}: {}", label(path), inert(skip.to_string())))?;
     }
-    if skipped.len() > MOST_SKIPS_SHOWN {
-        print(format_args!("  and {} more", skipped.len() - MOST_SKIPS_SHOWN))?;
+    if skipped.len() > MAX_SKIPS_SHOWN {
+        print(format_args!("  and {} more", skipped.len() - MAX_SKIPS_SHOWN))?;
     }
     if skipped.iter().any(|(_, skip)| skip.yields_to_force()) {
         print("--force replaces what someone else has changed, and keeps their version.")?;

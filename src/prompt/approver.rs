@@ -25,7 +25,7 @@ use crate::terminal::Terminal;
 /// How often to look for new sessions.
 const SCAN_INTERVAL: Duration = Duration::from_millis(200);
 /// How many of the latest refusals are kept.
-const MOST_REFUSALS: usize = 12;
+const MAX_REFUSALS: usize = 12;
 
 /// The connections to the live sessions, and what those have reported so far.
 struct WatchedSessions<'a> {
@@ -106,7 +106,7 @@ impl<'a> WatchedSessions<'a> {
                 }
             }
         }
-        self.refusals.drain(..self.refusals.len().saturating_sub(MOST_REFUSALS));
+        self.refusals.drain(..self.refusals.len().saturating_sub(MAX_REFUSALS));
     }
 
     /// Tells the sessions that the user is back, if a question has timed out.

@@ -20,7 +20,7 @@ use crate::sys::signal;
 use crate::sys::wait::wait;
 
 /// How many bytes of the command's output are kept.
-const MOST_OUTPUT: usize = 8192;
+const MAX_OUTPUT_BYTES: usize = 8192;
 /// How often a running command's question is checked for having been settled elsewhere.
 const RECHECK: Duration = Duration::from_millis(100);
 /// The status with which a shell says that it has not found the program.
@@ -119,7 +119,7 @@ fn run_command(session: &Session, command: &str, question: &Question) -> io::Res
         if has_output && let Some(pipe) = &mut stdout {
             let mut buffer = [0; 4096];
             let length = pipe.read(&mut buffer)?;
-            output.extend(buffer[..length].iter().take(MOST_OUTPUT - output.len()));
+            output.extend(buffer[..length].iter().take(MAX_OUTPUT_BYTES - output.len()));
             if length == 0 {
                 stdout = None;
             }

@@ -13,7 +13,7 @@ use crate::session::{Answer, Question};
 const QUIET_BEFORE: Duration = Duration::from_millis(500);
 /// How long nothing must be typed after the key, unless Enter follows it.
 const QUIET_AFTER: Duration = Duration::from_millis(300);
-const MOST_REASON_BYTES: usize = 500;
+const MAX_REASON_BYTES: usize = 500;
 
 /// Each key that answers, with its meaning as the panel gives it.
 const KEYS: [(u8, &str); 8] = [
@@ -175,7 +175,7 @@ impl Dialog {
                 }
                 DELETE | BACKSPACE => pop_character(reason),
                 CTRL_U => reason.clear(),
-                b' '.. if reason.len() < MOST_REASON_BYTES => reason.push(byte),
+                b' '.. if reason.len() < MAX_REASON_BYTES => reason.push(byte),
                 _ => {}
             }
         }

@@ -10,7 +10,7 @@ use super::input::{InputEvent, InputParser};
 /// The user may not have seen what the program has drawn within this time before a question.
 const TIME_TO_SEE: Duration = Duration::from_secs(1);
 /// Once this many bytes have been typed, no more are held, and all are dropped.
-const MOST_HELD: usize = 1 << 20;
+const MAX_HELD_BYTES: usize = 1 << 20;
 
 /// What becomes of the keys that were typed during a question and were no answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +36,7 @@ impl HeldKeys {
     }
 
     pub fn hold(&mut self, keys: &[u8]) {
-        if self.keys.len() < MOST_HELD {
+        if self.keys.len() < MAX_HELD_BYTES {
             self.keys.extend(keys);
         }
     }
@@ -73,7 +73,7 @@ impl HeldKeys {
     pub fn outcome(&self) -> StrayKeys {
         if self.keys.is_empty() {
             StrayKeys::Nothing
-        } else if self.screen_is_unseen || !self.are_text() || self.keys.len() >= MOST_HELD {
+        } else if self.screen_is_unseen || !self.are_text() || self.keys.len() >= MAX_HELD_BYTES {
             StrayKeys::Dropped
         } else {
             StrayKeys::Held

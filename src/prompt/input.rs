@@ -7,7 +7,7 @@ const PASTE_END: &[u8] = b"\x1b[201~";
 /// A paste is given up if no more of it has come for this long, so that keys count again.
 const PASTE_TIMEOUT: Duration = Duration::from_secs(1);
 /// A paste is also given up once it has more bytes than this.
-const MOST_PASTED: usize = 1 << 20;
+const MAX_PASTE_BYTES: usize = 1 << 20;
 
 /// One piece of what a terminal sends.
 #[derive(Debug, PartialEq, Eq)]
@@ -44,7 +44,7 @@ impl InputParser {
     /// Takes the bytes of one read from the terminal, and gives the events that they complete.
     pub fn split(&mut self, mut bytes: &[u8], now: Instant) -> Vec<InputEvent> {
         if let Some(paste) = &self.paste
-            && (now > paste.last_byte_at + PASTE_TIMEOUT || paste.text.len() > MOST_PASTED)
+            && (now > paste.last_byte_at + PASTE_TIMEOUT || paste.text.len() > MAX_PASTE_BYTES)
         {
             self.paste = None;
         }

@@ -17,11 +17,11 @@ const LABEL_WIDTH: usize = 7;
 /// A command line of more bytes may not fit among the facts, so the details give it in full.
 const LONG_LINE: usize = 140;
 /// How many of the operation's other accesses are listed among the facts.
-const MOST_ALSO: usize = 2;
+const MAX_ALSO: usize = 2;
 /// How many rows the details get even on a small terminal.
-const FEWEST_DETAIL_ROWS: usize = 6;
+const MIN_DETAIL_ROWS: usize = 6;
 /// The title and the first two lines of facts stay, however small the terminal is.
-const FEWEST_HEAD_ROWS: usize = 3;
+const MIN_HEAD_ROWS: usize = 3;
 pub const DROPPED: &str = "what you typed was dropped, since it could have answered something that you did not see";
 
 const PLAIN: &str = "";
@@ -40,7 +40,7 @@ pub struct Fact {
     pub label: &'static str,
     pub text: String,
     /// How many lines the text may take in the panel.
-    most_lines: usize,
+    max_lines: usize,
 }
 
 /// Who wants what, and which rule asks about it.
@@ -54,25 +54,25 @@ pub fn facts(question: &Question, home: &Boundary) -> Vec<Fact> {
         who += &format!("  ← {}", inert(process.parents.join(" ← ")));
     }
     let mut facts = vec![
-        Fact { label: "", text: wants, most_lines: 1 },
-        Fact { label: "", text: subject(question), most_lines: 4 },
-        Fact { label: "where", text: place, most_lines: 1 },
-        Fact { label: "who", text: who, most_lines: 2 },
+        Fact { label: "", text: wants, max_lines: 1 },
+        Fact { label: "", text: subject(question), max_lines: 4 },
+        Fact { label: "where", text: place, max_lines: 1 },
+        Fact { label: "who", text: who, max_lines: 2 },
     ];
-    for also in question.also.iter().take(MOST_ALSO) {
+    for also in question.also.iter().take(MAX_ALSO) {
         let subject = present::call(&also.argv, &also.tool).unwrap_or_else(|| present::path(&also.path, home));
         let text = format!("{} {subject}", present::words(also.kind).verb);
-        facts.push(Fact { label: "also", text, most_lines: 1 });
+        facts.push(Fact { label: "also", text, max_lines: 1 });
     }
-    if question.also.len() > MOST_ALSO {
-        let text = format!("{} more of the same sort", question.also.len() - MOST_ALSO);
-        facts.push(Fact { label: "also", text, most_lines: 1 });
+    if question.also.len() > MAX_ALSO {
+        let text = format!("{} more of the same sort", question.also.len() - MAX_ALSO);
+        facts.push(Fact { label: "also", text, max_lines: 1 });
     }
     if let Some(rule) = &question.rule {
-        facts.push(Fact { label: "rule", text: inert(rule.as_str()), most_lines: 1 });
+        facts.push(Fact { label: "rule", text: inert(rule.as_str()), max_lines: 1 });
     }
     if let Some(reason) = &question.reason {
-        facts.push(Fact { label: "why", text: inert(reason), most_lines: 2 });
+        facts.push(Fact { label: "why", text: inert(reason), max_lines: 2 });
     }
     facts
 }
@@ -103,7 +103,7 @@ fn preposition(question: &Question) -> String {
 
 /// What takes too much room to stand among the facts: further calls, and a diff, a tool's input or a long command line.
 pub fn details(question: &Question) -> Option<String> {
-    let other_calls = question.also.iter().skip(MOST_ALSO).filter_map(|also| present::call(&also.argv, &also.tool));
+    let other_calls = question.also.iter().skip(MAX_ALSO).filter_map(|also| present::call(&also.argv, &also.tool));
     let mut text: String = other_calls.map(|line| format!("also: {line}\n")).collect();
     if let Some(diff) = &question.diff {
         text += diff;
@@ -191,13 +191,13 @@ pub fn draw(
     let controls = control_lines(dialog, stray_keys, home, &frame);
     if let Some(details) = details(question) {
         // On a small terminal, the last of the facts give way to the details.
-        lines.truncate(rows.saturating_sub(controls.len() + FEWEST_DETAIL_ROWS).max(FEWEST_HEAD_ROWS));
+        lines.truncate(rows.saturating_sub(controls.len() + MIN_DETAIL_ROWS).max(MIN_HEAD_ROWS));
         let height = rows.saturating_sub(lines.len() + controls.len());
         for (style, text) in page_of(&details, question.diff.is_some(), &dialog.page, height, width) {
             lines.push(frame.line(if frame.has_colour { style } else { PLAIN }, &text));
         }
     }
-    lines.truncate(rows.saturating_sub(controls.len()).max(FEWEST_HEAD_ROWS));
+    lines.truncate(rows.saturating_sub(controls.len()).max(MIN_HEAD_ROWS));
     lines.extend(controls);
     lines
 }
@@ -209,7 +209,7 @@ fn head_lines(question: &Question, queued: usize, home: &Boundary, frame: &Frame
     let mut lines = vec![frame.top(&format!(" pathward asks · {queue}{time_left} left "))];
     for fact in facts(question, home) {
         let (style, indent) = if fact.label.is_empty() { (BOLD, 0) } else { (PLAIN, LABEL_WIDTH) };
-        for (at, part) in layout::wrap(&fact.text, frame.width - indent, fact.most_lines).iter().enumerate() {
+        for (at, part) in layout::wrap(&fact.text, frame.width - indent, fact.max_lines).iter().enumerate() {
             let label = if at == 0 { fact.label } else { "" };
             lines.push(frame.line(style, &format!("{label:indent$}{part}")));
         }
@@ -287,8 +287,8 @@ fn detail_rows(text: &str, is_diff: bool, width: usize) -> Vec<(&'static str, St
             _ => CYAN,
         };
         // This is more rows than the line can need, even with its control characters spelled out.
-        let most_rows = line.len() * 8;
-        for (at, part) in layout::wrap(&inert(line.replace('\t', "    ")), width - 2, most_rows).iter().enumerate() {
+        let max_rows = line.len() * 8;
+        for (at, part) in layout::wrap(&inert(line.replace('\t', "    ")), width - 2, max_rows).iter().enumerate() {
             let continuation = if at == 0 { "" } else { "↳ " };
             rows.push((style, format!("{continuation}{part}")));
         }

@@ -10,7 +10,7 @@ use crate::policy::Action;
 use crate::session::{Grant, Lifetime, Session};
 
 /// A longer paste is text, and not a few files.
-const MOST_BYTES: usize = 16 << 10;
+const MAX_BYTES: usize = 16 << 10;
 
 /// The path that a word names, if the word is an absolute path, a path under `~`, or a `file://` URL.
 fn path_in(word: &[u8]) -> Option<PathBuf> {
@@ -25,7 +25,7 @@ fn path_in(word: &[u8]) -> Option<PathBuf> {
 /// give a dropped file. A path within other text, such as a log, is no consent.
 pub fn readings(text: &[u8]) -> Vec<Vec<PathBuf>> {
     let text = text.trim_ascii();
-    if text.is_empty() || text.len() > MOST_BYTES {
+    if text.is_empty() || text.len() > MAX_BYTES {
         return Vec::new();
     }
     [paths_by_line(text), paths_by_shell_word(text)].into_iter().flatten().collect()

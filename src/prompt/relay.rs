@@ -28,7 +28,7 @@ use crate::terminal::{Screen, Terminal};
 /// How often to check whether the terminal can be used again, since nothing announces that.
 const RECHECK: Duration = Duration::from_millis(200);
 /// How many bytes of typing are kept for a program that does not read them.
-const MOST_TYPED: usize = 1 << 20;
+const MAX_TYPED_BYTES: usize = 1 << 20;
 
 /// How long the program's screen stays covered after a question, so that a late key is still held.
 const UNCOVER_DELAY: Duration = Duration::from_millis(400);
@@ -158,7 +158,7 @@ impl Relay {
             let takes_lines = self.stdin_is_terminal
                 && self.terminal.modes().is_ok_and(|modes| modes.local_modes.contains(LocalModes::ICANON));
             let may_read =
-                is_reachable && (self.terminal.is_raw() || takes_lines) && self.to_program.len() < MOST_TYPED;
+                is_reachable && (self.terminal.is_raw() || takes_lines) && self.to_program.len() < MAX_TYPED_BYTES;
             // Even a key that is not the relay's to read shows that the user is back.
             let watches_terminal = may_read || (is_reachable && self.channel.is_away.load(Ordering::Relaxed));
             let must_recheck = !self.has_hung_up && (!is_reachable || (self.stdin_is_terminal && !may_read));
@@ -440,8 +440,8 @@ impl Relay {
         let _ = self.session.questions.answer(dialog.question.id, answer);
     }
 
-    fn pass_waiting_output(&mut self, most_reads: usize) {
-        for _ in 0..most_reads {
+    fn pass_waiting_output(&mut self, max_reads: usize) {
+        for _ in 0..max_reads {
             if !self.pass_output() {
                 return;
             }

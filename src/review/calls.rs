@@ -12,7 +12,7 @@ use crate::policy::{Action, Gate, Policy, Rule, Verdict};
 use crate::present;
 
 /// How many different subjects are remembered as wanted, and how many as refused.
-const MOST_KEPT: usize = 5000;
+const MAX_KEPT: usize = 5000;
 
 /// The command, tool or host that a record is about, as rules see it.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -21,7 +21,7 @@ pub enum CallSubject {
         /// The command line without its global options.
         words: Vec<String>,
         /// How many of the words the rule that asked has spelled out. A suggested pattern has no fewer.
-        fewest_words: usize,
+        min_words: usize,
     },
     Tool(String),
     Host(Endpoint),
@@ -40,7 +40,7 @@ impl CallSubject {
         let all = readings(&record.argv).unwrap_or_default();
         let matched = all.iter().find(|words| cited.as_ref().is_some_and(|pattern| pattern.matches(words)));
         let words = matched.or(all.first()).unwrap_or(&record.argv).clone();
-        Self::Command { words, fewest_words: cited.map_or(1, |pattern| pattern.literal_words()) }
+        Self::Command { words, min_words: cited.map_or(1, |pattern| pattern.literal_words()) }
     }
 
     pub fn verdict(&self, policy: &Policy) -> Verdict {
@@ -61,7 +61,7 @@ impl CallSubject {
     /// Gives `None` if the words in the log cannot be written as a pattern.
     pub fn pattern(&self, policy: &Policy, refused: &BTreeSet<Self>) -> Option<String> {
         match self {
-            Self::Command { words, fewest_words } => command_pattern(words, *fewest_words, policy, refused),
+            Self::Command { words, min_words } => command_pattern(words, *min_words, policy, refused),
             Self::Tool(name) => {
                 let is_one_name = !name.is_empty() && !name.contains([' ', ',', '|', '(']);
                 (is_literal(name) && is_one_name && !is_mcp_server(name)).then(|| name.clone())
@@ -96,11 +96,11 @@ fn is_literal(word: &str) -> bool {
 /// if the wider one would overrule a denial or a narrower question, or would cover one of `refused`.
 fn command_pattern(
     words: &[String],
-    fewest_words: usize,
+    min_words: usize,
     policy: &Policy,
     refused: &BTreeSet<CallSubject>,
 ) -> Option<String> {
-    let prefix = Prefix::of_words(words, fewest_words);
+    let prefix = Prefix::of_words(words, min_words);
     let overrules_a_rule = policy.calls.command_rules().any(|rule| would_overrule(&prefix, rule));
     let covers_a_refusal = refused
         .iter()
@@ -144,7 +144,7 @@ impl CallSuggester {
             self.wanted.insert(subject, shown);
             return;
         };
-        if self.refused.len() < MOST_KEPT {
+        if self.refused.len() < MAX_KEPT {
             self.left_out.insert(shown, objection);
             if record.result == Outcome::Blocked {
                 self.refused.insert(subject);
@@ -160,7 +160,7 @@ impl CallSuggester {
             Some("a rule denies it")
         } else if record.gates.iter().any(|gate| !gate.is_shared) {
             Some("only a change to the rule that asks can allow it")
-        } else if self.wanted.len() == MOST_KEPT {
+        } else if self.wanted.len() == MAX_KEPT {
             Some("no policy can list so many")
         } else {
             None

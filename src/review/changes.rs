@@ -8,15 +8,15 @@ use crate::history::view::{self, Changes, FilePatch, NOT_COVERED, Patches, Row, 
 use crate::present;
 
 /// How many lines of one file's diff are shown.
-const MOST_LINES: usize = 2000;
+const MAX_LINES: usize = 2000;
 /// How many lines of all diffs together are shown.
-const MOST_LINES_IN_ALL: usize = 50_000;
+const MAX_LINES_IN_ALL: usize = 50_000;
 /// With no more files than this, the short diffs are expanded from the start.
 const FEW_FILES: usize = 8;
 /// A diff is short if it has no more lines than this.
 const SHORT_DIFF_LINES: usize = 60;
 /// How many of the last steps that changed a path are named.
-const MOST_STEPS: usize = 3;
+const MAX_STEPS: usize = 3;
 
 /// The table of changed paths, with its heading.
 pub fn table(changes: &mut Changes) -> String {
@@ -44,7 +44,7 @@ pub fn table(changes: &mut Changes) -> String {
 }
 
 fn row_html(changes: &Changes, row: &Row) -> String {
-    let last_numbers = row.steps.iter().skip(row.steps.len().saturating_sub(MOST_STEPS));
+    let last_numbers = row.steps.iter().skip(row.steps.len().saturating_sub(MAX_STEPS));
     let steps: String = last_numbers.filter_map(|&number| changes.model.outline.step(number)).map(step_html).collect();
     let class = if row.has_loss { "tag Deleted" } else { "" };
     format!(
@@ -64,11 +64,11 @@ pub fn diffs(changes: &mut Changes) -> String {
     let workspace = changes.session.workspace.clone();
     let home = changes.home.clone();
     let mut patches = Vec::new();
-    let mut lines_left = MOST_LINES_IN_ALL;
+    let mut lines_left = MAX_LINES_IN_ALL;
     let mut unshown = 0;
     let _ = Patches { changes, is_for_reader: true, may_read: &|_| true }.for_each(|patch| {
         // One more line goes to the file's name.
-        let lines = patch.inert_lines().take(MOST_LINES).count() + 1;
+        let lines = patch.inert_lines().take(MAX_LINES).count() + 1;
         if lines <= lines_left {
             lines_left -= lines;
             patches.push(patch);
@@ -122,14 +122,14 @@ fn diff_html(label: &str, patch: &FilePatch, may_expand: bool) -> String {
             _ => "note",
         };
         length += 1;
-        if length <= MOST_LINES {
+        if length <= MAX_LINES {
             // `escape` would spell out the tabs.
             let text = line.split('\t').map(escape).collect::<Vec<_>>().join("\t");
             let _ = write!(body, "<span class=\"{class}\">{text}</span>");
         }
     }
-    if length > MOST_LINES {
-        let _ = write!(body, "<span class=\"note\">and {} more lines</span>", length - MOST_LINES);
+    if length > MAX_LINES {
+        let _ = write!(body, "<span class=\"note\">and {} more lines</span>", length - MAX_LINES);
     }
     let open = if may_expand && length <= SHORT_DIFF_LINES { " open" } else { "" };
     let summary = format!("<span class=\"path\">{label}</span> <b>+{added} −{removed}</b>");

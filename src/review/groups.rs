@@ -15,13 +15,13 @@ use crate::journal::{Outcome, Record, Resolution, Totals};
 use crate::present;
 
 /// Past this many groups, they are formed from directories one level higher.
-const MOST_GROUPS: usize = 5000;
+const MAX_GROUPS: usize = 5000;
 /// Once there have been too many groups, no more components of a directory than this tell them apart.
-const MOST_DEPTH: usize = 32;
+const MAX_DEPTH: usize = 32;
 /// How many of a group's paths, and of its calls, are remembered.
-const MOST_EXAMPLES: usize = 5;
+const MAX_EXAMPLES: usize = 5;
 /// How many buckets the timeline has at most.
-const MOST_BUCKETS: i64 = 96;
+const MAX_BUCKETS: i64 = 96;
 
 /// How worrying an access is, the most worrying first. The page uses the variants' names as CSS classes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -102,7 +102,7 @@ fn add_example<T: PartialEq>(list: &mut Vec<T>, item: T, has_more: &mut bool) {
     if *has_more || list.contains(&item) {
         return;
     }
-    if list.len() == MOST_EXAMPLES {
+    if list.len() == MAX_EXAMPLES {
         *has_more = true;
     } else {
         list.push(item);
@@ -150,7 +150,7 @@ impl Granularity {
 
 /// All groups of a review, with the counts of their accesses.
 #[derive(Default)]
-pub struct Groups {
+pub struct AccessGroups {
     groups: FxHashMap<GroupKey, Group>,
     granularity: Granularity,
     pub totals: Totals,
@@ -159,7 +159,7 @@ pub struct Groups {
     bucket_shift: u32,
 }
 
-impl Groups {
+impl AccessGroups {
     fn key(&self, record: &Record, directory: &[u8]) -> GroupKey {
         let mut hasher = FxHasher::default();
         (record.kind, record.result, record.resolution, &record.rule).hash(&mut hasher);
@@ -198,7 +198,7 @@ impl Groups {
             has_more: false,
         };
         self.groups.insert(key, group);
-        while self.groups.len() > MOST_GROUPS && self.granularity != Granularity::RuleOnly {
+        while self.groups.len() > MAX_GROUPS && self.granularity != Granularity::RuleOnly {
             self.coarsen();
         }
     }
@@ -206,7 +206,7 @@ impl Groups {
     /// Merges the groups whose directories differ only at the deepest level.
     fn coarsen(&mut self) {
         let deepest = self.groups.values().map(|group| group.directory.components().count() - 1).max().unwrap_or(0);
-        self.granularity = match deepest.saturating_sub(1).min(MOST_DEPTH) {
+        self.granularity = match deepest.saturating_sub(1).min(MAX_DEPTH) {
             0 => Granularity::RuleOnly,
             depth => Granularity::Depth(depth),
         };
@@ -231,7 +231,7 @@ impl Groups {
                 totals.allowed += record.count;
             }
         }
-        while self.buckets().is_some_and(|buckets| buckets.end() - buckets.start() >= MOST_BUCKETS) {
+        while self.buckets().is_some_and(|buckets| buckets.end() - buckets.start() >= MAX_BUCKETS) {
             self.double_bucket_length();
         }
     }

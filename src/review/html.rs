@@ -12,11 +12,11 @@ use crate::history::view::Changes;
 use crate::present;
 
 /// How deep the tree of paths goes. Deeper directories are counted with the one above them.
-const MOST_DEPTH: usize = 24;
+const MAX_DEPTH: usize = 24;
 /// How many attempts on the guard and on secrets are listed at the top. The table has them all.
-const MOST_ALARMS: usize = 8;
+const MAX_ALARMS: usize = 8;
 /// A directory in the tree is expanded from the start if it has no more entries than this.
-const MOST_EXPANDED: usize = 12;
+const MAX_EXPANDED: usize = 12;
 
 /// The whole page. What matters most comes first: attempts on the guard and on secrets, and then what was changed.
 pub fn page(overview: &Overview, history: Option<Changes>) -> String {
@@ -59,7 +59,7 @@ fn alarms(overview: &Overview, groups: &[&Group]) -> String {
         let subject = escape(overview.subject(group));
         format!("<li>{who} tried in vain to {verb} <span class=\"path\">{subject}</span></li>")
     };
-    let items: String = alarming.take(MOST_ALARMS).map(item).collect();
+    let items: String = alarming.take(MAX_ALARMS).map(item).collect();
     if items.is_empty() { items } else { format!("<ul class=\"alarms\">{items}</ul>") }
 }
 
@@ -123,7 +123,7 @@ struct PathTree<'a> {
 impl<'a> PathTree<'a> {
     fn add(&mut self, group: &'a Group) {
         let mut node = self;
-        for name in group.only_path().unwrap_or(&group.directory).iter().take(MOST_DEPTH) {
+        for name in group.only_path().unwrap_or(&group.directory).iter().take(MAX_DEPTH) {
             node = node.children.entry(name).or_default();
             node.count += group.count;
         }
@@ -148,7 +148,7 @@ impl<'a> PathTree<'a> {
         if node.children.is_empty() {
             return format!("<li>{label}</li>");
         }
-        let open = if node.children.len() <= MOST_EXPANDED { " open" } else { "" };
+        let open = if node.children.len() <= MAX_EXPANDED { " open" } else { "" };
         format!("<li><details{open}><summary>{label}</summary>{}</details></li>", node.children_html())
     }
 }

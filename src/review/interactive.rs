@@ -20,7 +20,7 @@ use crate::session::scope;
 const CANNOT_ALLOW: &str = "         Only a change to that rule can allow this.";
 
 /// What the user has typed at a prompt.
-enum Reply {
+enum UserInput {
     Allow,
     KeepBlocked,
     Skip,
@@ -76,19 +76,19 @@ fn print_group(overview: &Overview, group: &Group) -> io::Result<()> {
 }
 
 /// Prints `prompt`, and reads one line. The end of the input quits.
-fn ask(prompt: &str) -> io::Result<Reply> {
+fn ask(prompt: &str) -> io::Result<UserInput> {
     let mut out = io::stdout();
     write!(out, "{prompt}")?;
     out.flush()?;
-    let Some(line) = io::stdin().lines().next() else { return Ok(Reply::Quit) };
+    let Some(line) = io::stdin().lines().next() else { return Ok(UserInput::Quit) };
     Ok(match line?.trim() {
-        "a" | "allow" => Reply::Allow,
-        "k" | "keep" => Reply::KeepBlocked,
-        "s" | "skip" | "" => Reply::Skip,
-        "q" | "quit" => Reply::Quit,
-        "+" => Reply::Widen,
-        "-" => Reply::Narrow,
-        _ => Reply::Unknown,
+        "a" | "allow" => UserInput::Allow,
+        "k" | "keep" => UserInput::KeepBlocked,
+        "s" | "skip" | "" => UserInput::Skip,
+        "q" | "quit" => UserInput::Quit,
+        "+" => UserInput::Widen,
+        "-" => UserInput::Narrow,
+        _ => UserInput::Unknown,
     })
 }
 
@@ -115,13 +115,13 @@ fn decide_on_files(overview: &Overview, group: &Group, policy: &Policy) -> io::R
             shown.join(", ")
         );
         match ask(&prompt)? {
-            Reply::Allow => break true,
-            Reply::KeepBlocked => break false,
-            Reply::Skip => return Ok(Decision::Skip),
-            Reply::Quit => return Ok(Decision::Quit),
-            Reply::Widen => scopes = vec![scopes[0].resolve("..")?],
-            Reply::Narrow => scopes = vec![one_level_towards(path, &scopes[0])],
-            Reply::Unknown => writeln!(
+            UserInput::Allow => break true,
+            UserInput::KeepBlocked => break false,
+            UserInput::Skip => return Ok(Decision::Skip),
+            UserInput::Quit => return Ok(Decision::Quit),
+            UserInput::Widen => scopes = vec![scopes[0].resolve("..")?],
+            UserInput::Narrow => scopes = vec![one_level_towards(path, &scopes[0])],
+            UserInput::Unknown => writeln!(
                 io::stdout(),
                 "`a` and `k` save a rule that allows or denies the scope; `+` and `-` widen and narrow it."
             )?,
@@ -195,11 +195,11 @@ fn decide_on_call(overview: &Overview, group: &Group, policy: &Policy) -> io::Re
     let prompt = format!("{verb} {}?\n[a] allow  [k] keep blocked  [s] skip  [q] quit, and Enter: ", inert(&pattern));
     let allow = loop {
         match ask(&prompt)? {
-            Reply::Allow => break true,
-            Reply::KeepBlocked => break false,
-            Reply::Skip => return Ok(Decision::Skip),
-            Reply::Quit => return Ok(Decision::Quit),
-            Reply::Widen | Reply::Narrow | Reply::Unknown => {
+            UserInput::Allow => break true,
+            UserInput::KeepBlocked => break false,
+            UserInput::Skip => return Ok(Decision::Skip),
+            UserInput::Quit => return Ok(Decision::Quit),
+            UserInput::Widen | UserInput::Narrow | UserInput::Unknown => {
                 writeln!(io::stdout(), "`a` and `k` save a rule that allows or denies it.")?
             }
         }

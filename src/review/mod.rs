@@ -15,7 +15,7 @@ use crate::access::Boundary;
 use crate::access::text::inert;
 use crate::journal::{Record, SessionInfo};
 use crate::present::{self, local_time};
-use groups::{Concern, Group, Groups};
+use groups::{AccessGroups, Concern, Group};
 
 /// A session whose log is under review.
 pub struct ReviewedSession {
@@ -27,7 +27,7 @@ pub struct ReviewedSession {
 pub struct Overview {
     /// The sessions, oldest first. There are none if a log file was named.
     pub sessions: Vec<ReviewedSession>,
-    pub groups: Groups,
+    pub groups: AccessGroups,
     /// How many approved accesses were left out of the groups.
     pub approved_unshown: u64,
     pub home: Boundary,
@@ -56,7 +56,7 @@ impl Overview {
 
     /// What a group is about: some of its calls, its one path, or its directory with some of the names in it.
     fn subject(&self, group: &Group) -> String {
-        const MOST_NAMES: usize = 3;
+        const MAX_NAMES: usize = 3;
 
         if !group.calls.is_empty() {
             let more = if group.has_more { "; …" } else { "" };
@@ -67,8 +67,8 @@ impl Overview {
         }
         let directory = present::path(&group.directory, &self.home);
         let name_of = |path: &Boundary| inert(path.strip_prefix(&group.directory).unwrap_or(path));
-        let names: Vec<String> = group.paths.iter().take(MOST_NAMES).map(name_of).collect();
-        let more = if group.has_more || group.paths.len() > MOST_NAMES { ", …" } else { "" };
+        let names: Vec<String> = group.paths.iter().take(MAX_NAMES).map(name_of).collect();
+        let more = if group.has_more || group.paths.len() > MAX_NAMES { ", …" } else { "" };
         format!("{}/{{{}{more}}}", directory.trim_end_matches('/'), names.join(", "))
     }
 }

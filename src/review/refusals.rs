@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 /// How many components of a directory are recorded, which bounds the memory that one path takes.
 /// A deeper directory is taken to hold a refusal if its ancestor at this depth does.
-const MOST_DEPTH: usize = 16;
+const MAX_DEPTH: usize = 16;
 
 /// A set of paths that can also say whether a directory holds one of them.
 #[derive(Default)]
@@ -18,7 +18,7 @@ pub struct RefusedPaths {
 }
 
 fn cut_to_depth(path: &Path) -> PathBuf {
-    path.iter().take(MOST_DEPTH).collect()
+    path.iter().take(MAX_DEPTH).collect()
 }
 
 impl RefusedPaths {

@@ -22,9 +22,9 @@ const PATH_GATE_WARNING: &str =
     "CAREFUL: this lifts a rule that guards these by name, as secrets or as files that run code later.";
 
 /// How many bytes of memory the wanted paths may take. A policy could not list that many anyway.
-const MOST_MEMORY: usize = 12 << 20;
+const MAX_MEMORY: usize = 12 << 20;
 /// How many paths, and how many calls, the comments on what was left out name.
-const MOST_LEFT_OUT: usize = 20;
+const MAX_LEFT_OUT: usize = 20;
 
 /// Roughly how many bytes a path takes in a map.
 fn memory_of(path: &Boundary) -> usize {
@@ -119,7 +119,7 @@ impl<'a> Suggester<'a> {
 
     fn leave_out(&mut self, path: Boundary, why: &'static str) {
         self.left_out.entry(path).or_insert(why);
-        if self.left_out.len() > MOST_LEFT_OUT {
+        if self.left_out.len() > MAX_LEFT_OUT {
             self.left_out.pop_last();
         }
     }
@@ -155,14 +155,14 @@ impl<'a> Suggester<'a> {
         if self.collapsed.get(&key).is_some_and(|trees| path.and_above().any(|above| trees.contains(&above))) {
             return;
         }
-        if self.memory > MOST_MEMORY {
+        if self.memory > MAX_MEMORY {
             self.unlisted += 1;
             return;
         }
         let is_new = self.wanted.entry(key).or_default().insert(path.clone(), coverage).is_none();
         if is_new {
             self.memory += memory_of(path);
-            if self.memory > MOST_MEMORY {
+            if self.memory > MAX_MEMORY {
                 self.make_room();
             }
         }
@@ -177,12 +177,12 @@ impl<'a> Suggester<'a> {
                 self.collapse(key, depth);
             }
             self.memory = self.wanted.values().flat_map(Wanted::keys).map(memory_of).sum();
-            if self.memory <= MOST_MEMORY / 2 {
+            if self.memory <= MAX_MEMORY / 2 {
                 return;
             }
         }
         // From now on the memory counts as full, since trying again for each further path would gain as little.
-        self.memory = MOST_MEMORY + 1;
+        self.memory = MAX_MEMORY + 1;
     }
 
     /// Replaces the wanted paths of one depth by their directories, where a rule may cover those.
@@ -304,7 +304,7 @@ impl<'a> Suggester<'a> {
     /// The comments that say what was left out, and why.
     fn left_out_comments(&self) -> String {
         let paths = self.left_out.iter().map(|(path, why)| (present::path(path, self.home()), why));
-        let calls = self.calls.left_out.iter().take(MOST_LEFT_OUT).map(|(call, why)| (call.clone(), why));
+        let calls = self.calls.left_out.iter().take(MAX_LEFT_OUT).map(|(call, why)| (call.clone(), why));
         let mut text: String =
             paths.chain(calls).map(|(subject, why)| format!("# Left out, because {why}: {subject}\n")).collect();
         if !text.is_empty() {

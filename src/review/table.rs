@@ -10,7 +10,7 @@ use crate::journal::{Record, SessionInfo};
 use crate::present::{self, layout};
 
 /// How many groups are shown under one heading, on a terminal.
-const MOST_GROUPS: usize = 40;
+const MAX_GROUPS: usize = 40;
 
 const BOLD_RED: &str = "1;31";
 const BOLD_GREEN: &str = "1;32";
@@ -77,7 +77,7 @@ fn print_section(out: &mut impl Write, overview: &Overview, groups: &[&Group], s
         Concern::Approved => BOLD_GREEN,
     };
     writeln!(out, "\n{}", style.paint(colour, heading(concern)))?;
-    let shown_count = if style.width.is_some() { groups.len().min(MOST_GROUPS) } else { groups.len() };
+    let shown_count = if style.width.is_some() { groups.len().min(MAX_GROUPS) } else { groups.len() };
     let (shown, rest) = groups.split_at(shown_count);
     for (explanation, alike) in by_explanation(shown) {
         for line in style.wrap(2, &explanation) {

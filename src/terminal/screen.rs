@@ -6,7 +6,7 @@ use std::num::NonZeroU16;
 use crate::sys::panic::contain;
 
 /// How many bytes of one escape sequence are held back while its end is awaited.
-const MOST_HELD: usize = 1 << 20;
+const MAX_HELD_BYTES: usize = 1 << 20;
 /// Ends any escape sequence or synchronised update that is under way.
 const INTERRUPT: &str = "\x18\x1b\\\x1b[?2026l";
 /// Selects plain attributes and the ASCII character set, counts positions from the corner, and hides the cursor.
@@ -135,7 +135,7 @@ impl Screen {
             }
         }
         self.held.extend(output);
-        if complete_length == 0 && (self.overlong || self.held.len() > MOST_HELD) {
+        if complete_length == 0 && (self.overlong || self.held.len() > MAX_HELD_BYTES) {
             self.overlong = true;
             return std::mem::take(&mut self.held);
         }

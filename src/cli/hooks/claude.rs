@@ -15,7 +15,7 @@ use crate::policy::{Action, Domain, Policy};
 
 const OPTION: &str = "--settings";
 /// The largest file of settings that is read.
-const MOST_BYTES: usize = 2 << 20;
+const MAX_BYTES: usize = 2 << 20;
 /// Claude Code's own tools. A rule may name one in another letter case, or by the name that it has for all agents.
 const TOOLS: &str =
     "Agent AskUserQuestion Bash Edit Glob Grep Monitor NotebookEdit Read TodoWrite WebFetch WebSearch Write";
@@ -125,7 +125,7 @@ fn users_settings(value: &OsStr, policy: &Policy) -> Result<Value, Problem> {
     if verdict.action != Action::Allow && !is_answered_by_naming {
         return Err(Problem::new(format!("the policy guards {}", path.display()), "move the settings elsewhere"));
     }
-    let mut settings = read_settings(&file::read_small(&path, MOST_BYTES).map_err(unreadable)?, &name)?;
+    let mut settings = read_settings(&file::read_small(&path, MAX_BYTES).map_err(unreadable)?, &name)?;
     anchor_permissions(&mut settings, path.parent().unwrap_or(&path));
     Ok(settings)
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::sandbox::SHARED_FILES;
 
-/// How many seconds a hook may wait for the user. It is huge, because the agents let a call run when its hook times out.
+/// How many seconds a hook may wait for the user. It is huge, since the agents run a call whose hook times out.
 pub(super) const HOOK_TIMEOUT_SECONDS: u64 = 1_000_000;
 
 /// The guarded command, with all that it needs in order to load a hook.
@@ -50,8 +50,8 @@ impl HookedCommand {
         format!("{} hook {agent}", shlex::try_quote(&self.binary).unwrap_or_default())
     }
 
-    /// The line of shell that has a call judged before it runs. Every failure becomes status 2, since the agents let the
-    /// call run after any other.
+    /// The line of shell that has a call judged before it runs. Every failure becomes status 2, since the agents let
+    /// the call run after any other.
     pub(super) fn judging_command(&self, agent: &str) -> String {
         self.shell_command(agent) + " --call || exit 2"
     }
