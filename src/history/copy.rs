@@ -1,4 +1,4 @@
-//! Copies a file's content as cheaply as the filesystem allows.
+//! Reads, compares and copies a range of a file. A copy is made as cheaply as the filesystem allows.
 
 use std::fs::File;
 use std::io::{self, Read, Seek};
@@ -7,53 +7,73 @@ use std::os::unix::fs::FileExt;
 use rustix::fs::{self, SeekFrom};
 use rustix::io::Errno;
 
-/// Some bytes of a file.
-pub struct Extent {
+/// Two ranges are compared in pieces of this size, which bounds the memory that a comparison takes.
+const COMPARED_AT_ONCE: u64 = 1 << 16;
+/// Only a range that is longer than this is worth an attempt to share its blocks.
+const CLONE_THRESHOLD: u64 = 1 << 16;
+
+/// The `length` bytes of an open file that begin at `offset`.
+pub struct FileRange {
     pub file: File,
     pub offset: u64,
     pub length: u64,
 }
 
-impl Extent {
+impl FileRange {
     pub fn read(&self) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; self.length as usize];
         self.file.read_exact_at(&mut bytes, self.offset)?;
         Ok(bytes)
     }
 
+    /// Whether the two ranges hold the same bytes.
     pub fn equals(&self, other: &Self) -> io::Result<bool> {
-        const PIECE: u64 = 1 << 16;
-        let room = self.length.min(PIECE) as usize;
-        let (mut ours, mut theirs) = (vec![0; room], vec![0; room]);
-        for at in (0..self.length).step_by(PIECE as usize).take_while(|_| self.length == other.length) {
-            let length = (self.length - at).min(PIECE) as usize;
+        if self.length != other.length {
+            return Ok(false);
+        }
+        let buffer_size = self.length.min(COMPARED_AT_ONCE) as usize;
+        let mut ours = vec![0; buffer_size];
+        let mut theirs = vec![0; buffer_size];
+        for at in (0..self.length).step_by(COMPARED_AT_ONCE as usize) {
+            let length = (self.length - at).min(COMPARED_AT_ONCE) as usize;
             self.file.read_exact_at(&mut ours[..length], self.offset + at)?;
             other.file.read_exact_at(&mut theirs[..length], other.offset + at)?;
             if ours[..length] != theirs[..length] {
                 return Ok(false);
             }
         }
-        Ok(self.length == other.length)
+        Ok(true)
     }
 
-    /// Fills the empty file `sink`. Blocks are shared where the filesystem can, and holes stay holes.
-    pub fn copy_to(&self, mut sink: &File) -> io::Result<()> {
-        let (mut source, end) = (&self.file, self.offset + self.length);
-        if source.metadata()?.len() < end {
+    /// Fills the empty file `sink`. Blocks are shared where the filesystem can do that, and holes stay holes.
+    pub fn copy_to(&self, sink: &File) -> io::Result<()> {
+        if self.file.metadata()?.len() < self.offset + self.length {
             return Err(io::Error::other("the kept content is shorter than it was"));
         }
-        let is_shared = self.offset == 0 && self.length > 1 << 16 && fs::ioctl_ficlone(sink, source).is_ok();
-        let mut at = if is_shared { end } else { self.offset };
+        let may_clone = self.offset == 0 && self.length > CLONE_THRESHOLD;
+        if !may_clone || fs::ioctl_ficlone(sink, &self.file).is_err() {
+            self.copy_around_holes(sink)?;
+        }
+        sink.set_len(self.length)
+    }
+
+    /// Copies each stretch of data to its place in `sink`, and skips the holes between them.
+    fn copy_around_holes(&self, mut sink: &File) -> io::Result<()> {
+        let mut source = &self.file;
+        let end = self.offset + self.length;
+        let mut at = self.offset;
         while at < end {
-            let start = match fs::seek(source, SeekFrom::Data(at)) {
+            let data_start = match fs::seek(source, SeekFrom::Data(at)) {
+                // Only a hole is left.
                 Err(Errno::NXIO) => break,
                 found => found?.min(end),
             };
-            at = if start == end { end } else { fs::seek(source, SeekFrom::Hole(start))?.min(end) };
-            source.seek(io::SeekFrom::Start(start))?;
-            sink.seek(io::SeekFrom::Start(start - self.offset))?;
-            io::copy(&mut source.take(at - start), &mut sink)?;
+            let data_end = if data_start == end { end } else { fs::seek(source, SeekFrom::Hole(data_start))?.min(end) };
+            source.seek(io::SeekFrom::Start(data_start))?;
+            sink.seek(io::SeekFrom::Start(data_start - self.offset))?;
+            io::copy(&mut source.take(data_end - data_start), &mut sink)?;
+            at = data_end;
         }
-        sink.set_len(self.length)
+        Ok(())
     }
 }

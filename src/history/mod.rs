@@ -1,8 +1,8 @@
-//! What a session has changed, and the way back.
+//! What a session has changed, and how to take that back.
 //!
-//! `keeping` writes a journal ahead of each change, and keeps what the change would destroy. `reading` turns the journal
-//! into the differences between then and now, `view` shows those, and `undo` takes them away. An undo goes through
-//! the same journal, which is why it can be interrupted, and taken back.
+//! `keeping` writes a journal record ahead of each change, and keeps the content that the change would destroy.
+//! `reading` turns the journal into the differences between then and now, `view` shows those, and `undo` reverts them.
+//! An undo writes to the same journal, which is why it can be interrupted, and can be taken back itself.
 
 mod copy;
 pub mod keeping;

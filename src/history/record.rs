@@ -1,133 +1,138 @@
-//! The lines of a journal. Stored histories hold these, so their form changes only with the store's version.
+//! The records of a journal, one on each line. Stored histories hold them, so their form, with the names of all fields
+//! and variants, changes only with the store's version.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::snapshot::{Snapshot, Stamp};
+use super::snapshot::{InodeStamp, Snapshot};
 use crate::access::Boundary;
 
-/// Who has written a record: 0 is the guard, and each undo or redo takes the next number.
-pub type Writer = u32;
-pub const GUARD: Writer = 0;
+/// The process that has written a record: 0 is the guard, and each undo or redo takes the next number.
+pub type WriterId = u32;
+pub const GUARD: WriterId = 0;
 
 /// Tells one change from all others in its journal, and names the content that was kept for it.
+/// The high bits are the writer's id, and the low ones count that writer's changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ChangeId(pub u64);
 
 impl ChangeId {
     const SERIAL_BITS: u32 = 40;
 
-    pub fn new(writer: Writer, serial: u64) -> Self {
-        Self(u64::from(writer) << Self::SERIAL_BITS | serial)
+    pub fn new(writer: WriterId, serial: u64) -> Self {
+        Self((u64::from(writer) << Self::SERIAL_BITS) | serial)
     }
 
-    pub fn writer(self) -> Writer {
-        (self.0 >> Self::SERIAL_BITS) as Writer
+    pub fn writer(self) -> WriterId {
+        (self.0 >> Self::SERIAL_BITS) as WriterId
     }
 }
 
+/// One line of a journal.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Record {
+pub enum HistoryRecord {
     /// A step begins. From here on, each file is kept again before it changes.
     Step { number: u32, time: Timestamp, command: String },
-    /// A better text for a step's command.
+    /// A step gets a better text for its command.
     Named { number: u32, command: String },
     /// An undo begins. `from` is the first step that it takes back.
     Undo {
-        writer: Writer,
+        writer: WriterId,
         time: Timestamp,
         from: u32,
-        /// With none, all paths are meant.
+        /// The paths to which the undo is limited. An empty list means all paths.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         paths: Vec<Boundary>,
     },
+    /// A redo begins.
     Redo {
-        writer: Writer,
+        writer: WriterId,
         time: Timestamp,
-        /// It replaces someone else's work, which another redo brings back.
+        /// The redo replaces someone else's work, which another redo brings back.
         #[serde(default, skip_serializing_if = "is_default")]
         replaces: bool,
     },
-    /// An undo or a redo has come to its end.
-    Done { writer: Writer, has_skipped: bool },
-    /// It is written before the change is made.
-    Change(Change),
+    /// An undo or a redo has come to its end. With `has_skipped`, it has left paths that `--force` would put back.
+    Done { writer: WriterId, has_skipped: bool },
+    /// A change is about to be made.
+    Change(ChangeRecord),
     /// A change was not made after all.
     Failed(ChangeId),
-    /// The state in which the session has left the file of a change.
-    Left(ChangeId, Stamp),
-    /// All earlier changes have their `Left`, and more may follow within a moment of this time.
-    Busy { writer: Writer, time: Timestamp },
-    /// All changes have their `Left`.
-    Rest { writer: Writer },
+    /// A change has left its file in this state. A later stamp on the disk shows that someone else has changed the
+    /// file.
+    Left(ChangeId, InodeStamp),
+    /// All of the writer's earlier changes have their `Left`. More changes may follow within a moment of this time.
+    Busy { writer: WriterId, time: Timestamp },
+    /// The writer is idle, and all of its changes have their `Left`.
+    Rest { writer: WriterId },
     /// The writer was killed, and each of its changes that was not made now has a `Failed`.
-    Settled { writer: Writer },
+    Settled { writer: WriterId },
     /// The journal has reached its limit, and later changes of the guard's are missing.
     Full,
 }
 
+/// One change to one path.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Change {
+pub struct ChangeRecord {
     pub id: ChangeId,
-    /// The step whose command has made it, or 0 in an undo or a redo.
+    /// The step whose command has made the change, or 0 in an undo or a redo.
     pub step: u32,
     pub path: Boundary,
     #[serde(default, skip_serializing_if = "is_default")]
     pub care: Care,
-    /// If the path lies in build output or dependencies, how many of its names lead to their top directory.
+    /// If the path lies in bulk (build output or dependencies), the number of its components that lead to the bulk's
+    /// top directory. Otherwise 0.
     #[serde(default, skip_serializing_if = "is_default")]
     pub bulk: u16,
-    pub what: What,
+    pub what: ChangeOp,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// What the policy made of a path.
+/// How far the policy restricted a path when it was changed, from least to most.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Care {
+    /// The path could be read and written freely.
     #[default]
     Plain,
-    /// It could not be written freely.
+    /// The path could not be written freely.
     Guarded,
-    /// It could not be read freely, so its content is never shown.
+    /// The path could not be read freely, so its content is never shown.
     Secret,
 }
 
+/// What a change does at its path.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum What {
-    Made {
-        is_dir: bool,
-    },
-    /// A file that exists gets this name too. It keeps the name `from`, if it has one that the history covers.
-    Linked {
-        from: Option<Boundary>,
-        file: Before,
-    },
+pub enum ChangeOp {
+    /// A new file or directory is made.
+    Made { is_dir: bool },
+    /// An existing file gets the path as a further name. `from` is a name that it has already, if the history covers
+    /// one.
+    Linked { from: Option<Boundary>, file: Before },
     /// The file is changed in place.
     Altered(Before),
-    /// The same, for a file that has lost the name in `path`.
+    /// The file is changed in place, after it has lost the name in `path`.
     Nameless(Before),
-    /// The directory's entries are about to change, and its time with them.
+    /// The directory's entries are about to change, and its time of modification with them.
     Entered(Before),
+    /// The path is removed.
     Removed(Before),
-    /// What is at `to` has been `Removed` before, unless the two are exchanged. Then `other` is its state.
-    Renamed {
-        to: Boundary,
-        moved: Before,
-        other: Option<Box<Before>>,
-    },
+    /// The file is renamed. A file that it replaces at `to` has a `Removed` before this record. If the two are
+    /// exchanged instead, `other` is the state of the file at `to`.
+    Renamed { to: Boundary, moved: Before, other: Option<Box<Before>> },
 }
 
 /// A file, just before a change.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Before {
     pub was: Snapshot,
-    /// There is none if the change leaves the content alone, or if that was kept earlier in the step.
+    /// Where the content was kept. This is `None` if the change leaves the content alone, or if the content was kept
+    /// earlier in the step.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kept: Option<Kept>,
     /// The session may have changed the file since its last `Left`, so a newer stamp is no sign of someone else.
@@ -135,26 +140,26 @@ pub struct Before {
     pub is_in_flux: bool,
 }
 
-/// Where a file's content is, on the shelf that the change's `bulk` chooses.
+/// Where a file's content is, within the content directory that the change's `bulk` chooses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kept {
-    /// The very file lies there, named by the change's id.
+    /// The file itself is there, named by the change's id.
     Moved,
-    /// A copy lies there, named likewise.
+    /// A copy is there, named by the change's id.
     Copied,
-    /// A copy stands at this offset of the writer's pack.
+    /// A copy begins at this offset of the writer's pack.
     Packed(u64),
-    /// It could not be kept.
+    /// The content could not be kept.
     Lost,
 }
 
-impl Record {
+impl HistoryRecord {
     /// How the lines of the frequent records begin, so that a first reading can pass over them.
-    pub const CHANGE: &[u8] = b"{\"change\":";
-    pub const LEFT: &[u8] = b"{\"left\":";
+    pub const CHANGE_PREFIX: &[u8] = b"{\"change\":";
+    pub const LEFT_PREFIX: &[u8] = b"{\"left\":";
 
-    /// A line that a kill has torn is no record.
+    /// Gives `None` for a line that is no record, such as one that a kill has torn.
     pub fn parse(line: &[u8]) -> Option<Self> {
         serde_json::from_slice(line).ok()
     }

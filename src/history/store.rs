@@ -8,24 +8,30 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::record::{ChangeId, Writer};
+use super::record::{ChangeId, WriterId};
 use crate::access::Problem;
 use crate::host::disk;
 use crate::host::places::Places;
 use crate::journal::SessionInfo;
 
+/// The version of the layout and of the journal's records.
 const VERSION: u32 = 1;
-/// A directory gets this ending before it is emptied, so that a kill leaves no half of a history.
+/// A directory gets this extension before it is emptied, so that a kill never leaves half a history.
 const DISCARDED: &str = "discarded";
-/// Renaming a file into a small directory takes ext4 less than half as long as into a large one.
-const CHANGES_IN_A_BOX: u64 = 64;
+/// Kept files are spread over subdirectories, because ext4 renames a file into a small directory in less than half
+/// the time that it takes for a large one.
+const CHANGES_PER_SUBDIRECTORY: u64 = 64;
+/// A history with no journal counts as in use for this long, since its writer may be about to create the journal.
+const SETUP_TIME: Duration = Duration::from_secs(60);
 
+/// The content of a history's file `label`.
 #[derive(Serialize, Deserialize)]
 struct Label {
     v: u32,
     session: SessionInfo,
 }
 
+/// The directory with one subdirectory for each session's history.
 #[derive(Clone)]
 pub struct Store(PathBuf);
 
@@ -34,49 +40,55 @@ impl Store {
         Self(places.history())
     }
 
-    /// There need be none yet.
+    /// The history of the session with this id. Its directory need not exist yet.
     pub fn history(&self, session: &str) -> Folder {
         Folder(disk::reach(&self.0).join(session))
     }
 
+    /// The paths in the store, as far as it can be read.
     fn entries(&self) -> impl Iterator<Item = PathBuf> {
         std::fs::read_dir(disk::reach(&self.0)).into_iter().flatten().flatten().map(|entry| entry.path())
     }
 
-    /// Oldest first, since a session's id begins with its time.
+    /// All histories, oldest first, since a session's id begins with its time.
     pub fn all(&self) -> Vec<Folder> {
         let mut paths: Vec<PathBuf> = self.entries().filter(|path| path.extension().is_none()).collect();
         paths.sort();
         paths.into_iter().map(Folder).collect()
     }
 
+    /// The bytes that all histories take together.
     pub fn size(&self) -> u64 {
         self.all().iter().map(Folder::size).sum()
     }
 
-    /// Removes the histories that were last written more than `days` ago. With 0, all stay.
+    /// Removes the histories that were last written more than `days` ago, and the remains of discarded ones.
+    /// With 0 days, every history stays.
     pub fn prune(&self, days: u32) {
-        self.entries()
-            .filter(|path| path.extension().is_some_and(|end| end == DISCARDED))
-            .for_each(|path| remove(&path));
+        for path in self.entries() {
+            if path.extension().is_some_and(|extension| extension == DISCARDED) {
+                remove_tree(&path);
+            }
+        }
+        if days == 0 {
+            return;
+        }
         let age = Duration::from_secs(u64::from(days) * 86_400);
-        let Some(limit) = SystemTime::now().checked_sub(age).filter(|_| days > 0) else { return };
+        let Some(limit) = SystemTime::now().checked_sub(age) else { return };
         for folder in self.all() {
-            let written =
-                folder.journal().metadata().or_else(|_| folder.0.metadata()).and_then(|found| found.modified());
-            if written.is_ok_and(|time| time < limit) {
+            if folder.last_written().is_ok_and(|time| time < limit) {
                 folder.discard();
             }
         }
     }
 }
 
-/// Another process may be removing it too, and whatever is left goes next time.
-fn remove(path: &Path) {
+/// Errors are ignored: another process may be removing the tree too, and the next pruning takes whatever is left.
+fn remove_tree(path: &Path) {
     let _ = std::fs::remove_dir_all(path);
 }
 
-/// The history of one session.
+/// The directory that holds the history of one session.
 #[derive(Clone, PartialEq)]
 pub struct Folder(PathBuf);
 
@@ -85,31 +97,32 @@ impl Folder {
         self.0.join("journal")
     }
 
-    /// Build output and dependencies have a shelf of their own, so that they can go first.
-    pub(super) fn shelf(&self, is_bulk: bool) -> PathBuf {
+    /// The directory for kept content. Bulk has one of its own, so that it can be discarded first.
+    pub(super) fn content_dir(&self, is_bulk: bool) -> PathBuf {
         self.0.join(if is_bulk { "bulk" } else { "work" })
     }
 
-    /// The directory on a shelf that holds a change's content.
-    pub(super) fn box_of(id: ChangeId) -> u64 {
-        id.0 / CHANGES_IN_A_BOX
+    /// The number that names the subdirectory with a change's content.
+    pub(super) fn subdirectory_of(id: ChangeId) -> u64 {
+        id.0 / CHANGES_PER_SUBDIRECTORY
     }
 
-    /// It counts from the shelf.
+    /// The path of a change's content, relative to its content directory.
     pub(super) fn content_name(id: ChangeId) -> String {
-        format!("{}/{}", Self::box_of(id), id.0)
+        format!("{}/{}", Self::subdirectory_of(id), id.0)
     }
 
-    pub(super) fn pack_name(writer: Writer) -> String {
+    /// The name of the file in which a writer puts small files one after another.
+    pub(super) fn pack_name(writer: WriterId) -> String {
         format!("pack-{writer}")
     }
 
-    /// It holds the bytes by which one writer has made the history grow.
-    pub(super) fn growth(&self, writer: Writer) -> PathBuf {
+    /// The file that holds the number of bytes by which one writer has made the history grow.
+    pub(super) fn growth(&self, writer: WriterId) -> PathBuf {
         self.0.join(format!("growth-{writer}"))
     }
 
-    /// It lists the files that an undo has put back, each with the state that it stands for.
+    /// The file that lists the stamps of what an undo has put back, each with the earlier stamp that it stands for.
     pub(super) fn stand_ins(&self) -> PathBuf {
         self.0.join("stand-ins")
     }
@@ -118,24 +131,35 @@ impl Folder {
         self.journal().exists()
     }
 
+    fn last_written(&self) -> io::Result<SystemTime> {
+        self.journal().metadata().or_else(|_| self.0.metadata())?.modified()
+    }
+
+    /// Makes the history's directories and its label, and closes the store to other users.
     pub(super) fn create(&self, session: &SessionInfo) -> io::Result<()> {
-        [false, true].into_iter().try_for_each(|is_bulk| disk::make_private_dir(&self.shelf(is_bulk)))?;
-        if let Some(store) =
-            self.0.parent().filter(|store| store.metadata().is_ok_and(|found| found.mode() & 0o77 != 0))
+        for is_bulk in [false, true] {
+            disk::make_private_dir(&self.content_dir(is_bulk))?;
+        }
+        if let Some(store) = self.0.parent()
+            && store.metadata().is_ok_and(|metadata| metadata.mode() & 0o77 != 0)
         {
             std::fs::set_permissions(store, std::fs::Permissions::from_mode(0o700))?;
         }
         if !self.exists() {
-            std::fs::write(self.0.join("label"), serde_json::to_vec(&Label { v: VERSION, session: session.clone() })?)?;
+            let label = Label { v: VERSION, session: session.clone() };
+            std::fs::write(self.0.join("label"), serde_json::to_vec(&label)?)?;
         }
         Ok(())
     }
 
+    /// Reads the session's description from the label. A history of another version is an error.
     pub fn session(&self) -> Result<SessionInfo, Problem> {
         let unreadable = || Problem::plain(format_args!("cannot read the history in {}", self.0.display()));
         let bytes = std::fs::read(self.0.join("label")).map_err(|cause| unreadable().because(cause))?;
         let label: serde_json::Value = serde_json::from_slice(&bytes).unwrap_or_default();
-        if let Some(version) = label["v"].as_u64().filter(|&version| version != u64::from(VERSION)) {
+        if let Some(version) = label["v"].as_u64()
+            && version != u64::from(VERSION)
+        {
             return Err(unreadable().because(Problem::new(format!("it is of version {version}"), "upgrade pathward")));
         }
         let label: Label =
@@ -143,6 +167,7 @@ impl Folder {
         Ok(label.session)
     }
 
+    /// The bytes that this history takes, as its writers have counted them.
     pub fn size(&self) -> u64 {
         let growth = |path: PathBuf| std::fs::read_to_string(path).ok()?.trim().parse::<i64>().ok();
         let entries = std::fs::read_dir(&self.0).into_iter().flatten().flatten();
@@ -157,32 +182,40 @@ impl Folder {
             Err(TryLockError::WouldBlock) => {
                 Err(Problem::new("another undo of this session is running", "wait for it"))
             }
-            other => Ok(other.map(|()| label).map_err(io::Error::from)?),
+            Err(TryLockError::Error(error)) => Err(error.into()),
+            Ok(()) => Ok(label),
         }
     }
 
-    /// Removes the history and says so, unless a guard or an undo is writing it.
+    /// Removes the history, unless a guard or an undo is writing it. Gives whether it was removed.
     pub fn discard(&self) -> bool {
+        // The lock on the journal is held until the history is gone.
         let journal = File::open(self.journal());
-        let is_new = || {
-            self.0
-                .metadata()
-                .and_then(|found| found.modified())
-                .is_ok_and(|time| time.elapsed().is_ok_and(|age| age.as_secs() < 60))
+        let is_in_use = match &journal {
+            Ok(journal) => journal.try_lock().is_err(),
+            Err(_) => self.is_being_set_up(),
         };
-        let is_in_use = journal.as_ref().map_or_else(|_| is_new(), |journal| journal.try_lock().is_err());
-        let aside = self.0.with_extension(DISCARDED);
-        let is_discarded = !is_in_use && std::fs::rename(&self.0, &aside).is_ok();
-        if is_discarded {
-            remove(&aside);
+        if is_in_use {
+            return false;
         }
-        is_discarded
+        let aside = self.0.with_extension(DISCARDED);
+        if std::fs::rename(&self.0, &aside).is_err() {
+            return false;
+        }
+        remove_tree(&aside);
+        true
     }
 
+    fn is_being_set_up(&self) -> bool {
+        let modified = self.0.metadata().and_then(|metadata| metadata.modified());
+        modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age < SETUP_TIME))
+    }
+
+    /// Removes the kept build output and dependencies.
     pub(super) fn discard_bulk(&self) {
         let aside = self.0.with_extension(format!("bulk.{DISCARDED}"));
-        if std::fs::rename(self.shelf(true), &aside).is_ok() {
-            remove(&aside);
+        if std::fs::rename(self.content_dir(true), &aside).is_ok() {
+            remove_tree(&aside);
         }
     }
 }

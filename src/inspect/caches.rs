@@ -1,4 +1,4 @@
-//! The entries of package caches: which are the session's own, and what it has removed of the others.
+//! The entries of package caches: which ones the session has made, and what it has removed of the others.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Bound;
@@ -7,11 +7,11 @@ use super::content::{Content, Digest, Form, digest};
 use crate::access::Boundary;
 
 /// Past this many removed files, putting one back asks.
-const MOST_REMOVED_FILES: usize = 1_000_000;
+const MAX_REMOVED_FILES: usize = 1_000_000;
 /// Past this many removed entries, no missing entry counts as new.
-const MOST_VACATED: usize = 200_000;
+const MAX_VACATED: usize = 200_000;
 
-/// Enough of a file's content to know it again. A whole cache is too large to be kept.
+/// Enough of a file's content to recognise it. A whole cache is too large to be kept in memory.
 #[derive(Clone, Copy)]
 pub struct Fingerprint {
     pub length: usize,
@@ -24,8 +24,11 @@ impl Fingerprint {
         Self { length: content.bytes.len(), digest: digest(&content.bytes), form: content.form }
     }
 
-    pub fn fits(&self, content: &Content) -> bool {
-        content.bytes.len() == self.length && content.form.is_within(self.form) && digest(&content.bytes) == self.digest
+    /// Whether `content` has the same bytes, in a form that can do no more.
+    pub fn matches(&self, content: &Content) -> bool {
+        content.bytes.len() == self.length
+            && content.form.is_covered_by(self.form)
+            && digest(&content.bytes) == self.digest
     }
 
     pub fn form(&self) -> Form {
@@ -33,16 +36,19 @@ impl Fingerprint {
     }
 }
 
+/// What the session has done to package caches.
 #[derive(Default)]
-pub struct Caches {
+pub struct PackageCaches {
+    /// The entries that the session has made.
     made: HashSet<Boundary>,
     /// The entries that the session has removed, and the directories that it has moved away, which may hold entries.
     vacated: BTreeSet<Boundary>,
-    /// By the digest of their paths.
+    /// The files that the session has removed from old entries, by the digests of their paths, which bounds each key's
+    /// size.
     removed_files: HashMap<Digest, Fingerprint>,
 }
 
-impl Caches {
+impl PackageCaches {
     pub fn note_made(&mut self, entry: Boundary) {
         self.made.insert(entry);
     }
@@ -51,8 +57,10 @@ impl Caches {
         self.made.contains(entry)
     }
 
+    /// Notes that `path` has been removed or moved away. An entry that the session itself has made is just forgotten.
     pub fn note_vacated(&mut self, path: &Boundary) {
-        if !self.made.remove(path) && self.vacated.len() < MOST_VACATED {
+        let was_made = self.made.remove(path);
+        if !was_made && self.vacated.len() < MAX_VACATED {
             self.vacated.insert(path.clone());
         }
     }
@@ -60,17 +68,18 @@ impl Caches {
     /// Whether an entry from before the session may have been at or beneath `path`.
     pub fn was_occupied(&self, path: &Boundary) -> bool {
         let mut onwards = self.vacated.range((Bound::Included(path), Bound::Unbounded));
-        self.vacated.len() == MOST_VACATED
+        self.vacated.len() == MAX_VACATED
             || onwards.next().is_some_and(|next| next.starts_with(path))
             || path.and_above().any(|above| self.vacated.contains(&above))
     }
 
     pub fn note_removed(&mut self, path: &Boundary, fingerprint: Fingerprint) {
-        if self.removed_files.len() < MOST_REMOVED_FILES {
+        if self.removed_files.len() < MAX_REMOVED_FILES {
             self.removed_files.entry(digest(path.bytes())).or_insert(fingerprint);
         }
     }
 
+    /// The file that was at `path` before the session first removed one there.
     pub fn removed(&self, path: &Boundary) -> Option<Fingerprint> {
         self.removed_files.get(&digest(path.bytes())).copied()
     }

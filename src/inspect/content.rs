@@ -20,6 +20,7 @@ pub fn digest(bytes: &[u8]) -> Digest {
     Sha256::digest(bytes).into()
 }
 
+/// The part of a file's mode that decides what its content can do. git tells the same three apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {
     Plain,
@@ -29,16 +30,18 @@ pub enum Form {
 }
 
 impl Form {
+    /// The form of a regular file with these permissions.
     pub fn of_mode(mode: u32) -> Self {
         if mode & 0o111 == 0 { Self::Plain } else { Self::Executable }
     }
 
     /// Whether content in this form can do nothing that it could not do in the form `known`.
-    pub fn is_within(self, known: Self) -> bool {
+    pub fn is_covered_by(self, known: Self) -> bool {
         self == known || (self, known) == (Self::Plain, Self::Executable)
     }
 }
 
+/// What a regular file or a symlink holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Content {
     pub bytes: Arc<[u8]>,
@@ -50,50 +53,72 @@ impl Content {
         Self { bytes: bytes.into(), form }
     }
 
-    /// The content of the regular file or symlink at `path`. All else has none, and neither has a file that is too large.
+    /// The content of the regular file or symlink at `path`. Gives `None` for any other type of file, and for one that
+    /// is missing, unreadable or too large.
     pub fn at(path: &Boundary) -> Option<Self> {
-        let (found, reached) = (path.lstat().ok()?, disk::reach(path));
-        if found.is_symlink() {
-            return Some(Self::new(std::fs::read_link(reached).ok()?.into_os_string().into_vec(), Form::Symlink));
+        let metadata = path.lstat().ok()?;
+        let reached = disk::reach(path);
+        if metadata.is_symlink() {
+            let text = std::fs::read_link(reached).ok()?;
+            return Some(Self::new(text.into_os_string().into_vec(), Form::Symlink));
         }
-        let flags = libc::O_NONBLOCK | libc::O_NOFOLLOW;
-        found.is_file().then(|| Self::of(File::options().read(true).custom_flags(flags).open(reached)?))?.ok()
+        if !metadata.is_file() {
+            return None;
+        }
+        // The flags guard against a FIFO or a symlink that has taken the file's place since the `lstat`.
+        let file = File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOFOLLOW).open(reached).ok()?;
+        Self::of(file).ok()
     }
 
+    /// Reads an open regular file. One of more than `MAX_INSPECTED_BYTES` is an error.
     pub fn of(file: File) -> io::Result<Self> {
-        let (found, mut bytes) = (file.metadata()?, Vec::new());
-        if found.len() > MOST_BYTES as u64 || file.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes)? > MOST_BYTES {
+        let metadata = file.metadata()?;
+        if metadata.len() > MOST_BYTES as u64 {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
-        Ok(Self::new(bytes, Form::of_mode(found.mode())))
+        // The file may have grown meanwhile.
+        let mut bytes = Vec::new();
+        file.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        if bytes.len() > MOST_BYTES {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        Ok(Self::new(bytes, Form::of_mode(metadata.mode())))
     }
 
-    pub fn is_within(&self, known: &Self) -> bool {
-        self.bytes == known.bytes && self.form.is_within(known.form)
+    /// Whether this has the same bytes as `known`, in a form that can do no more.
+    pub fn is_covered_by(&self, known: &Self) -> bool {
+        self.bytes == known.bytes && self.form.is_covered_by(known.form)
     }
 }
 
 /// What an operation would do to a file that a rule inspects.
 #[derive(Clone, Debug)]
 pub enum Change {
-    /// It opens the file for writing. Each write will be a change of its own.
+    /// The file is opened for writing. Each write will be a change of its own.
     Open,
-    /// It makes an empty file, and opens that for writing.
+    /// An empty file is made, and opened for writing.
     NewFile,
-    /// It makes an empty directory or file, or changes what runs nothing, such as times.
+    /// An empty directory or file is made, or something changes that runs nothing, such as times.
     Harmless,
+    /// The file gets this content.
     Content(Content),
-    /// It moves the file at this path here, with this content.
+    /// The file at this path, which has this content, is moved here.
     Moved(Boundary, Content),
-    /// It sets these permissions, or an ACL.
+    /// The file gets these permissions or, with `None`, an ACL.
     Mode(Option<u32>),
-    /// What it does cannot be looked at. The text tells it from other such changes.
+    /// What the operation does cannot be inspected. The text tells it from other such changes.
     Unknown(String),
 }
 
 impl Change {
     /// The change of putting a file here whose content cannot be looked at.
-    pub fn to_unknown_file(found: &Metadata) -> Self {
-        Self::Unknown(format!("file {} {} {} {}", found.ino(), found.size(), found.ctime(), found.ctime_nsec()))
+    pub fn to_unknown_file(metadata: &Metadata) -> Self {
+        Self::Unknown(format!(
+            "file {} {} {} {}",
+            metadata.ino(),
+            metadata.size(),
+            metadata.ctime(),
+            metadata.ctime_nsec()
+        ))
     }
 }

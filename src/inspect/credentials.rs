@@ -8,11 +8,11 @@ use crate::access::Boundary;
 use crate::access::secrets::has_token;
 use crate::host::{OnDisk, file};
 
-/// A larger file is not looked at, and so asks.
-const MOST_BYTES: usize = 256 << 10;
+/// A larger file is not read, and so reading it asks.
+const MAX_BYTES: usize = 256 << 10;
 
 /// Each pattern captures the value of one way of writing a credential.
-const FORMS: [&str; 7] = [
+const PATTERNS: [&str; 7] = [
     // `_authToken=x`, `password: x`, `"apiKey": "x"` and Yarn's `"_authToken" "x"`. YAML may indent the value below.
     r#"(?i)(?:token|secret|passw(?:or)?d|passphrase|[._-]pass|(?-i:Pass)|_auth|auth_?ident|credentials?|(?:api|access|secret|signing|license|gpr|publish)[._-]?key)["']?(?:[ \t]*[=:][ \t]*(?:\r?\n[ \t]+)?|[ \t]+")(\S*)"#,
     // The login in an address, which may be a token alone.
@@ -26,21 +26,25 @@ const FORMS: [&str; 7] = [
     r#"(?i)key="[^"]*(?:password|apikey)"\s+value="([^"]*)"#,
 ];
 
-/// True too if the file cannot be looked at.
+/// Whether the file at `path` may hold a credential. That is true too if the file cannot be read.
 pub fn may_be_in(path: &Boundary) -> bool {
     match path.lstat() {
-        Ok(found) if found.is_file() => {
-            file::read_small(path, MOST_BYTES).map_or(true, |bytes| is_in(&String::from_utf8_lossy(&bytes)))
-        }
+        Ok(metadata) if metadata.is_file() => match file::read_small(path, MAX_BYTES) {
+            Ok(bytes) => has_credential(&String::from_utf8_lossy(&bytes)),
+            Err(_) => true,
+        },
         Ok(_) => false,
         Err(error) => error.kind() != std::io::ErrorKind::NotFound,
     }
 }
 
-fn is_in(text: &str) -> bool {
-    static COMPILED: LazyLock<Vec<Regex>> = LazyLock::new(|| FORMS.iter().flat_map(|form| Regex::new(form)).collect());
+fn has_credential(text: &str) -> bool {
+    // The patterns are compiled once, and not at each open of a settings file.
+    static COMPILED: LazyLock<Vec<Regex>> =
+        LazyLock::new(|| PATTERNS.iter().flat_map(|pattern| Regex::new(pattern)).collect());
     let settings: String = text.split_inclusive('\n').filter(|line| !is_prose(line)).collect();
-    let mut values = COMPILED.iter().flat_map(|form| form.captures_iter(&settings)).filter_map(|found| found.get(1));
+    let mut values =
+        COMPILED.iter().flat_map(|pattern| pattern.captures_iter(&settings)).filter_map(|found| found.get(1));
     // A NUL means another encoding, in which no pattern would match.
     text.contains('\0')
         || text.contains("PRIVATE KEY-----")
@@ -56,7 +60,8 @@ fn is_prose(line: &str) -> bool {
     !comment.contains(['=', '@']) && comment.split(':').next().is_some_and(|start| start.split_whitespace().count() > 1)
 }
 
-/// Bundler keeps a login under the name of its host, with `__` for each dot. Few of its other keys have a dot.
+/// Whether a line is a login in Bundler's config. Bundler keeps one under the name of its host, with `__` for each dot,
+/// and few of its other keys have a dot.
 fn is_bundler_login(line: &str) -> bool {
     let key = line.strip_prefix("BUNDLE_").and_then(|rest| rest.split(": ").next()).unwrap_or_default();
     key.split_once("__").is_some_and(|(group, _)| !["BUILD", "GEM", "LOCAL", "MIRROR"].contains(&group))
@@ -105,7 +110,7 @@ mod tests {
             "anything ghp_0123456789abcdef0123",
             "_\0a\0u\0t\0h\0",
         ] {
-            assert!(is_in(text), "{text}");
+            assert!(has_credential(text), "{text}");
         }
     }
 
@@ -126,7 +131,7 @@ mod tests {
             "# To get a token: see the wiki",
             "url = ssh://git@example.com/r\norg.gradle.jvmargs=-Xmx2g",
         ] {
-            assert!(!is_in(text), "{text}");
+            assert!(!has_credential(text), "{text}");
         }
     }
 }

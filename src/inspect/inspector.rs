@@ -1,16 +1,17 @@
 //! The session's knowledge of its sensitive files, and its judgement of each change to one.
 
+use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::caches::{Caches, Fingerprint};
+use super::caches::{Fingerprint, PackageCaches};
 use super::content::{Change, Content, Form};
-use super::git::{CONFIG, Finder, HOOK, layout};
-use super::memory::{Known, Memory};
+use super::git::{CONFIG_CAUSE, GitFileFinder, HOOK_CAUSE, layout};
+use super::memory::{ContentMemory, KnownVersions};
 use super::review::Review;
-use super::structure::{self, Reading, Versions};
+use super::structure::{self, Assessment, Versions};
 use super::{credentials, keys};
 use crate::access::{Boundary, Kind, Level, Location, Party, Subject, is_temporary};
 use crate::host::OnDisk;
@@ -18,33 +19,37 @@ use crate::policy::{Action, Gate, Inspection, Origin, Policy, Rule, Verdict, act
 
 /// The preset that has the guard follow git's settings.
 const PRESET: &str = "default";
+/// The bits of a mode whose setting always asks: setuid, setgid, and writing by everyone.
+const DANGEROUS_MODE_BITS: u32 = 0o6002;
 
 /// One file that is about to change.
 pub struct Case<'a> {
     pub policy: &'a Policy,
     pub path: &'a Boundary,
-    /// Whether the caller may read a file. Comparing with any other would tell it what that holds.
+    /// Whether the caller may read a file. Comparing with a file that it may not read would tell it what that file
+    /// holds.
     pub may_read: &'a dyn Fn(&Boundary) -> bool,
 }
 
 /// How far a file that is being written has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
-    /// It is the start of content that would pass.
+    /// What has been written is the start of content that would pass.
     Repeating,
-    /// It breaks off where no whole file would.
+    /// What has been written breaks off where no whole file would.
     Unfinished,
+    /// What has been written may be the whole file, and is judged now.
     Whole,
 }
 
-/// No lock of this type is held while another is taken.
+/// Judges the changes to one session's sensitive files. None of its locks is held while another is taken.
 pub struct Inspector {
-    finder: Finder,
-    memory: Mutex<Memory>,
-    caches: Mutex<Caches>,
+    finder: GitFileFinder,
+    memory: Mutex<ContentMemory>,
+    caches: Mutex<PackageCaches>,
 }
 
-fn is_for_caches(rule: &Rule) -> bool {
+fn is_cache_rule(rule: &Rule) -> bool {
     rule.inspection == Some(Inspection::Unpacked)
 }
 
@@ -63,29 +68,47 @@ fn rule_for(policy: &Policy, path: &Boundary, inspection: Inspection, cause: &st
     (!is_lifted).then(|| Arc::new(rule))
 }
 
+/// Whether `path` lies in a package cache, or holds one.
 fn overlaps_cache(policy: &Policy, path: &Boundary) -> bool {
-    let rules = policy.engine.rules().iter().filter(|rule| is_for_caches(rule));
+    let rules = policy.engine.rules().iter().filter(|rule| is_cache_rule(rule));
     rules.flat_map(|rule| rule.anchors()).any(|cache| cache.overlaps(path))
 }
 
 /// The entry of a cache that `path` lies in.
-fn entry_of(policy: &Policy, path: &Boundary, is_dir: bool) -> Option<Boundary> {
+fn cache_entry_of(policy: &Policy, path: &Boundary, is_dir: bool) -> Option<Boundary> {
     let is_cached = |path: &Boundary, is_dir| {
         let asking = |party| policy.verdict(&Subject::file(Kind::Write, path, is_dir), || party).asking;
-        Party::BOTH.into_iter().flat_map(asking).any(|rule| is_for_caches(&rule))
+        Party::BOTH.into_iter().flat_map(asking).any(|rule| is_cache_rule(&rule))
     };
-    let above = path.and_above().skip(1).take_while(|above| is_cached(above, true));
-    is_cached(path, is_dir).then(|| above.last().unwrap_or_else(|| path.clone()))
+    if !is_cached(path, is_dir) {
+        return None;
+    }
+    let topmost = path.and_above().skip(1).take_while(|above| is_cached(above, true)).last();
+    Some(topmost.unwrap_or_else(|| path.clone()))
+}
+
+/// Whether an editor might write `path` under the name `temporary` first: a longer or a temporary name beside it.
+fn is_temporary_for(temporary: &Boundary, path: &Boundary) -> bool {
+    temporary.parent() == path.parent()
+        && (temporary.bytes().starts_with(path.bytes()) || temporary.file_name().is_some_and(is_temporary))
 }
 
 impl Inspector {
     pub fn new(policy: &Policy) -> Self {
-        let finder = Finder::new(policy.workspace().clone(), policy.sources().places.home.clone());
+        let finder = GitFileFinder::new(policy.workspace().clone(), policy.sources().places.home.clone());
         Self { finder, memory: Mutex::default(), caches: Mutex::default() }
     }
 
-    fn finder(&self, policy: &Policy) -> Option<&Finder> {
+    /// The finder, if the policy has the guard follow git's settings.
+    fn finder(&self, policy: &Policy) -> Option<&GitFileFinder> {
         policy.presets.contains(&PRESET).then_some(&self.finder)
+    }
+
+    /// Has the finder read the repositories around `path` now. It goes on guarding whatever they refer to.
+    fn scan_repositories_around(&self, policy: &Policy, path: &Boundary) {
+        if let Some(finder) = self.finder(policy) {
+            finder.find(path);
+        }
     }
 
     // Which files are inspected
@@ -104,10 +127,17 @@ impl Inspector {
             }
         } else if subject.kind() == Kind::Delete && verdict.location == Location::Inside {
             verdict.drop_asking(|rule| rule.frees_removal);
-        } else if subject.kind() != Kind::Write || verdict.action == Action::Deny {
-        } else if verdict.asking.iter().any(|rule| is_for_caches(rule)) {
+        } else if subject.kind() == Kind::Write && verdict.action != Action::Deny {
+            self.adjust_write(policy, subject, verdict);
+        }
+    }
+
+    /// A write to a new entry of a cache does not ask. A write to a file that git's settings refer to does.
+    fn adjust_write(&self, policy: &Policy, subject: &Subject, verdict: &mut Verdict) {
+        let path = subject.path();
+        if verdict.asking.iter().any(|rule| is_cache_rule(rule)) {
             if self.is_in_new_entry(policy, path, subject.is_dir()) {
-                verdict.drop_asking(is_for_caches);
+                verdict.drop_asking(is_cache_rule);
             }
         } else if !verdict.asking.iter().any(|rule| rule.gate == Gate::path())
             && let Some(found) = self.finder(policy).and_then(|finder| finder.find(path))
@@ -117,16 +147,19 @@ impl Inspector {
         }
     }
 
+    /// Whether `path` lies in an entry of a cache that the session has made, or is about to make.
     fn is_in_new_entry(&self, policy: &Policy, path: &Boundary, is_dir: bool) -> bool {
         let caches = self.caches.lock();
         if path.and_above().any(|above| caches.has_made(&above)) {
             return true;
         }
         drop(caches);
+        let Some(entry) = cache_entry_of(policy, path, is_dir) else { return false };
+        if entry.lstat().is_ok() {
+            return false;
+        }
         // What lies beneath a missing entry can come there only with the entry, which is judged itself.
-        let is_new =
-            |entry: Boundary| entry.lstat().is_err() && (entry != *path || !self.caches.lock().was_occupied(&entry));
-        entry_of(policy, path, is_dir).is_some_and(is_new)
+        entry != *path || !self.caches.lock().was_occupied(&entry)
     }
 
     /// Examples of the names beneath `path` that git's settings have guarded.
@@ -144,41 +177,58 @@ impl Inspector {
         self.caches.lock().was_occupied(path) || (overlaps_cache(policy, path) && path.lstat().is_ok())
     }
 
-    /// The files that would come into force if `directory` became a git directory, and that would have asked
-    /// had it been one when they were written.
+    /// The files that would come into force if the directory of `case` became a git directory, and that would have
+    /// asked had it been one when they were written. Each comes with the rule that asks, and with what its question
+    /// shows.
     pub fn review_new_git_dir(&self, case: &Case) -> Vec<(Boundary, Arc<Rule>, Review)> {
-        let (directory, hooks, mut found) = (case.path, case.path.child("hooks"), Vec::new());
-        let mut files = vec![(directory.child("config"), Inspection::GitConfig, CONFIG)];
-        let names =
-            if hooks.is_directory() { layout::HOOKS.map(|hook| hooks.child(hook)).to_vec() } else { vec![hooks] };
-        files.extend(names.into_iter().map(|hook| (hook, Inspection::Content, HOOK)));
-        for (path, inspection, cause) in files.into_iter().filter(|_| self.finder(case.policy).is_some()) {
-            let is_guarded = case
-                .policy
-                .deciding(&Gate::path(), Kind::Write, &path)
-                .is_some_and(|rule| rule.restricts(Kind::Write.into()));
-            let Some(file) = path.lstat().ok().filter(|file| !is_guarded && !file.is_dir()) else { continue };
-            let Some(rule) = rule_for(case.policy, &path, inspection.clone(), cause) else { continue };
-            let has_one_name = file.nlink() == 1;
-            let review = match Content::at(&path).filter(|_| has_one_name && (case.may_read)(&path)) {
-                Some(new) => {
-                    let known = self.memory.lock().get(&path).unwrap_or_default();
-                    self.review_content(&Case { path: &path, ..*case }, &inspection, &known, None, &new)
-                }
-                None => Some(Review::of_unknown(&format!("{:?}", Change::to_unknown_file(&file)))),
-            };
-            found.extend(review.map(|review| (path, rule, review)));
+        if self.finder(case.policy).is_none() {
+            return Vec::new();
         }
-        found
+        let mut files = vec![(case.path.child("config"), Inspection::GitConfig, CONFIG_CAUSE)];
+        let hooks = case.path.child("hooks");
+        if hooks.is_directory() {
+            files.extend(layout::HOOKS.map(|hook| (hooks.child(hook), Inspection::Content, HOOK_CAUSE)));
+        } else {
+            files.push((hooks, Inspection::Content, HOOK_CAUSE));
+        }
+
+        let mut reviews = Vec::new();
+        for (path, inspection, cause) in files {
+            let deciding = case.policy.deciding(&Gate::path(), Kind::Write, &path);
+            let is_guarded_already = deciding.is_some_and(|rule| rule.restricts(Kind::Write.into()));
+            let Ok(metadata) = path.lstat() else { continue };
+            if is_guarded_already || metadata.is_dir() {
+                continue;
+            }
+            let Some(rule) = rule_for(case.policy, &path, inspection.clone(), cause) else { continue };
+            if let Some(review) = self.review_as_new(&Case { path: &path, ..*case }, &inspection, &metadata) {
+                reviews.push((path, rule, review));
+            }
+        }
+        reviews
+    }
+
+    /// Judges an existing file as if it were being written for the first time. Gives `None` if it passes.
+    fn review_as_new(&self, case: &Case, inspection: &Inspection, metadata: &Metadata) -> Option<Review> {
+        // A file with a second name can be changed through that, so its present content proves nothing.
+        if let Some(content) = Content::at(case.path)
+            && metadata.nlink() == 1
+            && (case.may_read)(case.path)
+        {
+            let known = self.memory.lock().get(case.path).unwrap_or_default();
+            return self.review_content(case, inspection, &known, None, &content);
+        }
+        Some(Review::of_unknown(&format!("{:?}", Change::to_unknown_file(metadata))))
     }
 
     /// The rule against changing a dependency's file in place, if a package manager has hard-linked it from its cache.
     pub fn rule_for_linked(&self, policy: &Policy, path: &Boundary) -> Option<Arc<Rule>> {
         let is_installed = path.iter().any(|name| name == "site-packages" || name == "node_modules");
-        if !is_installed
-            || self.finder(policy).is_none()
-            || !path.lstat().is_ok_and(|found| found.is_file() && found.nlink() > 1)
-        {
+        if !is_installed || self.finder(policy).is_none() {
+            return None;
+        }
+        let has_other_names = path.lstat().is_ok_and(|metadata| metadata.is_file() && metadata.nlink() > 1);
+        if !has_other_names {
             return None;
         }
         let rule = rule_for(policy, path, Inspection::Content, "a dependency's file with another name")?;
@@ -188,8 +238,9 @@ impl Inspector {
 
     // Which changes pass
 
-    /// What is known of the file. If this is the first time that it is touched, its content is remembered.
-    fn touch(&self, path: &Boundary, current: Option<&Content>) -> Known {
+    /// The known versions of a file. If the session touches it for the first time, `current` is remembered as its
+    /// original.
+    fn touch(&self, path: &Boundary, current: Option<&Content>) -> KnownVersions {
         let mut memory = self.memory.lock();
         memory.note_original(path, current.cloned());
         memory.get(path).unwrap_or_default()
@@ -203,25 +254,31 @@ impl Inspector {
         verdict.asking.iter().any(|rule| rule.inspection == Some(Inspection::Content))
     }
 
-    /// The file in the same place of the workspace, if this one lies in a work tree or clone inside it. That file
-    /// must be guarded too, or it could be given any content first.
-    fn twin(&self, case: &Case) -> Option<Content> {
-        let (policy, workspace) = (case.policy, case.policy.workspace());
+    /// The content of the file in the same place of the workspace, if this one lies in a work tree or clone inside the
+    /// workspace. That file must be guarded too, or it could be given any content first.
+    fn workspace_counterpart(&self, case: &Case) -> Option<Content> {
+        let policy = case.policy;
+        let workspace = policy.workspace();
         let is_in_git_dir =
             case.path.strip_prefix(workspace).ok()?.iter().any(|name| name.eq_ignore_ascii_case(".git"));
         // Removing a work tree may begin with its `.git`.
         let is_or_was_there = |path: Boundary| path.lstat().is_ok() || self.memory.lock().get(&path).is_some();
-        let mut inside = case.path.and_above().skip(1).take_while(|above| above != workspace);
-        let top = inside.find(|above| is_or_was_there(above.child(".git")))?;
-        let twin = workspace.child(case.path.strip_prefix(&top).ok()?);
-        let is_alike = [case.path, &twin].iter().all(|file| self.is_held_to_content(policy, file, false))
+        let mut directories = case.path.and_above().skip(1).take_while(|above| above != workspace);
+        let top = directories.find(|above| is_or_was_there(above.child(".git")))?;
+        let counterpart = workspace.child(case.path.strip_prefix(&top).ok()?);
+        let are_guarded_alike = self.is_held_to_content(policy, case.path, false)
+            && self.is_held_to_content(policy, &counterpart, false)
             && !self.is_held_to_content(policy, &top, true);
-        (is_alike && !is_in_git_dir && (case.may_read)(&twin)).then(|| Content::at(&twin))?
+        if !are_guarded_alike || is_in_git_dir || !(case.may_read)(&counterpart) {
+            return None;
+        }
+        Content::at(&counterpart)
     }
 
     /// Whether removing the file loses nothing, because the workspace has the same one.
     pub fn is_spare_copy(&self, case: &Case) -> bool {
-        (case.may_read)(case.path) && self.twin(case).is_some_and(|twin| Some(twin) == Content::at(case.path))
+        (case.may_read)(case.path)
+            && self.workspace_counterpart(case).is_some_and(|counterpart| Some(counterpart) == Content::at(case.path))
     }
 
     /// Whether the file's writes can be inspected one by one.
@@ -231,14 +288,16 @@ impl Inspector {
 
     /// Whether the change would leave the file exactly as it is.
     pub fn changes_nothing(case: &Case, change: &Change) -> bool {
-        matches!(change, Change::Content(new) if (case.may_read)(case.path) && Content::at(case.path).as_ref() == Some(new))
+        let Change::Content(new) = change else { return false };
+        (case.may_read)(case.path) && Content::at(case.path).as_ref() == Some(new)
     }
 
-    /// Gives nothing if `change` passes under `inspection`, and else what its question is to show.
+    /// Judges a change under `inspection`. Gives `None` if it passes, and otherwise what its question is to show.
     pub fn review(&self, case: &Case, inspection: &Inspection, change: &Change) -> Option<Review> {
         // What the file refers to must be known before it changes, since it can be changed back.
-        self.may_guard(case.policy, case.path);
-        let (path, old) = (case.path, Content::at(case.path));
+        self.scan_repositories_around(case.policy, case.path);
+        let path = case.path;
+        let old = Content::at(path);
         let mut known = self.touch(path, old.as_ref());
         let is_visible = path.lstat().is_err() || (old.is_some() && (case.may_read)(path));
         match change {
@@ -249,10 +308,8 @@ impl Inspector {
             Change::Content(new) | Change::Moved(_, new) if !is_visible => Some(Review::without_diff(new)),
             Change::Moved(from, new) if !(case.may_read)(from) => Some(Review::without_diff(new)),
             Change::Moved(from, new) => {
-                // An editor saves a file under a longer or a temporary name beside it, which in a guarded directory has asked already.
-                if from.parent() == path.parent()
-                    && (from.bytes().starts_with(path.bytes()) || from.file_name().is_some_and(is_temporary))
-                {
+                // In a guarded directory, writing the editor's temporary file has asked already.
+                if is_temporary_for(from, path) {
                     known.approved.extend(self.memory.lock().get(from).unwrap_or_default().approved);
                 }
                 self.review_content(case, inspection, &known, old, new)
@@ -261,11 +318,12 @@ impl Inspector {
         }
     }
 
+    /// Judges the change of a file's content from `old` to `new`. Gives `None` if it passes.
     fn review_content(
         &self,
         case: &Case,
         inspection: &Inspection,
-        known: &Known,
+        known: &KnownVersions,
         old: Option<Content>,
         new: &Content,
     ) -> Option<Review> {
@@ -274,72 +332,85 @@ impl Inspector {
         };
         let is_harmlessly_empty = new.bytes.is_empty() && old.is_none();
         let was_there = (case.may_read)(case.path)
-            && (known.original.iter().chain(&old).any(|earlier| new.is_within(earlier))
-                || self.caches.lock().removed(case.path).is_some_and(|removed| removed.fits(new)));
+            && (known.original.iter().chain(&old).any(|earlier| new.is_covered_by(earlier))
+                || self.caches.lock().removed(case.path).is_some_and(|removed| removed.matches(new)));
         if is_harmlessly_empty
             || was_there
             || known.approved.iter().any(is_approved)
-            || self.twin(case).is_some_and(|twin| new.is_within(&twin))
+            || self.workspace_counterpart(case).is_some_and(|counterpart| new.is_covered_by(&counterpart))
         {
             return None;
         }
-        let original = known.original.as_ref().filter(|_| (case.may_read)(case.path));
-        match structure::read(case.policy, inspection, case.path, &Versions { original, old: old.as_ref(), new }) {
-            Reading::Harmless => None,
-            Reading::Unreadable => Some(Review::without_diff(new)),
+        let original = match &known.original {
+            Some(original) if (case.may_read)(case.path) => Some(original),
+            _ => None,
+        };
+        match structure::assess(case.policy, inspection, case.path, &Versions { original, old: old.as_ref(), new }) {
+            Assessment::Harmless => None,
+            Assessment::Unparsable => Some(Review::without_diff(new)),
             // A file that was removed and made again is best compared with what it was.
-            Reading::Weighty => {
-                Some(Review::with_diff(old.filter(|old| !old.bytes.is_empty()).or(original.cloned()), new))
+            Assessment::NeedsQuestion => {
+                let base = old.filter(|old| !old.bytes.is_empty()).or(original.cloned());
+                Some(Review::with_diff(base, new))
             }
         }
     }
 
-    /// Permissions matter where they decide whether a file runs, or let others write it.
+    /// Judges new permissions or, if `mode` is `None`, a new ACL. Gives `None` if the change passes. Permissions matter
+    /// where they decide whether a file runs, or let others write it.
     fn review_mode(
         &self,
         case: &Case,
         inspection: &Inspection,
-        known: &Known,
+        known: &KnownVersions,
         old: Option<Content>,
         mode: Option<u32>,
     ) -> Option<Review> {
-        let (found, unknown) = (case.path.lstat().ok()?, || Some(Review::of_unknown(&format!("mode {mode:?}"))));
-        let before = found.mode();
+        let metadata = case.path.lstat().ok()?;
+        let ask_without_diff = || Some(Review::of_unknown(&format!("mode {mode:?}")));
         // go opens the directories of its cache to everyone before it removes them.
-        let is_cleared_out = found.is_dir() && *inspection == Inspection::Unpacked;
-        if !is_cleared_out && mode.is_some_and(|mode| mode & !before & 0o6002 != 0) {
-            return unknown();
+        let is_cache_directory = metadata.is_dir() && *inspection == Inspection::Unpacked;
+        let adds_dangerous_bits = mode.is_some_and(|mode| mode & !metadata.mode() & DANGEROUS_MODE_BITS != 0);
+        if adds_dangerous_bits && !is_cache_directory {
+            return ask_without_diff();
         }
-        let form = mode.map(Form::of_mode);
-        let is_run = matches!(inspection, Inspection::Content | Inspection::Unpacked);
-        if found.is_dir() || found.len() == 0 || (form.is_some() && (!is_run || form == Some(Form::of_mode(before)))) {
+        if metadata.is_dir() || metadata.len() == 0 {
             return None;
         }
-        let Some(old) = old.filter(|_| (case.may_read)(case.path)) else { return unknown() };
-        let new = Content { form: form.unwrap_or(Form::Executable), ..old.clone() };
-        let was_there = known.original.as_ref() == Some(&new)
-            || self
-                .caches
-                .lock()
-                .removed(case.path)
-                .is_some_and(|removed| removed.form() == new.form && removed.fits(&new));
-        let is_known = was_there || known.approved.iter().any(|approved| approved.bytes == old.bytes);
-        match (is_known, form) {
-            (true, _) => None,
-            (false, Some(_)) => Some(Review::with_diff(Some(old), &new)),
-            (false, None) => unknown(),
+        let new_form = mode.map(Form::of_mode);
+        let may_be_run = matches!(inspection, Inspection::Content | Inspection::Unpacked);
+        if new_form.is_some_and(|form| !may_be_run || form == Form::of_mode(metadata.mode())) {
+            return None;
+        }
+
+        let Some(old) = old else { return ask_without_diff() };
+        if !(case.may_read)(case.path) {
+            return ask_without_diff();
+        }
+        // An ACL may make the file executable.
+        let new = Content { form: new_form.unwrap_or(Form::Executable), ..old.clone() };
+        let is_as_removed = |removed: Fingerprint| removed.form() == new.form && removed.matches(&new);
+        let was_there =
+            known.original.as_ref() == Some(&new) || self.caches.lock().removed(case.path).is_some_and(is_as_removed);
+        if was_there || known.approved.iter().any(|approved| approved.bytes == old.bytes) {
+            None
+        } else if mode.is_some() {
+            Some(Review::with_diff(Some(old), &new))
+        } else {
+            ask_without_diff()
         }
     }
 
-    /// Says whether `bytes`, the start of a file that is being written, can be judged yet.
+    /// How far a file has come of which `bytes` have been written, which says whether it can be judged yet.
     pub fn progress(&self, case: &Case, inspection: &Inspection, bytes: &[u8]) -> Progress {
         if !(case.may_read)(case.path) {
             return Progress::Whole;
         }
         let current = Content::at(case.path);
         let known = self.touch(case.path, current.as_ref());
-        let twin = self.twin(case);
-        let all: Vec<&Content> = known.original.iter().chain(&known.approved).chain(&current).chain(&twin).collect();
+        let counterpart = self.workspace_counterpart(case);
+        let all: Vec<&Content> =
+            known.original.iter().chain(&known.approved).chain(&current).chain(&counterpart).collect();
         if all.iter().any(|content| *content.bytes == *bytes) {
             Progress::Whole
         } else if all.iter().any(|content| content.bytes.starts_with(bytes)) {
@@ -355,11 +426,13 @@ impl Inspector {
 
     // What the session has done
 
-    /// Must come before a file is changed with no review, so that it can be changed back with no question.
+    /// Remembers a file's content. This must come before the file is changed with no review, so that it can be changed
+    /// back with no question.
     pub fn note_touched(&self, path: &Boundary) {
         self.touch(path, Content::at(path).as_ref());
     }
 
+    /// Notes that the user has approved a change, whose content then passes from now on.
     pub fn note_approved(&self, path: &Boundary, review: &Review) {
         let mut memory = self.memory.lock();
         memory.contested.remove(path);
@@ -383,15 +456,17 @@ impl Inspector {
         is_contested && path.lstat().is_ok_and(|found| found.is_file() && found.len() > 0)
     }
 
-    /// Must come before an inspected file is removed or moved away, so that it can be put back with no question.
+    /// Remembers an inspected file. This must come before the file is removed or moved away, so that it can be put back
+    /// with no question.
     pub fn note_removal(&self, policy: &Policy, path: &Boundary, is_dir: bool) {
-        let Some(entry) = entry_of(policy, path, is_dir) else {
+        let Some(entry) = cache_entry_of(policy, path, is_dir) else {
             // What the file refers to must be known before it goes, since it can be put back.
-            self.may_guard(policy, path);
-            return self.note_touched(path);
+            self.scan_repositories_around(policy, path);
+            self.note_touched(path);
+            return;
         };
         let is_old = !self.caches.lock().has_made(&entry);
-        let fingerprint = is_old.then(|| Content::at(path)).flatten().as_ref().map(Fingerprint::of);
+        let fingerprint = if is_old { Content::at(path).as_ref().map(Fingerprint::of) } else { None };
         let mut caches = self.caches.lock();
         if is_old || entry == *path {
             caches.note_vacated(&entry);
@@ -401,9 +476,10 @@ impl Inspector {
         }
     }
 
-    /// Notes that the session has made `path`. An entry that it has removed before stays an old one.
+    /// Notes that the session has made `path`. An entry that it has removed before stays an old one, unless making it
+    /// again `was_approved`.
     pub fn note_made(&self, policy: &Policy, path: &Boundary, is_dir: bool, was_approved: bool) {
-        if entry_of(policy, path, is_dir).as_ref() == Some(path) {
+        if cache_entry_of(policy, path, is_dir).as_ref() == Some(path) {
             let mut caches = self.caches.lock();
             if was_approved || !caches.was_occupied(path) {
                 caches.note_made(path.clone());
@@ -413,7 +489,7 @@ impl Inspector {
 
     /// Notes that a directory has left `from`, with any repositories and entries of caches in it.
     pub fn note_move(&self, policy: &Policy, from: &Boundary) {
-        if overlaps_cache(policy, from) && entry_of(policy, from, true).is_none() {
+        if overlaps_cache(policy, from) && cache_entry_of(policy, from, true).is_none() {
             self.caches.lock().note_vacated(from);
         }
         self.finder.note_change();
@@ -424,7 +500,7 @@ impl Inspector {
         self.finder.note_change();
         // A new `.git` may lead far from its own directory, where no later change would come across it.
         if layout::is_named(path, ".git") {
-            self.may_guard(policy, path);
+            self.scan_repositories_around(policy, path);
         }
     }
 }

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-/// An empty file has no keys.
+/// Parses JSON. An empty file counts as one with no keys.
 pub fn json(bytes: &[u8]) -> Option<Value> {
     if bytes.trim_ascii().is_empty() { Some(Value::Null) } else { serde_json::from_slice(bytes).ok() }
 }
 
+/// Parses TOML into the same tree as JSON.
 pub fn toml(bytes: &[u8]) -> Option<Value> {
     serde_json::to_value(toml::from_slice::<toml::Table>(bytes).ok()?).ok()
 }
@@ -18,7 +19,7 @@ pub fn is_unfinished_json(bytes: &[u8]) -> bool {
     serde_json::from_slice::<serde::de::IgnoredAny>(bytes).is_err_and(|error| error.is_eof())
 }
 
-/// An empty list or table says the same as a missing key.
+/// Whether a value is null, or an empty list or table, which says the same as a missing key.
 fn is_empty(value: &Value) -> bool {
     value.is_null()
         || value.as_array().is_some_and(Vec::is_empty)
@@ -28,27 +29,41 @@ fn is_empty(value: &Value) -> bool {
 /// The values that one key selects, by the names on the way to each. In `a.*.b=true`, the `*` stands for any
 /// name or position, and only the value `true` counts.
 fn select<'a>(document: &'a Value, key: &str) -> BTreeMap<Vec<String>, &'a Value> {
-    let (names, only) = key.split_once('=').map_or((key, None), |(names, only)| (names, Some(only)));
-    let mut found = BTreeMap::from([(Vec::new(), document)]);
+    let (names, required_value) = match key.split_once('=') {
+        Some((names, value)) => (names, Some(value)),
+        None => (key, None),
+    };
+    let mut selected = BTreeMap::from([(Vec::new(), document)]);
     for wanted in names.split('.') {
-        for (way, value) in std::mem::take(&mut found) {
-            let members = value.as_object().into_iter().flatten().map(|(name, member)| (name.clone(), member));
-            let items = value.as_array().into_iter().flatten().enumerate().map(|(at, item)| (at.to_string(), item));
-            for (name, member) in members.chain(items).filter(|(name, _)| wanted == "*" || name == wanted) {
-                found.insert([&way[..], &[name]].concat(), member);
+        for (names_so_far, value) in std::mem::take(&mut selected) {
+            for (name, child) in children_of(value) {
+                if wanted == "*" || name == wanted {
+                    selected.insert([&names_so_far[..], &[name]].concat(), child);
+                }
             }
         }
     }
-    // A program may take any value but `false` for true.
-    let counts = |value: &Value| match only {
-        None => true,
-        Some("true") => *value != Value::Bool(false),
-        Some(only) => *value == only || only.parse::<Value>().is_ok_and(|only| *value == only),
-    };
-    found.retain(|_, value| !is_empty(value) && counts(value));
-    found
+    selected.retain(|_, value| !is_empty(value) && required_value.is_none_or(|required| counts_as(value, required)));
+    selected
 }
 
+/// The members of a table by their names, or the items of a list by their positions.
+fn children_of(value: &Value) -> impl Iterator<Item = (String, &Value)> {
+    let members = value.as_object().into_iter().flatten().map(|(name, member)| (name.clone(), member));
+    let items = value.as_array().into_iter().flatten().enumerate().map(|(index, item)| (index.to_string(), item));
+    members.chain(items)
+}
+
+/// Whether `value` is what a key's `=VALUE` names, either as a string or as JSON.
+fn counts_as(value: &Value, required: &str) -> bool {
+    if required == "true" {
+        // A program may take any value but `false` for true.
+        return *value != Value::Bool(false);
+    }
+    *value == required || required.parse::<Value>().is_ok_and(|required| *value == required)
+}
+
+/// Whether each of `keys` selects the same values in both documents.
 pub fn are_unchanged(keys: &[String], old: &Value, new: &Value) -> bool {
     keys.iter().all(|key| select(old, key) == select(new, key))
 }

@@ -5,46 +5,59 @@ use std::collections::{HashMap, HashSet};
 use super::content::Content;
 use crate::access::Boundary;
 
-/// Past this, nothing more is remembered, and the guard asks again.
-const MOST_BYTES: usize = 128 << 20;
+/// Past this many bytes nothing more is remembered, and the guard asks again.
+const MAX_BYTES: usize = 128 << 20;
 /// What is counted for each entry besides its content.
 const OVERHEAD: usize = 512;
 
+/// The versions of one file that may be written again with no question.
 #[derive(Clone, Default)]
-pub struct Known {
+pub struct KnownVersions {
+    /// What the file held when the session first touched it. This is `None` if it was missing or could not be read.
     pub original: Option<Content>,
     pub approved: Vec<Content>,
 }
 
+/// The known versions of each inspected file that the session has touched.
 #[derive(Default)]
-pub struct Memory {
-    files: HashMap<Boundary, Known>,
-    /// Those of the files whose last change has not been approved.
+pub struct ContentMemory {
+    files: HashMap<Boundary, KnownVersions>,
+    /// Those of `files` whose last change has not been approved.
     pub contested: HashSet<Boundary>,
+    /// How much memory `files` takes.
     bytes: usize,
 }
 
-impl Memory {
-    pub fn get(&self, path: &Boundary) -> Option<Known> {
+impl ContentMemory {
+    pub fn get(&self, path: &Boundary) -> Option<KnownVersions> {
         self.files.get(path).cloned()
     }
 
-    fn has_room_for(&mut self, content: Option<&Content>) -> bool {
+    /// Counts one more entry with this content, if there is room for it. Gives whether there was.
+    fn try_reserve(&mut self, content: Option<&Content>) -> bool {
         let total = self.bytes + OVERHEAD + content.map_or(0, |content| content.bytes.len());
-        self.bytes = if total <= MOST_BYTES { total } else { self.bytes };
-        total <= MOST_BYTES
+        if total > MAX_BYTES {
+            return false;
+        }
+        self.bytes = total;
+        true
     }
 
     /// Notes what is at `path`, unless the session has touched that before.
     pub fn note_original(&mut self, path: &Boundary, original: Option<Content>) {
-        if !self.files.contains_key(path) && self.has_room_for(original.as_ref()) {
-            self.files.insert(path.clone(), Known { original, approved: Vec::new() });
+        if self.files.contains_key(path) {
+            return;
+        }
+        if self.try_reserve(original.as_ref()) {
+            self.files.insert(path.clone(), KnownVersions { original, approved: Vec::new() });
         }
     }
 
     pub fn note_approved(&mut self, path: &Boundary, content: &Content) {
-        let is_new = self.files.get(path).is_none_or(|known| !known.approved.contains(content));
-        if is_new && self.has_room_for(Some(content)) {
+        if self.files.get(path).is_some_and(|known| known.approved.contains(content)) {
+            return;
+        }
+        if self.try_reserve(Some(content)) {
             self.files.entry(path.clone()).or_default().approved.push(content.clone());
         }
     }

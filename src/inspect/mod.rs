@@ -1,7 +1,7 @@
 //! What a change to a sensitive file means.
 //!
-//! [`Inspector`] adds the files that git's settings refer to to those that the policy names, and says which changes
-//! to either need no question. It reads the host's files, and changes none.
+//! The policy names some sensitive files, and git's settings refer to others. [`Inspector`] finds the latter, and says
+//! which changes to either sort need no question. It reads the host's files, and changes none.
 
 mod caches;
 mod content;

@@ -3,19 +3,26 @@
 use std::path::Path;
 
 use super::content::{Content, Form};
-use super::git::harmless::{self, Surroundings};
+use super::git::harmless::{self, PathChecks};
 use super::git::layout;
 use super::keys;
 use crate::access::{Boundary, Kind};
 use crate::host::{OnDisk, git_config};
 use crate::policy::{Inspection, Lane, Policy};
 
+/// What a change amounts to, by the meaning of the file's content.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Reading {
+pub enum Assessment {
     Harmless,
-    Weighty,
+    NeedsQuestion,
     /// The new content does not parse.
-    Unreadable,
+    Unparsable,
+}
+
+impl Assessment {
+    fn harmless_if(is_harmless: bool) -> Self {
+        if is_harmless { Self::Harmless } else { Self::NeedsQuestion }
+    }
 }
 
 /// One file's content: as the session first found it, as it is, and as it would be.
@@ -29,27 +36,27 @@ fn bytes_of(content: Option<&Content>) -> &[u8] {
     content.map_or(&[], |content| &content.bytes)
 }
 
-pub fn read(policy: &Policy, inspection: &Inspection, path: &Boundary, versions: &Versions) -> Reading {
+/// Judges the change of the file at `path` from `versions.old` to `versions.new`.
+pub fn assess(policy: &Policy, inspection: &Inspection, path: &Boundary, versions: &Versions) -> Assessment {
     let Versions { original, old, new } = *versions;
     if new.form == Form::Symlink || old.is_some_and(|old| old.form == Form::Symlink) {
-        return Reading::Weighty;
+        return Assessment::NeedsQuestion;
     }
-    let (old, new) = (bytes_of(old), &*new.bytes);
-    let leaves_alone = |listed: &[String], parse: fn(&[u8]) -> Option<serde_json::Value>| {
-        parse(new).map(|new| parse(old).is_some_and(|old| keys::are_unchanged(listed, &old, &new)))
-    };
-    let is_harmless = match inspection {
-        Inspection::Content | Inspection::Unpacked => Some(false),
-        Inspection::Json(listed) => leaves_alone(listed, keys::json),
-        Inspection::Toml(listed) => leaves_alone(listed, keys::toml),
-        Inspection::GitConfig => is_harmless_config(policy, path, [bytes_of(original), old, new]),
-        Inspection::GitLink => Some(is_harmless_link(policy, path, new)),
-    };
-    match is_harmless {
-        Some(true) => Reading::Harmless,
-        Some(false) => Reading::Weighty,
-        None => Reading::Unreadable,
+    let old = bytes_of(old);
+    let new = &*new.bytes;
+    match inspection {
+        Inspection::Content | Inspection::Unpacked => Assessment::NeedsQuestion,
+        Inspection::Json(listed) => assess_keys(listed, keys::json, old, new),
+        Inspection::Toml(listed) => assess_keys(listed, keys::toml, old, new),
+        Inspection::GitConfig => assess_git_config(policy, path, bytes_of(original), old, new),
+        Inspection::GitLink => Assessment::harmless_if(is_harmless_link(policy, path, new)),
     }
+}
+
+/// A change is harmless if both versions parse, and the `listed` keys are the same in both.
+fn assess_keys(listed: &[String], parse: fn(&[u8]) -> Option<serde_json::Value>, old: &[u8], new: &[u8]) -> Assessment {
+    let Some(new) = parse(new) else { return Assessment::Unparsable };
+    Assessment::harmless_if(parse(old).is_some_and(|old| keys::are_unchanged(listed, &old, &new)))
 }
 
 /// Whether the guard sees what is written at `path`. It does not in a lane, or in the private `/tmp`, which the host
@@ -60,62 +67,97 @@ fn is_judged(policy: &Policy, path: &Boundary) -> bool {
         && !["/proc", "/dev"].iter().any(|special| path.starts_with(special))
 }
 
-fn is_harmless_config(policy: &Policy, path: &Boundary, [original, old, new]: [&[u8]; 3]) -> Option<bool> {
-    let (new, directory) = (git_config::read_exactly(new)?, path.and_above().nth(1)?);
-    let Some(old) = git_config::read_exactly(old) else { return Some(false) };
-    let outer = directory.and_above().filter(|above| layout::is_named(above, ".git")).last();
-    // An agent keeps its checkpoints in a repository that lies apart, and has the workspace as its work tree.
-    let is_shadow = outer.is_none() && !directory.starts_with(policy.workspace());
-    let top = outer.and_then(|outer| outer.and_above().nth(1)).unwrap_or_else(|| policy.workspace().clone());
-    // Besides that, only a submodule's repository needs a work tree of its own naming, and that lies in the outer one.
-    let is_fit_worktree = |named: &Path| {
-        let is_inside =
-            |real: &Boundary| [&top, policy.workspace()].iter().any(|top| real.starts_with(top) && real != *top);
-        let is_fit = |real: Boundary| is_inside(&real) && !real.iter().any(|name| name.eq_ignore_ascii_case(".git"));
-        match directory.resolve(named) {
-            Ok(real) if real == *policy.workspace() => is_shadow,
-            Ok(real) => directory.iter().any(|name| name == "modules") && is_fit(real),
-            Err(_) => false,
-        }
+fn assess_git_config(policy: &Policy, path: &Boundary, original: &[u8], old: &[u8], new: &[u8]) -> Assessment {
+    let Some(new) = git_config::read_exactly(new) else { return Assessment::Unparsable };
+    let Some(git_dir) = path.and_above().nth(1) else { return Assessment::Unparsable };
+    let Some(old) = git_config::read_exactly(old) else { return Assessment::NeedsQuestion };
+    let original = git_config::read(original).unwrap_or_default();
+    let location = ConfigLocation::new(policy, git_dir);
+    let path_checks = PathChecks {
+        is_safe_worktree: &|named| location.is_safe_worktree(named),
+        is_safe_remote: &|named| location.is_safe_remote(named),
     };
-    let is_fit_remote = |named: &Path| {
-        let named =
-            named.strip_prefix("~").map_or_else(|_| named.into(), |rest| policy.sources().places.home.join(rest));
-        [&top, &directory].iter().all(|base| base.resolve(&named).is_ok_and(|real| is_judged(policy, &real)))
-    };
-    let surroundings = Surroundings { is_fit_worktree: &is_fit_worktree, is_fit_remote: &is_fit_remote };
-    Some(harmless::is_harmless_change(&git_config::read(original).unwrap_or_default(), &old, &new, &surroundings))
+    Assessment::harmless_if(harmless::is_harmless_change(&original, &old, &new, &path_checks))
 }
 
-/// Whether the link leads into a `.git` of the workspace's, or to a place there in which nothing runs.
-/// Whatever becomes a git directory is inspected when it does.
+/// Where a git config lies, which decides what the paths in it mean.
+struct ConfigLocation<'a> {
+    policy: &'a Policy,
+    /// The directory that holds the config.
+    git_dir: Boundary,
+    /// The directory that holds the outermost `.git` above the config or, if there is none, the workspace.
+    top: Boundary,
+    /// The repository lies in no `.git` and outside the workspace, like the one in which an agent keeps its
+    /// checkpoints.
+    lies_apart: bool,
+}
+
+impl<'a> ConfigLocation<'a> {
+    fn new(policy: &'a Policy, git_dir: Boundary) -> Self {
+        let outermost = git_dir.and_above().filter(|above| layout::is_named(above, ".git")).last();
+        let lies_apart = outermost.is_none() && !git_dir.starts_with(policy.workspace());
+        let top =
+            outermost.and_then(|outermost| outermost.and_above().nth(1)).unwrap_or_else(|| policy.workspace().clone());
+        Self { policy, git_dir, top, lies_apart }
+    }
+
+    /// Whether `core.worktree` may have this value. Only two sorts of repository need to name their work tree: an
+    /// agent's checkpoints name the workspace, and a submodule names a directory in the outer work tree.
+    fn is_safe_worktree(&self, named: &Path) -> bool {
+        let workspace = self.policy.workspace();
+        let Ok(real) = self.git_dir.resolve(named) else { return false };
+        if real == *workspace {
+            return self.lies_apart;
+        }
+        let is_submodule = self.git_dir.iter().any(|name| name == "modules");
+        let is_inside = [&self.top, workspace].into_iter().any(|top| real.starts_with(top) && real != *top);
+        is_submodule && is_inside && !real.iter().any(|name| name.eq_ignore_ascii_case(".git"))
+    }
+
+    /// Whether the guard sees what is written to a remote at this path, from whichever directory git resolves it.
+    fn is_safe_remote(&self, named: &Path) -> bool {
+        let named = layout::expand_home(named, &self.policy.sources().places.home);
+        [&self.top, &self.git_dir]
+            .iter()
+            .all(|base| base.resolve(&named).is_ok_and(|real| is_judged(self.policy, &real)))
+    }
+}
+
+/// Whether the `.git` file or `commondir` at `path` leads into a `.git` of the workspace's, or to a place there in
+/// which nothing runs. Whatever becomes a git directory later is inspected when it does.
 fn is_harmless_link(policy: &Policy, path: &Boundary, content: &[u8]) -> bool {
     let resolve = |text| path.and_above().nth(1)?.resolve(text).ok();
-    let Some(target) = layout::link_text(path, content).and_then(resolve).filter(|target| is_judged(policy, target))
-    else {
+    let Some(target) = layout::link_text(path, content).and_then(resolve) else { return false };
+    if !is_judged(policy, &target) {
         return false;
-    };
-    let in_git_dir = |path: &Boundary| path.and_above().find(|above| layout::is_named(above, ".git"));
-    // Outside the workspace, a repository may still link to its own submodules and work trees.
-    let is_near = |git_dir: &Boundary| {
-        git_dir.starts_with(policy.workspace()) || git_dir.parent().is_some_and(|top| path.starts_with(top))
-    };
-    if policy.sources().git_dirs().iter().any(|own| target.starts_with(own))
-        || in_git_dir(&target).is_some_and(|dir| is_near(&dir))
-    {
+    }
+    if policy.sources().git_dirs().iter().any(|own| target.starts_with(own)) {
         return true;
     }
-    let config = target.child("config");
-    let is_plain = |content: Content| {
-        content.form != Form::Symlink && is_harmless_config(policy, &config, [&[], &[], &content.bytes]) == Some(true)
-    };
+    if let Some(git_dir) = target.and_above().find(|above| layout::is_named(above, ".git")) {
+        // Outside the workspace, a repository may still link to its own submodules and work trees.
+        let is_links_own = git_dir.parent().is_some_and(|top| path.starts_with(top));
+        if git_dir.starts_with(policy.workspace()) || is_links_own {
+            return true;
+        }
+    }
     // A work tree of a bare repository leads there through a directory under `worktrees`.
-    let common =
-        target.and_above().nth(2).filter(|_| target.parent().is_some_and(|parent| parent.ends_with("worktrees")));
-    if let Some(common) = common.filter(layout::is_git_dir) {
+    if target.parent().is_some_and(|parent| parent.ends_with("worktrees"))
+        && let Some(common) = target.and_above().nth(2)
+        && layout::is_git_dir(&common)
+    {
         return is_harmless_link(policy, &common.child("commondir"), b".");
     }
-    target.starts_with(policy.workspace())
-        && Content::at(&config).map_or_else(|| config.lstat().is_err(), is_plain)
-        && layout::HOOKS.iter().all(|hook| target.child("hooks").child(hook).lstat().is_err())
+    target.starts_with(policy.workspace()) && runs_nothing(policy, &target)
+}
+
+/// Whether a directory has no hook, and either no config or a harmless one.
+fn runs_nothing(policy: &Policy, git_dir: &Boundary) -> bool {
+    let config = git_dir.child("config");
+    let is_config_harmless = match Content::at(&config) {
+        Some(content) if content.form == Form::Symlink => false,
+        Some(content) => assess_git_config(policy, &config, &[], &[], &content.bytes) == Assessment::Harmless,
+        None => config.lstat().is_err(),
+    };
+    is_config_harmless && layout::HOOKS.iter().all(|hook| git_dir.child("hooks").child(hook).lstat().is_err())
 }

@@ -1,4 +1,4 @@
-//! Tells build output and dependencies, which can be made again, from work.
+//! Tells bulk, which is build output and dependencies and can be made again, from work.
 
 use std::ffi::OsStr;
 
@@ -9,8 +9,8 @@ use rustc_hash::FxHashMap;
 use crate::access::Boundary;
 use crate::host::file;
 
-/// Directories of these names hold nothing else.
-const CERTAIN: [&str; 12] = [
+/// A directory with one of these names holds nothing but bulk.
+const ALWAYS_BULK: [&str; 12] = [
     "node_modules",
     "__pycache__",
     ".venv",
@@ -24,34 +24,41 @@ const CERTAIN: [&str; 12] = [
     ".turbo",
     ".parcel-cache",
 ];
-/// Those of these names count only where git ignores them.
-const LIKELY: [&str; 9] = ["target", "build", "_build", "dist", "out", "obj", "vendor", "venv", "coverage"];
-const MOST_REMEMBERED: usize = 10_000;
+/// A directory with one of these names is bulk only where git ignores it.
+const BULK_IF_IGNORED: [&str; 9] = ["target", "build", "_build", "dist", "out", "obj", "vendor", "venv", "coverage"];
+/// For this many directories, the detector remembers whether git ignores them.
+const MAX_REMEMBERED: usize = 10_000;
+const MAX_GITIGNORE_BYTES: usize = 1 << 20;
 
+/// Finds the bulk that a path lies in.
 #[derive(Default)]
-pub struct Bulk {
+pub struct BulkDetector {
+    /// Whether git ignores each directory. This saves reading `.gitignore` files for each file that a build writes.
+    /// No other lock is taken under this one.
     ignored: Mutex<FxHashMap<Boundary, bool>>,
 }
 
-impl Bulk {
-    /// How many names of `path` lead to the top of the bulk that it lies in or, if it is a directory, is. Else 0.
+impl BulkDetector {
+    /// The number of components of `path` that lead to the top directory of its bulk, or 0 outside bulk.
+    /// A directory may be that top itself.
     pub fn depth_of(&self, path: &Boundary, is_dir: bool, workspace: &Boundary) -> u16 {
         let Some(rest) = path.bytes().strip_prefix(workspace.bytes()).and_then(|rest| rest.strip_prefix(b"/")) else {
             return 0;
         };
-        let mut names = rest.split(|&byte| byte == b'/');
+        let mut directory_names = rest.split(|&byte| byte == b'/');
         if !is_dir {
-            names.next_back();
+            directory_names.next_back();
         }
-        for (count, name) in names.take_while(|name| *name != b".git").enumerate() {
+        for (index, name) in directory_names.take_while(|name| *name != b".git").enumerate() {
             let is_among = |names: &[&str]| names.iter().any(|known| known.as_bytes() == name);
-            if is_among(&CERTAIN) || is_among(&LIKELY) {
-                let depth = workspace.iter().count() + count + 1;
-                if is_among(&CERTAIN)
-                    || self.is_ignored(Boundary::from_entries(path.iter().take(depth).collect()), workspace)
-                {
-                    return depth.try_into().unwrap_or(0);
-                }
+            let is_always_bulk = is_among(&ALWAYS_BULK);
+            if !is_always_bulk && !is_among(&BULK_IF_IGNORED) {
+                continue;
+            }
+            let depth = workspace.iter().count() + index + 1;
+            let directory = || Boundary::from_entries(path.iter().take(depth).collect());
+            if is_always_bulk || self.is_ignored(directory(), workspace) {
+                return depth.try_into().unwrap_or(0);
             }
         }
         0
@@ -61,28 +68,32 @@ impl Bulk {
         if let Some(&known) = self.ignored.lock().get(&directory) {
             return known;
         }
-        // The nearest file that speaks of the directory decides.
-        let holders = || directory.and_above().skip(1).take_while(|above| above.starts_with(workspace));
-        let is_ignored = holders().find_map(|holder| says(&holder, &directory)).unwrap_or(false);
+        // The nearest `.gitignore` that has a rule for the directory decides.
+        let is_ignored = directory
+            .and_above()
+            .skip(1)
+            .take_while(|above| above.starts_with(workspace))
+            .find_map(|above| gitignore_verdict(&above, &directory))
+            .unwrap_or(false);
         let mut ignored = self.ignored.lock();
-        if ignored.len() < MOST_REMEMBERED {
+        if ignored.len() < MAX_REMEMBERED {
             ignored.insert(directory, is_ignored);
         }
         is_ignored
     }
 }
 
-/// Whether the `.gitignore` in `holder` ignores `directory`, if it says anything of it.
-fn says(holder: &Boundary, directory: &Boundary) -> Option<bool> {
-    let bytes = file::read_small(&holder.child(".gitignore"), 1 << 20).ok()?;
-    let (name, mut rules) = (directory.file_name().and_then(OsStr::to_str)?, GitignoreBuilder::new(holder));
+/// Whether the `.gitignore` in `above` ignores `directory`. Gives `None` if it has no rule that matches.
+fn gitignore_verdict(above: &Boundary, directory: &Boundary) -> Option<bool> {
+    let bytes = file::read_small(&above.child(".gitignore"), MAX_GITIGNORE_BYTES).ok()?;
+    let text = String::from_utf8_lossy(&bytes);
+    let name = directory.file_name().and_then(OsStr::to_str)?;
+    let mut rules = GitignoreBuilder::new(above);
     // Compiling a long file takes milliseconds, and the lines that spell the name out are enough.
-    for line in
-        String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines().filter(|line| line.contains(name))
-    {
+    for line in text.trim_start_matches('\u{feff}').lines().filter(|line| line.contains(name)) {
         let _ = rules.add_line(None, line);
     }
     let rules = rules.build().ok()?;
-    let found = rules.matched(directory, true);
-    (!found.is_none()).then(|| found.is_ignore())
+    let matched = rules.matched(directory, true);
+    if matched.is_none() { None } else { Some(matched.is_ignore()) }
 }

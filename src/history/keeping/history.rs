@@ -5,29 +5,33 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use jiff::Timestamp;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 
-use super::bulk::Bulk;
-use super::keeper::Keeper;
+use super::bulk::BulkDetector;
+use super::recorder::ChangeRecorder;
 use super::room::Room;
-use super::scribe::Scribe;
 use super::steps::{Assignment, Call, Steps};
 use crate::access::text::excerpt;
 use crate::access::{Boundary, Problem, TopCommand, secrets};
-use crate::history::record::{GUARD, Record};
+use crate::history::record::{GUARD, HistoryRecord};
 use crate::history::store::Store;
 use crate::journal::SessionInfo;
 use crate::policy::Policy;
 
-const MOST_COMMAND_CHARS: usize = 2000;
-const MOST_FOLLOWED: usize = 1_000_000;
+/// The text of a call is cut to this length before it becomes a step's command.
+const MAX_COMMAND_CHARS: usize = 2000;
+/// Past this many places, what is moved to a place that the history does not cover is no longer followed.
+const MAX_FOLLOWED: usize = 1_000_000;
 
+/// The history that the guard writes.
 pub struct History {
-    pub keeper: Keeper,
-    /// It is held while a step's record is written, so that no change of the step comes before that.
+    pub keeper: ChangeRecorder,
+    /// This lock is held while a step's record is written, so that no change of the step comes before that record.
+    /// It therefore comes before `HistoryWriter::state`.
     steps: Mutex<Steps>,
-    bulk: Bulk,
-    /// The places outside the history's reach to which something from within it has been moved.
+    bulk: BulkDetector,
+    /// The places that the policy leaves out of the history, but to which something covered has been moved.
+    /// No other lock is taken under this one.
     followed: RwLock<BTreeSet<Boundary>>,
 }
 
@@ -35,15 +39,21 @@ impl History {
     pub fn new(policy: &Policy, session: &SessionInfo, warn: impl Fn(Problem) + Send + Sync + 'static) -> Self {
         let store = Store::of(&policy.sources().places);
         let room = Room::new(store.clone(), store.history(&session.id), GUARD, Some(policy.settings.history.max_size));
-        let (steps, bulk, followed) = Default::default();
-        Self { keeper: Keeper::new(Scribe::new(session.clone(), room, warn)), steps, bulk, followed }
+        Self {
+            keeper: ChangeRecorder::new(session.clone(), room, warn),
+            steps: Mutex::default(),
+            bulk: BulkDetector::default(),
+            followed: RwLock::default(),
+        }
     }
 
+    /// Whether `path` lies at or beneath a followed place.
     pub fn follows(&self, path: &Boundary) -> bool {
         let followed = self.followed.read();
         !followed.is_empty() && path.and_above().any(|top| followed.contains(&top))
     }
 
+    /// Whether a followed place lies at or beneath `directory`.
     pub fn follows_beneath(&self, directory: &Boundary) -> bool {
         self.followed.read().range(directory..).next().is_some_and(|top| top.starts_with(directory))
     }
@@ -51,38 +61,45 @@ impl History {
     /// Covers a place from now on, because something that was covered has been moved there.
     pub fn follow(&self, place: &Boundary) {
         let mut followed = self.followed.write();
-        if followed.len() < MOST_FOLLOWED {
+        if followed.len() < MAX_FOLLOWED {
             followed.insert(place.clone());
         }
     }
 
+    /// The number of components of `path` that lead to the top directory of its bulk, or 0 outside bulk.
     pub fn bulk_depth(&self, path: &Boundary, is_dir: bool, workspace: &Boundary) -> u16 {
         self.bulk.depth_of(path, is_dir, workspace)
     }
 
-    /// The step of a change that thread `tid` is about to make. That may begin one.
-    pub fn step_for(&self, tid: u32, describe: impl FnOnce() -> Option<TopCommand>) -> u32 {
-        let (now, mut steps) = (Instant::now(), self.steps.lock());
-        let command = steps.recall(tid, now).unwrap_or_else(|| {
-            let command = parking_lot::MutexGuard::unlocked(&mut steps, describe).map(Arc::new);
-            steps.remember(tid, command.clone(), now);
-            command
-        });
+    /// The step of a change that thread `tid` is about to make. The change may begin a new step.
+    /// `find_command` gives the thread's top-level command, and is called with no lock held.
+    pub fn step_for(&self, tid: u32, find_command: impl FnOnce() -> Option<TopCommand>) -> u32 {
+        let now = Instant::now();
+        let mut steps = self.steps.lock();
+        let command = match steps.cached_command(tid, now) {
+            Some(command) => command,
+            None => {
+                let command = MutexGuard::unlocked(&mut steps, find_command).map(Arc::new);
+                steps.cache_command(tid, command.clone(), now);
+                command
+            }
+        };
         let assignment = steps.assign(command.as_deref(), now);
         let step = assignment.step();
-        // If the journal cannot be written, the change itself says so.
+        let writer = &self.keeper.scribe;
+        // If the journal cannot be written, recording the change itself reports that.
         let _ = match assignment {
             Assignment::Known(_) => Ok(()),
             Assignment::New(number, command) => {
-                self.keeper.scribe.mark(&Record::Step { number, time: Timestamp::now(), command }, true)
+                writer.begin_step(&HistoryRecord::Step { number, time: Timestamp::now(), command })
             }
-            Assignment::Renamed(number, command) => self.keeper.scribe.mark(&Record::Named { number, command }, false),
+            Assignment::Renamed(number, command) => writer.write_record(&HistoryRecord::Named { number, command }),
         };
         step
     }
 
     pub fn begin_call(&self, call: Call) {
-        let text = excerpt(&secrets::mask(&call.text), MOST_COMMAND_CHARS);
+        let text = excerpt(&secrets::mask(&call.text), MAX_COMMAND_CHARS);
         self.steps.lock().begin_call(Call { text, ..call }, Instant::now());
     }
 
@@ -92,7 +109,7 @@ impl History {
 
     /// Ends the current step, since an undo is about to change files or has just done so.
     pub fn break_off(&self) {
-        self.steps.lock().break_off();
+        self.steps.lock().end_step();
         self.keeper.scribe.rest();
     }
 }

@@ -6,24 +6,27 @@ use std::os::unix::fs::OpenOptionsExt;
 
 use rustix::fs::{FallocateFlags, fallocate};
 
-use crate::history::record::Record;
+use crate::history::record::HistoryRecord;
 use crate::history::store::Folder;
 
-/// So much space is taken ahead, so that the journal outlasts the filling of its disk.
+/// This much of the disk is allocated ahead, so that the journal can still be written after its disk has filled up.
 const RESERVE: u64 = 256 << 10;
 
+/// One writer's end of a journal.
 #[derive(Default)]
-pub struct Journal {
+pub struct JournalFile {
     file: Option<File>,
-    /// It begins with a line break, which ends any line that a killed writer has torn.
+    /// The records that wait to be written. They begin with a line break, which ends any line that a killed writer has
+    /// torn.
     unwritten: Vec<u8>,
-    /// How many bytes this writer has appended.
+    /// How many bytes this writer has appended, whether or not they have been written yet.
     pub length: u64,
+    /// The `length` up to which space has been allocated.
     reserved_until: u64,
 }
 
-impl Journal {
-    /// The lock keeps the history from being discarded.
+impl JournalFile {
+    /// Opens the journal with a shared lock, which keeps the history from being discarded.
     pub fn open(&mut self, folder: &Folder) -> io::Result<()> {
         let file = File::options().append(true).create(true).mode(0o600).open(folder.journal())?;
         file.lock_shared()?;
@@ -31,18 +34,23 @@ impl Journal {
         Ok(())
     }
 
-    pub fn append(&mut self, record: &Record) {
+    /// Adds a record in memory. `flush` writes it.
+    pub fn append(&mut self, record: &HistoryRecord) {
         let before = self.unwritten.len();
-        self.unwritten.extend((before == 0).then_some(b'\n'));
+        if before == 0 {
+            self.unwritten.push(b'\n');
+        }
         let _ = serde_json::to_writer(&mut self.unwritten, record);
         self.unwritten.push(b'\n');
         self.length += (self.unwritten.len() - before) as u64;
     }
 
+    /// How many bytes wait to be written.
     pub fn backlog(&self) -> usize {
         self.unwritten.len()
     }
 
+    /// Writes the waiting records with a single `write`. A short write counts as a full disk.
     pub fn flush(&mut self) -> io::Result<()> {
         if self.unwritten.is_empty() {
             return Ok(());
@@ -57,7 +65,8 @@ impl Journal {
             self.unwritten.clear();
             return Ok(());
         }
-        // The torn record is written again from the line break before it, unless only its own is missing.
+        // A torn record is written again, from the line break before it. If only its own line break is missing, the
+        // next write begins with that.
         let start = self.unwritten[..=written].iter().rposition(|&byte| byte == b'\n').unwrap_or(0);
         self.unwritten.drain(..start);
         Err(io::ErrorKind::StorageFull.into())

@@ -1,25 +1,25 @@
-//! Writing a history: the journal, the shelves for content, the room that they may take, and the steps.
+//! Writing a history: the journal, the directories for kept content, the room that both may take, and the steps.
 //!
-//! The locks of this module come after all others of the guard's. Nothing else is locked while one is held,
-//! except the nodes that a path is read from.
+//! The locks of this module come after all others of the guard's. `History::steps` comes before
+//! `HistoryWriter::state`, and no other two of them are held together. While they are held, the only other locks
+//! that are taken are those of the nodes that a path is read from, and those that the callback for warnings takes.
 
-mod act;
 mod bulk;
+mod content_dir;
+mod content_dirs;
+mod context;
 mod history;
 mod journal;
-mod keeper;
-mod ledger;
 mod pending;
+mod recorder;
 mod room;
-mod scribe;
-mod shelf;
-mod shelves;
+mod state;
 mod steps;
+mod writer;
 
-pub use act::{APPEND, ATTRIBUTES, Act, Obstacle, Taking};
+pub use context::{APPEND, ATTRIBUTES, Act, Obstacle, Taking};
 pub use history::History;
-pub use keeper::Keeper;
 pub use pending::Pending;
+pub use recorder::ChangeRecorder;
 pub use room::Room;
-pub use scribe::Scribe;
 pub use steps::Call;

@@ -1,102 +1,140 @@
-//! A change that has been recorded, and whose outcome the journal has yet to learn.
+//! A change that has been recorded, and whose outcome the journal does not have yet.
 
 use std::os::fd::BorrowedFd;
 
 use rustix::fs::{FileType, Statx};
 
-use super::ledger::{Key, Ledger, key_of};
-use super::room::Claim;
-use super::scribe::Scribe;
-use crate::history::record::{ChangeId, Record};
-use crate::history::snapshot::{look_at, sort_of};
+use super::room::Reservation;
+use super::state::{InodeKey, WriterState, key_of};
+use super::writer::HistoryWriter;
+use crate::history::record::{ChangeId, HistoryRecord};
+use crate::history::snapshot::{file_type_of, stat_at};
 use crate::history::store::Folder;
 
-/// A change that is being made. If it is dropped with no word of success, the change has failed.
+/// What becomes of a change's record if the change fails.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum OnFailure {
+    /// A `Failed` is appended, and what was kept for the change is dropped.
+    Withdraw,
+    /// The record stays, since a change in place may have been made in part.
+    KeepRecord,
+}
+
+/// A change that is being made. If this is dropped before it is told of success, the change counts as failed.
 #[must_use]
 pub struct Pending<'a> {
-    scribe: &'a Scribe,
+    writer: &'a HistoryWriter,
     id: ChangeId,
-    key: Option<Key>,
-    /// Its record has to be withdrawn if it fails.
-    may_fail: bool,
-    pub(super) claim: Option<Claim>,
+    /// The file that the change may alter. It counts as in flight until the drop.
+    key: Option<InodeKey>,
+    /// The drop withdraws the change's record. Success clears this.
+    withdraws_on_drop: bool,
+    /// The room that the content of a removed file takes.
+    pub(super) reservation: Option<Reservation>,
+    /// The caller has yet to rename the file into the store.
     pub(super) is_move: bool,
-    pub(super) moves_directory: bool,
+    /// The change renames a directory, and no other change is recorded until the drop.
+    pub(super) renames_directory: bool,
 }
 
 impl<'a> Pending<'a> {
-    /// `key` is the file that the change may alter, which counts as in flight until this is dropped.
-    pub(super) fn new(scribe: &'a Scribe, ledger: &mut Ledger, id: ChangeId, key: Option<Key>, may_fail: bool) -> Self {
-        ledger.in_flight.extend(key);
-        Self { scribe, id, key, may_fail, claim: None, is_move: false, moves_directory: false }
+    pub(super) fn new(
+        writer: &'a HistoryWriter,
+        state: &mut WriterState,
+        id: ChangeId,
+        key: Option<InodeKey>,
+        on_failure: OnFailure,
+    ) -> Self {
+        if let Some(key) = key {
+            state.in_flight.push(key);
+        }
+        let withdraws_on_drop = on_failure == OnFailure::Withdraw;
+        Self { writer, id, key, withdraws_on_drop, reservation: None, is_move: false, renames_directory: false }
     }
 
     /// The directory and the name to which the file is to be renamed, in place of being removed.
     pub fn destination(&self) -> Option<(BorrowedFd<'_>, String)> {
-        let claim = self.claim.filter(|_| self.is_move)?;
-        let shelf = self.scribe.shelves.get()?.of(claim.is_bulk);
-        Some((shelf.directory(), Folder::content_name(self.id)))
+        if !self.is_move {
+            return None;
+        }
+        let is_bulk = self.reservation?.is_bulk;
+        let content_dir = self.writer.content_dirs.get()?.of(is_bulk);
+        Some((content_dir.directory(), Folder::content_name(self.id)))
     }
 
+    /// Notes that the change has made a file with the attributes `stat`.
     pub fn made(mut self, stat: &Statx) {
-        self.may_fail = false;
-        self.scribe.ledger.lock().learn_made(self.id, stat);
+        self.withdraws_on_drop = false;
+        self.writer.state.lock().note_made(self.id, stat);
     }
 
+    /// Whether the store gets the file itself, and not a copy.
     pub fn is_kept_whole(&self) -> bool {
-        self.claim.is_some_and(|claim| !claim.is_copy)
+        self.reservation.is_some_and(|reservation| !reservation.is_copy)
     }
 
-    /// The file, which `was` so before, has lost its name. Says whether it has one in the store instead.
+    /// Notes that the file, whose attributes were `was`, has lost its name. Gives whether it has one in the store
+    /// instead.
     pub fn unlinked(mut self, was: &Statx, file: Option<BorrowedFd>) -> bool {
-        self.may_fail = false;
-        let has_other_names = was.stx_nlink > 1 && sort_of(was) != FileType::Directory;
-        if let Some(Ok(stat)) = file.filter(|_| has_other_names).map(|file| look_at(file, "")) {
-            self.note_left(&stat);
+        self.withdraws_on_drop = false;
+        let has_other_names = was.stx_nlink > 1 && file_type_of(was) != FileType::Directory;
+        if has_other_names {
+            self.note_left_if_open(file);
         }
         if !has_other_names || self.is_kept_whole() {
-            self.scribe.ledger.lock().forget(key_of(was));
+            self.writer.state.lock().forget(key_of(was));
         }
         self.is_kept_whole()
     }
 
-    /// The change has failed. Taking a link to the file back out of the store changes its stamp.
+    /// Notes that the change has failed, and drops what was kept for it.
     pub fn failed(mut self, file: Option<BorrowedFd>) {
-        self.scribe.drop_kept(self.id, self.claim.take());
-        file.and_then(|file| look_at(file, "").ok()).inspect(|stat| self.note_left(stat));
+        self.writer.drop_kept(self.id, self.reservation.take());
+        // Removing the file's hard link from the store has changed its stamp.
+        self.note_left_if_open(file);
+    }
+
+    fn note_left_if_open(&self, file: Option<BorrowedFd>) {
+        if let Some(file) = file
+            && let Ok(stat) = stat_at(file, "")
+        {
+            self.note_left(&stat);
+        }
     }
 
     /// Notes the state in which a file is left, whether or not the change has succeeded.
     pub fn note_left(&self, stat: &Statx) {
-        let mut ledger = self.scribe.ledger.lock();
-        if !ledger.is_full {
-            self.scribe.beat(&mut ledger);
-            ledger.note_left(self.id, stat);
+        let mut state = self.writer.state.lock();
+        if !state.is_full {
+            self.writer.checkpoint_if_due(&mut state);
+            state.note_left(self.id, stat);
         }
     }
 
     pub fn succeeded(mut self) {
-        self.may_fail = false;
+        self.withdraws_on_drop = false;
     }
 }
 
 impl Drop for Pending<'_> {
     fn drop(&mut self) {
-        if self.key.is_none() && !self.may_fail {
+        if self.key.is_none() && !self.withdraws_on_drop {
             return;
         }
-        let (scribe, mut ledger) = (self.scribe, self.scribe.ledger.lock());
-        if let Some(at) = ledger.in_flight.iter().position(|&key| Some(key) == self.key) {
-            ledger.in_flight.swap_remove(at);
+        let mut state = self.writer.state.lock();
+        if let Some(index) = state.in_flight.iter().position(|&key| Some(key) == self.key) {
+            state.in_flight.swap_remove(index);
         }
-        if self.may_fail && !ledger.is_full {
-            ledger.journal.append(&Record::Failed(self.id));
-            scribe.flush_or_warn(&mut ledger);
+        if self.withdraws_on_drop && !state.is_full {
+            state.journal.append(&HistoryRecord::Failed(self.id));
+            self.writer.flush_or_warn(&mut state);
         }
-        if self.moves_directory {
-            scribe.end_directory_move(&mut ledger);
+        if self.renames_directory {
+            self.writer.end_directory_rename(&mut state);
         }
-        drop(ledger);
-        scribe.drop_kept(self.id, self.claim.filter(|_| self.may_fail));
+        drop(state);
+        if self.withdraws_on_drop {
+            self.writer.drop_kept(self.id, self.reservation);
+        }
     }
 }

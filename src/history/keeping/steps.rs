@@ -12,154 +12,207 @@ use crate::access::{ProcessId, TopCommand};
 const BURST_GAP: Duration = Duration::from_secs(2);
 /// Calls that begin within this time of each other, with no end between, run at once.
 const OVERLAP: Duration = Duration::from_secs(2);
-/// For this long, a thread's number is taken to mean the same process.
-const MEMORY: Duration = Duration::from_secs(1);
-const MOST_REMEMBERED: usize = 4096;
+/// For this long, a thread's id is taken to mean the same process.
+const THREAD_CACHE_TIME: Duration = Duration::from_secs(1);
+/// The most threads, and the most commands, that are remembered.
+const MAX_REMEMBERED: usize = 4096;
 
 /// A tool call, as an agent's hook reports it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Call {
     pub text: String,
-    /// It runs a command, whose later changes are still the call's.
+    /// The call runs a command, whose later changes are still the call's.
     #[serde(default)]
     pub is_shell: bool,
 }
 
-struct Open {
+/// The latest of the calls that have begun, while any of them is running.
+struct OpenCall {
     call: Call,
     since: Instant,
-    /// A step begins only with the first change.
+    /// The call's step, which begins only with its first change.
     step: Option<u32>,
     /// How many calls are running.
-    count: u32,
-    /// More than one has been running, so a command cannot be told to be this one's.
+    running: u32,
+    /// More than one call has been running, so a command cannot be told to be this call's.
     has_overlapped: bool,
 }
 
-/// What becomes of a change.
+/// The step that a change belongs to.
 #[derive(Debug, PartialEq)]
 pub enum Assignment {
+    /// The change belongs to a step that has begun before.
     Known(u32),
-    /// It begins the step of this number and command.
+    /// The change begins the step with this number and command.
     New(u32, String),
-    /// The step's process has replaced its program, and this is its command now.
+    /// The change belongs to a step whose process has replaced its program, and now has this command.
     Renamed(u32, String),
 }
 
-struct Command {
+/// The step to which a top-level command's changes belong.
+struct CommandStep {
     step: u32,
-    /// The step's text, if that is this command's own.
+    /// The step's text, if that is the command's own line. This is `None` if the step is a call's.
     line: Option<String>,
 }
 
+/// A run of the agent's own changes, with no long pause between them.
+#[derive(Clone, Copy)]
+struct Burst {
+    step: u32,
+    last_change: Instant,
+}
+
+/// The top-level command that a thread was found to belong to.
+struct CachedCommand {
+    command: Option<Arc<TopCommand>>,
+    since: Instant,
+}
+
+/// Divides a session's changes into steps.
 #[derive(Default)]
 pub struct Steps {
-    count: u32,
-    open: Option<Open>,
-    commands: FxHashMap<ProcessId, Command>,
-    /// The step of the agent's own changes, and when it last made one.
-    burst: Option<(u32, Instant)>,
-    threads: FxHashMap<u32, (Option<Arc<TopCommand>>, Instant)>,
+    /// The number of the latest step. The first is 1.
+    latest: u32,
+    open_call: Option<OpenCall>,
+    commands: FxHashMap<ProcessId, CommandStep>,
+    burst: Option<Burst>,
+    /// Each thread's command, by the thread's id. This saves a walk through `/proc` for each change.
+    threads: FxHashMap<u32, CachedCommand>,
 }
 
 impl Steps {
     pub fn begin_call(&mut self, call: Call, now: Instant) {
-        // The end of a call that was interrupted is never reported.
-        let running = self.open.as_ref().filter(|open| now < open.since + OVERLAP).map_or(0, |open| open.count);
-        self.open = Some(Open { call, since: now, step: None, count: running + 1, has_overlapped: running > 0 });
+        // The end of a call that was interrupted is never reported, so only recent calls count as running.
+        let others = match &self.open_call {
+            Some(open) if now < open.since + OVERLAP => open.running,
+            _ => 0,
+        };
+        self.open_call =
+            Some(OpenCall { call, since: now, step: None, running: others + 1, has_overlapped: others > 0 });
         self.burst = None;
     }
 
     pub fn end_call(&mut self) {
-        self.open.take_if(|open| {
-            open.count -= 1;
-            open.count == 0
-        });
+        if let Some(open) = &mut self.open_call {
+            open.running -= 1;
+            if open.running == 0 {
+                self.open_call = None;
+            }
+        }
         self.burst = None;
     }
 
     /// Has the next change begin a step, whoever makes it.
-    pub fn break_off(&mut self) {
+    pub fn end_step(&mut self) {
         self.commands.clear();
         self.burst = None;
-        self.open.iter_mut().for_each(|open| open.step = None);
+        if let Some(open) = &mut self.open_call {
+            open.step = None;
+        }
     }
 
-    /// The top-level command of a thread, unless that has to be found out again.
-    pub fn recall(&self, tid: u32, now: Instant) -> Option<Option<Arc<TopCommand>>> {
-        self.threads.get(&tid).filter(|(_, since)| now < *since + MEMORY).map(|(command, _)| command.clone())
+    /// The top-level command of a thread. Gives `None` if that has to be found out again, and `Some(None)` if the
+    /// thread was found to have none.
+    pub fn cached_command(&self, tid: u32, now: Instant) -> Option<Option<Arc<TopCommand>>> {
+        let cached = self.threads.get(&tid).filter(|cached| now < cached.since + THREAD_CACHE_TIME)?;
+        Some(cached.command.clone())
     }
 
-    /// A shell opens a command's output before it starts the command, so its first change does not say what it is.
-    pub fn remember(&mut self, tid: u32, command: Option<Arc<TopCommand>>, now: Instant) {
-        if self.threads.len() >= MOST_REMEMBERED {
+    pub fn cache_command(&mut self, tid: u32, command: Option<Arc<TopCommand>>, now: Instant) {
+        if self.threads.len() >= MAX_REMEMBERED {
             self.threads.clear();
         }
-        let may_be_replaced = command.as_ref().is_some_and(|top| top.id.pid == tid && !top.is_agent);
-        let is_first = may_be_replaced && !self.threads.contains_key(&tid);
-        self.threads.insert(tid, (command, now.checked_sub(MEMORY).filter(|_| is_first).unwrap_or(now)));
+        // A shell opens a command's output before it calls `execve`, so a process's first change does not show what
+        // the command is. That entry is stored as expired, and the second change looks again.
+        let may_call_exec = command.as_ref().is_some_and(|top| top.id.pid == tid && !top.is_agent);
+        let is_provisional = may_call_exec && !self.threads.contains_key(&tid);
+        let since = if is_provisional { now.checked_sub(THREAD_CACHE_TIME).unwrap_or(now) } else { now };
+        self.threads.insert(tid, CachedCommand { command, since });
     }
 
-    /// There is no `command` for mapped pages, or for a process that has ended.
+    /// Finds the step of a change that `command` makes. Mapped pages, and a process that has ended, have no command.
     pub fn assign(&mut self, command: Option<&TopCommand>, now: Instant) -> Assignment {
-        let is_in_other_call = self.open.as_ref().is_some_and(|open| !open.call.is_shell);
-        if let Some(top) = command.filter(|top| !top.is_agent)
-            && let Some(Command { step, line }) = self.commands.get_mut(&top.id)
-            // A server that the agent has started by itself works for the call that is open.
-            && !(is_in_other_call && line.is_some())
-        {
-            return match line.as_mut().filter(|line| **line != top.line) {
-                Some(line) => {
-                    line.clone_from(&top.line);
-                    Assignment::Renamed(*step, top.line.clone())
-                }
-                None => Assignment::Known(*step),
-            };
-        }
         let child = command.filter(|top| !top.is_agent);
-        if let Some(open) = self.open.as_ref().filter(|open| child.is_none() || !open.has_overlapped) {
-            let (is_shell, text) = (open.call.is_shell, open.step.is_none().then(|| open.call.text.clone()));
-            let assignment = match text {
-                Some(text) => self.begin(text),
-                None => Assignment::Known(open.step.unwrap_or_default()),
-            };
-            let step = assignment.step();
-            self.open.iter_mut().for_each(|open| open.step = Some(step));
-            if let Some(top) = child.filter(|_| is_shell) {
-                self.add_command(top.id, Command { step, line: None });
-            }
+        if let Some(child) = child
+            && let Some(assignment) = self.assign_to_known_command(child)
+        {
             return assignment;
         }
-        let Some(top) = command else {
-            let is_under_way = self.burst.is_some() || !self.commands.is_empty();
-            return if is_under_way { Assignment::Known(self.count) } else { self.assign_to_burst("", now) };
-        };
-        if top.is_agent {
-            return self.assign_to_burst(&top.line, now);
+        if let Some(assignment) = self.assign_to_open_call(child) {
+            return assignment;
         }
-        let assignment = self.begin(top.line.clone());
-        self.add_command(top.id, Command { step: self.count, line: Some(top.line.clone()) });
-        assignment
+        match command {
+            Some(agent) if agent.is_agent => self.assign_to_burst(&agent.line, now),
+            Some(child) => {
+                let assignment = self.begin_step(child.line.clone());
+                self.add_command(child.id, CommandStep { step: self.latest, line: Some(child.line.clone()) });
+                assignment
+            }
+            // A change with no command joins the step that is under way, if there is one.
+            None if self.burst.is_some() || !self.commands.is_empty() => Assignment::Known(self.latest),
+            None => self.assign_to_burst("", now),
+        }
+    }
+
+    /// The step of a command that has made changes before, if this change belongs there too.
+    fn assign_to_known_command(&mut self, child: &TopCommand) -> Option<Assignment> {
+        let known = self.commands.get_mut(&child.id)?;
+        let Some(line) = &mut known.line else { return Some(Assignment::Known(known.step)) };
+        // A server that the agent has started by itself works for the open call, unless that call runs a command.
+        if self.open_call.as_ref().is_some_and(|open| !open.call.is_shell) {
+            return None;
+        }
+        if *line == child.line {
+            return Some(Assignment::Known(known.step));
+        }
+        line.clone_from(&child.line);
+        Some(Assignment::Renamed(known.step, child.line.clone()))
+    }
+
+    /// The step of the open call, if the change can be told to be that call's. `child` is the command that makes the
+    /// change, unless that is the agent itself.
+    fn assign_to_open_call(&mut self, child: Option<&TopCommand>) -> Option<Assignment> {
+        let open = self.open_call.as_ref()?;
+        if child.is_some() && open.has_overlapped {
+            return None;
+        }
+        let is_shell = open.call.is_shell;
+        let assignment = match open.step {
+            Some(step) => Assignment::Known(step),
+            None => self.begin_step(open.call.text.clone()),
+        };
+        let step = assignment.step();
+        if let Some(open) = &mut self.open_call {
+            open.step = Some(step);
+        }
+        if is_shell && let Some(child) = child {
+            self.add_command(child.id, CommandStep { step, line: None });
+        }
+        Some(assignment)
     }
 
     fn assign_to_burst(&mut self, line: &str, now: Instant) -> Assignment {
-        let assignment = match self.burst.filter(|(step, last)| *step == self.count && now < *last + BURST_GAP) {
-            Some((step, _)) => Assignment::Known(step),
-            None => self.begin(line.into()),
+        let assignment = match self.burst {
+            Some(Burst { step, last_change }) if step == self.latest && now < last_change + BURST_GAP => {
+                Assignment::Known(step)
+            }
+            _ => self.begin_step(line.into()),
         };
-        self.burst = Some((self.count, now));
+        self.burst = Some(Burst { step: self.latest, last_change: now });
         assignment
     }
 
-    fn begin(&mut self, command: String) -> Assignment {
-        self.count += 1;
-        Assignment::New(self.count, command)
+    fn begin_step(&mut self, command: String) -> Assignment {
+        self.latest += 1;
+        Assignment::New(self.latest, command)
     }
 
-    fn add_command(&mut self, id: ProcessId, command: Command) {
-        if self.commands.len() >= MOST_REMEMBERED {
-            let oldest_kept = self.count.saturating_sub(MOST_REMEMBERED as u32 / 2);
-            self.commands.retain(|_, known| known.step > oldest_kept && known.step != command.step);
+    /// Remembers a command's step. If there are too many commands, those of old steps and of this same step go first.
+    fn add_command(&mut self, id: ProcessId, command: CommandStep) {
+        if self.commands.len() >= MAX_REMEMBERED {
+            let newest_dropped = self.latest.saturating_sub(MAX_REMEMBERED as u32 / 2);
+            self.commands.retain(|_, known| known.step > newest_dropped && known.step != command.step);
         }
         self.commands.insert(id, command);
     }
@@ -188,7 +241,9 @@ mod tests {
 
     #[test]
     fn with_no_hook_a_step_is_a_command_or_a_burst() {
-        let (mut steps, start, agent) = (Steps::default(), Instant::now(), process(1, "agent"));
+        let mut steps = Steps::default();
+        let start = Instant::now();
+        let agent = process(1, "agent");
         let mut at = |seconds, top: &TopCommand| steps.assign(Some(top), start + Duration::from_secs(seconds));
         assert_eq!(
             [at(0, &agent), at(1, &agent), at(5, &agent)],
@@ -203,8 +258,11 @@ mod tests {
 
     #[test]
     fn a_call_is_one_step_and_keeps_the_job_that_it_leaves_running() {
-        let (mut steps, now) = (Steps::default(), Instant::now());
-        let (agent, server, job) = (process(1, "agent"), process(2, "server"), process(3, "bash"));
+        let mut steps = Steps::default();
+        let now = Instant::now();
+        let agent = process(1, "agent");
+        let server = process(2, "server");
+        let job = process(3, "bash");
         assert_eq!(steps.assign(Some(&server), now), New(1, "server".into()));
         steps.begin_call(call("Read a", false), now);
         steps.end_call();
@@ -223,7 +281,8 @@ mod tests {
 
     #[test]
     fn commands_of_calls_that_overlap_go_by_their_own_lines() {
-        let (mut steps, now) = (Steps::default(), Instant::now());
+        let mut steps = Steps::default();
+        let now = Instant::now();
         steps.begin_call(call("rm a", true), now);
         steps.begin_call(call("rm b", true), now);
         steps.end_call();

@@ -9,12 +9,13 @@ use serde::Serialize;
 
 use super::disk::Disk;
 use super::model::{FileIndex, Model, NodeIndex};
-use super::sources::{Source, Sources};
+use super::sources::{ContentSource, ContentSources};
 use crate::access::Boundary;
-use crate::history::copy::Extent;
+use crate::history::copy::FileRange;
 use crate::history::record::Care;
-use crate::history::snapshot::{Found, Snapshot, Stamp, Xattrs, sort_of, xattrs_of};
+use crate::history::snapshot::{Found, InodeStamp, Snapshot, file_type_of, xattrs_of};
 
+/// How a path differs from before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
@@ -28,14 +29,14 @@ pub enum Kind {
 pub struct Difference {
     pub path: Boundary,
     pub kind: Kind,
-    /// The node that belongs here. For a renamed directory, it is the one that is here and belongs elsewhere.
+    /// The node that belongs at the path. For a renamed directory, this is the node that is here and belongs elsewhere.
     pub(in crate::history) wanted: Option<NodeIndex>,
-    /// The node that the session has left here.
+    /// The node that the session has left at the path.
     pub(in crate::history) current: Option<NodeIndex>,
-    /// What is here now.
+    /// What is at the path on the disk now.
     pub(in crate::history) found: Option<Box<Snapshot>>,
     pub is_dir: bool,
-    /// It is not worth showing: only a time differs, or the path is the old name of a renamed file.
+    /// The difference is not worth showing: only a time differs, or the path is the old name of a renamed file.
     pub is_minor: bool,
     /// What was here can be put back.
     pub is_saved: bool,
@@ -44,14 +45,16 @@ pub struct Difference {
 }
 
 impl Difference {
+    /// The wanted node and the current one, as far as they exist.
     pub(in crate::history) fn nodes(&self) -> impl Iterator<Item = NodeIndex> + use<> {
         self.wanted.into_iter().chain(self.current)
     }
 
+    /// The steps that have changed the path, in order.
     pub fn steps(&self, model: &Model) -> Vec<u32> {
         let mut steps: Vec<u32> = self.nodes().flat_map(|node| model.nodes[node].steps.iter().copied()).collect();
         if steps.is_empty() {
-            // It was changed through another of its names.
+            // The file was changed through another of its names.
             let names = self.nodes().filter_map(|node| model.file_of(node)).flat_map(|file| &file.nodes);
             steps.extend(names.flat_map(|&node| &model.nodes[node].steps));
         }
@@ -60,24 +63,44 @@ impl Difference {
         steps
     }
 
-    pub fn care(&self, model: &Model) -> Care {
-        self.nodes().filter_map(|node| model.file_of(node)).map(|file| file.care).max().unwrap_or_default()
+    /// Whether this counts as one file in totals and patches. A directory counts only if it was renamed.
+    pub(in crate::history) fn counts_as_file(&self) -> bool {
+        !self.is_minor && (!self.is_dir || self.kind == Kind::Renamed)
     }
 
-    /// How many names lead to the top of the build output or dependencies that it lies in, or else 0.
-    pub fn bulk(&self, model: &Model) -> u16 {
+    /// Whether what is at the path on the disk is a directory.
+    pub(in crate::history) fn is_dir_on_disk(&self) -> bool {
+        self.found.as_ref().is_some_and(|found| found.is_dir())
+    }
+
+    pub fn sensitivity(&self, model: &Model) -> Care {
+        self.nodes().filter_map(|node| model.file_of(node)).map(|file| file.sensitivity).max().unwrap_or_default()
+    }
+
+    /// The number of the path's components that lead to the top of its bulk, or 0 outside bulk.
+    pub fn bulk_depth(&self, model: &Model) -> u16 {
         self.nodes().map(|node| model.nodes[node].bulk).min().unwrap_or(0)
     }
 
-    /// The path that it had before, if that was another.
-    pub fn from(&self, model: &Model) -> Option<Boundary> {
-        let node = if self.kind == Kind::Renamed { self.current } else { self.wanted };
-        node.map(|node| model.original_path_of(node)).filter(|path| path.bytes() != self.path.bytes())
+    /// The path that the file had before, if that was another.
+    pub fn old_path(&self, model: &Model) -> Option<Boundary> {
+        let path = model.original_path_of(self.old_node()?);
+        (path.bytes() != self.path.bytes()).then_some(path)
     }
 
-    /// The path that a reader knows it by. What was deleted from a renamed directory never had its new one.
+    /// The node whose old state a reader is to compare the path with.
+    pub(in crate::history) fn old_node(&self) -> Option<NodeIndex> {
+        if self.kind == Kind::Renamed { self.current } else { self.wanted }
+    }
+
+    /// The path that a reader knows the file by. What was deleted from a renamed directory never had its new path.
     pub fn shown_path(&self, model: &Model) -> Boundary {
-        self.from(model).filter(|_| self.kind == Kind::Deleted).unwrap_or_else(|| self.path.clone())
+        if self.kind == Kind::Deleted
+            && let Some(old_path) = self.old_path(model)
+        {
+            return old_path;
+        }
+        self.path.clone()
     }
 }
 
@@ -85,22 +108,23 @@ impl Difference {
 #[derive(PartialEq)]
 pub(in crate::history) enum Likeness {
     Same,
-    /// Only its time, or its count of names, is another.
-    Nearly,
-    /// Its mode, owner or extended attributes are others.
-    InContent,
-    Unlike,
+    /// Only the time of modification, or the count of links, differs.
+    NearlySame,
+    /// The content is the same, but the mode, the owner or the extended attributes differ.
+    SameContent,
+    /// The content or the type differs.
+    Different,
 }
 
-/// Looks at the disk and the shelves on behalf of one model.
-pub struct Survey {
+/// Compares the old states in one model with the disk.
+pub struct Comparer {
     pub(in crate::history) disk: Disk,
-    pub(in crate::history) sources: Sources,
+    pub(in crate::history) sources: ContentSources,
 }
 
-impl Survey {
+impl Comparer {
     pub fn new(model: &Model) -> Self {
-        Self { disk: Disk::default(), sources: Sources::of(&model.outline.folder) }
+        Self { disk: Disk::default(), sources: ContentSources::of(&model.outline.folder) }
     }
 
     /// All differences, with each directory before what lies in it.
@@ -108,54 +132,65 @@ impl Survey {
         self.differences_among(model, |_| true)
     }
 
+    /// The differences of the nodes for which `is_meant` holds, with each directory before what lies in it.
     pub(in crate::history) fn differences_among(
         &mut self,
         model: &Model,
         is_meant: impl Fn(NodeIndex) -> bool,
     ) -> Vec<Difference> {
-        self.disk.forget();
+        self.disk.clear_cache();
         let nodes = || (1..model.nodes.len()).filter(|&node| model.nodes[node].file.is_some() && is_meant(node));
-        // A directory takes along what the journal does not know of, so no other can stand in for it.
-        let is_lasting_dir =
-            |node: NodeIndex| model.nodes[node].origin.is_some() && model.is_dir(node) && model.is_there(node);
-        let placed = nodes().filter(|&node| model.is_there(node) && !is_lasting_dir(node));
-        let mut current: FxHashMap<Boundary, NodeIndex> = placed.map(|node| (model.path_of(node), node)).collect();
+        let mut unmatched: FxHashMap<Boundary, NodeIndex> = nodes()
+            .filter(|&node| model.is_present(node) && !is_surviving_directory(model, node))
+            .map(|node| (model.path_of(node), node))
+            .collect();
+
+        // Each original node is matched with whatever the session has left in its place.
         let mut all = Vec::new();
-        for node in nodes().filter(|&node| model.nodes[node].origin.is_some()) {
-            let home = model.home_of(node);
-            if !is_lasting_dir(node) {
-                let current = current.remove(&home);
-                all.extend(self.compare(model, home, Some(node), current));
-                continue;
+        for node in nodes().filter(|&node| model.nodes[node].is_original()) {
+            let undo_path = model.undo_path_of(node);
+            if is_surviving_directory(model, node) {
+                let path = model.path_of(node);
+                let modification = self.compare(model, path.clone(), Some(node), Some(node));
+                if path != undo_path {
+                    all.push(self.renamed_directory(model, path, node));
+                }
+                all.extend(modification);
+            } else {
+                let current = unmatched.remove(&undo_path);
+                all.extend(self.compare(model, undo_path, Some(node), current));
             }
-            let path = model.path_of(node);
-            let change = self.compare(model, path.clone(), Some(node), Some(node));
-            if path != home {
-                let found = self.disk.look(&path).ok().flatten().map(|stat| Box::new(Snapshot::brief(&stat)));
-                let is_foreign = found.as_ref().is_none_or(|found| !model.is_as_left(node, found.stamp));
-                let (wanted, current, kind) = (Some(node), Some(node), Kind::Renamed);
-                all.push(Difference {
-                    path,
-                    kind,
-                    wanted,
-                    current,
-                    found,
-                    is_dir: true,
-                    is_minor: false,
-                    is_saved: true,
-                    is_foreign,
-                });
-            }
-            all.extend(change);
         }
-        let mut added: Vec<(Boundary, NodeIndex)> = current.into_iter().collect();
+
+        // The nodes that are left are at paths at which no original belongs.
+        let mut added: Vec<(Boundary, NodeIndex)> = unmatched.into_iter().collect();
         added.sort_unstable_by_key(|(_, node)| *node);
         all.extend(added.into_iter().filter_map(|(path, node)| self.compare(model, path, None, Some(node))));
+
         pair_renamed_files(&mut all);
         all.sort_by(|a, b| in_tree_order(a.path.bytes(), b.path.bytes()));
         all
     }
 
+    /// The difference for the directory `node`, which is at `path` and belongs elsewhere.
+    fn renamed_directory(&mut self, model: &Model, path: Boundary, node: NodeIndex) -> Difference {
+        let found = self.disk.stat(&path).unwrap_or(None).map(|stat| Box::new(Snapshot::from_stat(&stat)));
+        let is_foreign = found.as_ref().is_none_or(|found| !model.is_as_left(node, found.stamp));
+        Difference {
+            path,
+            kind: Kind::Renamed,
+            wanted: Some(node),
+            current: Some(node),
+            found,
+            is_dir: true,
+            is_minor: false,
+            is_saved: true,
+            is_foreign,
+        }
+    }
+
+    /// Compares the disk at `path` with the old state of `wanted`. `current` is what the session has left there.
+    /// Gives `None` if an undo has nothing to do at the path.
     fn compare(
         &mut self,
         model: &Model,
@@ -163,37 +198,48 @@ impl Survey {
         wanted: Option<NodeIndex>,
         current: Option<NodeIndex>,
     ) -> Option<Difference> {
-        // What lies in a directory that cannot be entered is taken to be as the session has left it.
-        let looked = self.disk.look(&path);
-        let (found, wanted_file) = (looked.unwrap_or(None), wanted.and_then(|node| model.nodes[node].file));
-        let before = wanted_file.and_then(|file| model.files[file].before.as_ref());
+        let looked_up = self.disk.stat(&path);
+        let is_unreachable = looked_up.is_err();
+        let found = looked_up.unwrap_or(None);
+        let wanted_file = wanted.and_then(|node| model.nodes[node].file);
         let likeness = match (wanted_file, &found) {
             (Some(file), Some(stat)) => self.likeness(model, file, &path, stat),
-            (None, None) if looked.is_ok() => Likeness::Same,
-            _ => Likeness::Unlike,
+            (None, None) if !is_unreachable => Likeness::Same,
+            _ => Likeness::Different,
         };
         let is_as_left = match (current, &found) {
-            (Some(node), Some(stat)) => model.is_as_left(node, Stamp::of(stat)),
-            (Some(_), None) => looked.is_err(),
-            // A renamed directory is in the way, and goes first.
+            (Some(node), Some(stat)) => model.is_as_left(node, InodeStamp::of(stat)),
+            // What lies in a directory that cannot be entered is taken to be as the session has left it.
+            (Some(_), None) => is_unreachable,
             (None, Some(_)) => is_in_renamed_directory(model, &path),
             (None, None) => true,
         };
+        // What is here has come with a renamed directory. An undo moves that away first, and so leaves the path empty.
         let is_displaced = current.is_none() && found.is_some() && is_as_left;
-        let was_only_entered = wanted == current
-            && wanted_file.is_some_and(|file| model.files[file].is_dir && !model.files[file].has_new_attributes);
-        if (likeness == Likeness::Same && !is_displaced) || (was_only_entered && likeness == Likeness::Unlike) {
+        if likeness == Likeness::Same && !is_displaced {
             return None;
         }
-        let nodes = || wanted.into_iter().chain(current);
-        let is_foreign =
-            |node: NodeIndex| model.nodes[node].is_foreign || model.file_of(node).is_some_and(|file| file.is_foreign);
-        let are_both_dirs =
-            before.is_some_and(Snapshot::is_dir) && found.is_some_and(|stat| sort_of(&stat) == FileType::Directory);
+        // If the session has changed only a directory's entries, then its absence is not the session's doing.
+        let has_only_new_entries =
+            wanted == current && wanted_file.is_some_and(|file| model.files[file].has_only_new_entries());
+        if has_only_new_entries && likeness == Likeness::Different {
+            return None;
+        }
+
+        let before = wanted_file.and_then(|file| model.files[file].before.as_ref());
         let needs_content =
-            before.is_some_and(|before| before.sort() == FileType::RegularFile) && likeness == Likeness::Unlike;
-        let source = wanted_file.filter(|_| needs_content).and_then(|file| self.sources.find(model, file));
-        let is_source_altered = matches!(source, Some(Source::Shelved { is_altered: true, .. }));
+            likeness == Likeness::Different && before.is_some_and(|before| before.file_type() == FileType::RegularFile);
+        let source = match wanted_file {
+            Some(file) if needs_content => self.sources.find(model, file),
+            _ => None,
+        };
+
+        let nodes = || wanted.into_iter().chain(current);
+        let is_marked_foreign =
+            |node: NodeIndex| model.nodes[node].is_foreign || model.file_of(node).is_some_and(|file| file.is_foreign);
+        let is_source_altered = matches!(source, Some(ContentSource::Stored { is_altered: true, .. }));
+        let are_both_dirs = before.is_some_and(Snapshot::is_dir)
+            && found.is_some_and(|stat| file_type_of(&stat) == FileType::Directory);
         Some(Difference {
             kind: match (wanted, current) {
                 (Some(_), Some(_)) => Kind::Modified,
@@ -201,16 +247,17 @@ impl Survey {
                 (None, _) => Kind::Added,
             },
             is_dir: nodes().all(|node| model.is_dir(node)),
-            is_minor: likeness == Likeness::Nearly && !is_displaced,
+            is_minor: likeness == Likeness::NearlySame && !is_displaced,
             is_saved: !needs_content || source.is_some(),
-            is_foreign: !are_both_dirs && (!is_as_left || is_source_altered || nodes().any(is_foreign)),
-            found: found.map(|stat| Snapshot::brief(&stat).into()),
+            is_foreign: !are_both_dirs && (!is_as_left || is_source_altered || nodes().any(is_marked_foreign)),
+            found: found.map(|stat| Snapshot::from_stat(&stat).into()),
             path,
             wanted,
             current,
         })
     }
 
+    /// How the file at `path`, with the attributes `stat`, compares with the old state of the model's file `index`.
     pub(in crate::history) fn likeness(
         &mut self,
         model: &Model,
@@ -218,33 +265,33 @@ impl Survey {
         path: &Boundary,
         stat: &Statx,
     ) -> Likeness {
-        let (file, now) = (&model.files[index], Snapshot::brief(stat));
-        let Some(before) = file.before.as_ref().filter(|before| before.sort() == now.sort()) else {
-            return Likeness::Unlike;
-        };
-        if !self.has_content_of(model, index, before, path, &now) {
-            return Likeness::Unlike;
+        let file = &model.files[index];
+        let now = Snapshot::from_stat(stat);
+        let Some(before) = &file.before else { return Likeness::Different };
+        if before.file_type() != now.file_type() || !self.has_old_content(model, index, before, path, &now) {
+            return Likeness::Different;
         }
-        let mut has_xattrs = |wanted: &Xattrs| {
-            self.disk
-                .open(path, OFlags::PATH)
-                .and_then(|(file, _)| xattrs_of(file.as_fd()))
-                .map_or(true, |now| now == *wanted)
-        };
-        let has_attributes = (file.is_dir && !file.has_new_attributes)
-            || ((before.mode, before.owner) == (now.mode, now.owner)
-                && before.xattrs.as_ref().is_none_or(&mut has_xattrs));
-        let is_itself = file.stamp.is_some_and(|stamp| stamp.0 == now.stamp.0);
-        if !has_attributes {
-            Likeness::InContent
-        } else if before.modified == now.modified && (file.is_dir || is_itself || before.links == now.links) {
-            Likeness::Same
-        } else {
-            Likeness::Nearly
+        if !file.has_only_new_entries() && !self.has_old_attributes(before, path, &now) {
+            return Likeness::SameContent;
+        }
+        let has_old_links = file.is_dir || file.is_inode_of(now.stamp) || before.links == now.links;
+        if before.modified == now.modified && has_old_links { Likeness::Same } else { Likeness::NearlySame }
+    }
+
+    /// Compares the mode, the owner and the extended attributes. Those that are unknown or unreadable count as equal.
+    fn has_old_attributes(&mut self, before: &Snapshot, path: &Boundary, now: &Snapshot) -> bool {
+        if before.mode != now.mode || before.owner != now.owner {
+            return false;
+        }
+        let Some(old_xattrs) = &before.xattrs else { return true };
+        match self.disk.open(path, OFlags::PATH).and_then(|(file, _)| xattrs_of(file.as_fd())) {
+            Ok(xattrs) => xattrs == *old_xattrs,
+            Err(_) => true,
         }
     }
 
-    fn has_content_of(
+    /// Compares the bytes of a regular file, or the text of a symlink. Other types of file have no content.
+    fn has_old_content(
         &mut self,
         model: &Model,
         index: FileIndex,
@@ -252,33 +299,37 @@ impl Survey {
         path: &Boundary,
         now: &Snapshot,
     ) -> bool {
-        match before.sort() {
-            FileType::RegularFile if before.size != now.size => false,
-            FileType::RegularFile => match self.sources.find(model, index) {
-                _ if before.size == 0 => true,
-                None => false,
-                Some(Source::Live(live)) if live == *path => true,
-                Some(source) => {
-                    let here = self.disk.open(path, OFlags::RDONLY).map(|(file, _)| Extent {
-                        file: file.into(),
-                        offset: 0,
-                        length: now.size,
-                    });
-                    here.is_ok_and(|here| {
-                        self.sources.open(&source, before.size).and_then(|old| old.equals(&here)).unwrap_or(false)
-                    })
-                }
-            },
+        match before.file_type() {
+            FileType::RegularFile => before.size == now.size && self.has_old_bytes(model, index, path, now.size),
             FileType::Symlink => {
-                let opened = self.disk.open(path, OFlags::PATH);
-                let target = opened
-                    .ok()
-                    .and_then(|(file, stat)| Snapshot::whole(Found { file: file.as_fd(), stat: &stat }).target);
+                let opened = self.disk.open(path, OFlags::PATH).ok();
+                let target =
+                    opened.and_then(|(file, stat)| Snapshot::read(Found { file: file.as_fd(), stat: &stat }).target);
                 before.target.is_none() || target == before.target
             }
             _ => true,
         }
     }
+
+    /// Whether the file at `path` is known to hold the old content of the file `index`. Both have `size` bytes.
+    fn has_old_bytes(&mut self, model: &Model, index: FileIndex, path: &Boundary, size: u64) -> bool {
+        if size == 0 {
+            return true;
+        }
+        let Some(source) = self.sources.find(model, index) else { return false };
+        if matches!(&source, ContentSource::Live(live) if live == path) {
+            return true;
+        }
+        let Ok((file, _)) = self.disk.open(path, OFlags::RDONLY) else { return false };
+        let present = FileRange { file: file.into(), offset: 0, length: size };
+        self.sources.open(&source, size).and_then(|old| old.equals(&present)).unwrap_or(false)
+    }
+}
+
+/// Whether the node is an original directory that still exists. Such a directory holds entries that the journal does
+/// not know of, so it is compared wherever it is now, and no other can take its place.
+fn is_surviving_directory(model: &Model, node: NodeIndex) -> bool {
+    model.nodes[node].is_original() && model.is_dir(node) && model.is_present(node)
 }
 
 /// Orders paths so that all that lies in a directory comes right after it.
@@ -296,15 +347,22 @@ fn is_in_renamed_directory(model: &Model, path: &Boundary) -> bool {
     })
 }
 
-/// Shows a file that has left one path empty, and fills another that was, as renamed.
+/// Shows a file that is deleted at one path and added at another as renamed. Its old name becomes a minor difference.
 fn pair_renamed_files(all: &mut [Difference]) {
-    let added = all.iter().enumerate().filter(|(_, difference)| difference.kind == Kind::Added);
-    let added: FxHashMap<NodeIndex, usize> =
-        added.filter_map(|(at, difference)| Some((difference.current?, at))).collect();
-    for at in 0..all.len() {
-        if let Some(&other) = all[at].wanted.filter(|_| all[at].kind == Kind::Deleted).and_then(|node| added.get(&node))
+    let added_at: FxHashMap<NodeIndex, usize> = all
+        .iter()
+        .enumerate()
+        .filter(|(_, difference)| difference.kind == Kind::Added)
+        .filter_map(|(index, difference)| Some((difference.current?, index)))
+        .collect();
+    for old_name in 0..all.len() {
+        if all[old_name].kind == Kind::Deleted
+            && let Some(node) = all[old_name].wanted
+            && let Some(&new_name) = added_at.get(&node)
         {
-            (all[at].is_minor, all[other].kind, all[other].is_saved) = (true, Kind::Renamed, all[at].is_saved);
+            all[old_name].is_minor = true;
+            all[new_name].kind = Kind::Renamed;
+            all[new_name].is_saved = all[old_name].is_saved;
         }
     }
 }

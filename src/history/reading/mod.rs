@@ -1,4 +1,4 @@
-//! Reading a history: its steps, the tree as the journal tells it, and how that differs from the disk.
+//! Reading a history: its steps, the tree as the journal describes it, and how that differs from the disk.
 
 mod differences;
 mod disk;
@@ -8,9 +8,9 @@ mod outline;
 mod sources;
 
 pub(super) use differences::Likeness;
-pub use differences::{Difference, Kind, Survey};
-pub(super) use disk::Disk;
+pub use differences::{Comparer, Difference, Kind};
+pub(super) use disk::{Disk, Walk, WalkEntry};
 pub use model::Model;
 pub(super) use model::{FileIndex, NodeIndex};
 pub use outline::{Outline, Step};
-pub(super) use sources::Source;
+pub(super) use sources::ContentSource;

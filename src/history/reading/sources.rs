@@ -1,4 +1,4 @@
-//! Where the content that a file had at first is to be found.
+//! Finds the content that a file had before the first record.
 
 use std::fs::File;
 use std::io;
@@ -8,101 +8,130 @@ use rustix::fs::{self, AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::disk::Disk;
-use super::model::{FileIndex, Model, Shelved};
+use super::model::{FileIndex, KeptContent, Model, ModelFile};
 use crate::access::Boundary;
-use crate::history::copy::Extent;
+use crate::history::copy::FileRange;
 use crate::history::record::Kept;
-use crate::history::snapshot::{Snapshot, look_at};
+use crate::history::snapshot::{Snapshot, stat_at};
 use crate::history::store::Folder;
 
+/// Where a file's old content is.
 #[derive(Clone, PartialEq)]
-pub enum Source {
-    /// It is the start of a file on a shelf. With `is_itself`, that is the very file, and no longer than it was.
-    /// With `is_altered`, a process on the host that had it open has written to it there.
-    Shelved { is_bulk: bool, name: String, offset: u64, is_itself: bool, is_altered: bool },
-    /// It is the start of what the file holds now, at this path.
+pub enum ContentSource {
+    /// The content begins at `offset` of the file `name` in a content directory.
+    Stored {
+        is_bulk: bool,
+        name: String,
+        offset: u64,
+        /// The stored file is the original inode and has not grown, so it can be moved back.
+        is_itself: bool,
+        /// A process on the host that had the file open has written to it in the store.
+        is_altered: bool,
+    },
+    /// The content is the start of what the file holds now, at this path.
     Live(Boundary),
-    /// There was none, so nothing had to be kept.
+    /// The file was empty, so nothing had to be kept.
     Empty,
 }
 
-pub struct Sources {
-    /// The shelves for work and for bulk, unless they have been discarded.
-    shelves: [Option<OwnedFd>; 2],
+/// Finds and opens old content, in one history's content directories or on the disk.
+pub struct ContentSources {
+    /// Each of the two directories is `None` if it has been discarded.
+    work: Option<OwnedFd>,
+    bulk: Option<OwnedFd>,
     disk: Disk,
 }
 
-impl Sources {
+impl ContentSources {
     pub fn of(folder: &Folder) -> Self {
-        let open = |is_bulk| fs::open(folder.shelf(is_bulk), OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok();
-        Self { shelves: [false, true].map(open), disk: Disk::default() }
+        let open = |is_bulk| fs::open(folder.content_dir(is_bulk), OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok();
+        Self { work: open(false), bulk: open(true), disk: Disk::default() }
     }
 
-    pub fn shelf(&self, is_bulk: bool) -> Result<&OwnedFd, Errno> {
-        self.shelves[usize::from(is_bulk)].as_ref().ok_or(Errno::NOENT)
+    pub fn content_dir(&self, is_bulk: bool) -> Result<&OwnedFd, Errno> {
+        let directory = if is_bulk { &self.bulk } else { &self.work };
+        directory.as_ref().ok_or(Errno::NOENT)
     }
 
-    /// There is none if the content was not kept, or has been discarded.
-    pub fn find(&mut self, model: &Model, index: FileIndex) -> Option<Source> {
-        let size = model.files[index].before.as_ref()?.size;
-        self.find_file(model, index, size).or((size == 0).then_some(Source::Empty))
-    }
-
-    fn find_file(&mut self, model: &Model, index: FileIndex, size: u64) -> Option<Source> {
+    /// Where a file's old content is. Gives `None` if the content was not kept, or has been discarded.
+    pub fn find(&mut self, model: &Model, index: FileIndex) -> Option<ContentSource> {
         let file = &model.files[index];
-        if let Some(Shelved { id, kept, is_bulk, modified }) = file.content {
-            let (name, offset) = match kept {
-                Kept::Lost => return None,
-                Kept::Packed(offset) => (Folder::pack_name(id.writer()), offset),
-                Kept::Moved | Kept::Copied => (Folder::content_name(id), 0),
-            };
-            match self.shelf(is_bulk).and_then(|shelf| look_at(shelf, &name)) {
-                Ok(found) if found.stx_size >= offset + size => {
-                    // Through another name, the session itself may have set the time.
-                    let has_one_name = file.nodes.len() == 1 && file.before.as_ref().is_some_and(|old| old.links == 1);
-                    let is_written = Snapshot::brief(&found).modified != modified;
-                    return Some(Source::Shelved {
-                        is_bulk,
-                        name,
-                        offset,
-                        is_itself: kept == Kept::Moved && found.stx_size == size,
-                        is_altered: kept == Kept::Moved && has_one_name && is_written,
-                    });
-                }
-                // An undo may have moved it back.
-                _ if kept == Kept::Moved => {}
-                _ => return None,
+        let size = file.before.as_ref()?.size;
+        let mut source = file.content.and_then(|content| self.find_in_store(file, content, size));
+        if source.is_none() && file.has_no_copy() {
+            // The file has never left its place, or an undo has moved it back out of the store.
+            source = self.find_on_disk(model, index, size);
+        }
+        match source {
+            None if size == 0 => Some(ContentSource::Empty),
+            source => source,
+        }
+    }
+
+    /// The kept content, if it is still in the store and has all of its `size` bytes.
+    fn find_in_store(&self, file: &ModelFile, content: KeptContent, size: u64) -> Option<ContentSource> {
+        let KeptContent { id, kept, is_bulk, modified } = content;
+        let (name, offset) = match kept {
+            Kept::Lost => return None,
+            Kept::Packed(offset) => (Folder::pack_name(id.writer()), offset),
+            Kept::Moved | Kept::Copied => (Folder::content_name(id), 0),
+        };
+        let stored = stat_at(self.content_dir(is_bulk).ok()?, &name).ok()?;
+        if stored.stx_size < offset + size {
+            return None;
+        }
+        // Through another name, the session itself may have set the time.
+        let has_one_name = file.nodes.len() == 1 && file.before.as_ref().is_some_and(|old| old.links == 1);
+        let is_written = Snapshot::from_stat(&stored).modified != modified;
+        Some(ContentSource::Stored {
+            is_bulk,
+            name,
+            offset,
+            is_itself: kept == Kept::Moved && stored.stx_size == size,
+            is_altered: kept == Kept::Moved && has_one_name && is_written,
+        })
+    }
+
+    /// A present name of the file, at which its first `size` bytes are still the old content.
+    fn find_on_disk(&mut self, model: &Model, index: FileIndex, size: u64) -> Option<ContentSource> {
+        let file = &model.files[index];
+        self.disk.clear_cache();
+        for &node in file.nodes.iter().filter(|&&node| model.is_present(node)) {
+            let path = model.path_of(node);
+            let Ok(Some(stat)) = self.disk.stat(&path) else { continue };
+            let now = Snapshot::from_stat(&stat);
+            // Once someone else has written to the file, its start may be anything.
+            let is_as_left = model.recognise(now.stamp) == Some(index) && now.size >= size;
+            let is_unwritten =
+                file.is_inode_of(now.stamp) && file.before.as_ref().is_some_and(|before| before.has_content_like(&now));
+            if is_as_left || is_unwritten {
+                return Some(ContentSource::Live(path));
             }
         }
-        self.disk.forget();
-        let mut paths = file.nodes.iter().filter(|&&node| model.is_there(node)).map(|&node| model.path_of(node));
-        // Once someone else has written to the file, its start may be anything.
-        let is_intact = |now: Snapshot| {
-            let is_itself = file.stamp.is_some_and(|last| last.0 == now.stamp.0);
-            (model.recognise(now.stamp) == Some(index) && now.size >= size)
-                || (is_itself && file.before.as_ref().is_some_and(|before| before.has_content_like(&now)))
-        };
-        let holds_it =
-            |path: &Boundary| self.disk.look(path).ok().flatten().is_some_and(|stat| is_intact(Snapshot::brief(&stat)));
-        paths.find(holds_it).map(Source::Live)
+        None
     }
 
-    pub fn open(&mut self, source: &Source, length: u64) -> io::Result<Extent> {
+    /// Opens the `length` bytes of old content at `source`.
+    pub fn open(&mut self, source: &ContentSource, length: u64) -> io::Result<FileRange> {
         let (file, offset) = match source {
-            Source::Empty => (File::open("/dev/null")?.into(), 0),
-            Source::Live(path) => (self.disk.open(path, OFlags::RDONLY)?.0, 0),
-            Source::Shelved { is_bulk, name, offset, .. } => {
-                let shelf = self.shelf(*is_bulk)?.as_fd();
-                let open =
-                    || fs::openat(shelf, name, OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty());
-                // A file that was moved here has its own mode, which the journal has too.
+            ContentSource::Empty => (File::open("/dev/null")?.into(), 0),
+            ContentSource::Live(path) => (self.disk.open(path, OFlags::RDONLY)?.0, 0),
+            ContentSource::Stored { is_bulk, name, offset, .. } => {
+                let content_dir = self.content_dir(*is_bulk)?.as_fd();
+                let open = || {
+                    fs::openat(content_dir, name, OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
+                };
+                // A file that was moved into the store may be unreadable by its own mode. The journal has that mode
+                // too, so changing it here loses nothing.
                 let opened = match open() {
-                    Err(Errno::ACCESS) => fs::chmodat(shelf, name, Mode::RUSR, AtFlags::empty()).and_then(|()| open()),
+                    Err(Errno::ACCESS) => {
+                        fs::chmodat(content_dir, name, Mode::RUSR, AtFlags::empty()).and_then(|()| open())
+                    }
                     other => other,
                 };
                 (opened?, *offset)
             }
         };
-        Ok(Extent { file: File::from(file), offset, length })
+        Ok(FileRange { file: File::from(file), offset, length })
     }
 }

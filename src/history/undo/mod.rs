@@ -1,12 +1,12 @@
 //! Puts back an earlier state. Each change goes through the journal, as the guard's do, so that running an
 //! interrupted undo again finishes it, and so that a redo is only an undo of the undo.
 
-mod choice;
-mod hands;
+mod operations;
 mod paths;
+mod planner;
 mod repository;
 mod restorer;
 
-pub use choice::{Choice, Goal, Plan, Skip};
+pub use planner::{Choice, Goal, Plan, Skip};
 pub use repository::is_only_a_cache;
 pub use restorer::{Outcome, restore};

@@ -1,4 +1,4 @@
-//! A git directory, or a database with its log, is damaged if only a part of it goes back.
+//! Git directories and SQLite databases. Each is a unit, which is damaged if only a part of it goes back.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -6,56 +6,66 @@ use std::os::unix::ffi::OsStrExt;
 use jiff::Timestamp;
 
 use crate::access::Boundary;
-use crate::history::reading::{Disk, Model};
-use crate::history::snapshot::Stamp;
+use crate::history::reading::{Disk, Model, Walk};
+use crate::history::snapshot::InodeStamp;
 
-const DATABASES: [&str; 3] = [".db", ".sqlite", ".sqlite3"];
-const LOGS: [&str; 2] = ["-wal", "-journal"];
+const DATABASE_SUFFIXES: [&str; 3] = [".db", ".sqlite", ".sqlite3"];
+const LOG_SUFFIXES: [&str; 2] = ["-wal", "-journal"];
 
-/// The git directory that `path` lies in, or the SQLite database that it is a part of.
-pub fn whole_of(path: &Boundary) -> Option<Boundary> {
-    if let Some(above) = path.names().position(|name| name == ".git") {
-        return Some(Boundary::from_entries(path.top(above + 2).into()));
+/// The unit that `path` belongs to: the git directory that it lies in, or the SQLite database that it is a part of.
+pub fn unit_of(path: &Boundary) -> Option<Boundary> {
+    if let Some(index) = path.names().position(|name| name == ".git") {
+        // The root and `.git` itself count too.
+        return Some(Boundary::from_entries(path.top(index + 2).into()));
     }
-    let database = LOGS.iter().find_map(|ending| path.bytes().strip_suffix(ending.as_bytes())).unwrap_or(path.bytes());
-    let is_database = DATABASES.iter().any(|ending| database.ends_with(ending.as_bytes()));
+    let database =
+        LOG_SUFFIXES.iter().find_map(|suffix| path.bytes().strip_suffix(suffix.as_bytes())).unwrap_or(path.bytes());
+    let is_database = DATABASE_SUFFIXES.iter().any(|suffix| database.ends_with(suffix.as_bytes()));
     is_database.then(|| Boundary::from_entries(OsStr::from_bytes(database).into()))
+}
+
+/// The git directory that `path` lies in, or is.
+pub fn git_dir_of(path: &Boundary) -> Option<Boundary> {
+    unit_of(path).filter(|unit| unit.ends_with(".git"))
 }
 
 /// Where SQLite would keep the changes that it has not yet moved into `database`.
 pub fn logs_of(database: &Boundary) -> [Boundary; 2] {
-    LOGS.map(|ending| Boundary::from_entries(OsStr::from_bytes(&[database.bytes(), ending.as_bytes()].concat()).into()))
+    LOG_SUFFIXES
+        .map(|suffix| Boundary::from_entries(OsStr::from_bytes(&[database.bytes(), suffix.as_bytes()].concat()).into()))
 }
 
-/// An editor runs `git status` and `git fetch` all the time, which rewrite these. Work that is staged also adds an object.
+/// Whether `path` is git's index or `FETCH_HEAD`, which are no sign of someone's work: an editor rewrites them all the
+/// time by running `git status` and `git fetch`. Staged work still shows, since it also adds an object.
 pub fn is_only_a_cache(path: &Boundary) -> bool {
-    (path.ends_with("index") || path.ends_with("FETCH_HEAD"))
-        && whole_of(path).is_some_and(|whole| whole.ends_with(".git"))
+    (path.ends_with("index") || path.ends_with("FETCH_HEAD")) && git_dir_of(path).is_some()
 }
 
-pub fn holds_objects(path: &Boundary) -> bool {
+/// Whether `path` lies at or beneath a directory `objects` in a git directory.
+pub fn is_in_objects(path: &Boundary) -> bool {
     path.names().skip_while(|name| *name != ".git").any(|name| name == "objects")
 }
 
 /// Whether someone else has written the file at `path`, which has `stamp` now, since `since`.
-pub fn is_foreign_since(path: &Boundary, stamp: Stamp, since: Timestamp, model: &Model) -> bool {
-    model.and_earlier(stamp).all(|Stamp(_, changed)| i128::from(changed) >= since.as_nanosecond())
+pub fn is_foreign_since(path: &Boundary, stamp: InodeStamp, since: Timestamp, model: &Model) -> bool {
+    model.and_stood_for(stamp).all(|stamp| i128::from(stamp.ctime()) >= since.as_nanosecond())
         && model.recognise(stamp).is_none()
         && !model.node_at(path).is_some_and(|node| model.is_as_left(node, stamp))
 }
 
-/// A file that someone else has written in a git directory since `since`. It may build on what the session has added.
-pub fn foreign_work_in(git: &Boundary, since: Timestamp, model: &Model) -> Option<Boundary> {
-    let (mut disk, mut foreign) = (Disk::default(), None);
-    Disk::walk(git, |path, _, is_dir| {
-        if !is_dir
-            && !is_only_a_cache(path)
-            && let Ok(Some(stat)) = disk.look(path)
-            && is_foreign_since(path, Stamp::of(&stat), since, model)
+/// A file that someone else has written in a git directory since `since`. Their work may build on the session's.
+pub fn foreign_work_in(git_dir: &Boundary, since: Timestamp, model: &Model) -> Option<Boundary> {
+    let mut disk = Disk::default();
+    let mut foreign = None;
+    Disk::walk(git_dir, |entry| {
+        if !entry.is_dir
+            && !is_only_a_cache(&entry.path)
+            && let Ok(Some(stat)) = disk.stat(&entry.path)
+            && is_foreign_since(&entry.path, InodeStamp::of(&stat), since, model)
         {
-            foreign.get_or_insert_with(|| path.clone());
+            foreign.get_or_insert_with(|| entry.path.clone());
         }
-        foreign.is_none()
+        if foreign.is_none() { Walk::Descend } else { Walk::Skip }
     });
     foreign
 }

@@ -1,4 +1,4 @@
-//! What a reader asks for, and the differences that all forms of the answer show.
+//! What a reader asks for, and the differences that every format of the answer shows.
 
 use std::path::Path;
 
@@ -6,11 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::access::text::inert;
 use crate::access::{Boundary, Problem};
-use crate::history::reading::{Difference, Model, Outline, Survey};
+use crate::history::reading::{Comparer, Difference, Model, Outline};
 use crate::history::store::{Folder, Store};
 use crate::journal::SessionInfo;
 use crate::present;
 
+/// The format in which `pathward changes` answers.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Form {
@@ -20,16 +21,17 @@ pub enum Form {
     Steps,
 }
 
-/// What `changes` is asked for.
+/// What `pathward changes` is asked for.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Wish {
     pub form: Form,
-    /// With none, all paths are meant.
+    /// The paths to which the answer is limited. An empty list means all paths.
     #[serde(default)]
     pub paths: Vec<Boundary>,
+    /// The first step to show. `None` means the whole session.
     #[serde(default)]
     pub from: Option<u32>,
-    /// A person reads it, so nothing in it may act on a terminal.
+    /// A person reads the answer, so nothing in it may act on a terminal.
     #[serde(default)]
     pub is_for_terminal: bool,
     #[serde(default)]
@@ -44,11 +46,11 @@ pub struct Changes {
     pub differences: Vec<Difference>,
     /// The paths that the reader has named.
     pub paths: Vec<Boundary>,
-    pub(super) survey: Survey,
+    pub(super) comparer: Comparer,
 }
 
 impl Changes {
-    /// The offset in the journal at which step `from` begins.
+    /// The offset in the journal at which step `from` begins, or 0 if no step is named.
     pub fn start_of(outline: &Outline, from: Option<u32>) -> Result<u64, Problem> {
         let Some(number) = from else { return Ok(0) };
         outline.step(number).map(|step| step.offset).ok_or_else(|| {
@@ -60,6 +62,7 @@ impl Changes {
         })
     }
 
+    /// Reads the changes from step `from` on. `is_live` says whether the session's guard is still running.
     pub fn read(
         store: &Store,
         folder: &Folder,
@@ -67,13 +70,15 @@ impl Changes {
         from: Option<u32>,
         home: &Boundary,
     ) -> Result<Self, Problem> {
+        // A history of another version has to be refused before its journal is read.
         folder.session()?;
         let outline = Outline::read(folder, is_live)?;
         let start = Self::start_of(&outline, from)?;
         Self::after(store, outline, start, home, false)
     }
 
-    /// `is_for_undo` takes the time to find each hard link, also those of build output and dependencies.
+    /// Reads the changes from `offset` in the journal on. With `is_for_undo`, this takes the time to find every hard
+    /// link, including those of bulk.
     pub fn after(
         store: &Store,
         outline: Outline,
@@ -84,22 +89,25 @@ impl Changes {
         let session = outline.folder.session()?;
         let mut model = Model::read(outline, offset, store)?;
         model.find_other_names(&session.workspace, is_for_undo);
-        let mut survey = Survey::new(&model);
+        let mut comparer = Comparer::new(&model);
         Ok(Self {
-            differences: survey.differences(&model),
+            differences: comparer.differences(&model),
             session,
             home: home.clone(),
             model,
             paths: Vec::new(),
-            survey,
+            comparer,
         })
     }
 
-    /// Leaves the differences at or beneath `paths`, by their old names or their new ones.
+    /// Drops all differences but those at or beneath `paths`, by their old names or their new ones. An empty list drops
+    /// none.
     pub fn narrow(&mut self, paths: &[Boundary]) {
         let is_meant = |path: &Boundary| paths.iter().any(|top| path.starts_with(top));
         if !paths.is_empty() {
-            self.differences.retain(|one| is_meant(&one.path) || one.from(&self.model).as_ref().is_some_and(is_meant));
+            self.differences.retain(|difference| {
+                is_meant(&difference.path) || difference.old_path(&self.model).as_ref().is_some_and(is_meant)
+            });
         }
         self.paths = paths.into();
     }
@@ -108,12 +116,13 @@ impl Changes {
         label(path, &self.session.workspace, &self.home)
     }
 
+    /// The differences that are worth showing.
     pub fn shown(&self) -> impl Iterator<Item = &Difference> {
         self.differences.iter().filter(|difference| !difference.is_minor)
     }
 }
 
-/// A path as it is shown: from the workspace if it lies there, and inert.
+/// A path as it is shown: relative to the workspace if it lies there, and with nothing that can act on a terminal.
 pub fn label(path: &Path, workspace: &Boundary, home: &Boundary) -> String {
     match path.strip_prefix(workspace) {
         Ok(rest) if rest.as_os_str().is_empty() => ".".into(),

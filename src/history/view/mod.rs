@@ -4,6 +4,7 @@ mod changes;
 mod git_format;
 mod patch;
 mod rows;
+mod style;
 mod summary;
 mod totals;
 
@@ -21,18 +22,19 @@ use super::reading::Kind;
 use crate::access::Boundary;
 use crate::journal::to_json;
 
-/// `may_read` says of which paths the reader may learn, besides what the journal says of them.
+/// Writes the changes in the format of `request`. `may_read` says whether the reader may see a path's content, and may
+/// learn of a path that the journal does not mention.
 pub fn write(
     changes: &mut Changes,
-    wish: &Wish,
+    request: &Wish,
     may_read: &dyn Fn(&Boundary) -> bool,
     out: &mut impl Write,
 ) -> io::Result<()> {
-    changes.narrow(&wish.paths);
-    match wish.form {
-        Form::Summary => summary::write(changes, wish.has_colour, out),
+    changes.narrow(&request.paths);
+    match request.form {
+        Form::Summary => summary::write(changes, request.has_colour, out),
         Form::Steps => summary::write_steps(changes, out),
-        Form::Diff => patch::write(changes, wish, may_read, out),
+        Form::Diff => patch::write(changes, request, may_read, out),
         Form::Json => write_json(changes, out),
     }
 }
@@ -40,11 +42,12 @@ pub fn write(
 fn write_json(changes: &Changes, out: &mut impl Write) -> io::Result<()> {
     for kind in [Kind::Deleted, Kind::Modified, Kind::Renamed, Kind::Added] {
         for difference in changes.shown().filter(|difference| difference.kind == kind) {
+            let old_path = if kind == Kind::Deleted { None } else { difference.old_path(&changes.model) };
             let line = json!({
                 "v": 1,
                 "path": difference.shown_path(&changes.model),
                 "change": kind,
-                "from": difference.from(&changes.model).filter(|_| kind != Kind::Deleted),
+                "from": old_path,
                 "steps": difference.steps(&changes.model),
                 "saved": difference.is_saved,
                 "directory": difference.is_dir,

@@ -12,12 +12,15 @@ use crate::history::record::Care;
 use crate::present;
 
 /// The most rows of a section, unless the reader has named paths.
-const MOST_ROWS: usize = 15;
-const MOST_ROWS_FOR_PATHS: usize = 200;
+const MAX_ROWS: usize = 15;
+/// The most rows of a section if the reader has named paths.
+const MAX_ROWS_FOR_PATHS: usize = 200;
 /// A directory that has come or gone with more files than this is one row.
 const FEW_FILES: u64 = 5;
+/// At most this many depths are tried for folding a section, since each try goes through all of its members.
+const MAX_DEPTHS_TRIED: usize = 12;
 
-/// In the order in which they are shown.
+/// The sections of a summary, in the order in which they are shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Section {
     Deleted,
@@ -25,10 +28,21 @@ pub enum Section {
     Modified,
     Renamed,
     Added,
+    /// git's own files, and bulk.
     Machinery,
 }
 
 impl Section {
+    fn of_kind(kind: Kind) -> Self {
+        match kind {
+            Kind::Deleted => Self::Deleted,
+            Kind::Modified => Self::Modified,
+            Kind::Renamed => Self::Renamed,
+            Kind::Added => Self::Added,
+        }
+    }
+
+    /// The section's title.
     pub fn heading(self) -> &'static str {
         match self {
             Self::Deleted => "Deleted",
@@ -41,32 +55,34 @@ impl Section {
     }
 }
 
-/// One path, or all that has changed beneath it. Its texts are inert.
+/// One path, or all that has changed beneath it. Nothing in a row's texts can act on a terminal.
 pub struct Row {
     pub section: Section,
     pub label: String,
     /// What the section's heading does not say.
     pub detail: String,
     pub steps: BTreeSet<u32>,
-    /// Some of it cannot be put back.
+    /// Some of the row's files cannot be put back.
     pub has_loss: bool,
 }
 
+/// A difference within its section.
 struct Member<'a> {
     path: Boundary,
     difference: &'a Difference,
-    /// How many of the path's names the row's own path has.
+    /// The path of the member's row has at most this many components, counting the root.
     depth: usize,
 }
 
 impl Member<'_> {
-    fn top(&self, most_depth: usize) -> &OsStr {
-        self.path.top(self.depth.min(most_depth))
+    /// The path of the member's row, if no row is deeper than `max_depth`.
+    fn row_path(&self, max_depth: usize) -> &OsStr {
+        self.path.top(self.depth.min(max_depth))
     }
 }
 
 impl Row {
-    /// As in "steps 2, 5", or "9 steps, last 14".
+    /// The row's steps in words, as in "steps 2, 5" or "9 steps, last 14".
     pub fn step_list(&self) -> String {
         let numbers: Vec<String> = self.steps.iter().map(u32::to_string).collect();
         match &numbers[..] {
@@ -78,59 +94,76 @@ impl Row {
     }
 }
 
+/// The rows of all sections, in the order in which they are shown.
 pub fn rows_of(changes: &Changes) -> Vec<Row> {
     let named_depth = changes.paths.iter().map(|path| path.iter().count()).max();
-    let least_depth = named_depth.unwrap_or(changes.session.workspace.iter().count()) + 1;
+    // Folding stops one level beneath the workspace, or beneath the paths that the reader has named.
+    let min_depth = named_depth.unwrap_or(changes.session.workspace.iter().count()) + 1;
+    let max_rows = if changes.paths.is_empty() { MAX_ROWS } else { MAX_ROWS_FOR_PATHS };
+    sort_into_sections(changes, named_depth)
+        .into_iter()
+        .flat_map(|(section, members)| fold(changes, section, members, min_depth, max_rows))
+        .collect()
+}
+
+/// `named_depth` is the depth of the deepest path that the reader has named. Machinery that is named is shown like
+/// work.
+fn sort_into_sections(changes: &Changes, named_depth: Option<usize>) -> BTreeMap<Section, Vec<Member<'_>>> {
     let mut sections: BTreeMap<Section, Vec<Member>> = BTreeMap::new();
-    let mut deleted_tops: Vec<Boundary> = Vec::new();
+    // Machinery that was deleted as a whole is listed among the deletions. Its top directory comes before its files.
+    let mut last_deleted_machinery: Option<Boundary> = None;
     for difference in changes.shown() {
         let path = difference.shown_path(&changes.model);
         let machinery =
             machinery_depth(changes, difference, &path).filter(|&depth| named_depth.is_none_or(|named| named < depth));
         let own_depth = path.names().count() + 1;
-        if machinery == Some(own_depth) && difference.kind == Kind::Deleted {
-            deleted_tops.push(path.clone());
+        let is_deleted_machinery = machinery.is_some() && difference.kind == Kind::Deleted;
+        if is_deleted_machinery && machinery == Some(own_depth) {
+            last_deleted_machinery = Some(path.clone());
         }
-        let is_sensitive =
-            difference.care(&changes.model) != Care::Plain || !path.is_within(&changes.session.workspace);
-        let section = match difference.kind {
-            Kind::Deleted if machinery.is_some() && deleted_tops.last().is_some_and(|top| path.is_within(top)) => {
-                Section::Deleted
-            }
-            _ if is_sensitive && difference.bulk(&changes.model) == 0 && !difference.is_dir => Section::Sensitive,
-            _ if machinery.is_some() => Section::Machinery,
-            Kind::Deleted => Section::Deleted,
-            Kind::Modified => Section::Modified,
-            Kind::Renamed => Section::Renamed,
-            Kind::Added => Section::Added,
+        let section = if is_deleted_machinery && last_deleted_machinery.as_ref().is_some_and(|top| path.is_within(top))
+        {
+            Section::Deleted
+        } else if is_sensitive(changes, difference, &path) {
+            Section::Sensitive
+        } else if machinery.is_some() {
+            Section::Machinery
+        } else {
+            Section::of_kind(difference.kind)
         };
-        let depth = machinery.filter(|_| section != Section::Sensitive).unwrap_or(own_depth);
+        let depth = if section == Section::Sensitive { own_depth } else { machinery.unwrap_or(own_depth) };
         sections.entry(section).or_default().push(Member { path, difference, depth });
     }
-    let most = if changes.paths.is_empty() { MOST_ROWS } else { MOST_ROWS_FOR_PATHS };
-    sections.into_iter().flat_map(|(section, members)| fold(changes, section, members, least_depth, most)).collect()
+    sections
 }
 
-/// How many names lead to the git directory, or the top of the bulk, that a path lies in.
+/// Whether the difference is of a file that the policy restricts or that lies outside the workspace, and is not bulk.
+fn is_sensitive(changes: &Changes, difference: &Difference, path: &Boundary) -> bool {
+    let is_restricted = difference.sensitivity(&changes.model) != Care::Plain;
+    let is_outside = !path.is_within(&changes.session.workspace);
+    (is_restricted || is_outside) && difference.bulk_depth(&changes.model) == 0 && !difference.is_dir
+}
+
+/// How many components of `path`, counting the root, lead to the top of the bulk or to the git directory that it lies
+/// in.
 fn machinery_depth(changes: &Changes, difference: &Difference, path: &Boundary) -> Option<usize> {
-    let bulk = usize::from(difference.bulk(&changes.model));
-    (bulk > 0).then_some(bulk).or_else(|| Some(path.names().position(|name| name == ".git")? + 2))
+    match difference.bulk_depth(&changes.model) {
+        0 => path.names().position(|name| name == ".git").map(|index| index + 2),
+        depth => Some(depth.into()),
+    }
 }
 
-fn fold(changes: &Changes, section: Section, mut members: Vec<Member>, least_depth: usize, most: usize) -> Vec<Row> {
+/// The rows of one section. If even `min_depth` gives more than `max_rows`, one further row stands for the rest.
+fn fold(changes: &Changes, section: Section, mut members: Vec<Member>, min_depth: usize, max_rows: usize) -> Vec<Row> {
     if changes.paths.is_empty() && matches!(section, Section::Deleted | Section::Added) {
         fold_whole_directories(&mut members);
     }
-    let is_few = |depth: usize| members.chunk_by(|a, b| a.top(depth) == b.top(depth)).nth(most).is_none();
-    let deepest = members.iter().map(|member| member.depth).max().unwrap_or(0).min(least_depth + 12);
-    let depth = [usize::MAX]
-        .into_iter()
-        .chain((least_depth..deepest).rev())
-        .find(|&depth| is_few(depth))
-        .unwrap_or(least_depth);
-    let mut groups = members.chunk_by(|a, b| a.top(depth) == b.top(depth));
-    let mut rows: Vec<Row> =
-        groups.by_ref().take(most).map(|group| row_of(changes, section, group[0].top(depth).as_ref(), group)).collect();
+    let depth = deepest_fitting_depth(&members, min_depth, max_rows);
+    let mut groups = members.chunk_by(|a, b| a.row_path(depth) == b.row_path(depth));
+    let mut rows = Vec::new();
+    for group in groups.by_ref().take(max_rows) {
+        rows.push(row_of(changes, section, group[0].row_path(depth).as_ref(), group));
+    }
     let rest: usize = groups.map(<[Member]>::len).sum();
     if rest > 0 {
         let row = row_of(changes, section, "/".as_ref(), &members[members.len() - rest..]);
@@ -139,6 +172,17 @@ fn fold(changes: &Changes, section: Section, mut members: Vec<Member>, least_dep
     rows
 }
 
+/// The greatest depth to which paths can be cut so that they give at most `max_rows` rows, and at least `min_depth`.
+fn deepest_fitting_depth(members: &[Member], min_depth: usize, max_rows: usize) -> usize {
+    let fits = |depth: usize| members.chunk_by(|a, b| a.row_path(depth) == b.row_path(depth)).nth(max_rows).is_none();
+    if fits(usize::MAX) {
+        return usize::MAX;
+    }
+    let deepest = members.iter().map(|member| member.depth).max().unwrap_or(0).min(min_depth + MAX_DEPTHS_TRIED);
+    (min_depth..deepest).rev().find(|&depth| fits(depth)).unwrap_or(min_depth)
+}
+
+/// The row for a group of members, which all lie at or beneath `top`.
 fn row_of(changes: &Changes, section: Section, top: &Path, group: &[Member]) -> Row {
     let totals = Totals::of(group.iter().map(|member| member.difference));
     let says_kind = matches!(section, Section::Sensitive | Section::Machinery);
@@ -146,38 +190,49 @@ fn row_of(changes: &Changes, section: Section, top: &Path, group: &[Member]) -> 
     let label = match group {
         [Member { path, difference, .. }] => {
             let slash = if difference.is_dir { "/" } else { "" };
-            let from = difference.from(&changes.model).filter(|_| difference.kind == Kind::Renamed);
-            details.extend(says_kind.then(|| super::totals::word(difference.kind).into()));
-            from.map(|from| format!("{}{slash} → ", changes.label(&from))).unwrap_or_default()
-                + &changes.label(path)
-                + slash
+            if says_kind {
+                details.push(super::totals::word(difference.kind).into());
+            }
+            let label = changes.label(path) + slash;
+            if difference.kind == Kind::Renamed
+                && let Some(old_path) = difference.old_path(&changes.model)
+            {
+                format!("{}{slash} → {label}", changes.label(&old_path))
+            } else {
+                label
+            }
         }
         _ => {
             details.push(if says_kind { totals.by_kind() } else { present::count(totals.files(), "file", "files") });
             changes.label(top) + "/"
         }
     };
-    let note = |count: u64, text: &str| {
-        (count > 0).then(|| if group.len() == 1 { text.into() } else { format!("{count} {text}") })
-    };
-    details.extend(note(totals.unsaved, "NOT SAVED"));
-    details.extend(note(totals.foreign, "changed by someone else too"));
+    for (count, note) in [(totals.unsaved, "NOT SAVED"), (totals.foreign, "changed by someone else too")] {
+        if count > 0 {
+            details.push(if group.len() == 1 { note.into() } else { format!("{count} {note}") });
+        }
+    }
     let steps = group.iter().flat_map(|member| member.difference.steps(&changes.model)).collect();
     Row { section, label, detail: details.join(", "), steps, has_loss: totals.unsaved > 0 }
 }
 
-/// A directory that has come or gone stands for all in it if that is much, and else its files stand for it.
+/// Has each directory that has come or gone with many files stand for them all. One with few files is dropped, since
+/// their rows imply it.
 fn fold_whole_directories(members: &mut Vec<Member>) {
-    let (mut at, mut is_implied) = (0, vec![false; members.len()]);
+    let mut is_implied = vec![false; members.len()];
+    let mut at = 0;
     while let Some(first) = members.get(at) {
         let beneath = if first.difference.is_dir {
             members[at + 1..].iter().take_while(|member| member.path.is_within(&first.path)).count()
         } else {
             0
         };
-        let (depth, group) = (first.depth, &mut members[at..=at + beneath]);
+        let depth = first.depth;
+        let group = &mut members[at..=at + beneath];
         if Totals::of(group.iter().map(|member| member.difference)).files() > FEW_FILES {
-            group.iter_mut().for_each(|member| member.depth = member.depth.min(depth));
+            for member in group {
+                member.depth = member.depth.min(depth);
+            }
             at += beneath;
         } else {
             is_implied[at] = beneath > 0;

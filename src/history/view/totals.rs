@@ -8,16 +8,16 @@ use crate::history::reading::{Difference, Kind};
 #[derive(Default)]
 pub struct Totals {
     pub by_kind: BTreeMap<Kind, u64>,
+    /// How many of the files cannot be put back.
     pub unsaved: u64,
+    /// How many of the files someone else has changed too.
     pub foreign: u64,
 }
 
 impl Totals {
     pub fn of<'a>(differences: impl IntoIterator<Item = &'a Difference>) -> Self {
         let mut totals = Self::default();
-        for difference in
-            differences.into_iter().filter(|one| !one.is_minor && (!one.is_dir || one.kind == Kind::Renamed))
-        {
+        for difference in differences.into_iter().filter(|difference| difference.counts_as_file()) {
             *totals.by_kind.entry(difference.kind).or_default() += 1;
             totals.unsaved += u64::from(!difference.is_saved);
             totals.foreign += u64::from(difference.is_foreign);
@@ -29,7 +29,7 @@ impl Totals {
         self.by_kind.values().sum()
     }
 
-    /// As in "2 deleted, 1 added".
+    /// The counts in words, as in "2 deleted, 1 added".
     pub fn by_kind(&self) -> String {
         let parts: Vec<String> = self.by_kind.iter().map(|(&kind, count)| format!("{count} {}", word(kind))).collect();
         if parts.is_empty() { "only directories".into() } else { parts.join(", ") }

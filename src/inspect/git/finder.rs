@@ -10,22 +10,48 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
 
 use super::layout::{self, is_named};
-use super::scan::{CONFIG, HOOK, Reference, Scan};
+use super::scan::{CONFIG_CAUSE, HOOK_CAUSE, HOOKS_PATH_CAUSE, Reference, Scan};
 use crate::access::Boundary;
 use crate::host::{OnDisk, disk};
 use crate::policy::Inspection;
 use crate::sys::filesystem::has_server;
 
-/// For how long what was read of the repositories counts as current, at least and at most. In between, it is
-/// fifty times as long as the last check took. A change that comes sooner could as well have come before the user's.
-const FRESH: (Duration, Duration) = (Duration::from_millis(2), Duration::from_secs(1));
-/// The most names that a search for repositories looks at: at any change, and at one to a file with a hook's name.
-const MOST_SEARCHED: [usize; 2] = [10_000, 1_000_000];
-/// The least time between two searches of the shorter sort.
-const SEARCH_PAUSE: Duration = Duration::from_secs(10);
+/// After a check, the scans count as current for this many times as long as the check took. That bounds the share of
+/// time that checks take during a burst of changes. It is safe because a change of the agent's within that time could
+/// as well have come before the user's edit of the settings.
+const FRESH_TIME_FACTOR: u32 = 50;
+const MIN_FRESH_TIME: Duration = Duration::from_millis(2);
+const MAX_FRESH_TIME: Duration = Duration::from_secs(1);
+
+/// How much of the workspace is searched for repositories.
+#[derive(Clone, Copy)]
+enum Search {
+    /// The search that any change in the workspace starts.
+    Quick,
+    /// The search that a change to a file with a hook's name starts.
+    Thorough,
+}
+
+impl Search {
+    /// The most names that the search looks at.
+    fn max_names(self) -> usize {
+        match self {
+            Self::Quick => 10_000,
+            Self::Thorough => 1_000_000,
+        }
+    }
+
+    /// How long to wait before the next such search, after one that took `duration`.
+    fn pause_after(self, duration: Duration) -> Duration {
+        match self {
+            Self::Quick => Duration::from_secs(10),
+            Self::Thorough => duration * 10,
+        }
+    }
+}
 
 /// Why a file is guarded.
-pub struct Finding {
+pub struct GuardReason {
     pub inspection: Inspection,
     pub cause: &'static str,
 }
@@ -33,15 +59,19 @@ pub struct Finding {
 /// The references of all known repositories.
 #[derive(Default)]
 struct Index {
+    /// The references by the bytes of their paths, so that the directories above a path can be looked up with no
+    /// allocation.
     by_path: FxHashMap<Vec<u8>, Vec<Reference>>,
+    /// The relative values of `core.hooksPath`.
     hook_directories: Vec<PathBuf>,
 }
 
 impl Index {
-    /// What a setting has referred to stays for the whole session, since the setting can be put back with no question.
+    /// An index of `scans`. It also keeps what a setting has referred to earlier in the session, since that setting can
+    /// be put back with no question.
     fn updated<'a>(&'a self, scans: impl Iterator<Item = &'a Scan> + Clone) -> Self {
         let mut index = Self { hook_directories: self.hook_directories.clone(), ..Self::default() };
-        let earlier = self.references().filter(|reference| ![CONFIG, HOOK].contains(&reference.cause));
+        let earlier = self.references().filter(|reference| ![CONFIG_CAUSE, HOOK_CAUSE].contains(&reference.cause));
         for reference in scans.clone().flat_map(|scan| &scan.references).chain(earlier) {
             let known = index.by_path.entry(reference.path.bytes().into()).or_default();
             if !known.contains(reference) {
@@ -54,13 +84,14 @@ impl Index {
         index
     }
 
-    /// If several refer to the file, one that lets the least pass.
+    /// The reference to `path`, or to a tree that holds it. Of several, this gives one that lets the least pass.
     fn find(&self, path: &Boundary) -> Option<&Reference> {
         let bytes = path.bytes();
-        let at = |end: usize| self.by_path.get(&bytes[..end]).into_iter().flatten();
-        let ends = (1..bytes.len()).filter(|&end| bytes[end] == b'/' && !bytes.ends_with(b".sample"));
-        let trees = ends.flat_map(at).filter(|reference| reference.is_tree);
-        at(bytes.len()).chain(trees).min_by_key(|reference| reference.inspection != Inspection::Content)
+        let references_to = |path: &[u8]| self.by_path.get(path).into_iter().flatten();
+        // git never runs a sample hook, so no tree covers one.
+        let slashes = (1..bytes.len()).filter(|&index| bytes[index] == b'/' && !bytes.ends_with(b".sample"));
+        let trees = slashes.flat_map(|slash| references_to(&bytes[..slash])).filter(|reference| reference.is_tree);
+        references_to(bytes).chain(trees).min_by_key(|reference| reference.inspection != Inspection::Content)
     }
 
     fn references(&self) -> impl Iterator<Item = &Reference> {
@@ -69,52 +100,76 @@ impl Index {
 }
 
 struct State {
-    /// By the top of each work tree or bare repository.
+    /// The scan of each known repository, by its top: that of its work tree, or its git directory if it is bare.
     scans: BTreeMap<Boundary, Scan>,
     index: Arc<Index>,
-    /// The directories that are known not to be the top of any other.
-    looked_at: FxHashSet<Vec<u8>>,
+    /// The directories that have been checked for being a top since the last refresh. This saves several calls of
+    /// `lstat` for each directory above each changed file.
+    checked_directories: FxHashSet<Vec<u8>>,
+    /// Until then, the scans are taken to be current.
     fresh_until: Instant,
-    /// For each sort of search.
-    next_search: [Instant; 2],
+    next_quick_search: Instant,
+    next_thorough_search: Instant,
 }
 
-pub struct Finder {
+impl State {
+    /// The earliest time for the next search of this sort.
+    fn next_search(&mut self, search: Search) -> &mut Instant {
+        match search {
+            Search::Quick => &mut self.next_quick_search,
+            Search::Thorough => &mut self.next_thorough_search,
+        }
+    }
+}
+
+/// Knows the repositories that the session has come across, and the files that their settings refer to.
+pub struct GitFileFinder {
     workspace: Boundary,
     home: Boundary,
     /// The settings of repositories are read under this lock. No other lock is taken under it.
     state: Mutex<State>,
 }
 
+/// Whether `directory` is the top of a work tree, or a bare repository.
 fn is_top(directory: &Boundary) -> bool {
     directory.child(".git").lstat().is_ok() || (!is_named(directory, ".git") && layout::is_git_dir(directory))
 }
 
-/// This waits for no filesystem's server.
+/// The device that `path` lies on. Finding it waits for no filesystem's server.
 fn device_of(path: &Boundary) -> Option<u64> {
     let flags = AtFlags::STATX_DONT_SYNC | AtFlags::NO_AUTOMOUNT | AtFlags::SYMLINK_NOFOLLOW;
     let found = statx(CWD, &*disk::reach(path), flags, StatxFlags::TYPE).ok()?;
     Some(makedev(found.stx_dev_major, found.stx_dev_minor))
 }
 
-impl Finder {
+impl GitFileFinder {
     pub fn new(workspace: Boundary, home: Boundary) -> Self {
-        let (scans, index, looked_at) = Default::default();
-        let state = State { scans, index, looked_at, fresh_until: Instant::now(), next_search: [Instant::now(); 2] };
+        let now = Instant::now();
+        let state = State {
+            scans: BTreeMap::new(),
+            index: Arc::default(),
+            checked_directories: FxHashSet::default(),
+            fresh_until: now,
+            next_quick_search: now,
+            next_thorough_search: now,
+        };
         Self { workspace, home, state: Mutex::new(state) }
     }
 
-    /// Has the next question look at the disk again.
+    /// Has the next lookup check the scans against the disk.
     pub fn note_change(&self) {
         self.state.lock().fresh_until = Instant::now();
     }
 
+    /// Scans each repository again whose settings have changed.
     fn refresh(&self, state: &mut State) {
-        let (start, mut has_changed) = (Instant::now(), false);
-        state.looked_at.clear();
+        let start = Instant::now();
+        let mut has_changed = false;
+        state.checked_directories.clear();
         for (top, scan) in &mut state.scans {
             if !scan.is_current() {
-                (*scan, has_changed) = (Scan::of(top, &self.home), true);
+                *scan = Scan::of(top, &self.home);
+                has_changed = true;
             }
         }
         if has_changed || !state.scans.contains_key(&self.workspace) {
@@ -122,9 +177,11 @@ impl Finder {
             // The user's own settings count even where the workspace is no repository yet.
             self.add(state, [self.workspace.clone()]);
         }
-        state.fresh_until = Instant::now() + (start.elapsed() * 50).clamp(FRESH.0, FRESH.1);
+        state.fresh_until =
+            Instant::now() + (start.elapsed() * FRESH_TIME_FACTOR).clamp(MIN_FRESH_TIME, MAX_FRESH_TIME);
     }
 
+    /// Scans those of `tops` that are new, and builds the index again.
     fn add(&self, state: &mut State, tops: impl IntoIterator<Item = Boundary>) {
         for top in tops {
             state.scans.entry(top).or_insert_with_key(|top| Scan::of(top, &self.home));
@@ -132,78 +189,108 @@ impl Finder {
         state.index = Arc::new(state.index.updated(state.scans.values()));
     }
 
-    /// The index, with each repository in it that holds `directory`.
+    /// The index, once it includes each repository that holds `directory`.
     fn index_for(&self, directory: &Path) -> Arc<Index> {
         let mut state = self.state.lock();
         if Instant::now() >= state.fresh_until {
             self.refresh(&mut state);
         }
-        let is_new = |above: &&Path| !state.looked_at.contains(above.as_os_str().as_encoded_bytes());
-        let new: Vec<Boundary> =
-            directory.ancestors().take_while(is_new).map(|above| Boundary::from_entries(above.into())).collect();
-        if new.is_empty() {
+        let unchecked: Vec<Boundary> = directory
+            .ancestors()
+            .take_while(|above| !state.checked_directories.contains(above.as_os_str().as_encoded_bytes()))
+            .map(|above| Boundary::from_entries(above.into()))
+            .collect();
+        if unchecked.is_empty() {
             return state.index.clone();
         }
-        let unknown: Vec<&Boundary> = new.iter().filter(|above| !state.scans.contains_key(*above)).collect();
+        let unscanned: Vec<&Boundary> = unchecked.iter().filter(|above| !state.scans.contains_key(*above)).collect();
         drop(state);
-        // A repository on another filesystem with a server is left out, since each refresh would wait for that.
-        let is_at_hand =
-            |top: &&Boundary| device_of(top) == device_of(&self.workspace) || !device_of(top).is_some_and(has_server);
+
         let tops: Vec<Boundary> =
-            unknown.into_iter().filter(|above| is_top(above)).filter(is_at_hand).cloned().collect();
+            unscanned.into_iter().filter(|above| is_top(above) && self.may_scan(above)).cloned().collect();
+
         let mut state = self.state.lock();
         if !tops.is_empty() {
             self.add(&mut state, tops);
         }
-        state.looked_at.extend(new.iter().map(|above| above.bytes().into()));
+        state.checked_directories.extend(unchecked.iter().map(|above| above.bytes().into()));
         state.index.clone()
     }
 
-    /// Looks through the workspace, from the top down, for repositories that may refer to files outside their own trees.
-    fn search(&self, is_thorough: bool) {
-        let (start, sort) = (Instant::now(), usize::from(is_thorough));
-        if start < self.state.lock().next_search[sort] {
-            return;
-        }
-        let (device, mut tops) = (device_of(&self.workspace), Vec::new());
-        let (mut open, mut left) = (VecDeque::from([self.workspace.clone()]), MOST_SEARCHED[sort]);
-        while let Some(directory) = open.pop_front().filter(|_| left > 0) {
-            let mut may_be_top = false;
-            for entry in std::fs::read_dir(disk::reach(&directory)).into_iter().flatten().flatten().take(left) {
-                let name = entry.file_name();
-                (left, may_be_top) = (left - 1, may_be_top || name == ".git" || layout::is_marker(&name));
-                if entry.file_type().is_ok_and(|kind| kind.is_dir()) && name != ".git" && name != "node_modules" {
-                    open.extend(Some(directory.child(name)).filter(|inner| device_of(inner) == device));
-                }
-            }
-            tops.extend(Some(directory).filter(|directory| may_be_top && is_top(directory)));
-        }
-        let mut state = self.state.lock();
-        self.add(&mut state, tops);
-        state.next_search[sort] = Instant::now() + if is_thorough { start.elapsed() * 10 } else { SEARCH_PAUSE };
+    /// Whether the repository at `top` may be scanned. One on another filesystem with a server may not, since each
+    /// refresh would wait for that server.
+    fn may_scan(&self, top: &Boundary) -> bool {
+        device_of(top) == device_of(&self.workspace) || !device_of(top).is_some_and(has_server)
     }
 
-    pub fn find(&self, path: &Boundary) -> Option<Finding> {
+    /// Adds the workspace's repositories, since any of them may refer to files outside its own tree. This does nothing
+    /// during the pause after the last such search.
+    fn search_if_due(&self, search: Search) {
+        let start = Instant::now();
+        let due = *self.state.lock().next_search(search);
+        if start < due {
+            return;
+        }
+        let tops = self.tops_in_workspace(search.max_names());
+        let mut state = self.state.lock();
+        self.add(&mut state, tops);
+        *state.next_search(search) = Instant::now() + search.pause_after(start.elapsed());
+    }
+
+    /// The repositories among the workspace's first `max_names` names, from the top down and on its own filesystem.
+    fn tops_in_workspace(&self, max_names: usize) -> Vec<Boundary> {
+        let device = device_of(&self.workspace);
+        let mut tops = Vec::new();
+        let mut waiting = VecDeque::from([self.workspace.clone()]);
+        let mut names_left = max_names;
+        while names_left > 0
+            && let Some(directory) = waiting.pop_front()
+        {
+            let mut may_be_top = false;
+            for entry in std::fs::read_dir(disk::reach(&directory)).into_iter().flatten().flatten().take(names_left) {
+                names_left -= 1;
+                let name = entry.file_name();
+                if name == ".git" || layout::is_marker(&name) {
+                    may_be_top = true;
+                }
+                if entry.file_type().is_ok_and(|kind| kind.is_dir()) && name != ".git" && name != "node_modules" {
+                    let subdirectory = directory.child(name);
+                    if device_of(&subdirectory) == device {
+                        waiting.push_back(subdirectory);
+                    }
+                }
+            }
+            if may_be_top && is_top(&directory) {
+                tops.push(directory);
+            }
+        }
+        tops
+    }
+
+    /// Why git would run `path` or take settings from it. Gives `None` if git would do neither.
+    pub fn find(&self, path: &Boundary) -> Option<GuardReason> {
         let directory = path.parent()?;
-        let is_git_dir =
-            |path: Option<&Path>| path.is_some_and(|path| layout::is_git_dir(&Boundary::from_entries(path.into())));
-        let is_hook = layout::is_hook(path);
+        let is_git_dir = |path: &Path| layout::is_git_dir(&Boundary::from_entries(path.into()));
         if path.starts_with(&self.workspace) {
-            self.search(false);
+            self.search_if_due(Search::Quick);
         }
         let mut index = self.index_for(directory);
-        if is_hook && is_named(directory, "hooks") && is_git_dir(directory.parent()) {
-            return Some(Finding { inspection: Inspection::Content, cause: HOOK });
-        } else if is_hook && index.hook_directories.iter().any(|names| directory.ends_with(names)) {
-            return Some(Finding { inspection: Inspection::Content, cause: "a hook under core.hooksPath" });
-        } else if is_hook && index.find(path).is_none() && !path.iter().any(|name| name == "node_modules") {
-            self.search(true);
-            index = self.index_for(directory);
+        if layout::is_hook(path) {
+            if is_named(directory, "hooks") && directory.parent().is_some_and(is_git_dir) {
+                return Some(GuardReason { inspection: Inspection::Content, cause: HOOK_CAUSE });
+            }
+            if index.hook_directories.iter().any(|names| directory.ends_with(names)) {
+                return Some(GuardReason { inspection: Inspection::Content, cause: HOOKS_PATH_CAUSE });
+            }
+            if index.find(path).is_none() && !path.iter().any(|name| name == "node_modules") {
+                self.search_if_due(Search::Thorough);
+                index = self.index_for(directory);
+            }
         }
         match index.find(path) {
-            Some(Reference { inspection, cause, .. }) => Some(Finding { inspection: inspection.clone(), cause }),
-            None if is_named(path, "config") && is_git_dir(Some(directory)) => {
-                Some(Finding { inspection: Inspection::GitConfig, cause: CONFIG })
+            Some(Reference { inspection, cause, .. }) => Some(GuardReason { inspection: inspection.clone(), cause }),
+            None if is_named(path, "config") && is_git_dir(directory) => {
+                Some(GuardReason { inspection: Inspection::GitConfig, cause: CONFIG_CAUSE })
             }
             None => None,
         }
@@ -222,10 +309,12 @@ impl Finder {
             names.push(path.child(layout::HOOKS[0]));
         }
         for hooks in &index.hook_directories {
-            let starts = hooks.ancestors().filter(|start| !start.as_os_str().is_empty() && path.ends_with(start));
-            names.extend(
-                starts.filter_map(|start| Some(path.child(hooks.strip_prefix(start).ok()?.join(layout::HOOKS[0])))),
-            );
+            // `path` may end with the first few names of a relative `core.hooksPath`.
+            for start in hooks.ancestors().filter(|start| !start.as_os_str().is_empty() && path.ends_with(start)) {
+                if let Ok(rest) = hooks.strip_prefix(start) {
+                    names.push(path.child(rest.join(layout::HOOKS[0])));
+                }
+            }
         }
         names
     }

@@ -31,46 +31,49 @@ const HARMLESS: &[&str] = &[
 const URLS: &[&str] = &["remote.*.url", "remote.*.pushurl", "submodule.*.url"];
 /// The keys that name a remote, and for which git also takes a URL.
 const REMOTE_NAMES: &[&str] = &["branch.*.remote", "branch.*.pushremote", "remote.pushdefault"];
-/// With the URLs, these decide what a push does to a remote.
+/// The keys that, with the URLs, decide what a push does to a remote.
 const PUSH_SETTINGS: &[&str] = &["remote.*.mirror", "remote.*.push"];
 
-/// What the judgement needs to know of the disk. Each takes a path as the config has it.
-pub struct Surroundings<'a> {
-    pub is_fit_worktree: &'a dyn Fn(&Path) -> bool,
+/// What the judgement needs to know of the disk. Each function takes a path as the config has it.
+pub struct PathChecks<'a> {
+    /// Whether `core.worktree` may name this directory.
+    pub is_safe_worktree: &'a dyn Fn(&Path) -> bool,
     /// Whether a repository at this place would have its hooks guarded.
-    pub is_fit_remote: &'a dyn Fn(&Path) -> bool,
+    pub is_safe_remote: &'a dyn Fn(&Path) -> bool,
 }
 
-fn is_plain_url(url: &[u8], surroundings: &Surroundings) -> bool {
-    let text = String::from_utf8_lossy(url);
-    // `helper::address`, and a scheme that git does not know, start the program `git-remote-helper`.
+/// Whether git would start no other program for this URL and, if it is a path, run no unguarded hook there.
+fn is_plain_url(url: &[u8], path_checks: &PathChecks) -> bool {
     if url.is_empty() || url.starts_with(b"-") || url.iter().any(u8::is_ascii_control) {
         return false;
     }
-    let is_fit = |path: &[u8]| (surroundings.is_fit_remote)(Path::new(OsStr::from_bytes(path)));
+    let text = String::from_utf8_lossy(url);
+    let is_safe_path = |path: &[u8]| (path_checks.is_safe_remote)(Path::new(OsStr::from_bytes(path)));
     match text.split_once(':').filter(|(before, _)| !before.contains('/')) {
-        None => is_fit(url),
-        Some(("file", rest)) => rest.starts_with("///") && !rest.contains('%') && is_fit(&url["file://".len()..]),
+        None => is_safe_path(url),
+        Some(("file", rest)) => rest.starts_with("///") && !rest.contains('%') && is_safe_path(&url["file://".len()..]),
+        // A scheme that git does not know starts the program `git-remote-SCHEME`.
         Some((scheme, rest)) if rest.starts_with("//") => ["https", "http", "ssh", "git"].contains(&scheme),
+        // `host:path` means ssh, but `helper::address` starts `git-remote-helper`.
         Some((_, rest)) => !rest.starts_with(':'),
     }
 }
 
-fn is_harmless(entry: &Entry, surroundings: &Surroundings) -> bool {
+fn is_harmless(entry: &Entry, path_checks: &PathChecks) -> bool {
     if entry.is_among(URLS) || entry.is_among(REMOTE_NAMES) {
-        is_plain_url(entry.text(), surroundings)
+        is_plain_url(entry.text(), path_checks)
     } else if entry.is_among(&["submodule.*.update"]) {
         [&b"checkout"[..], b"merge", b"rebase", b"none"].contains(&entry.text())
     } else if entry.is_among(&["core.fsmonitor"]) {
         entry.text() == b"false"
     } else if entry.is_among(&["core.worktree"]) {
-        (surroundings.is_fit_worktree)(Path::new(OsStr::from_bytes(entry.text())))
+        (path_checks.is_safe_worktree)(Path::new(OsStr::from_bytes(entry.text())))
     } else {
         entry.is_among(HARMLESS) || entry.is_among(PUSH_SETTINGS)
     }
 }
 
-/// The entries that give each remote and each submodule its address.
+/// The entries that give each remote and each submodule its address, by their section and subsection.
 fn addresses(entries: &[Entry]) -> BTreeMap<(&str, &Option<Vec<u8>>), Vec<&Entry>> {
     let mut addresses = BTreeMap::<_, Vec<_>>::new();
     for entry in entries.iter().filter(|entry| entry.is_among(URLS) || entry.is_among(PUSH_SETTINGS)) {
@@ -79,21 +82,25 @@ fn addresses(entries: &[Entry]) -> BTreeMap<(&str, &Option<Vec<u8>>), Vec<&Entry
     addresses
 }
 
-/// `original` is the file as the session first found it, so that removing a remote and adding it again is
-/// no way to give it a new URL.
-pub fn is_harmless_change(original: &[Entry], old: &[Entry], new: &[Entry], surroundings: &Surroundings) -> bool {
-    let weighty = |entry: &&Entry| !is_harmless(entry, surroundings);
-    let (first, before) = (addresses(original), addresses(old));
-    let keeps_address = |(name, address): (_, Vec<&Entry>)| match before.get(&name) {
-        // `git clone --mirror` sets the URL of its new remote first, and the mirroring afterwards.
-        Some(earlier) if !first.contains_key(&name) => {
-            let urls = |all: &[&Entry]| -> Vec<Entry> {
-                all.iter().filter(|one| one.is_among(URLS)).map(|one| (*one).clone()).collect()
-            };
-            urls(earlier).is_empty() || urls(earlier) == urls(&address)
-        }
-        Some(earlier) => *earlier == address,
-        None => first.get(&name).is_none_or(|earliest| *earliest == address),
-    };
-    old.iter().filter(weighty).eq(new.iter().filter(weighty)) && addresses(new).into_iter().all(keeps_address)
+/// Whether the change from `old` to `new` touches only harmless entries, and gives no remote a new address.
+/// `original` is the file as the session first found it, so that removing a remote and adding it again is no way to
+/// give it a new URL.
+pub fn is_harmless_change(original: &[Entry], old: &[Entry], new: &[Entry], path_checks: &PathChecks) -> bool {
+    let may_do_harm = |entry: &&Entry| !is_harmless(entry, path_checks);
+    if !old.iter().filter(may_do_harm).eq(new.iter().filter(may_do_harm)) {
+        return false;
+    }
+    let original = addresses(original);
+    let old = addresses(old);
+    addresses(new).into_iter().all(|(name, new)| match (original.get(&name), old.get(&name)) {
+        (None, None) => true,
+        // The session has added this remote. `git clone --mirror` sets the URL first, and the mirroring afterwards.
+        (None, Some(old)) => urls(old).is_empty() || urls(old) == urls(&new),
+        (Some(_), Some(old)) => *old == new,
+        (Some(original), None) => *original == new,
+    })
+}
+
+fn urls<'a>(entries: &[&'a Entry]) -> Vec<&'a Entry> {
+    entries.iter().copied().filter(|entry| entry.is_among(URLS)).collect()
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::access::Boundary;
 use crate::host::OnDisk;
@@ -20,15 +20,17 @@ pub const HOOKS: [&str; 28] = [
 /// since `commondir` can lead to it.
 const MARKERS: [&str; 2] = ["objects", "refs"];
 
-/// Letter case is ignored, as some filesystems ignore it.
+/// Whether `path` ends in `name`. Letter case is ignored, as some filesystems ignore it.
 pub fn is_named(path: &Path, name: &str) -> bool {
     path.file_name().is_some_and(|own| own.eq_ignore_ascii_case(name))
 }
 
+/// Whether `path` has the name of a hook, wherever it lies.
 pub fn is_hook(path: &Path) -> bool {
     path.file_name().is_some_and(|name| HOOKS.iter().any(|hook| name.eq_ignore_ascii_case(hook)))
 }
 
+/// Whether `name` is `objects` or `refs`, which together make a directory a git directory.
 pub fn is_marker(name: &OsStr) -> bool {
     MARKERS.iter().any(|marker| name.eq_ignore_ascii_case(marker))
 }
@@ -39,12 +41,23 @@ pub fn is_git_dir(directory: &Boundary) -> bool {
 
 /// The directory that would become a git directory if `path` were made.
 pub fn completed_by(path: &Boundary) -> Option<Boundary> {
-    let directory = path.file_name().is_some_and(is_marker).then(|| path.and_above().nth(1))??;
+    if !path.file_name().is_some_and(is_marker) {
+        return None;
+    }
+    let directory = path.and_above().nth(1)?;
     let other = MARKERS.into_iter().find(|marker| !is_named(path, marker))?;
     (directory.child(other).lstat().is_ok() && path.lstat().is_err()).then_some(directory)
 }
 
-/// The path that a file named `.git` or `commondir` holds, from the file's own directory.
+/// Replaces a leading `~` in a path from a config, as git does.
+pub fn expand_home(named: &Path, home: &Boundary) -> PathBuf {
+    match named.strip_prefix("~") {
+        Ok(rest) => home.join(rest),
+        Err(_) => named.into(),
+    }
+}
+
+/// The path that a file named `.git` or `commondir` holds. A relative one counts from the file's own directory.
 pub fn link_text<'a>(file: &Path, content: &'a [u8]) -> Option<&'a Path> {
     let mut text = if is_named(file, ".git") { content.strip_prefix(b"gitdir: ")? } else { content };
     while let [rest @ .., b'\n' | b'\r'] = text {

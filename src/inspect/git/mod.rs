@@ -7,5 +7,5 @@ mod scan;
 #[cfg(test)]
 mod tests;
 
-pub use finder::Finder;
-pub use scan::{CONFIG, HOOK};
+pub use finder::GitFileFinder;
+pub use scan::{CONFIG_CAUSE, HOOK_CAUSE};

@@ -15,9 +15,11 @@ use crate::inspect::content::MOST_BYTES;
 use crate::policy::Inspection;
 
 /// The most config files that are read for one repository.
-const MOST_FILES: usize = 2000;
+const MAX_FILES: usize = 2000;
 /// How deep includes and submodules are followed. git gives up on includes at the same depth.
-const MOST_DEPTH: usize = 10;
+const MAX_DEPTH: usize = 10;
+/// The longest `.git` file or `commondir` that is read.
+const MAX_LINK_BYTES: usize = 8192;
 
 /// The keys of git-config(1) whose value is a command.
 #[rustfmt::skip]
@@ -33,55 +35,97 @@ const COMMANDS: &[&str] = &[
     "sendemail.headercmd", "sendemail.sendmailcmd", "sendemail.smtpserver",
 ];
 
-/// The causes of a git directory's own files.
-pub const CONFIG: &str = "a git config";
-pub const HOOK: &str = "a git hook";
+/// The cause that is given for a git directory's own config.
+pub const CONFIG_CAUSE: &str = "a git config";
+/// The cause that is given for a git directory's own hooks.
+pub const HOOK_CAUSE: &str = "a git hook";
+/// The cause that is given for the hooks in a directory that a setting names.
+pub const HOOKS_PATH_CAUSE: &str = "a hook under core.hooksPath";
 
 /// A file or directory that git will run or take settings from.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reference {
     pub path: Boundary,
-    /// All beneath it is meant too.
+    /// Everything beneath the path is meant too.
     pub is_tree: bool,
     pub inspection: Inspection,
-    /// What refers to it, in a few words.
+    /// What refers to the path, in a few words.
     pub cause: &'static str,
-    /// The directory from which it is found, unless its path is given in full.
+    /// The directory from which the path is found. This is `None` if the setting gives an absolute path.
     pub base: Option<Boundary>,
 }
 
-/// A file's number and, unless only its presence matters, its size and the time of its last change.
-type Stamp = Option<(u64, Option<(u64, i64, i64)>)>;
+/// What git does with a path that is referred to.
+#[derive(Clone, Copy, PartialEq)]
+enum Usage {
+    /// git reads settings from the file.
+    Config,
+    /// git runs the file.
+    Program,
+    /// git runs or copies the files beneath the directory.
+    Tree,
+}
 
-fn stamp(path: &Boundary, with_entries: bool) -> Stamp {
-    let found = path.lstat().ok()?;
-    Some((found.ino(), (with_entries || !found.is_dir()).then(|| (found.size(), found.ctime(), found.ctime_nsec()))))
+/// A path that a scan has read, which tells whether the scan is still current.
+struct Dependency {
+    path: Boundary,
+    /// If the path is a directory, a change to its entries outdates the scan too.
+    with_entries: bool,
+    /// The path's version when it was read, or `None` if it was missing.
+    version: Option<PathVersion>,
+}
+
+/// As much of a path's attributes as shows a change that matters.
+#[derive(PartialEq)]
+enum PathVersion {
+    /// A directory of which only the presence matters.
+    Present {
+        inode: u64,
+    },
+    Exact {
+        inode: u64,
+        size: u64,
+        ctime: i64,
+        ctime_nsec: i64,
+    },
+}
+
+impl PathVersion {
+    fn of(path: &Boundary, with_entries: bool) -> Option<Self> {
+        let metadata = path.lstat().ok()?;
+        let inode = metadata.ino();
+        if metadata.is_dir() && !with_entries {
+            return Some(Self::Present { inode });
+        }
+        Some(Self::Exact { inode, size: metadata.size(), ctime: metadata.ctime(), ctime_nsec: metadata.ctime_nsec() })
+    }
 }
 
 fn path_in(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }
 
+/// All that one repository's settings refer to.
 #[derive(Default)]
 pub struct Scan {
     pub references: Vec<Reference>,
     /// The relative values of `core.hooksPath`, which count in each work tree that the repository has or gets.
     pub hook_directories: Vec<PathBuf>,
-    /// What all this was read from, and whether a directory's entries matter.
-    sources: Vec<(Boundary, bool, Stamp)>,
+    /// The paths that all this was read from.
+    dependencies: Vec<Dependency>,
     files_read: usize,
 }
 
 impl Scan {
-    /// Reads the repository at `top`, with the user's own settings. There need be none.
+    /// Reads the system's and the user's settings, and those of the repository at `top`, if there is one.
     pub fn of(top: &Boundary, home: &Boundary) -> Self {
-        let mut scanner = Scanner { scan: Self::default(), home, common: Vec::new() };
+        let mut scanner = Scanner { scan: Self::default(), home, global_entries: Vec::new() };
         let xdg = xdg_variable("XDG_CONFIG_HOME").unwrap_or_else(|| home.join(".config"));
         let named = ["GIT_CONFIG_SYSTEM", "GIT_CONFIG_GLOBAL"].into_iter().filter_map(xdg_variable);
         for file in ["/etc/gitconfig".into(), xdg.join("git/config"), home.join(".gitconfig")].into_iter().chain(named)
         {
-            let entries = scanner.read_config(top, &file, CONFIG, 0);
-            scanner.common.extend(entries);
+            let entries = scanner.read_config(top, &file, CONFIG_CAUSE, 0);
+            scanner.global_entries.extend(entries);
         }
         let linked = scanner.follow_link(top, ".git");
         scanner.read_repository(&linked, Some(top), 0);
@@ -91,35 +135,38 @@ impl Scan {
         scanner.scan
     }
 
+    /// Whether nothing that the scan has read has changed since.
     pub fn is_current(&self) -> bool {
-        self.sources.iter().all(|(path, with_entries, before)| stamp(path, *with_entries) == *before)
+        self.dependencies.iter().all(|known| PathVersion::of(&known.path, known.with_entries) == known.version)
     }
 }
 
+/// A scan in progress.
 struct Scanner<'a> {
     scan: Scan,
     home: &'a Boundary,
     /// The entries of the system's and the user's config.
-    common: Vec<Entry>,
+    global_entries: Vec<Entry>,
 }
 
 impl Scanner<'_> {
-    /// Must come before the file is read.
+    /// Has the scan become outdated when `path` changes. This must come before the file is read, or a change in between
+    /// would be missed.
     fn depend_on(&mut self, path: &Boundary, with_entries: bool) {
-        if !self.scan.sources.iter().any(|(known, entries, _)| (known, *entries) == (path, with_entries)) {
-            self.scan.sources.push((path.clone(), with_entries, stamp(path, with_entries)));
+        let dependencies = &mut self.scan.dependencies;
+        if !dependencies.iter().any(|known| known.path == *path && known.with_entries == with_entries) {
+            dependencies.push(Dependency {
+                path: path.clone(),
+                with_entries,
+                version: PathVersion::of(path, with_entries),
+            });
         }
     }
 
-    /// Notes what `named` leads to, and each symlink on the way. Gives its real path.
-    fn refer(
-        &mut self,
-        base: &Boundary,
-        named: &Path,
-        what: (Inspection, bool),
-        cause: &'static str,
-    ) -> Option<Boundary> {
-        let named = named.strip_prefix("~").map_or_else(|_| named.into(), |rest| self.home.join(rest));
+    /// Adds references to what `named` leads to from `base`, and to each symlink on the way. Gives the real path,
+    /// unless that cannot be resolved or lies in `/dev`.
+    fn refer(&mut self, base: &Boundary, named: &Path, usage: Usage, cause: &'static str) -> Option<Boundary> {
+        let named = layout::expand_home(named, self.home);
         let mut links = Vec::new();
         let real = base.trace(&named, &mut links).ok().filter(|real| !real.starts_with("/dev"))?;
         let base = named.is_relative().then(|| base.clone());
@@ -128,78 +175,103 @@ impl Scanner<'_> {
             let inspection = Inspection::Content;
             self.scan.references.push(Reference { path: link, is_tree: false, inspection, cause, base: base.clone() });
         }
-        self.depend_on(&real, what.1);
-        self.scan.references.push(Reference { path: real.clone(), is_tree: what.1, inspection: what.0, cause, base });
+        let is_tree = usage == Usage::Tree;
+        let inspection = if usage == Usage::Config { Inspection::GitConfig } else { Inspection::Content };
+        self.depend_on(&real, is_tree);
+        self.scan.references.push(Reference { path: real.clone(), is_tree, inspection, cause, base });
         Some(real)
     }
 
-    /// The directory that the entry `name` is, or names.
+    /// The directory that the entry `name` is or, if the entry is a `.git` file or `commondir`, that it names.
     fn follow_link(&mut self, directory: &Boundary, name: &str) -> Boundary {
         let link = directory.child(name);
         self.depend_on(&link, false);
-        let text = file::read_small(&link, 8192).unwrap_or_default();
+        let text = file::read_small(&link, MAX_LINK_BYTES).unwrap_or_default();
         let target = layout::link_text(&link, &text).and_then(|text| directory.resolve(text).ok());
         target.or_else(|| directory.resolve(name).ok()).unwrap_or(link)
     }
 
-    /// The entries of a file and of all that it includes, under whatever condition.
+    /// The entries of a config and of all that it includes, under whatever condition.
     fn read_config(&mut self, base: &Boundary, named: &Path, cause: &'static str, depth: usize) -> Vec<Entry> {
-        let real = self.refer(base, named, (Inspection::GitConfig, false), cause);
+        let real = self.refer(base, named, Usage::Config, cause);
         self.scan.files_read += 1;
-        let Some(real) = real.filter(|_| depth <= MOST_DEPTH && self.scan.files_read <= MOST_FILES) else {
+        if depth > MAX_DEPTH || self.scan.files_read > MAX_FILES {
             return Vec::new();
-        };
+        }
+        let Some(real) = real else { return Vec::new() };
         let mut entries =
             file::read_small(&real, MOST_BYTES).ok().and_then(|bytes| git_config::read(&bytes)).unwrap_or_default();
         // An include counts from where the file was named, even if that is a symlink.
-        let named = named.strip_prefix("~").map_or_else(|_| named.into(), |rest| self.home.join(rest));
+        let named = layout::expand_home(named, self.home);
         let directory = base.resolve(named.parent().unwrap_or(&named)).unwrap_or_else(|_| base.clone());
-        let includes = entries.iter().filter(|entry| entry.is_among(&["include.path", "includeif.*.path"]));
-        for include in includes.map(|entry| entry.text().to_vec()).filter(|text| !text.is_empty()).collect::<Vec<_>>() {
-            entries.extend(self.read_config(
-                &directory,
-                path_in(&include),
-                "a file that a git config includes",
-                depth + 1,
-            ));
+        let includes: Vec<PathBuf> = entries
+            .iter()
+            .filter(|entry| entry.is_among(&["include.path", "includeif.*.path"]) && !entry.text().is_empty())
+            .map(|entry| path_in(entry.text()).into())
+            .collect();
+        for include in includes {
+            entries.extend(self.read_config(&directory, &include, "a file that a git config includes", depth + 1));
         }
         entries
     }
 
+    /// Reads the git directory `own`, with its submodules. `worktree` is the directory whose `.git` leads there.
     fn read_repository(&mut self, own: &Boundary, worktree: Option<&Boundary>, depth: usize) {
-        let common = Some(self.follow_link(own, "commondir")).filter(|common| common.is_directory());
-        let common = common.unwrap_or_else(|| own.clone());
-        let mut entries = self.common.clone();
-        // A link may come before the directory that it names.
-        if own.is_directory() || !layout::is_named(own, ".git") {
-            // Its own files count again as soon as `commondir` is removed.
-            for directory in [Some(&common), Some(own).filter(|own| **own != common)].into_iter().flatten() {
-                entries.extend(self.read_config(directory, "config".as_ref(), CONFIG, 0));
-                self.read_hooks(directory, "hooks".as_ref(), HOOK);
-            }
-            entries.extend(self.read_config(own, "config.worktree".as_ref(), CONFIG, 0));
+        let entries = self.read_git_dir(own);
+        self.follow_settings(&entries, own, worktree);
+        self.read_submodules(&own.child("modules"), depth + 1);
+    }
+
+    /// Adds references to a git directory's configs and hooks. Gives all entries that hold in the repository.
+    fn read_git_dir(&mut self, own: &Boundary) -> Vec<Entry> {
+        let mut common = self.follow_link(own, "commondir");
+        if !common.is_directory() {
+            common = own.clone();
         }
-        let named = entries.iter().filter(|entry| entry.is_among(&["core.worktree"]));
-        let mut bases: Vec<Boundary> = named.filter_map(|entry| own.resolve(path_in(entry.text())).ok()).collect();
+        let mut entries = self.global_entries.clone();
+        // A missing `.git` is no repository. Any other directory counts even while it is missing, since a link may be
+        // made before the directory that it names.
+        if !own.is_directory() && layout::is_named(own, ".git") {
+            return entries;
+        }
+        let mut directories = vec![&common];
+        if *own != common {
+            // The directory's own files count again as soon as `commondir` is removed.
+            directories.push(own);
+        }
+        for directory in directories {
+            entries.extend(self.read_config(directory, "config".as_ref(), CONFIG_CAUSE, 0));
+            self.read_hooks(directory, "hooks".as_ref(), HOOK_CAUSE);
+        }
+        entries.extend(self.read_config(own, "config.worktree".as_ref(), CONFIG_CAUSE, 0));
+        entries
+    }
+
+    /// Adds references to the hooks, templates and programs that `entries` name.
+    fn follow_settings(&mut self, entries: &[Entry], own: &Boundary, worktree: Option<&Boundary>) {
+        // git may resolve a relative path from any of `bases`, of which the likeliest comes first.
+        let named_worktrees = entries.iter().filter(|entry| entry.is_among(&["core.worktree"]));
+        let mut bases: Vec<Boundary> =
+            named_worktrees.filter_map(|entry| own.resolve(path_in(entry.text())).ok()).collect();
         bases.extend(worktree.cloned());
-        // The hooks of a push, and all of a bare repository, run in the git directory.
+        // The hooks of a push, and all hooks of a bare repository, run in the git directory.
         bases.push(own.clone());
         for entry in entries.iter().filter(|entry| !entry.text().is_empty()) {
             let value = path_in(entry.text());
             if entry.is_among(&["core.hookspath"]) {
                 self.note_hook_directory(value);
                 for base in &bases {
-                    self.read_hooks(base, value, "a hook under core.hooksPath");
+                    self.read_hooks(base, value, HOOKS_PATH_CAUSE);
                 }
             } else if entry.is_among(&["init.templatedir"]) {
-                self.refer(&bases[0], value, (Inspection::Content, true), "a template under init.templateDir");
+                self.refer(&bases[0], value, Usage::Tree, "a template under init.templateDir");
             } else if entry.is_among(COMMANDS) {
                 self.read_command(&bases[0], entry.text());
             }
         }
-        self.read_submodules(&own.child("modules"), depth + 1);
     }
 
+    /// Remembers a value of `core.hooksPath`, if it is relative and stays inside the work tree.
     fn note_hook_directory(&mut self, value: &Path) {
         let names: PathBuf = value.iter().filter(|name| *name != ".").collect();
         let stays_inside = value.is_relative() && !names.starts_with("~") && !names.iter().any(|name| name == "..");
@@ -208,16 +280,18 @@ impl Scanner<'_> {
         }
     }
 
+    /// Adds references to a directory of hooks, and to the targets of the symlinks in it.
     fn read_hooks(&mut self, base: &Boundary, named: &Path, cause: &'static str) {
-        // A directory that holds the whole work tree has more in it than hooks.
+        // A directory that holds the whole work tree has more in it than hooks, so only the hooks' names count there.
         if base.resolve(named).is_ok_and(|real| base.starts_with(real)) {
             for hook in layout::HOOKS {
-                self.refer(base, &named.join(hook), (Inspection::Content, false), cause);
+                self.refer(base, &named.join(hook), Usage::Program, cause);
             }
-        } else if let Some(directory) = self.refer(base, named, (Inspection::Content, true), cause) {
+        } else if let Some(directory) = self.refer(base, named, Usage::Tree, cause) {
             for name in entries_of(&directory, std::fs::FileType::is_symlink) {
                 let is_tree = directory.resolve(&name).is_ok_and(|real| real.is_directory() && !base.starts_with(real));
-                self.refer(&directory, &name, (Inspection::Content, is_tree), "the target of a git hook's symlink");
+                let usage = if is_tree { Usage::Tree } else { Usage::Program };
+                self.refer(&directory, &name, usage, "the target of a git hook's symlink");
             }
         }
     }
@@ -233,15 +307,18 @@ impl Scanner<'_> {
             let is_script =
                 at > 0 && is_interpreter(path_in(words[at - 1])) && word.iter().any(|byte| b"./".contains(byte));
             if is_program || is_script {
-                self.refer(base, path_in(word), (Inspection::Content, false), "a program that a git config names");
+                self.refer(base, path_in(word), Usage::Program, "a program that a git config names");
             }
         }
     }
 
-    /// A submodule's name may have slashes, so its git directory lies at any depth.
+    /// Reads the git directories beneath `directory`. A submodule's name may have slashes, so they lie at any depth.
     fn read_submodules(&mut self, directory: &Boundary, depth: usize) {
         self.depend_on(directory, true);
-        for name in entries_of(directory, std::fs::FileType::is_dir).into_iter().filter(|_| depth <= MOST_DEPTH) {
+        if depth > MAX_DEPTH {
+            return;
+        }
+        for name in entries_of(directory, std::fs::FileType::is_dir) {
             let inner = directory.child(name);
             if layout::is_git_dir(&inner) {
                 self.read_repository(&inner, None, depth);

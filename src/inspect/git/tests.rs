@@ -1,11 +1,11 @@
-//! The reader of configs against the real git.
+//! Tests the reader of configs against the real git, and which changes to a config are harmless.
 
 use std::process::Command;
 
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use super::harmless::{Surroundings, is_harmless_change};
+use super::harmless::{PathChecks, is_harmless_change};
 use crate::host::git_config::{self, Entry};
 use crate::testing::sample;
 
@@ -23,6 +23,7 @@ const PIECES: &[&str] = &[
 ];
 const ENDS: &[&str] = &["\n", "\n", "\n", "\n", "\r\n", "", " ", "\r", " #\\\n", "\\\n"];
 
+/// Configs that mix ordinary syntax with its odd corners.
 fn file() -> impl Strategy<Value = String> {
     let value = prop::collection::vec(select(PIECES), 0..4).prop_map(|pieces| pieces.concat());
     let pair =
@@ -36,7 +37,7 @@ fn file() -> impl Strategy<Value = String> {
     (start, prop::collection::vec(section, 1..3)).prop_map(|(start, sections)| format!("{start}{}", sections.concat()))
 }
 
-/// As `git config --list --null` prints them.
+/// The entries as `git config --list --null` prints them.
 fn listing(entries: &[Entry]) -> Vec<u8> {
     let mut listing = Vec::new();
     for Entry { section, subsection, key, value } in entries {
@@ -50,7 +51,8 @@ fn listing(entries: &[Entry]) -> Vec<u8> {
 #[test]
 fn whatever_is_read_exactly_is_read_as_git_reads_it() {
     let directory = tempfile::tempdir().unwrap();
-    let (path, mut read) = (directory.path().join("config"), 0);
+    let path = directory.path().join("config");
+    let mut read = 0;
     let count = std::env::var("PATHWARD_TEST_CONFIGS").map_or(2000, |count| count.parse().unwrap());
     for text in sample(count, file()) {
         std::fs::write(&path, &text).unwrap();
@@ -81,10 +83,10 @@ fn whatever_is_read_exactly_is_read_as_git_reads_it() {
 #[test]
 fn a_change_is_harmless_only_by_known_keys_and_plain_urls() {
     let original = "[core]\npager = less\n[remote \"origin\"]\nurl = https://a.example/r\n";
-    let surroundings = Surroundings { is_fit_worktree: &|_| false, is_fit_remote: &|path| !path.starts_with("/lane") };
+    let path_checks = PathChecks { is_safe_worktree: &|_| false, is_safe_remote: &|path| !path.starts_with("/lane") };
     let passes = |old: &str, new: &str| {
         let [original, old, new] = [original, old, new].map(|text| git_config::read_exactly(text.as_bytes()).unwrap());
-        is_harmless_change(&original, &old, &new, &surroundings)
+        is_harmless_change(&original, &old, &new, &path_checks)
     };
     for (added, is_harmless) in [
         ("[branch \"x\"]\nremote = origin\nmerge = refs/heads/x", true),

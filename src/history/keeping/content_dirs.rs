@@ -1,0 +1,80 @@
+//! Chooses how a file's content is kept: as the file itself if that is safe, and otherwise as a copy.
+
+use std::io;
+
+use super::content_dir::{ContentDir, MAX_PACKED_BYTES};
+use super::context::{Act, Obstacle, Taking};
+use super::room::{Admission, Reservation, Room};
+use crate::access::Problem;
+use crate::history::record::{ChangeId, Kept};
+use crate::history::snapshot::Found;
+
+/// The two directories for a history's kept content.
+pub struct ContentDirs {
+    pub work: ContentDir,
+    pub bulk: ContentDir,
+}
+
+impl ContentDirs {
+    pub fn open(Room { folder, writer, .. }: &Room) -> io::Result<Self> {
+        Ok(Self { work: ContentDir::open(folder, false, *writer)?, bulk: ContentDir::open(folder, true, *writer)? })
+    }
+
+    pub fn of(&self, is_bulk: bool) -> &ContentDir {
+        if is_bulk { &self.bulk } else { &self.work }
+    }
+
+    /// Keeps a regular file's content, and gives where it is and the room that it takes. If the file is to be moved,
+    /// this only prepares its place, and the caller renames it.
+    pub fn keep(
+        &self,
+        room: &Room,
+        id: ChangeId,
+        context: &Act,
+        file: Found,
+        method: Taking,
+    ) -> Result<(Kept, Reservation), Obstacle> {
+        let stat = file.stat;
+        let is_bulk = context.bulk > 0;
+        let content_dir = self.of(is_bulk);
+        // If the file has another name, that would show a count of links that is too high. Only package managers do
+        // not mind that.
+        let may_stay_linked = stat.stx_nlink == 1 || is_bulk;
+        let is_copy = method == Taking::Copy || !may_stay_linked || !content_dir.shares_mount_with(stat);
+        let is_small = stat.stx_size <= MAX_PACKED_BYTES;
+        if is_copy && !is_small && !context.may_wait {
+            return Err(Obstacle::MustWait);
+        }
+
+        let bytes = if is_copy && is_small { stat.stx_size } else { stat.stx_blocks * 512 };
+        let reservation = Reservation { bytes, is_bulk, is_copy };
+        self.reserve(room, reservation, context)?;
+
+        let kept = match method {
+            Taking::Move if !is_copy => content_dir.make_subdirectory(id).map(|()| Kept::Moved),
+            Taking::Link if !is_copy => content_dir.link(id, file),
+            _ => content_dir.copy(id, file),
+        };
+        let cause = match kept {
+            Ok(kept) => return Ok((kept, reservation)),
+            Err(cause) => cause,
+        };
+        room.release(reservation);
+        if is_copy {
+            Err(Obstacle::CannotKeep(Problem::plain("it cannot be copied into the history").because(cause)))
+        } else {
+            self.keep(room, id, context, file, Taking::Copy)
+        }
+    }
+
+    /// Gets the room for some content. Only a thread that may wait discards other content for it.
+    fn reserve(&self, room: &Room, reservation: Reservation, context: &Act) -> Result<(), Obstacle> {
+        let is_granted = match room.try_reserve(reservation) {
+            Admission::Granted => true,
+            Admission::Refused => false,
+            Admission::NeedsDiscarding if context.may_wait => room.reserve_by_discarding(reservation, &self.bulk),
+            Admission::NeedsDiscarding => return Err(Obstacle::MustWait),
+        };
+        if is_granted { Ok(()) } else { Err(Obstacle::CannotKeep(Problem::plain("the history has no room for it"))) }
+    }
+}
