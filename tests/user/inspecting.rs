@@ -316,6 +316,24 @@ fn a_lane_of_a_toolchains_home_shrinks_around_its_guarded_files() {
 }
 
 #[test]
+fn a_stored_lane_still_loads_when_a_preset_has_come_to_guard_a_file_in_it() {
+    let world = World::new();
+    world.write("~/.cache/huggingface/hub/model", "weights");
+    world.write("~/.cache/huggingface/token", "SECRET");
+    for lane in ["unguarded_write = '~/.cache/huggingface'", "unguarded_read = '~/.cache'"] {
+        world.policy(&format!("sandbox.{lane}"));
+        let output = world.run("", "cd ~/.cache/huggingface; cat hub/model; stat -f -c %T hub");
+        assert_has(&output.stderr, &["only directories in it are lanes"]);
+        let said = output.ok();
+        assert!(said.starts_with("weights") && !said.contains("fuse"), "{said}");
+        world.run("", "cat ~/.cache/huggingface/token").denied();
+    }
+    world.policy("");
+    world.run("--unguarded ~/.cache", "true").fails("would widen later sessions");
+    world.run("--unguarded .", "true").fails("narrow the lane");
+}
+
+#[test]
 fn a_mount_inspects_too() {
     let world = repository();
     world.host("pathward mount .").ok();

@@ -54,22 +54,31 @@ fn subdirectory_lanes(lane: &Lane) -> Vec<Lane> {
     directories.map(|entry| Lane { path: lane.path.child(entry.file_name()), ..lane.clone() }).collect()
 }
 
-/// Whether the first conflict of a lane is with the preset of a toolchain, as it is for a lane of all of `~/.gradle`.
-fn holds_files_of_toolchain(policy: &Policy, lane: &Lane) -> bool {
+/// Whether a user's lane should give way to the directories in it, because it holds files that a preset guards.
+///
+/// Presets gain rules, and a stored lane that once loaded must still load.
+fn should_shrink(policy: &Policy, lane: &Lane) -> bool {
     if let Some(rule) = rule_overruled_by(policy, lane) {
-        return policy.is_of_toolchain(rule);
+        let is_of_preset = rule.origin.is_built_in() && !rule.is_protection();
+        let is_too_wide = policy.workspace().starts_with(&lane.path) || widening_path(policy, lane).is_some();
+        return policy.is_of_toolchain(rule) || (is_of_preset && !is_too_wide);
     }
     let rules = || policy.engine.rules().iter().map(|rule| &**rule).chain(&policy.infrastructure);
     let is_toolchains = |allowed_path: &PathBuf| {
         rules().any(|rule| policy.is_of_toolchain(rule) && rule.anchors().any(|anchor| **anchor == **allowed_path))
     };
-    lane.writable && policy.allowed_path_beneath(&lane.path).is_some_and(is_toolchains)
+    widening_path(policy, lane).is_some_and(is_toolchains)
+}
+
+/// A path in a writable lane that a rule allows. A symlink put there would make later sessions allow its target.
+fn widening_path<'a>(policy: &'a Policy, lane: &Lane) -> Option<&'a PathBuf> {
+    if lane.writable { policy.allowed_path_beneath(&lane.path) } else { None }
 }
 
 /// Replaces the lanes that were asked for with those that are mounted, outer ones first.
 ///
-/// A preset's lane gives way to any conflict. A user's lane shrinks around the files of a toolchain, and is refused for
-/// any other conflict.
+/// A preset's lane gives way to any conflict. A user's lane shrinks around the files that a preset guards, and is
+/// refused for any other conflict.
 pub(super) fn decide_lanes(policy: &mut Policy) -> Result<(), Problem> {
     let mut wanted = std::mem::take(&mut policy.settings.sandbox.lanes);
     let mut accepted = Vec::new();
@@ -82,10 +91,10 @@ pub(super) fn decide_lanes(policy: &mut Policy) -> Result<(), Problem> {
             } else if is_top_level {
                 wanted.extend(subdirectory_lanes(&lane));
             }
-        } else if holds_files_of_toolchain(policy, &lane) {
+        } else if should_shrink(policy, &lane) {
             if !warned_of.iter().any(|outer| lane.path.starts_with(outer)) {
                 policy.warnings.push(format!(
-                    "{}: {} holds a toolchain's guarded files, so only directories in it are lanes",
+                    "{}: {} holds files that a preset guards, so only directories in it are lanes",
                     lane.origin,
                     lane.path.display()
                 ));
@@ -103,22 +112,25 @@ pub(super) fn decide_lanes(policy: &mut Policy) -> Result<(), Problem> {
 
 /// Fails if a lane that the user has asked for cannot be had.
 fn check_users_lane(policy: &Policy, lane: &Lane) -> Result<(), Problem> {
-    check_lanes(policy, std::slice::from_ref(lane))?;
+    // A conflict with a preset is reported last, since it alone would not have refused the lane.
+    if let Some(rule) = rule_overruled_by(policy, lane)
+        && (rule.is_protection() || !rule.origin.is_built_in())
+    {
+        return Err(conflict(lane, rule));
+    }
     let path = lane.path.display();
     if ["/proc", "/sys", "/dev"].iter().any(|special| lane.path.overlaps(&Boundary::root().child(special))) {
         let fact = format!("{path} cannot be a lane: the sandbox has its own /proc, /sys and /dev");
         return Err(lane.origin.fault(Problem::plain(fact)));
     }
-    if lane.writable
-        && let Some(allowed) = policy.allowed_path_beneath(&lane.path)
-    {
+    if let Some(allowed) = widening_path(policy, lane) {
         let fact = format!(
             "the lane {path} holds {}, which a rule allows, and a symlink put there would widen later sessions",
             allowed.display()
         );
         return Err(lane.origin.fault(Problem::new(fact, "make lanes of the directories in it")));
     }
-    Ok(())
+    check_lanes(policy, std::slice::from_ref(lane))
 }
 
 /// Sorts `lanes` with the outer ones first, and drops each that lies in another lane and is just as writable.
