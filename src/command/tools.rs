@@ -49,7 +49,7 @@ pub fn common_name(name: &str) -> &str {
 
 /// Whether `name` is of the form `mcp__SERVER`. As in Claude Code's rules, that stands for all tools of the server.
 pub fn is_mcp_server(name: &str) -> bool {
-    name.strip_prefix("mcp__").is_some_and(|rest| !rest.contains("__") && !rest.contains('*'))
+    name.to_ascii_lowercase().strip_prefix("mcp__").is_some_and(|rest| !rest.contains("__") && !rest.contains('*'))
 }
 
 /// The trimmed value of the first of `keys` that holds text which is not blank.

@@ -202,3 +202,11 @@ fn under_a_pi_config_one_approval_serves_both_too() {
         assert!(was_pushed(&world) && world.questions().len() == 1, "{text}");
     }
 }
+
+#[test]
+fn a_rule_on_a_whole_mcp_server_holds_in_any_letter_case() {
+    let world = World::new();
+    world.policy("[[tool]]\nmatch = 'MCP__GitHub'\nuse = 'deny'");
+    assert!(world.host("pathward check tool mcp__github__merge").stdout.starts_with("deny"));
+    world.host("pathward check tool mcp__mail__send").ok();
+}

@@ -130,7 +130,7 @@ impl CallGates {
         let has_exception = match &tool.target {
             Target::Skill(name) if name.is_empty() => return false,
             Target::Mcp { name: None, .. } => {
-                self.tool_rules().any(|rule| rule.pattern.starts_with("mcp__") && !denies(rule))
+                self.tool_rules().any(|rule| rule.pattern.to_ascii_lowercase().starts_with("mcp__") && !denies(rule))
             }
             _ => false,
         };
