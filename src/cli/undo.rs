@@ -187,11 +187,9 @@ fn status_for(skipped: &[(Boundary, Skip)]) -> i32 {
     if skipped.is_empty() { 0 } else { 1 }
 }
 
-/// Fails if the first of the named paths that does not exist is not in the history either, as after a typing mistake.
+/// Fails if a named path is neither on the disk nor in the history, as after a typing mistake.
 fn reject_unknown_path(changes: &Changes) -> Result<()> {
-    if let Some(missing) = changes.paths.iter().find(|path| path.lstat().is_err())
-        && !changes.model.mentions(missing)
-    {
+    if let Some(missing) = changes.paths.iter().find(|path| path.lstat().is_err() && !changes.model.mentions(path)) {
         let fact = format!("there is no {}, and these steps have changed none", changes.label(missing));
         bail!(Problem::new(fact, "`pathward changes` lists the paths"));
     }

@@ -315,6 +315,14 @@ fn last_only_ever_goes_further_back() {
 }
 
 #[test]
+fn a_mistyped_path_is_reported_behind_one_that_is_rightly_missing() {
+    let world = World::new();
+    world.run("", "touch made").quiet();
+    world.host("pathward undo --yes; pathward undo --yes made").ok();
+    world.host("pathward undo --yes made typo").fails("there is no typo");
+}
+
+#[test]
 fn what_a_forced_redo_has_replaced_can_be_brought_back() {
     let world = with_files("a");
     world.run("", "echo agent > a").quiet();
