@@ -181,7 +181,9 @@ impl AccessGroups {
         let path = record.exact_path();
         let call = present::named(&record);
         let last_slash = path.bytes().iter().rposition(|&byte| byte == b'/').unwrap_or(0);
-        let key = self.key(&record, &path.bytes()[..last_slash]);
+        // A shell tries a refused command in each directory of its PATH, and the rows would all look the same.
+        let directory = if record.argv.is_empty() { &path.bytes()[..last_slash] } else { b"/" };
+        let key = self.key(&record, directory);
         if let Some(group) = self.groups.get_mut(&key) {
             group.count += record.count;
             group.last = group.last.max(record.time);

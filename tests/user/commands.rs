@@ -350,3 +350,14 @@ fn a_program_is_known_behind_its_interpreters_options_its_version_and_its_hard_l
     world.run("--policy ../pi.json", "ls -l bin/git bin/git-write-tree; bin/git status -s").ok();
     world.run("--policy ../pi.json", "bin/git-write-tree").denied();
 }
+
+#[test]
+fn review_gives_one_row_to_a_command_that_the_shell_tries_in_several_places() {
+    let world = World::new();
+    world.policy(DENY_PUSH);
+    world.host("mkdir ~/bin; cp /usr/bin/git ~/bin").ok();
+    world.host("PATH=~/bin:$PATH pathward run -- sh -c 'git push'").fails("Permission denied");
+    let places = std::collections::BTreeSet::from_iter(world.log().iter().map(|record| record["path"].to_string()));
+    assert!(places.len() > 1, "{places:?}");
+    assert_eq!(world.host("pathward review").ok().matches("× command").count(), 1);
+}
