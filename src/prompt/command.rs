@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Seek, Write};
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::Duration;
@@ -98,8 +98,27 @@ fn run_command(session: &Session, command: &str, question: &Question) -> io::Res
     let mut shell = Command::new("/bin/sh");
     shell.arg("-c").arg(command).current_dir("/").stdin(input).stdout(Stdio::piped()).process_group(0);
     let mut child = signal::unblock_in(signal::end_with_this_thread(&mut shell)).spawn()?;
-    let pid = Pid::from_child(&child);
-    let pidfd = pidfd_open(pid, PidfdFlags::empty())?;
+    let output = match read_until_exit(session, question, &mut child) {
+        Ok(Some(output)) => output,
+        unfinished => {
+            let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
+            child.wait()?;
+            return unfinished.map(|_| None);
+        }
+    };
+    let status = child.wait()?;
+    if status.success() {
+        Ok(Some(String::from_utf8_lossy(&output).lines().next().unwrap_or_default().into()))
+    } else if status.code() == Some(NOT_FOUND) {
+        Err(io::Error::other(Problem::new("it was not found", "it runs from /, so give an absolute path")))
+    } else {
+        Err(io::Error::other(Problem::new(format!("{status}"), "try it with a question on its stdin")))
+    }
+}
+
+/// Gives what the command has printed, or `None` as soon as its question is settled elsewhere.
+fn read_until_exit(session: &Session, question: &Question, child: &mut Child) -> io::Result<Option<Vec<u8>>> {
+    let pidfd = pidfd_open(Pid::from_child(child), PidfdFlags::empty())?;
     let mut stdout = child.stdout.take();
     let mut output = Vec::new();
     loop {
@@ -112,8 +131,6 @@ fn run_command(session: &Session, command: &str, question: &Question) -> io::Res
         let has_output = sources.get(1).is_some_and(|source| !source.revents().is_empty());
 
         if session.questions.get(question.id).is_none() {
-            let _ = kill_process_group(pid, Signal::KILL);
-            child.wait()?;
             return Ok(None);
         }
         if has_output && let Some(pipe) = &mut stdout {
@@ -124,15 +141,7 @@ fn run_command(session: &Session, command: &str, question: &Question) -> io::Res
                 stdout = None;
             }
         } else if has_exited {
-            break;
+            return Ok(Some(output));
         }
-    }
-    let status = child.wait()?;
-    if status.success() {
-        Ok(Some(String::from_utf8_lossy(&output).lines().next().unwrap_or_default().into()))
-    } else if status.code() == Some(NOT_FOUND) {
-        Err(io::Error::other(Problem::new("it was not found", "it runs from /, so give an absolute path")))
-    } else {
-        Err(io::Error::other(Problem::new(format!("{status}"), "try it with a question on its stdin")))
     }
 }
