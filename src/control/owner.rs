@@ -19,7 +19,7 @@ use crate::journal::{Record, SessionInfo, Totals};
 use crate::present;
 use crate::session::{Answer, Channel, Event, Extent, Grant, Lifetime, Named, Question, Session};
 
-/// A request on the control socket. docs/asking.md lists the fields and results.
+/// A request on the control socket. docs/socket.md lists the fields and results.
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "op", rename_all = "lowercase")]
 pub enum Command {

@@ -33,7 +33,7 @@ pub enum Resolution {
     Cancelled,
 }
 
-/// One line of the log. docs/review.md describes the fields.
+/// One line of the log. docs/log.md describes the fields.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
     pub v: u32,

@@ -17,7 +17,7 @@ use crate::host::places::Places;
 use crate::inspect;
 use crate::journal::{SessionInfo, exact_bytes};
 
-/// An open question. Its fields are part of the socket protocol, and docs/asking.md describes them.
+/// An open question. Its fields are part of the socket protocol, and docs/socket.md describes them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Question {
     pub id: u64,
