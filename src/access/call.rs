@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::kind::Kind;
-use super::path::Boundary;
+use super::path::RealPath;
 use super::secrets;
 use super::text::excerpt;
 
@@ -16,34 +16,34 @@ const MAX_SHOWN_BYTES: usize = 4096;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Call {
     /// The file of the command's program or, for a tool, of the agent.
-    pub program: Boundary,
+    pub program: RealPath,
     /// The program's name and its arguments, as they were given. A tool has none.
     pub argv: Vec<String>,
     /// What grants go by: `argv` without the program's global options, or the tool's name alone.
     pub words: Vec<String>,
-    pub seen: Seen,
+    pub origin: CallOrigin,
     /// The tool call itself or, for a command, the tool call whose text holds the command.
     pub tool: Option<Arc<ToolCall>>,
 }
 
 /// How the guard has learnt of a call.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Seen {
+pub enum CallOrigin {
     /// A process is starting the program.
     Starting,
     /// A process is starting the program, but its arguments cannot be read. `argv` has only the name.
     Unreadable,
     /// The command stands in the text that a shell tool is given.
-    Typed(Arc<Piece>),
+    Typed(Arc<ShellPiece>),
     /// The command is another reading of a typed one, or what an alias in that stands for.
-    Implied(Arc<Piece>),
+    Implied(Arc<ShellPiece>),
     /// A hook has reported the tool call itself.
     Tool,
 }
 
 /// One command in a shell's text, or one construct such as a loop.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Piece {
+pub struct ShellPiece {
     /// The text as it was typed, without leading assignments, redirections and comments.
     pub text: String,
     /// The words without their quotes. A construct has none.
@@ -58,7 +58,7 @@ pub struct Piece {
     pub role: PieceRole,
 }
 
-impl Piece {
+impl ShellPiece {
     /// The piece that stands for a whole text that is not parsed.
     pub fn unparsed(text: &str, why: &str) -> Self {
         Self { text: excerpt(text, 200), doubt: Some(why.into()), role: PieceRole::Unparsed, ..Self::default() }
@@ -88,7 +88,7 @@ pub struct ToolCall {
     pub name: String,
     /// What tools of its sort are called for all agents, such as `bash` or `skill`, or else the name again.
     pub common_name: String,
-    pub target: Target,
+    pub target: ToolTarget,
     /// The named agent on whose behalf the call is made.
     pub agent: Option<String>,
     /// The input for people, with obvious secrets masked.
@@ -100,7 +100,7 @@ pub struct ToolCall {
 /// What a tool call is about.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Target {
+pub enum ToolTarget {
     #[default]
     Other,
     Shell,
@@ -118,8 +118,8 @@ impl ToolCall {
     /// The name that says the most: `skill:NAME`, `mcp__SERVER__TOOL`, or the tool's own.
     pub fn label(&self) -> String {
         match &self.target {
-            Target::Skill(name) => format!("skill:{name}"),
-            Target::Mcp { name: Some(name), .. } => name.clone(),
+            ToolTarget::Skill(name) => format!("skill:{name}"),
+            ToolTarget::Mcp { name: Some(name), .. } => name.clone(),
             _ => self.name.clone(),
         }
     }
@@ -127,35 +127,35 @@ impl ToolCall {
 
 impl Call {
     /// The call of a tool by the agent whose program is `agent`.
-    pub fn of_tool(tool: Arc<ToolCall>, agent: Boundary) -> Self {
-        Self { program: agent, argv: Vec::new(), words: vec![tool.label()], seen: Seen::Tool, tool: Some(tool) }
+    pub fn of_tool(tool: Arc<ToolCall>, agent: RealPath) -> Self {
+        Self { program: agent, argv: Vec::new(), words: vec![tool.label()], origin: CallOrigin::Tool, tool: Some(tool) }
     }
 
     /// A hypothetical command line, for trying rules on. `words` must be without global options already.
-    pub fn of_line(words: Vec<String>) -> Self {
-        Self { program: Boundary::root(), argv: words.clone(), words, seen: Seen::Starting, tool: None }
+    pub fn hypothetical(words: Vec<String>) -> Self {
+        Self { program: RealPath::root(), argv: words.clone(), words, origin: CallOrigin::Starting, tool: None }
     }
 
     pub fn kind(&self) -> Kind {
-        if self.seen == Seen::Tool { Kind::Tool } else { Kind::Command }
+        if self.origin == CallOrigin::Tool { Kind::Tool } else { Kind::Command }
     }
 
     /// Whether a process is starting the program now, as opposed to a hook reporting it.
     pub fn is_starting(&self) -> bool {
-        matches!(self.seen, Seen::Starting | Seen::Unreadable)
+        matches!(self.origin, CallOrigin::Starting | CallOrigin::Unreadable)
     }
 
-    pub fn piece(&self) -> Option<&Piece> {
-        match &self.seen {
-            Seen::Typed(piece) | Seen::Implied(piece) => Some(piece),
+    pub fn piece(&self) -> Option<&ShellPiece> {
+        match &self.origin {
+            CallOrigin::Typed(piece) | CallOrigin::Implied(piece) => Some(piece),
             _ => None,
         }
     }
 
     /// Whether `words` tells this call from every other. That is not so for a tool, whose words leave out the input,
     /// nor for a text that was not parsed.
-    pub fn is_told_by_words(&self) -> bool {
-        self.seen != Seen::Tool && self.piece().is_none_or(|piece| piece.role != PieceRole::Unparsed)
+    pub fn is_identified_by_words(&self) -> bool {
+        self.origin != CallOrigin::Tool && self.piece().is_none_or(|piece| piece.role != PieceRole::Unparsed)
     }
 
     pub fn agent(&self) -> Option<&str> {

@@ -79,7 +79,7 @@ impl HostPattern {
     }
 
     /// What an answer about `endpoint` can cover, the narrowest first: itself, any port, and its whole domain.
-    pub fn around(endpoint: &Endpoint) -> Vec<Self> {
+    pub fn widening_from(endpoint: &Endpoint) -> Vec<Self> {
         let any_port = Self { hosts: HostSet::One(endpoint.host.clone()), port: None };
         let mut patterns = vec![Self::exactly(endpoint.clone()), any_port];
         if let Some(domain) = endpoint.host.registrable_domain() {
@@ -265,7 +265,8 @@ mod tests {
 
     #[test]
     fn an_answer_widens_no_further_than_what_somebody_has_registered() {
-        let widest = |endpoint: &str| HostPattern::around(&connection(endpoint).endpoint).pop().unwrap().to_string();
+        let widest =
+            |endpoint: &str| HostPattern::widening_from(&connection(endpoint).endpoint).pop().unwrap().to_string();
         assert_eq!(widest("a.b.example.co.uk"), ".example.co.uk");
         assert_eq!(widest("docs.someone.github.io"), ".someone.github.io");
         assert_eq!([widest("localhost"), widest("10.0.0.1")], ["localhost", "10.0.0.1"]);

@@ -29,7 +29,7 @@ pub enum Kind {
 
 impl Kind {
     /// The kinds of access to a file.
-    pub const ALL: [Self; 5] = [Self::Read, Self::List, Self::Exec, Self::Write, Self::Delete];
+    pub const FILE_KINDS: [Self; 5] = [Self::Read, Self::List, Self::Exec, Self::Write, Self::Delete];
 
     /// The level of grant that this kind needs.
     pub fn level(self) -> Level {
@@ -40,7 +40,7 @@ impl Kind {
     }
 
     pub fn is_file(self) -> bool {
-        Self::ALL.contains(&self)
+        Self::FILE_KINDS.contains(&self)
     }
 
     pub fn is_call(self) -> bool {
@@ -59,7 +59,7 @@ pub enum Level {
 impl Level {
     /// The kinds of file access that a grant of this level covers.
     pub fn kinds(self) -> Kinds {
-        Kind::ALL.into_iter().filter(|kind| kind.level() <= self).collect()
+        Kind::FILE_KINDS.into_iter().filter(|kind| kind.level() <= self).collect()
     }
 }
 
@@ -75,7 +75,7 @@ impl Kinds {
     }
 
     pub fn iter(self) -> impl DoubleEndedIterator<Item = Kind> {
-        Kind::ALL.into_iter().filter(move |&kind| self.contains(kind))
+        Kind::FILE_KINDS.into_iter().filter(move |&kind| self.contains(kind))
     }
 }
 

@@ -23,7 +23,7 @@ pub use endpoint::{Connection, Endpoint, Host, Zone};
 pub use gate::GateKey;
 pub use host_pattern::HostPattern;
 pub use kind::{Kind, Kinds, Level};
-pub use path::{Boundary, Location};
+pub use path::{Location, RealPath};
 pub use problem::Problem;
 pub use process::Process;
 pub use subject::{Access, Subject};

@@ -19,15 +19,15 @@ pub enum Location {
 
 /// An absolute path with no `.`, `..` or symlink on the way: the only form that is judged.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Boundary(PathBuf);
+pub struct RealPath(PathBuf);
 
-impl Boundary {
+impl RealPath {
     pub fn root() -> Self {
         Self("/".into())
     }
 
     /// Wraps a path without checking it. The path must have been put together from real directory entries.
-    pub fn from_entries(path: PathBuf) -> Self {
+    pub fn new_unchecked(path: PathBuf) -> Self {
         Self(path)
     }
 
@@ -40,7 +40,7 @@ impl Boundary {
     }
 
     /// This path and each directory above it, nearest first.
-    pub fn and_above(&self) -> impl Iterator<Item = Self> {
+    pub fn with_ancestors(&self) -> impl Iterator<Item = Self> {
         self.0.ancestors().map(|path| Self(path.into()))
     }
 
@@ -69,7 +69,7 @@ impl Boundary {
     }
 
     /// The start of the path, with at most `depth` components. The root counts as the first component.
-    pub fn top(&self, depth: usize) -> &OsStr {
+    pub fn prefix(&self, depth: usize) -> &OsStr {
         let mut slashes = self.bytes().iter().enumerate().filter(|(_, byte)| **byte == b'/');
         let end = slashes.nth(depth.saturating_sub(1)).map_or(self.bytes().len(), |(at, _)| at.max(1));
         OsStr::from_bytes(&self.bytes()[..end])
@@ -87,7 +87,7 @@ impl Boundary {
     }
 }
 
-impl Deref for Boundary {
+impl Deref for RealPath {
     type Target = Path;
 
     fn deref(&self) -> &Path {
@@ -95,14 +95,14 @@ impl Deref for Boundary {
     }
 }
 
-impl AsRef<Path> for Boundary {
+impl AsRef<Path> for RealPath {
     fn as_ref(&self) -> &Path {
         &self.0
     }
 }
 
 /// In JSON a path is a string or, where it is not UTF-8, an array of its bytes.
-impl Serialize for Boundary {
+impl Serialize for RealPath {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self.to_str() {
             Some(text) => text.serialize(serializer),
@@ -111,7 +111,7 @@ impl Serialize for Boundary {
     }
 }
 
-impl<'de> Deserialize<'de> for Boundary {
+impl<'de> Deserialize<'de> for RealPath {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let bytes = deserializer.deserialize_any(TextOrBytes)?;
         let names = || bytes.split(|&byte| byte == b'/').skip(1);
@@ -150,21 +150,21 @@ mod tests {
 
     #[test]
     fn json_keeps_bytes_that_are_not_utf8() {
-        let path = Boundary::root().child(OsStr::from_bytes(b"a\xff"));
+        let path = RealPath::root().child(OsStr::from_bytes(b"a\xff"));
         let json = serde_json::to_string(&path).unwrap();
         assert_eq!(json, "[47,97,255]");
-        assert_eq!(serde_json::from_str::<Boundary>(&json).unwrap(), path);
-        assert!(serde_json::from_str::<Boundary>(r#""/a/../b""#).is_err());
-        assert_eq!(serde_json::from_str::<Boundary>(r#""//a/./b/""#).unwrap().bytes(), b"/a/b");
+        assert_eq!(serde_json::from_str::<RealPath>(&json).unwrap(), path);
+        assert!(serde_json::from_str::<RealPath>(r#""/a/../b""#).is_err());
+        assert_eq!(serde_json::from_str::<RealPath>(r#""//a/./b/""#).unwrap().bytes(), b"/a/b");
     }
 
     #[test]
     fn the_methods_that_go_by_bytes_agree_with_those_of_path() {
-        let paths = ["/", "/a", "/ab", "/a/b", "/a/b/.c"].map(|text| Boundary::from_entries(text.into()));
+        let paths = ["/", "/a", "/ab", "/a/b", "/a/b/.c"].map(|text| RealPath::new_unchecked(text.into()));
         for path in &paths {
             assert!(path.names().eq(path.iter().skip(1)));
             assert_eq!(path.split_name(), path.parent().zip(path.file_name()));
-            assert!((1..6).all(|depth| path.top(depth) == path.iter().take(depth).collect::<PathBuf>()));
+            assert!((1..6).all(|depth| path.prefix(depth) == path.iter().take(depth).collect::<PathBuf>()));
             assert!(paths.iter().all(|top| path.is_within(top) == path.starts_with(top)));
         }
     }

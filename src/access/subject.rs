@@ -5,19 +5,19 @@ use std::sync::{Arc, LazyLock};
 use super::call::Call;
 use super::endpoint::{Connection, Host};
 use super::kind::{Kind, Kinds, Level};
-use super::path::Boundary;
+use super::path::RealPath;
 use super::text::excerpt;
 
 /// What an operation is about to do to one path.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Access {
     pub kinds: Kinds,
-    pub path: Boundary,
+    pub path: RealPath,
     pub is_dir: bool,
 }
 
 impl Access {
-    pub fn new(kinds: impl Into<Kinds>, path: &Boundary, is_dir: bool) -> Self {
+    pub fn new(kinds: impl Into<Kinds>, path: &RealPath, is_dir: bool) -> Self {
         Self { kinds: kinds.into(), path: path.clone(), is_dir }
     }
 
@@ -30,13 +30,13 @@ impl Access {
 /// One thing that gets a verdict. Grants, questions and the log know it only through these methods.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Subject {
-    File { kind: Kind, path: Boundary, is_dir: bool },
+    File { kind: Kind, path: RealPath, is_dir: bool },
     Call(Arc<Call>),
     Connect(Arc<Connection>),
 }
 
 /// The placeholder for the path of a connection, which has none.
-static NO_PATH: LazyLock<Boundary> = LazyLock::new(Boundary::root);
+static NO_PATH: LazyLock<RealPath> = LazyLock::new(RealPath::root);
 
 impl From<Connection> for Subject {
     fn from(connection: Connection) -> Self {
@@ -51,7 +51,7 @@ impl From<Call> for Subject {
 }
 
 impl Subject {
-    pub fn file(kind: Kind, path: &Boundary, is_dir: bool) -> Self {
+    pub fn file(kind: Kind, path: &RealPath, is_dir: bool) -> Self {
         Self::File { kind, path: path.clone(), is_dir }
     }
 
@@ -64,7 +64,7 @@ impl Subject {
     }
 
     /// The file, or a call's program. For a connection it is the root, and means nothing.
-    pub fn path(&self) -> &Boundary {
+    pub fn path(&self) -> &RealPath {
         match self {
             Self::File { path, .. } => path,
             Self::Call(call) => &call.program,

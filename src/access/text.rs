@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
 
 /// Whether a character can act on a terminal, break a line, reorder text or go unseen.
-pub fn is_active(c: char) -> bool {
+pub fn is_unsafe_to_print(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{ad}' | '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}')
 }
@@ -16,7 +16,7 @@ pub fn inert(text: impl AsRef<OsStr>) -> String {
     let mut shown = String::new();
     for chunk in text.as_ref().as_bytes().utf8_chunks() {
         for c in chunk.valid().chars() {
-            if !is_active(c) {
+            if !is_unsafe_to_print(c) {
                 shown.push(c);
             } else if c.is_ascii() {
                 let _ = write!(shown, "{}", (c as u8).escape_ascii());
@@ -30,7 +30,7 @@ pub fn inert(text: impl AsRef<OsStr>) -> String {
 }
 
 /// An argument as text. Bytes that are not UTF-8 are spelled out, so that different arguments stay different.
-pub fn of_bytes(bytes: &[u8]) -> String {
+pub fn escape_invalid_utf8(bytes: &[u8]) -> String {
     bytes.utf8_chunks().map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
 }
 

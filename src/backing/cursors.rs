@@ -11,9 +11,9 @@ use parking_lot::{Condvar, Mutex};
 
 use super::handle::Handle;
 use super::ids::NodeId;
-use crate::access::Boundary;
+use crate::access::RealPath;
 
-const MOST_CURSORS: usize = 64;
+const MAX_CURSORS: usize = 64;
 /// How long a cursor lasts once its listing has been read to the end.
 const FINISHED_LIFETIME: Duration = Duration::from_secs(2);
 /// How long a cursor waits for the rest of its listing to be read.
@@ -24,7 +24,7 @@ pub struct Cursor {
     pub tid: u32,
     pub handle: Arc<Handle>,
     /// The path under which the listing was judged, and the edition of the rules that judged it.
-    pub path: Boundary,
+    pub path: RealPath,
     pub edition: u32,
     /// The kernel may keep the listing, as far as that depends on the directory itself and not on the rules.
     pub may_be_kept: bool,
@@ -59,7 +59,7 @@ impl Cursors {
         let mut idle = self.idle.lock();
         idle.push_back(IdleCursor { cursor, expires: Instant::now() + lifetime });
         self.has_any.notify_one();
-        if idle.len() <= MOST_CURSORS {
+        if idle.len() <= MAX_CURSORS {
             return None;
         }
         let first_to_expire = (0..idle.len()).min_by_key(|&index| idle[index].expires)?;
@@ -68,7 +68,7 @@ impl Cursors {
 
     /// Waits until there is a cursor, and a moment longer. Takes out those that have expired by then, which may be
     /// none.
-    pub fn ended(&self) -> Vec<Cursor> {
+    pub fn wait_for_expired(&self) -> Vec<Cursor> {
         self.has_any.wait_while(&mut self.idle.lock(), |idle| idle.is_empty());
         std::thread::sleep(FINISHED_LIFETIME / 4);
         let mut idle = self.idle.lock();

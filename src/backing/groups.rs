@@ -23,7 +23,7 @@ const ACL: &str = "system.posix_acl_access";
 const OWNING_GROUP: u16 = 4;
 const GROUP_BITS: u32 = 0o070;
 /// How many opened files are remembered as possible originals of a copy.
-const MOST_ORIGINALS: usize = 256;
+const MAX_ORIGINALS: usize = 256;
 
 /// What a copy has to take over from its original.
 #[derive(Clone)]
@@ -142,7 +142,7 @@ impl HiddenGroups {
             let permissions = RealPermissions::of(file, stat);
             let modified = Stat::time(stat.raw.stx_mtime);
             let mut originals = self.originals.lock();
-            originals.truncate(MOST_ORIGINALS - 1);
+            originals.truncate(MAX_ORIGINALS - 1);
             originals.push_front(Original { tid, name: name.into(), modified, permissions });
         }
         has_hidden

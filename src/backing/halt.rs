@@ -25,7 +25,7 @@ pub type HaltResult<T> = std::result::Result<T, Halt>;
 
 /// For whom an operation runs, and on what sort of thread.
 #[derive(Clone, Copy)]
-pub struct Context {
+pub struct RequestContext {
     pub request: RequestId,
     /// The thread that made the request.
     pub tid: u32,
@@ -34,9 +34,9 @@ pub struct Context {
     pub may_wait: bool,
 }
 
-impl Context {
+impl RequestContext {
     /// Fails with [`Halt::MustWait`] unless this thread may wait. An operation calls this before it waits.
-    pub fn allow_waiting(self) -> HaltResult<()> {
+    pub fn ensure_may_wait(self) -> HaltResult<()> {
         if self.may_wait { Ok(()) } else { Err(Halt::MustWait) }
     }
 }

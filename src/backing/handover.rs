@@ -12,11 +12,11 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use super::halt::{Context, HaltResult};
+use super::halt::{HaltResult, RequestContext};
 use super::ids::{NodeId, RequestId};
 use super::nodes::Name;
 use super::stat::Stat;
-use crate::access::Boundary;
+use crate::access::RealPath;
 use crate::helper::Helper;
 use crate::helper::bind::{self, BindOrder, Binding};
 use crate::host::Task;
@@ -96,7 +96,7 @@ impl Handover {
 
     /// Mounts the host's file for thread `tid`, and says whether that has worked. If so, the caller must fail the open
     /// with `ESTALE`. The call waits for the helper, and for any other thread's handover of the same name.
-    pub fn begin(self: &Arc<Self>, tid: u32, name: &Name, path: &Boundary, stat: &Stat, writable: bool) -> bool {
+    pub fn begin(self: &Arc<Self>, tid: u32, name: &Name, path: &RealPath, stat: &Stat, writable: bool) -> bool {
         let Some(&keeper) = self.keeper.get() else { return false };
         let key = key_of(name);
         let mut openers = self.openers.lock();
@@ -147,7 +147,7 @@ impl Handover {
                 return;
             }
             if phase == Phase::Crossing {
-                let run_time = Task::time_run(tid);
+                let run_time = Task::cpu_time(tid);
                 let first_run_time = *first_run_time.get_or_insert(run_time);
                 if !task.is_busy() || run_time > first_run_time + RUN_TIME_TO_CROSS {
                     return;
@@ -169,7 +169,7 @@ impl Handover {
 
     /// Must come before each lookup of an index. The call waits until any mount on the index has gone, since that would
     /// make a removal or a rename fail. The exception is the lookup that the mount was made for.
-    pub fn before_lookup(&self, context: Context, name: &Name) -> HaltResult<()> {
+    pub fn before_lookup(&self, context: RequestContext, name: &Name) -> HaltResult<()> {
         let key = key_of(name);
         let mut openers = self.openers.lock();
         let Some(opener) = openers.get_mut(&key) else { return Ok(()) };
@@ -183,7 +183,7 @@ impl Handover {
         }
         let opener_tid = opener.tid;
         self.changed.notify_all();
-        context.allow_waiting()?;
+        context.ensure_may_wait()?;
         // The wait is bounded, since the helper may be waiting for the directory's lock too, on behalf of another
         // index.
         let is_mounted =

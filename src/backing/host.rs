@@ -10,7 +10,7 @@ use rustix::io::Errno;
 
 use super::halt::Result;
 use super::stat::Stat;
-use crate::access::Boundary;
+use crate::access::RealPath;
 use crate::sys::fd_path;
 use crate::sys::filesystem::{Filesystem, has_server};
 
@@ -21,19 +21,19 @@ const PATH_MAX: usize = 4095;
 pub struct HostTree {
     directory: OwnedFd,
     /// The path of the served directory.
-    pub top: Boundary,
+    pub top: RealPath,
     /// The sort of filesystem on each device that has been met. Each lookup needs that, and would otherwise read the
     /// mount table.
     filesystems: ArcSwap<Vec<(u64, Filesystem)>>,
 }
 
 impl HostTree {
-    pub fn new(directory: OwnedFd, top: Boundary) -> Self {
+    pub fn new(directory: OwnedFd, top: RealPath) -> Self {
         Self { directory, top, filesystems: ArcSwap::default() }
     }
 
     /// Opens `path` through no symlink. With `O_PATH`, a symlink at the end is opened as itself.
-    pub fn open(&self, path: &Boundary, flags: OFlags) -> Result<OwnedFd> {
+    pub fn open(&self, path: &RealPath, flags: OFlags) -> Result<OwnedFd> {
         let relative = path.bytes().strip_prefix(self.top.bytes()).ok_or(Errno::XDEV)?;
         let mut rest = relative.strip_prefix(b"/").unwrap_or(relative);
         // A path that is too long for one call is opened piece by piece.
@@ -51,12 +51,12 @@ impl HostTree {
     }
 
     /// The attributes of the file at `path`, without waiting for the server of a filesystem that is mounted there.
-    pub fn identify(&self, path: &Boundary) -> Result<Stat> {
+    pub fn cached_stat(&self, path: &RealPath) -> Result<Stat> {
         Stat::cached_of(self.open(path, OFlags::PATH)?)
     }
 
     /// The path at which the file behind a descriptor is now, if that is beneath the served directory.
-    pub fn path_of(&self, file: &OwnedFd) -> Option<Boundary> {
+    pub fn path_of(&self, file: &OwnedFd) -> Option<RealPath> {
         let served = std::fs::read_link(fd_path(&self.directory)).ok()?;
         let found = std::fs::read_link(fd_path(file)).ok()?;
         Some(self.top.child(found.strip_prefix(served).ok()?))

@@ -28,16 +28,16 @@ use std::sync::Arc;
 use rustix::fs::OFlags;
 
 pub use cursors::Cursor;
-pub use halt::{Context, Halt, HaltResult, Result};
+pub use halt::{Halt, HaltResult, RequestContext, Result};
 pub use handle::{DRAFT, EXEC, Handle};
 pub use ids::{HandleId, LockOwner, NodeId, RequestId};
 pub use locks::Lock;
 pub use nodes::{Child, Node, PROBED_NAMES, Target, Watch};
-pub use retry::Stage;
+pub use retry::CallStage;
 pub use sqlite::database_of as sqlite_database_of;
 pub use stat::Stat;
 
-use crate::access::Boundary;
+use crate::access::RealPath;
 use crate::sys::filesystem::Filesystem;
 use coherence::Coherence;
 use cursors::Cursors;
@@ -64,20 +64,20 @@ pub struct Backing {
 }
 
 /// Which of the host's directories is served, and how.
-pub struct Served {
+pub struct BackingConfig {
     /// The directory that the root of the mount shows.
     pub directory: OwnedFd,
     /// The path of that directory.
-    pub top: Boundary,
-    pub workspace: Boundary,
+    pub top: RealPath,
+    pub workspace: RealPath,
     /// The paths in the view on which something else is mounted.
-    pub mountpoints: Vec<Boundary>,
+    pub mountpoints: Vec<RealPath>,
     /// Every file shows the user's own group, as it must in a sandbox.
     pub hides_groups: bool,
 }
 
 impl Backing {
-    pub fn new(Served { directory, top, workspace, mountpoints, hides_groups }: Served) -> Result<Self> {
+    pub fn new(BackingConfig { directory, top, workspace, mountpoints, hides_groups }: BackingConfig) -> Result<Self> {
         let nodes = Arc::new(Nodes::new(host::HostTree::new(directory, top), &workspace)?);
         Ok(Self {
             coherence: Arc::new(Coherence::new(nodes.clone(), workspace, mountpoints)?),
@@ -93,7 +93,7 @@ impl Backing {
     }
 
     /// Whether the directory at `path`, with the attributes `stat`, is on a filesystem that needs no server.
-    pub fn is_local(&self, path: &Boundary, stat: &Stat) -> bool {
+    pub fn is_local(&self, path: &RealPath, stat: &Stat) -> bool {
         let host = &self.nodes.host;
         let Ok(file) = host.open(path, OFlags::PATH) else { return false };
         host.filesystem(file, stat) == Filesystem::Local

@@ -9,7 +9,7 @@ use super::host::HostTree;
 use super::ids::NodeId;
 use super::nodes::{Name, Nodes, Watch};
 use super::stat::Stat;
-use crate::access::Boundary;
+use crate::access::RealPath;
 use crate::sys::features::Feature;
 use crate::sys::filesystem::Filesystem;
 
@@ -17,13 +17,13 @@ use crate::sys::filesystem::Filesystem;
 ///
 /// Each directory from the root down is watched, since earlier watches can rule out later ones. A file with no name is
 /// then written in the workspace, and its event must arrive. If no file can be written, the watch counts as working.
-pub fn watch(workspace: &Boundary) -> Result<Watch> {
+pub fn watch(workspace: &RealPath) -> Result<Watch> {
     let root = fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-    let nodes = Nodes::new(HostTree::new(root, Boundary::root()), workspace)?;
+    let nodes = Nodes::new(HostTree::new(root, RealPath::root()), workspace)?;
     let watcher = HostWatcher::new()?;
     let mut node = nodes.get(NodeId::ROOT)?;
     let mut watch = Watch::Failed;
-    let paths: Vec<Boundary> = workspace.and_above().collect();
+    let paths: Vec<RealPath> = workspace.with_ancestors().collect();
     for path in paths.into_iter().rev() {
         let file = nodes.host.open(&path, OFlags::PATH)?;
         let stat = Stat::of(&file)?;

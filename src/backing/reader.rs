@@ -9,11 +9,11 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 /// How many of the threads that share a handle are remembered. The most recent ones stay.
-const MOST_THREADS: usize = 32;
+const MAX_THREADS: usize = 32;
 
 /// What a read asks the guard for.
 #[derive(Clone, Copy)]
-pub enum Wants {
+pub enum ReadRequestKind {
     Attributes,
     Data,
 }
@@ -53,19 +53,19 @@ pub struct ReadTracker(Mutex<State>);
 /// A request of a read that has no reply yet. The value must be kept until the reply has been sent.
 pub struct PendingRead {
     tracker: Arc<ReadTracker>,
-    kind: Wants,
+    kind: ReadRequestKind,
 }
 
 impl ReadTracker {
     /// Notes a request by thread `tid`. The kernel gives 0 for a request that is no thread's.
-    pub fn begin(self: &Arc<Self>, tid: u32, kind: Wants) -> PendingRead {
+    pub fn begin(self: &Arc<Self>, tid: u32, kind: ReadRequestKind) -> PendingRead {
         let mut state = self.0.lock();
         state.requests += 1;
         state.unanswered[kind as usize] += 1;
         if tid != 0 {
             let number = state.requests;
             state.threads.retain(|last| last.tid != tid);
-            if state.threads.len() == MOST_THREADS {
+            if state.threads.len() == MAX_THREADS {
                 state.threads.remove(0);
             }
             state.threads.push(LastRequest { tid, number });
@@ -75,7 +75,7 @@ impl ReadTracker {
 
     /// Whether a request for data has no reply yet.
     pub fn waits_for_data(&self) -> bool {
-        self.0.lock().unanswered[Wants::Data as usize] > 0
+        self.0.lock().unanswered[ReadRequestKind::Data as usize] > 0
     }
 
     pub fn has_thread_besides(&self, tid: u32) -> bool {
@@ -116,11 +116,11 @@ mod tests {
     #[test]
     fn a_thread_is_remembered_until_its_last_read_is_known_to_be_over() {
         let reader = Arc::new(ReadTracker::default());
-        let unanswered = reader.begin(7, Wants::Attributes);
+        let unanswered = reader.begin(7, ReadRequestKind::Attributes);
         reader.forget(reader.threads()[0]);
         drop(unanswered);
         let seen = reader.threads()[0];
-        drop(reader.begin(7, Wants::Data));
+        drop(reader.begin(7, ReadRequestKind::Data));
         reader.forget(seen);
         assert_eq!(tids(&reader), [7]);
         reader.forget(reader.threads()[0]);
@@ -130,9 +130,9 @@ mod tests {
     #[test]
     fn the_most_recent_threads_of_a_shared_handle_are_remembered() {
         let reader = Arc::new(ReadTracker::default());
-        for tid in (1..=MOST_THREADS as u32).chain([1, 100]) {
-            drop(reader.begin(tid, Wants::Data));
+        for tid in (1..=MAX_THREADS as u32).chain([1, 100]) {
+            drop(reader.begin(tid, ReadRequestKind::Data));
         }
-        assert_eq!(tids(&reader), (3..=MOST_THREADS as u32).chain([1, 100]).collect::<Vec<_>>());
+        assert_eq!(tids(&reader), (3..=MAX_THREADS as u32).chain([1, 100]).collect::<Vec<_>>());
     }
 }

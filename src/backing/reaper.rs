@@ -17,11 +17,11 @@ const BATCH: usize = 16;
 /// How long the thread waits for a batch to fill.
 const BATCH_TIMEOUT: Duration = Duration::from_millis(2);
 /// While this many files are queued, the workers close further ones themselves.
-const MOST_FILES: usize = 4 * BATCH;
+const MAX_FILES: usize = 4 * BATCH;
 /// The pause before a call on a full disk is retried. It gives the kernel time to report that it has forgotten a
 /// removed file, and the thread time to close that.
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
-const MOST_RETRIES: usize = 10;
+const MAX_RETRIES: usize = 10;
 
 #[derive(Default)]
 struct CloseQueue {
@@ -48,7 +48,7 @@ impl Reaper {
     pub fn close(&self, file: OwnedFd) {
         let Some(queue) = self.queue.get_or_init(CloseQueue::start) else { return };
         let mut files = queue.files.lock();
-        if files.len() < MOST_FILES {
+        if files.len() < MAX_FILES {
             files.push(file);
             // The thread waits for a first file, and then for a full batch.
             if files.len() == 1 || files.len() == BATCH {
@@ -63,7 +63,7 @@ impl Reaper {
         let is_full = |result: &Result<T>| matches!(result, Err(Errno::NOSPC | Errno::DQUOT));
         let mut result = action();
         if is_full(&result) && self.has_removed.load(Ordering::Relaxed) {
-            for _ in 0..MOST_RETRIES {
+            for _ in 0..MAX_RETRIES {
                 std::thread::sleep(RETRY_PAUSE);
                 result = action();
                 if !is_full(&result) {

@@ -20,11 +20,11 @@ use super::ids::NodeId;
 /// A second attempt this old belongs to a call that has ended without another request.
 const LIFETIME: Duration = Duration::from_secs(5);
 /// Past this many second attempts, a lookup holds on to no file.
-const MOST_HELD: usize = 64;
+const MAX_HELD: usize = 64;
 
 /// The part that a request plays in a system call.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Stage {
+pub enum CallStage {
     /// A lookup or a `getattr`, after which the call may go on.
     Walk,
     Open(NodeId),
@@ -87,19 +87,19 @@ impl Retries {
     }
 
     /// Notes how a request has ended. This must come before the reply.
-    pub fn conclude(&self, tid: u32, stage: Stage, failure: Option<Errno>) {
+    pub fn note_result(&self, tid: u32, stage: CallStage, failure: Option<Errno>) {
         if failure == Some(Errno::STALE) {
-            let opened = if let Stage::Open(node) = stage { Some(node) } else { None };
+            let opened = if let CallStage::Open(node) = stage { Some(node) } else { None };
             let attempt = SecondAttempt { since: Instant::now(), opened, found: None, has_found_nothing: false };
             self.with_attempts(|attempts| {
                 // A step of the walk may be part of a second attempt that is under way, which then stays.
-                if stage != Stage::Walk || !attempts.contains_key(&tid) {
+                if stage != CallStage::Walk || !attempts.contains_key(&tid) {
                     attempts.insert(tid, attempt);
                 }
             });
             return;
         }
-        let ends_call = stage != Stage::Walk || failure.is_some();
+        let ends_call = stage != CallStage::Walk || failure.is_some();
         if ends_call && self.has_any.load(Ordering::Relaxed) {
             self.with_attempts(|attempts| attempts.remove(&tid));
         }
@@ -108,7 +108,7 @@ impl Retries {
     /// Notes that the thread has just looked up the new name of a moved directory. Its path is then fresh,
     /// and the kernel may use up the second attempt by itself when it moves its entry.
     pub fn found_moved_directory(&self, tid: u32) {
-        self.conclude(tid, Stage::Walk, Some(Errno::STALE));
+        self.note_result(tid, CallStage::Walk, Some(Errno::STALE));
     }
 
     /// Notes that a lookup found no such name. The call ends there, unless it goes on to create the file.
@@ -135,7 +135,7 @@ impl Retries {
 
     /// Whether a lookup by this thread should pass the file that it finds to [`Self::hold_file`].
     pub fn wants_file(&self, tid: u32) -> bool {
-        self.is_second_open(tid) && self.by_thread.lock().len() <= MOST_HELD
+        self.is_second_open(tid) && self.by_thread.lock().len() <= MAX_HELD
     }
 
     /// Holds the file that the thread's lookup has found, for its open to fall back on.
@@ -144,7 +144,7 @@ impl Retries {
     }
 
     /// Whether `ESTALE` would make the kernel try again, and not fail the call.
-    pub fn can_send_back(&self, tid: u32) -> bool {
+    pub fn can_retry(&self, tid: u32) -> bool {
         !self.has_attempt(tid, |_| true)
     }
 
@@ -178,18 +178,18 @@ mod tests {
     #[test]
     fn a_call_is_retried_once_and_only_its_own_thread_is_affected() {
         let retries = Retries::default();
-        retries.conclude(1, Stage::Open(OLD), Some(Errno::STALE));
-        retries.conclude(1, Stage::Walk, None);
-        assert_eq!((retries.can_send_back(1), retries.can_send_back(2)), (false, true));
+        retries.note_result(1, CallStage::Open(OLD), Some(Errno::STALE));
+        retries.note_result(1, CallStage::Walk, None);
+        assert_eq!((retries.can_retry(1), retries.can_retry(2)), (false, true));
         assert!(matches!(retries.fallback(1, OLD), OpenFallback::OpenHandle));
-        retries.conclude(1, Stage::Open(OLD), None);
-        assert!(retries.can_send_back(1));
+        retries.note_result(1, CallStage::Open(OLD), None);
+        assert!(retries.can_retry(1));
     }
 
     #[test]
     fn the_second_open_gets_the_file_that_its_lookup_found() {
         let retries = Retries::default();
-        retries.conclude(1, Stage::Open(OLD), Some(Errno::STALE));
+        retries.note_result(1, CallStage::Open(OLD), Some(Errno::STALE));
         assert!(retries.wants_file(1));
         retries.hold_file(1, NEW, some_file());
         assert!(matches!(retries.fallback(1, NEW), OpenFallback::Found(_)));
@@ -200,20 +200,20 @@ mod tests {
     #[test]
     fn a_second_attempt_that_finds_nothing_may_create_but_leaves_the_next_open_its_retry() {
         let retries = Retries::default();
-        retries.conclude(1, Stage::Open(OLD), Some(Errno::STALE));
+        retries.note_result(1, CallStage::Open(OLD), Some(Errno::STALE));
         retries.begin_open(1);
-        assert!(!retries.can_send_back(1));
+        assert!(!retries.can_retry(1));
         retries.found_nothing(1);
-        retries.conclude(1, Stage::Walk, None);
-        assert!(!retries.can_send_back(1));
+        retries.note_result(1, CallStage::Walk, None);
+        assert!(!retries.can_retry(1));
         retries.begin_open(1);
-        assert!(retries.can_send_back(1));
+        assert!(retries.can_retry(1));
     }
 
     #[test]
     fn a_retried_stat_holds_no_file_for_a_later_open() {
         let retries = Retries::default();
-        retries.conclude(1, Stage::Walk, Some(Errno::STALE));
+        retries.note_result(1, CallStage::Walk, Some(Errno::STALE));
         assert!(!retries.wants_file(1));
         assert!(matches!(retries.fallback(1, NEW), OpenFallback::Retry));
     }

@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use rustix::fs::OFlags;
 
-use crate::access::Boundary;
+use crate::access::RealPath;
 
 const MAGIC: &[u8] = b"SQLite format 3\0";
 
@@ -74,14 +74,14 @@ pub fn database_of_index(name: &OsStr) -> Option<&OsStr> {
 }
 
 /// The database that `path` would be the index of.
-pub fn database_of(path: &Boundary) -> Option<Boundary> {
-    database_of_index(path.as_os_str()).map(|database| Boundary::from_entries(database.into()))
+pub fn database_of(path: &RealPath) -> Option<RealPath> {
+    database_of_index(path.as_os_str()).map(|database| RealPath::new_unchecked(database.into()))
 }
 
 /// The path of the index, from that of a database or its log.
-pub fn index_beside(file: &Boundary) -> Boundary {
+pub fn index_beside(file: &RealPath) -> RealPath {
     let database = file.bytes().strip_suffix(b"-wal").unwrap_or(file.bytes());
-    Boundary::from_entries(OsStr::from_bytes(&[database, b"-shm"].concat()).into())
+    RealPath::new_unchecked(OsStr::from_bytes(&[database, b"-shm"].concat()).into())
 }
 
 /// Whether a name is one of those that come and go beside a database, and so must never be cached.

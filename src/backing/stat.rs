@@ -96,7 +96,7 @@ impl Stat {
     }
 
     /// The time of the file's birth, if its filesystem reports that.
-    pub fn born(&self) -> Option<SystemTime> {
+    pub fn birth_time(&self) -> Option<SystemTime> {
         self.has_birth_time().then(|| Self::time(self.raw.stx_btime))
     }
 

@@ -6,11 +6,11 @@ use std::io::Write;
 use super::live;
 use super::options::{PolicyArgs, WorkspaceArg};
 use super::output::{Exit, print};
-use crate::access::{Boundary, Problem};
-use crate::control::{Client, Command, Query, socket_of};
+use crate::access::{Problem, RealPath};
+use crate::control::{Client, ControlRequest, Query, socket_of};
 use crate::host::places::Places;
-use crate::journal::reader::Reader;
-use crate::journal::{Outcome, SessionInfo, keep_latest};
+use crate::journal::reader::LogReader;
+use crate::journal::{AccessOutcome, SessionInfo, keep_latest};
 use crate::present;
 
 pub fn why(args: WorkspaceArg) -> Exit {
@@ -33,7 +33,7 @@ pub fn why(args: WorkspaceArg) -> Exit {
     Ok(0)
 }
 
-fn latest_session(places: &Places, workspace: &Boundary) -> anyhow::Result<SessionInfo> {
+fn latest_session(places: &Places, workspace: &RealPath) -> anyhow::Result<SessionInfo> {
     let latest = SessionInfo::list(&places.logs())?.into_iter().rfind(|info| info.workspace == *workspace);
     let latest = latest.ok_or_else(|| {
         Problem::new(format!("no session has run in {}", workspace.display()), "start one with `pathward run`")
@@ -45,13 +45,13 @@ fn latest_session(places: &Places, workspace: &Boundary) -> anyhow::Result<Sessi
 /// runs, and else from its log.
 fn why_from_outside(places: &Places, latest: &SessionInfo) -> anyhow::Result<Vec<String>> {
     if let Ok(mut session) = Client::connect(&socket_of(places, &latest.id))
-        && let Ok(sentences) = session.call(&Command::Why)
+        && let Ok(sentences) = session.call(&ControlRequest::Why)
     {
         return Ok(sentences);
     }
     let mut refusals = VecDeque::new();
-    Reader::open(&latest.log_in(&places.logs()))?.drain(|record, _| {
-        if record.result == Outcome::Blocked {
+    LogReader::open(&latest.log_path(&places.logs()))?.drain(|record, _| {
+        if record.result == AccessOutcome::Blocked {
             keep_latest(&mut refusals, record, |known| known);
         }
         Ok(())

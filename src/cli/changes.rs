@@ -11,7 +11,7 @@ use super::output::{Exit, print, say};
 use super::session_history::{self, SessionChoice, SessionHistory};
 use crate::access::Problem;
 use crate::control::Query;
-use crate::history::view::{self, Form, NOT_COVERED, Wish};
+use crate::history::view::{self, ChangesFormat, ChangesRequest, NOT_COVERED};
 use crate::host::places::Places;
 use crate::present::layout;
 
@@ -38,26 +38,26 @@ pub struct Args {
 }
 
 impl Args {
-    fn form(&self) -> Form {
+    fn form(&self) -> ChangesFormat {
         if self.diff {
-            Form::Diff
+            ChangesFormat::Diff
         } else if self.steps {
-            Form::Steps
+            ChangesFormat::Steps
         } else if self.json {
-            Form::Json
+            ChangesFormat::Json
         } else {
-            Form::Summary
+            ChangesFormat::Summary
         }
     }
 }
 
 pub fn run(args: Args) -> Exit {
     let form = args.form();
-    let places = Places::even_if_removed()?;
+    let places = Places::from_environment_or_pwd()?;
     let is_for_terminal = std::io::stdout().is_terminal();
     let has_colour = is_for_terminal && layout::wants_colour();
     let paths = session_history::real_paths(&places, &args.paths)?;
-    let request = Wish { form, paths, from: args.from, is_for_terminal, has_colour };
+    let request = ChangesRequest { form, paths, from: args.from, is_for_terminal, has_colour };
     let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout().lock());
     if let Some(mut session) = live::enclosing_session()? {
         if args.session != (SessionChoice { session: None, workspace: WorkspaceArg::default() }) {
@@ -66,7 +66,7 @@ pub fn run(args: Args) -> Exit {
                 "leave out --session and --workspace"
             ));
         }
-        session.be_patient()?;
+        session.extend_timeout()?;
         let output_as_hex: String = session.call(&Query::Changes(request))?;
         out.write_all(&hex::decode(output_as_hex)?)?;
     } else {
@@ -74,8 +74,8 @@ pub fn run(args: Args) -> Exit {
         if history.folder.exists() {
             let paths = request.paths.into_iter().map(|path| history.behind_mount(path)).collect();
             let mut changes = history.changes(args.from)?;
-            view::write(&mut changes, &Wish { paths, ..request }, &|_| true, &mut out)?;
-        } else if form == Form::Summary {
+            view::write(&mut changes, &ChangesRequest { paths, ..request }, &|_| true, &mut out)?;
+        } else if form == ChangesFormat::Summary {
             print(format_args!("{}\n{NOT_COVERED}", history.explain_absence()))?;
         } else if is_for_terminal {
             say(history.explain_absence());

@@ -12,9 +12,9 @@ use super::hook::fit_into_query;
 use super::live;
 use super::options::PolicyArgs;
 use super::output::{Exit, print};
-use crate::access::{Actor, Boundary, Connection, HostPattern, Kind, Party, Problem, Subject, text};
-use crate::command::tools::{self, Report, ShellTools};
-use crate::command::typed::{self, Surroundings};
+use crate::access::{Actor, Connection, HostPattern, Kind, Party, Problem, RealPath, Subject, text};
+use crate::command::tools::{self, HookReport, ShellTools};
+use crate::command::typed::{self, CommandContext};
 use crate::control::{Client, Query};
 use crate::host::places::Places;
 use crate::host::{AccessPath, OnDisk};
@@ -22,7 +22,7 @@ use crate::inspect::Inspector;
 use crate::journal::to_json;
 use crate::policy::{Action, Policy};
 use crate::present::Explanation;
-use crate::sandbox::Plan;
+use crate::sandbox::MountPlan;
 use crate::session::{self, Answers, Need};
 
 #[derive(clap::Args)]
@@ -96,7 +96,7 @@ fn check_host(args: &Args, session: Option<Client>) -> Result<Explanation> {
     let need = Need::under(&policy, Connection::to(endpoint).into(), args.by);
     let answers = Answers::load(&policy.sources().places, policy.workspace())?;
     let settlement = answers.settle(&need, &Actor::default(), policy.settings.yolo);
-    Ok(session::explain(&need, settlement, "a saved grant", &[]).beside_network(policy.settings.sandbox.network))
+    Ok(session::explain(&need, settlement, "a saved grant", &[]).with_network(policy.settings.sandbox.network))
 }
 
 fn check_call(args: &Args, session: Option<Client>) -> Result<Explanation> {
@@ -104,14 +104,14 @@ fn check_call(args: &Args, session: Option<Client>) -> Result<Explanation> {
         Some(mut session) => {
             let shell_tools: Option<ShellTools> = session.call(&Query::Gates)?;
             session
-                .call_at_length(&Query::Explain(fit_into_query(report_of(args, &shell_tools.unwrap_or_default())?)))?
+                .call_in_parts(&Query::Explain(fit_into_query(report_of(args, &shell_tools.unwrap_or_default())?)))?
         }
         None => {
             let policy = args.policy.load()?;
             let sources = policy.sources();
             let programs = policy.find_programs();
             let surroundings =
-                Surroundings { programs: &programs, agent: Boundary::root(), git_configs: sources.git_configs() };
+                CommandContext { programs: &programs, agent: RealPath::root(), git_configs: sources.git_configs() };
             let calls = typed::calls(fit_into_query(report_of(args, &policy.calls.shell_tools)?), &surroundings);
             let answers = Answers::load(&sources.places, policy.workspace())?;
             let needs = calls.into_iter().map(|call| Need::under(&policy, call.into(), args.by));
@@ -123,17 +123,17 @@ fn check_call(args: &Args, session: Option<Client>) -> Result<Explanation> {
 }
 
 /// What an agent's hook would report for the command or the tool call.
-fn report_of(args: &Args, shell_tools: &ShellTools) -> Result<Report> {
-    let text = text::of_bytes(args.subject.as_os_str().as_bytes());
+fn report_of(args: &Args, shell_tools: &ShellTools) -> Result<HookReport> {
+    let text = text::escape_invalid_utf8(args.subject.as_os_str().as_bytes());
     match &args.input {
-        _ if args.kind == Kind::Command => Ok(Report::of_command(&text)),
+        _ if args.kind == Kind::Command => Ok(HookReport::of_command(&text)),
         Some(input) if !text.starts_with("skill:") => {
             let input: Value = serde_json::from_str(input).map_err(|cause| {
                 Problem::new(format!("--input is not JSON: {cause}"), r#"write it as in '{"command": "ls"}'"#)
             })?;
-            Ok(Report::of_event(&json!({"tool_name": text, "tool_input": input}), shell_tools))
+            Ok(HookReport::of_event(&json!({"tool_name": text, "tool_input": input}), shell_tools))
         }
-        _ => Ok(Report::of_event(&tools::event_of(&text, None), shell_tools)),
+        _ => Ok(HookReport::of_event(&tools::event_for_name(&text, None), shell_tools)),
     }
 }
 
@@ -144,7 +144,7 @@ fn explain_file(policy: &Policy, subject: Subject, party: Party) -> Result<Expla
     let answers = Answers::load(&policy.sources().places, policy.workspace())?;
     let settlement = answers.settle(&need, &Actor::default(), policy.settings.yolo);
     let mut explanation = session::explain(&need, settlement, "a saved grant", &policy.settings.sandbox.lanes);
-    if Plan::new(policy, &[], Vec::new()).replaces(need.subject.path()) {
+    if MountPlan::new(policy, &[], Vec::new()).replaces(need.subject.path()) {
         explanation.notes.push(
             "under `run` the host's file is out of sight, since the sandbox has its own /tmp, /dev and /proc".into(),
         );

@@ -9,7 +9,7 @@ use super::options::PolicyArgs;
 use super::output::{Exit, print};
 use super::{live, setup};
 use crate::access::text::inert;
-use crate::access::{Boundary, Kind, Problem};
+use crate::access::{Kind, Problem, RealPath};
 use crate::backing::{Watch, probe};
 use crate::host::places::Places;
 use crate::policy::{self, Action, Network, Policy, lint};
@@ -76,13 +76,13 @@ pub fn run(args: Args) -> Exit {
 
 fn check_machine() -> Vec<CheckResult> {
     let device = diagnosis::check_device();
-    let mut sandbox = crate::sandbox::rehearse(Network::Open);
+    let mut sandbox = crate::sandbox::try_setup(Network::Open);
     if sandbox == device {
         // A fault of the FUSE device is reported only once.
         sandbox = Ok(());
     }
     let can_mount = rustix::process::geteuid().is_root()
-        || !policy::program_paths("fusermount3".as_ref(), &Boundary::root()).is_empty();
+        || !policy::program_paths("fusermount3".as_ref(), &RealPath::root()).is_empty();
     let watches = diagnosis::sysctl("fs/fanotify/max_user_marks").unwrap_or(0);
     let network = if device.is_ok() && sandbox.is_ok() { Some(check_guarded_network()) } else { None };
     let mut results = vec![
@@ -107,7 +107,7 @@ fn check_machine() -> Vec<CheckResult> {
 }
 
 fn check_guarded_network() -> CheckResult {
-    match crate::sandbox::rehearse(Network::Guarded) {
+    match crate::sandbox::try_setup(Network::Guarded) {
         Ok(()) => CheckResult::Fine("nftables works, so a guarded network holds for every program".into()),
         Err(cause) => {
             CheckResult::Warning(Problem::plain("a guarded network is limited here").because(cause).to_string())

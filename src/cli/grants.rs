@@ -8,16 +8,16 @@ use super::live;
 use super::options::WorkspaceArg;
 use super::output::{Exit, print, say};
 use crate::access::text::inert;
-use crate::access::{Boundary, Call, Connection, HostPattern, Kind, Level, Party, Problem, Subject};
-use crate::command::Prefix;
-use crate::command::tools::Report;
-use crate::control::{Client, Command, Status};
+use crate::access::{Call, Connection, HostPattern, Kind, Level, Party, Problem, RealPath, Subject};
+use crate::command::CommandPrefix;
+use crate::command::tools::HookReport;
+use crate::control::{Client, ControlRequest, Status};
 use crate::host::OnDisk;
 use crate::host::places::Places;
 use crate::journal::to_json;
 use crate::policy::{self, Action, Policy, lint};
 use crate::present;
-use crate::session::{Extent, Grant, Lifetime, Named, Standing, saved};
+use crate::session::{Grant, GrantOrRefusal, Lifetime, NamedTarget, Revocation, saved};
 
 #[derive(clap::Args)]
 pub struct LiveSessionArgs {
@@ -44,14 +44,15 @@ struct CallArgs {
 
 impl CallArgs {
     /// The command, tool or host that the options name. It is empty if they name none.
-    fn named(&self) -> Result<Named> {
-        let prefix = self.command.as_deref().map(Prefix::of_typed).transpose().context("cannot use --command")?;
+    fn named(&self) -> Result<NamedTarget> {
+        let prefix =
+            self.command.as_deref().map(CommandPrefix::of_typed).transpose().context("cannot use --command")?;
         let argv = prefix.map(|prefix| prefix.words).unwrap_or_default();
         ensure!(
             !argv.iter().chain(&self.tool).any(|word| word.contains('*')),
             Problem::new("a grant has no wildcards", "write a rule in the policy for that")
         );
-        Ok(Named { argv, tool: self.tool.clone(), host: self.host.clone() })
+        Ok(NamedTarget { argv, tool: self.tool.clone(), host: self.host.clone() })
     }
 }
 
@@ -104,7 +105,7 @@ pub struct RevokeArgs {
 /// A workspace, with those of its live sessions that a command applies to.
 struct WorkspaceSessions {
     places: Places,
-    workspace: Boundary,
+    workspace: RealPath,
     live: Vec<(Client, Status)>,
 }
 
@@ -165,16 +166,16 @@ pub fn allow(args: AllowArgs) -> Exit {
         say(objection);
     }
     if let Some(scope) = &scope
-        && let Some(doubt) = lint::doubt_about(scope, level)
+        && let Some(doubt) = lint::missing_path_warning(scope, level)
     {
         say(doubt);
     }
     let (command, what) = match scope.clone() {
         Some(scope) => {
             let what = format!("{} {}", present::level(level), present::path(&scope, &places.home));
-            (Command::Allow { scope, level, lifetime }, what)
+            (ControlRequest::Allow { scope, level, lifetime }, what)
         }
-        None => (Command::AllowCall { call: call.clone(), lifetime }, call.describe(call.tool.is_none())),
+        None => (ControlRequest::AllowCall { call: call.clone(), lifetime }, call.describe(call.tool.is_none())),
     };
     for (client, _) in &mut live {
         client.call::<()>(&command)?;
@@ -192,16 +193,16 @@ pub fn allow(args: AllowArgs) -> Exit {
 }
 
 /// An access that the grant would cover: one to `scope` if there is one, and else one of `call`.
-fn example_subject(scope: Option<&Boundary>, call: &Named, is_write: bool) -> Subject {
+fn example_subject(scope: Option<&RealPath>, call: &NamedTarget, is_write: bool) -> Subject {
     if let Some(scope) = scope {
         let kind = if is_write { Kind::Write } else { Kind::Read };
         Subject::file(kind, scope, scope.is_directory())
     } else if let Some(tool) = &call.tool {
-        Call::of_tool(Report::of_name(tool, None).into(), Boundary::root()).into()
+        Call::of_tool(HookReport::tool_call_named(tool, None).into(), RealPath::root()).into()
     } else if let Some(hosts) = &call.host {
         Connection::to(hosts.example()).into()
     } else {
-        Call::of_line(call.argv.clone()).into()
+        Call::hypothetical(call.argv.clone()).into()
     }
 }
 
@@ -219,7 +220,7 @@ fn objection_to(subject: &Subject, policy: &Policy) -> Option<Problem> {
 struct ListedAnswer {
     /// The id of the live session that has the answer, or `None` for a saved grant.
     session: Option<String>,
-    answer: Standing,
+    answer: GrantOrRefusal,
 }
 
 impl ListedAnswer {
@@ -229,20 +230,20 @@ impl ListedAnswer {
         Ok(to_json(&object))
     }
 
-    fn line(&self, home: &Boundary) -> String {
+    fn line(&self, home: &RealPath) -> String {
         let span = match (&self.session, &self.answer) {
             (Some(id), _) => id,
-            (None, Standing::Grant { lifetime: Lifetime::Everywhere, .. }) => "everywhere",
+            (None, GrantOrRefusal::Grant { lifetime: Lifetime::Everywhere, .. }) => "everywhere",
             (None, _) => "always",
         };
         let (what, target, detail) = match &self.answer {
-            Standing::Grant { grant, .. } => {
+            GrantOrRefusal::Grant { grant, .. } => {
                 let what = if grant.call.is_empty() { present::level(grant.level) } else { grant.call.verb() };
                 let target = grant.call.target(grant.recursive).unwrap_or_else(|| present::path(&grant.scope, home));
                 let gates: Vec<String> = grant.gates.iter().map(ToString::to_string).collect();
-                (what, target + &grant.limit(), format!("gates: {}", gates.join(", ")))
+                (what, target + &grant.rule_clause(), format!("gates: {}", gates.join(", ")))
             }
-            Standing::Refusal { scope, reason, call, .. } => {
+            GrantOrRefusal::Refusal { scope, reason, call, .. } => {
                 let target = call.target(false).unwrap_or_else(|| present::path(scope, home));
                 ("refused", target, reason.clone().unwrap_or_else(|| "no reason given".into()))
             }
@@ -255,12 +256,12 @@ pub fn list(args: ListArgs) -> Exit {
     let WorkspaceSessions { places, workspace, live } = args.sessions.find("grants")?;
     let mut all = Vec::new();
     for (lifetime, grant) in saved::list(&places, &workspace)? {
-        all.push(ListedAnswer { session: None, answer: Standing::Grant { lifetime, grant } });
+        all.push(ListedAnswer { session: None, answer: GrantOrRefusal::Grant { lifetime, grant } });
     }
     for (mut client, status) in live {
-        for answer in client.call::<Vec<Standing>>(&Command::Grants)? {
+        for answer in client.call::<Vec<GrantOrRefusal>>(&ControlRequest::Grants)? {
             // A session lists the saved grants too.
-            if !matches!(answer, Standing::Grant { lifetime: Lifetime::Always, .. }) {
+            if !matches!(answer, GrantOrRefusal::Grant { lifetime: Lifetime::Always, .. }) {
                 all.push(ListedAnswer { session: Some(status.info.id.clone()), answer });
             }
         }
@@ -278,15 +279,15 @@ pub fn revoke(args: RevokeArgs) -> Exit {
     let WorkspaceSessions { places, workspace, live } = args.sessions.find("revoke")?;
     let scope = match &args.path {
         Some(path) => places.resolve(path)?,
-        None => Boundary::root(),
+        None => RealPath::root(),
     };
     let scope = live::behind_mount(&places, scope);
     let call = args.call.named()?;
     let (extent, command, place) = match call.target(false) {
-        Some(target) => (Extent::Named(call.clone()), Command::RevokeCall(call), format!("for {target}")),
+        Some(target) => (Revocation::Named(call.clone()), ControlRequest::RevokeCall(call), format!("for {target}")),
         None => {
             let place = format!("at or beneath {}", scope.display());
-            (Extent::Beneath(scope.clone()), Command::Revoke { scope }, place)
+            (Revocation::Beneath(scope.clone()), ControlRequest::Revoke { scope }, place)
         }
     };
     let mut revoked = saved::remove(&places, &workspace, &extent)?;

@@ -9,9 +9,9 @@ use super::live;
 use super::output::{Exit, print, say};
 use crate::access::Problem;
 use crate::access::text::excerpt;
-use crate::command::tools::{self, Report, ShellTools};
-use crate::control::{Client, MOST_QUERY_BYTES, Query};
-use crate::history::keeping::Call;
+use crate::command::tools::{self, HookReport, ShellTools};
+use crate::control::{Client, MAX_QUERY_BYTES, Query};
+use crate::history::keeping::StepCall;
 
 /// The status with which a hook stops a call, in all the agents.
 const BLOCKED: i32 = 2;
@@ -83,7 +83,7 @@ fn inform_agent(args: Args, event: &Value) -> Exit {
     if args.withheld {
         let names = serde_json::from_value(event["names"].clone())?;
         let agent = event["agent_type"].as_str().map(Into::into);
-        print(session.call_at_length::<Value>(&Query::Withheld { names, agent })?)?;
+        print(session.call_in_parts::<Value>(&Query::Withheld { names, agent })?)?;
         return Ok(0);
     }
     let sentences: Vec<String> = if args.missed {
@@ -91,7 +91,7 @@ fn inform_agent(args: Args, event: &Value) -> Exit {
     } else if event["hook_event_name"] == "PostToolBatch" {
         explain_missed_in_batch(&mut session, event)?
     } else {
-        let id = args.ended.unwrap_or_else(|| tools::id_of(event));
+        let id = args.ended.unwrap_or_else(|| tools::tool_call_id(event));
         session.call::<Value>(&Query::Returned { id })?;
         session.call(&Query::Why { new: true })?
     };
@@ -109,7 +109,7 @@ fn judge_call(agent: AgentKind, parsed: serde_json::Result<Value>) -> Exit {
     let event = if shell_tools.is_some() { parsed.context("it is not JSON")? } else { parsed.unwrap_or_default() };
     let refusal: Vec<String> = match &shell_tools {
         Some(shell_tools) => {
-            session.call_at_length(&Query::Judge(fit_into_query(Report::of_event(&event, shell_tools))))?
+            session.call_in_parts(&Query::Judge(fit_into_query(HookReport::of_event(&event, shell_tools))))?
         }
         None => Vec::new(),
     };
@@ -130,13 +130,13 @@ fn judge_call(agent: AgentKind, parsed: serde_json::Result<Value>) -> Exit {
 }
 
 /// Cuts a report down if it is too long for a query, with room left for the rest of the query.
-pub fn fit_into_query(report: Report) -> Report {
-    report.within(MOST_QUERY_BYTES - 100)
+pub fn fit_into_query(report: HookReport) -> HookReport {
+    report.limited_to(MAX_QUERY_BYTES - 100)
 }
 
 /// The sentences that explain a call of a withheld tool. There are none if the policy does not withhold the tool.
 fn explain_missed(session: &mut Client, call: &Value) -> Result<Vec<String>> {
-    Ok(session.call_at_length(&Query::Missed(fit_into_query(Report::of_event(call, &ShellTools::new()))))?)
+    Ok(session.call_in_parts(&Query::Missed(fit_into_query(HookReport::of_event(call, &ShellTools::new()))))?)
 }
 
 /// Explains each call in a batch that was of a withheld tool or skill. Claude Code runs no other hook for those.
@@ -169,10 +169,10 @@ fn output_that_adds(agent: AgentKind, event: &Value, text: String) -> String {
 }
 
 /// How the history names the step of a call: by the command for a shell, and else by the tool and the file it names.
-fn step_of(event: &Value, shell_tools: &ShellTools) -> Call {
+fn step_of(event: &Value, shell_tools: &ShellTools) -> StepCall {
     let command = tools::shell_text(event, shell_tools);
     let is_shell = command.is_some();
     let tool = event["tool_name"].as_str().unwrap_or("a tool");
-    let text = command.unwrap_or_else(|| format!("{tool} {}", tools::file_of(event).unwrap_or_default()));
-    Call { text: excerpt(text.trim_end(), 4000), is_shell }
+    let text = command.unwrap_or_else(|| format!("{tool} {}", tools::file_path_in(event).unwrap_or_default()));
+    StepCall { text: excerpt(text.trim_end(), 4000), is_shell }
 }

@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::{Result, bail};
 
 use super::output::say;
-use crate::access::{Boundary, Problem};
-use crate::control::{Client, Command, Status};
+use crate::access::{Problem, RealPath};
+use crate::control::{Client, ControlRequest, Status};
 use crate::host::is_mounted;
 use crate::host::places::Places;
 use crate::sandbox::QUERY_SOCKET;
@@ -47,8 +47,8 @@ pub fn require_outside(command: &str) -> Result<()> {
 }
 
 /// The path in a workspace that `path` shows, if it lies on a mount of one, and else `path` itself.
-pub fn behind_mount(places: &Places, path: Boundary) -> Boundary {
-    let is_on_mount = path.and_above().any(|above| is_mounted(&above).unwrap_or(false));
+pub fn behind_mount(places: &Places, path: RealPath) -> RealPath {
+    let is_on_mount = path.with_ancestors().any(|above| is_mounted(&above).unwrap_or(false));
     if !is_on_mount {
         return path;
     }
@@ -63,10 +63,10 @@ pub fn behind_mount(places: &Places, path: Boundary) -> Boundary {
 }
 
 /// The path in `workspace` that corresponds to `path`, or `None` if that is not at or beneath `mountpoint`.
-pub fn rebase(path: &Boundary, mountpoint: &Boundary, workspace: &Boundary) -> Option<Boundary> {
+pub fn rebase(path: &RealPath, mountpoint: &RealPath, workspace: &RealPath) -> Option<RealPath> {
     let rest = path.strip_prefix(mountpoint).ok()?;
     // Collecting the components drops the trailing slash that joining an empty rest leaves.
-    Some(Boundary::from_entries(workspace.join(rest).components().collect()))
+    Some(RealPath::new_unchecked(workspace.join(rest).components().collect()))
 }
 
 /// A connection to each live session, with its status. The socket of a session that has died is removed on the way.
@@ -88,6 +88,6 @@ pub fn sessions(places: &Places) -> Vec<(Client, Status)> {
 
 fn connect(socket: &Path) -> std::io::Result<(Client, Status)> {
     let mut client = Client::connect(socket)?;
-    let status = client.call(&Command::Status)?;
+    let status = client.call(&ControlRequest::Status)?;
     Ok((client, status))
 }

@@ -14,18 +14,18 @@ use super::options::{self, RuleArgs, SessionArgs};
 use super::output::{Exit, detach_standard_streams, say};
 use super::setup::{self, Setup};
 use super::{approve, live, unmount};
-use crate::access::{Boundary, Problem, Process};
+use crate::access::{Problem, Process, RealPath};
 use crate::control;
 use crate::fuse::Server;
-use crate::guard::{Door, Entrance, Guard};
+use crate::guard::{Guard, MountMode, MountRoot};
 use crate::host::places::Places;
 use crate::host::{OnDisk, disk, is_mounted};
 use crate::journal::SessionInfo;
-use crate::policy::{Network, Sources};
+use crate::policy::{Network, PolicySources};
 use crate::prompt::AskCommand;
 use crate::sandbox::diagnosis;
-use crate::session::Edits;
-use crate::sys::process::{close_extra_on_exec, exit_now, fork, keep_only};
+use crate::session::EditDetector;
+use crate::sys::process::{close_extra_on_exec, exit_now, fork, release_descriptors_except};
 use crate::sys::signal::Signals;
 use crate::terminal::Terminal;
 
@@ -84,7 +84,7 @@ pub fn run(args: Args) -> Exit {
         say("a process that is in the workspace already stays unguarded; in this shell, run `cd \"$PWD\"`");
     }
     let options = args.session.add_to(args.rules.options(&places), &places);
-    let sources = Sources::gather(places, workspace, options)?;
+    let sources = PolicySources::gather(places, workspace, options)?;
     close_extra_on_exec()?;
     if args.foreground {
         let mounted = start(&args, &sources, &mountpoint)?;
@@ -96,11 +96,11 @@ pub fn run(args: Args) -> Exit {
 }
 
 /// Forks the guard, and returns once it has reported whether the mount is ready.
-fn start_in_background(args: &Args, sources: &Sources, mountpoint: &Boundary) -> Exit {
+fn start_in_background(args: &Args, sources: &PolicySources, mountpoint: &RealPath) -> Exit {
     let (mut status_reader, mut status_writer) = std::io::pipe()?;
     let is_child = fork()?.is_none();
     if is_child {
-        keep_only(&[status_writer.as_fd()]).context("cannot let go of inherited files")?;
+        release_descriptors_except(&[status_writer.as_fd()]).context("cannot let go of inherited files")?;
         let _ = rustix::process::setsid();
         let mounted = match start(args, sources, mountpoint) {
             Ok(mounted) => Some(mounted),
@@ -126,10 +126,10 @@ fn start_in_background(args: &Args, sources: &Sources, mountpoint: &Boundary) ->
 }
 
 /// Builds the guard, mounts it and starts its threads.
-fn start(args: &Args, sources: &Sources, mountpoint: &Boundary) -> Result<RunningMount> {
+fn start(args: &Args, sources: &PolicySources, mountpoint: &RealPath) -> Result<RunningMount> {
     crate::sys::panic::exit_on_panic(1);
     let signals = Signals::catch(&approve::ENDING_SIGNALS)?;
-    let edits = Edits::of(sources);
+    let edits = EditDetector::of(sources);
     let policy = Arc::new(options::load(sources)?);
     if !policy.calls.is_empty() {
         say("a mount sees no tool calls, and only the programs in the workspace; `pathward run` enforces all rules");
@@ -138,7 +138,7 @@ fn start(args: &Args, sources: &Sources, mountpoint: &Boundary) -> Result<Runnin
         say("a mount does not guard the network; `pathward run` does");
     }
     let command = Process::command_line(["pathward".as_ref(), "mount".as_ref(), mountpoint.as_os_str()]);
-    let entrance = Entrance::Mount {
+    let entrance = MountMode::Mount {
         mountpoint: mountpoint.clone(),
         impersonate: args.allow_other && rustix::process::geteuid().is_root(),
     };
@@ -146,7 +146,7 @@ fn start(args: &Args, sources: &Sources, mountpoint: &Boundary) -> Result<Runnin
     let served = setup::open_directory(&sources.workspace)?;
     let guard = Setup { policy, info, entrance, lanes: Vec::new(), mountpoints: Vec::new() }.build(&args.session)?;
     std::env::set_current_dir("/")?;
-    disk::avoid(mountpoint.clone(), served);
+    disk::bypass_mount(mountpoint.clone(), served);
     let server = match Server::mounted(&guard, mountpoint, args.allow_other) {
         Ok(server) => server,
         Err(error) => {
@@ -155,7 +155,7 @@ fn start(args: &Args, sources: &Sources, mountpoint: &Boundary) -> Result<Runnin
             bail!(diagnosis::explain_mount(mountpoint, &error.to_string(), args.allow_other));
         }
     };
-    let mount_root = Door::at(mountpoint).context("cannot look at the new mount")?;
+    let mount_root = MountRoot::at(mountpoint).context("cannot look at the new mount")?;
     let ask_command = setup::start_services(&guard, &args.session, edits, None)?;
     server.serve(|_| {
         UNMOUNTED.store(true, Ordering::SeqCst);
@@ -167,7 +167,7 @@ fn start(args: &Args, sources: &Sources, mountpoint: &Boundary) -> Result<Runnin
 
 /// Waits for a signal, which the end of the mount sends too, and cleans up.
 /// If `asks_here`, the session's questions are asked on this terminal meanwhile, and quitting there ends the wait too.
-fn serve(mounted: RunningMount, mountpoint: &Boundary, asks_here: bool) -> Exit {
+fn serve(mounted: RunningMount, mountpoint: &RealPath, asks_here: bool) -> Exit {
     let RunningMount { guard, signals, .. } = &mounted;
     let session = &guard.session;
     let socket = control::socket_of(&session.places, &session.recorder.journal.info().id);
@@ -177,10 +177,10 @@ fn serve(mounted: RunningMount, mountpoint: &Boundary, asks_here: bool) -> Exit 
         let _ = rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(signals, PollFlags::IN)], None));
     }
     session.finish(None);
-    guard.dismiss_helpers();
+    guard.stop_helpers();
     // After an unmount, the mount point may be another guard's by now.
     let detached = if UNMOUNTED.load(Ordering::SeqCst) { Ok(()) } else { unmount::detach(mountpoint, true) };
-    let _ = std::fs::remove_file(disk::reach(&socket));
+    let _ = std::fs::remove_file(disk::bypassing_mount(&socket));
     detached?;
     Ok(0)
 }

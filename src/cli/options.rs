@@ -6,10 +6,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
 
-use crate::access::{Boundary, HostPattern};
+use crate::access::{HostPattern, RealPath};
 use crate::host::places::Places;
 use crate::policy::load::presets;
-use crate::policy::{self, Options, Policy, Sources};
+use crate::policy::{self, Policy, PolicyOptions, PolicySources};
 
 #[derive(clap::Args, Clone, Default, PartialEq)]
 pub struct WorkspaceArg {
@@ -20,21 +20,21 @@ pub struct WorkspaceArg {
 
 impl WorkspaceArg {
     /// Gives the user's directories, and the workspace.
-    pub fn resolve(&self) -> Result<(Places, Boundary)> {
+    pub fn resolve(&self) -> Result<(Places, RealPath)> {
         let places = Places::from_environment()?;
         let workspace = places.workspace(self.workspace.as_deref())?;
         Ok((places, workspace))
     }
 
     /// As [`Self::resolve`], but on a mount gives the workspace that the mount shows, whose sessions are meant.
-    pub fn resolve_behind_mount(&self) -> Result<(Places, Boundary)> {
+    pub fn resolve_behind_mount(&self) -> Result<(Places, RealPath)> {
         let (places, workspace) = self.resolve()?;
         let workspace = super::live::behind_mount(&places, workspace);
         Ok((places, workspace))
     }
 
     /// What the workspace's policy is made from if no option adds to it.
-    pub fn sources(&self) -> Result<Sources> {
+    pub fn sources(&self) -> Result<PolicySources> {
         PolicyArgs { workspace: self.clone(), ..PolicyArgs::default() }.sources()
     }
 }
@@ -112,8 +112,8 @@ fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
 }
 
 impl RuleArgs {
-    pub fn options(&self, places: &Places) -> Options {
-        Options {
+    pub fn options(&self, places: &Places) -> PolicyOptions {
+        PolicyOptions {
             files: places.all_absolute(&self.policy),
             presets: self.preset.clone(),
             agent: self.agent.clone(),
@@ -123,7 +123,7 @@ impl RuleArgs {
             deny: self.deny.clone(),
             hosts: self.host.clone(),
             guard_network: self.guard_network,
-            ..Options::default()
+            ..PolicyOptions::default()
         }
     }
 }
@@ -135,18 +135,24 @@ impl SessionArgs {
     }
 
     /// Adds the options on asking and logging to `options`.
-    pub fn add_to(&self, options: Options, places: &Places) -> Options {
+    pub fn add_to(&self, options: PolicyOptions, places: &Places) -> PolicyOptions {
         let log = self.log.as_ref().map(|log| places.absolute(log));
-        Options { ask_command: self.ask_command.clone(), timeout: self.ask_timeout, yolo: self.yolo, log, ..options }
+        PolicyOptions {
+            ask_command: self.ask_command.clone(),
+            timeout: self.ask_timeout,
+            yolo: self.yolo,
+            log,
+            ..options
+        }
     }
 }
 
 impl PolicyArgs {
     /// What the policy is made from.
-    pub fn sources(&self) -> Result<Sources> {
+    pub fn sources(&self) -> Result<PolicySources> {
         let (places, workspace) = self.workspace.resolve()?;
         let options = self.rules.options(&places);
-        Ok(Sources::gather(places, workspace, options)?)
+        Ok(PolicySources::gather(places, workspace, options)?)
     }
 
     /// Loads the policy for a command that only looks at it.
@@ -156,7 +162,7 @@ impl PolicyArgs {
 }
 
 /// Loads a policy, and prints its warnings.
-pub fn load(sources: &Sources) -> Result<Policy> {
+pub fn load(sources: &PolicySources) -> Result<Policy> {
     let policy = policy::load(sources).context("cannot load the policy")?;
     for warning in &policy.warnings {
         super::output::say(warning);

@@ -12,7 +12,7 @@ use rustix::process::{self, Pid, Signal, WaitOptions};
 
 use super::output::detach_standard_streams;
 use crate::sys::process::{exit_now, fork};
-use crate::sys::signal::{self, Received, Signals};
+use crate::sys::signal::{self, ReceivedSignal, Signals};
 use crate::sys::wait::wait;
 
 /// How long the guard gets to end, once it has reported the exit status.
@@ -51,7 +51,7 @@ impl ParentProcess {
     }
 
     /// Notes a signal, and says whether it is the second arrival of one signal to the whole job.
-    pub fn is_duplicate(&mut self, received: &Received) -> bool {
+    pub fn is_duplicate(&mut self, received: &ReceivedSignal) -> bool {
         let is_from_parent = received.sender == Some(self.pid);
         let is_duplicate = self.last_signal.take().is_some_and(|last| {
             last.signal == received.signal
@@ -119,7 +119,7 @@ fn wait_for_guard(guard: Pid, signals: &Signals, status_reader: PipeReader) -> i
 
 /// Sends the guard each signal that has arrived, unless the guard has got it too.
 fn pass_on_signals(guard: Pid, signals: &Signals) {
-    while let Some(Received { signal, sender, from_terminal }) = signals.take() {
+    while let Some(ReceivedSignal { signal, sender, from_terminal }) = signals.take() {
         // The terminal signals the whole job, except that a hang-up goes to the session's leader alone.
         let has_reached_guard =
             sender == Some(guard) || (from_terminal && ![Signal::HUP, Signal::CONT].contains(&signal));

@@ -15,7 +15,7 @@ use super::selection::{DefaultSessions, Filters, LogSelection};
 use super::session_history::SessionHistory;
 use crate::access::text::inert;
 use crate::history::view::Changes;
-use crate::journal::{Outcome, inert_json, to_json};
+use crate::journal::{AccessOutcome, inert_json, to_json};
 use crate::review::suggest::Suggester;
 use crate::review::table::{self, Style};
 use crate::review::{html, interactive};
@@ -96,7 +96,7 @@ fn print_records(selection: &mut LogSelection, out: &mut impl Write, style: Styl
     let home = selection.places.home.clone();
     loop {
         selection.read_new(|record, line| {
-            if record.result != Outcome::Blocked && !args.filters.approved {
+            if record.result != AccessOutcome::Blocked && !args.filters.approved {
                 Ok(())
             } else if args.json {
                 writeln!(out, "{}", inert_json(line))
@@ -159,7 +159,7 @@ fn wait_for_stdout_to_close(timeout: Duration) -> bool {
 fn list_sessions(selection: &mut LogSelection, out: &mut impl Write, style: Style, json: bool) -> Result<()> {
     let mut blocked_by_session: BTreeMap<String, u64> = BTreeMap::new();
     selection.read_new(|record, _| {
-        if record.result == Outcome::Blocked {
+        if record.result == AccessOutcome::Blocked {
             *blocked_by_session.entry(record.session).or_default() += record.count;
         }
         Ok(())

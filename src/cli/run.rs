@@ -19,12 +19,12 @@ use super::setup::{self, Setup};
 use super::supervision::{CAUGHT_SIGNALS, serve};
 use crate::access::{Problem, Process};
 use crate::control::{self, Client, Query};
-use crate::guard::Entrance;
+use crate::guard::MountMode;
 use crate::journal::SessionInfo;
-use crate::policy::{self, Action, Network, Options, Policy, Rule, Sources};
+use crate::policy::{self, Action, Network, Policy, PolicyOptions, PolicySources, Rule};
 use crate::present;
-use crate::sandbox::{self, GUARD_FAILED, Launch, Plan, Sandbox, TerminalSpec};
-use crate::session::{Edits, Mark};
+use crate::sandbox::{self, GUARD_FAILED, Launch, MountPlan, Sandbox, TerminalSpec};
+use crate::session::{EditDetector, SubagentMark};
 use crate::sys::signal::{self, Signals};
 use crate::terminal::Terminal;
 
@@ -78,7 +78,7 @@ pub fn run(args: Args) -> Exit {
     // If the caller has left SIGCHLD ignored, no child could be waited for.
     signal::restore_default(Signal::CHILD);
     let sources = gather_sources(&args)?;
-    let edits = Edits::of(&sources);
+    let edits = EditDetector::of(&sources);
     let policy = Arc::new(options::load(&sources)?);
     let hooked = if args.sandbox.no_hooks {
         hooks::leave_out(&args.command, &policy)
@@ -111,10 +111,15 @@ pub fn run(args: Args) -> Exit {
     })?;
     let signals = Signals::catch(&CAUGHT_SIGNALS)?;
     // The guard acts for the command, and so must have no power that the command lacks.
-    crate::sys::thread::shed_capabilities(CapabilitySet::SYS_ADMIN).context("cannot give up capabilities")?;
+    crate::sys::thread::drop_capabilities(CapabilitySet::SYS_ADMIN).context("cannot give up capabilities")?;
 
-    let setup =
-        Setup { policy, info, entrance: Entrance::Sandbox, lanes: plan.lanes.clone(), mountpoints: plan.mountpoints() };
+    let setup = Setup {
+        policy,
+        info,
+        entrance: MountMode::Sandbox,
+        lanes: plan.lanes.clone(),
+        mountpoints: plan.mountpoints(),
+    };
     let guard = setup.build(&args.session)?;
     let start_services = || setup::start_services(&guard, &args.session, edits, plan.private_tmp.as_deref());
     let status = serve(&guard, sandbox, &plan, &signals, &mut parent, terminal, start_services);
@@ -127,12 +132,12 @@ pub fn run(args: Args) -> Exit {
 }
 
 /// Collects what the policy is made from.
-fn gather_sources(args: &Args) -> Result<Sources> {
+fn gather_sources(args: &Args) -> Result<PolicySources> {
     let (places, workspace) = args.policy.workspace.resolve()?;
     if workspace != places.cwd {
         say(format_args!("the workspace is {}", workspace.display()));
     }
-    let options = Options {
+    let options = PolicyOptions {
         unguarded: places.all_absolute(&args.sandbox.unguarded),
         sockets: places.all_absolute(&args.sandbox.socket),
         devices: places.all_absolute(&args.sandbox.device),
@@ -141,13 +146,14 @@ fn gather_sources(args: &Args) -> Result<Sources> {
         arguments: args.command.iter().skip(1).cloned().collect(),
         ..args.session.add_to(args.policy.rules.options(&places), &places)
     };
-    Ok(Sources::gather(places, workspace, options)?)
+    Ok(PolicySources::gather(places, workspace, options)?)
 }
 
 /// Plans the mounts around the command, makes the directories that they need, and warns of what the network lets by.
-fn plan_sandbox(hooked: &HookedCommand, policy: &Policy) -> Result<Arc<Plan>> {
+fn plan_sandbox(hooked: &HookedCommand, policy: &Policy) -> Result<Arc<MountPlan>> {
     let sources = policy.sources();
-    let plan = Plan::new(policy, &policy::program_paths(&hooked.command[0], &sources.places.cwd), hooked.files.clone());
+    let plan =
+        MountPlan::new(policy, &policy::program_paths(&hooked.command[0], &sources.places.cwd), hooked.files.clone());
     for directory in plan.private_tmp.iter().chain([&sources.places.sockets()]) {
         setup::make_state_dir(directory)?;
     }
@@ -176,10 +182,10 @@ fn run_nested(mut args: Args, mut session: Client) -> Exit {
         ));
     }
     if let Some(name) = agent {
-        let mark: Mark = session.call(&Query::Agent { name }).context("cannot start the subagent")?;
+        let mark: SubagentMark = session.call(&Query::Agent { name }).context("cannot start the subagent")?;
         mark.apply().and_then(|()| rustix::thread::set_no_new_privs(true)).context("cannot mark the subagent")?;
         // A Landlock domain of its own keeps the subagent from tracing or signalling its parent.
-        sandbox::confine(landlock::Scope::Signal).context("cannot confine the subagent")?;
+        sandbox::enter_landlock_domain(landlock::Scope::Signal).context("cannot confine the subagent")?;
     }
     Ok(sandbox::exec_as_a_shell_would(std::process::Command::new(&args.command[0]).args(&args.command[1..])))
 }

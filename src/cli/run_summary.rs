@@ -4,10 +4,10 @@ use std::io::IsTerminal;
 
 use super::output::say;
 use crate::access::Process;
-use crate::history::reading::{Difference, Kind};
+use crate::history::reading::{Difference, DifferenceKind};
 use crate::history::store::Store;
-use crate::history::undo::is_only_a_cache;
-use crate::history::view::{Changes, Totals};
+use crate::history::undo::is_git_cache_file;
+use crate::history::view::{ChangeTotals, Changes};
 use crate::present;
 use crate::session::Session;
 
@@ -44,16 +44,16 @@ pub fn print(session: &Session, was_named: bool) -> u64 {
 /// Counts the changed and deleted files, or gives `None` if there are none. git's own files are counted only if nothing
 /// else has changed.
 fn what_has_changed(session: &Session) -> Option<String> {
-    let folder = session.history.as_ref()?.keeper.scribe.folder();
+    let folder = session.history.as_ref()?.recorder.writer.folder();
     if !folder.exists() {
         return None;
     }
     let changes = Changes::read(&Store::of(&session.places), folder, false, None, &session.places.home).ok()?;
     let is_in_git_dir = |difference: &&Difference| difference.path.iter().any(|name| name == ".git");
     let (in_git_dir, others): (Vec<_>, Vec<_>) =
-        changes.shown().filter(|difference| !is_only_a_cache(&difference.path)).partition(is_in_git_dir);
-    let totals = [others, in_git_dir].into_iter().map(Totals::of).find(|totals| totals.files() > 0)?;
-    let deleted = totals.by_kind.get(&Kind::Deleted).copied().unwrap_or(0);
+        changes.shown().filter(|difference| !is_git_cache_file(&difference.path)).partition(is_in_git_dir);
+    let totals = [others, in_git_dir].into_iter().map(ChangeTotals::of).find(|totals| totals.files() > 0)?;
+    let deleted = totals.by_kind.get(&DifferenceKind::Deleted).copied().unwrap_or(0);
     let lost =
         if totals.unsaved > 0 { format!(", of which {} could NOT be saved", totals.unsaved) } else { String::new() };
     Some(format!("{} changed and {deleted} deleted{lost}", present::count(totals.files() - deleted, "file", "files")))

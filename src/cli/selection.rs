@@ -10,9 +10,9 @@ use super::options::WorkspaceArg;
 use super::session_history::keep_one_by_id;
 use crate::access::{Kind, Problem};
 use crate::host::places::Places;
-use crate::journal::reader::Reader;
-use crate::journal::{Outcome, Record, SessionInfo};
-use crate::policy::{Options, Sources};
+use crate::journal::reader::LogReader;
+use crate::journal::{AccessOutcome, LogRecord, SessionInfo};
+use crate::policy::{PolicyOptions, PolicySources};
 use crate::review::filter::{Filter, PathFilter, parse_since};
 use crate::review::groups::AccessGroups;
 use crate::review::{Overview, ReviewedSession};
@@ -77,7 +77,7 @@ pub struct LogSelection<'a> {
     /// The sessions whose logs are open. There are none if a log file was named.
     pub sessions: Vec<SessionInfo>,
     /// A reader for each log, sorted by the start of its session.
-    readers: BTreeMap<(jiff::Timestamp, PathBuf), Reader>,
+    readers: BTreeMap<(jiff::Timestamp, PathBuf), LogReader>,
 }
 
 impl<'a> LogSelection<'a> {
@@ -111,7 +111,7 @@ impl<'a> LogSelection<'a> {
     }
 
     fn open(&mut self, started: jiff::Timestamp, log: &Path) -> Result<()> {
-        let reader = Reader::open(log).with_context(|| format!("cannot read the log {}", log.display()))?;
+        let reader = LogReader::open(log).with_context(|| format!("cannot read the log {}", log.display()))?;
         self.readers.insert((started, log.into()), reader);
         Ok(())
     }
@@ -125,7 +125,7 @@ impl<'a> LogSelection<'a> {
         }
         raise_descriptor_limit();
         let mut found = SessionInfo::list(&logs).with_context(|| format!("cannot list {}", logs.display()))?;
-        found.retain(|info| info.log_in(&logs).exists());
+        found.retain(|info| info.log_path(&logs).exists());
         if let Some(id) = &filters.session {
             keep_one_by_id(&mut found, id)?;
         } else {
@@ -147,7 +147,7 @@ impl<'a> LogSelection<'a> {
         }
         for info in found {
             if self.sessions.iter().all(|known| known.id != info.id) {
-                self.open(info.started, &info.log_in(&logs))?;
+                self.open(info.started, &info.log_path(&logs))?;
                 self.sessions.push(info);
             }
         }
@@ -155,7 +155,7 @@ impl<'a> LogSelection<'a> {
     }
 
     /// Calls `action` for each record that has come since the last call and that the filters admit, with its line.
-    pub fn read_new(&mut self, mut action: impl FnMut(Record, &str) -> io::Result<()>) -> io::Result<()> {
+    pub fn read_new(&mut self, mut action: impl FnMut(LogRecord, &str) -> io::Result<()>) -> io::Result<()> {
         for reader in self.readers.values_mut() {
             reader.drain(|record, line| if self.filter.admits(&record) { action(record, line) } else { Ok(()) })?;
         }
@@ -173,7 +173,7 @@ impl<'a> LogSelection<'a> {
         let mut groups = AccessGroups::default();
         let mut approved_unshown = 0;
         self.read_new(|record, _| {
-            if shows_approved || record.result == Outcome::Blocked {
+            if shows_approved || record.result == AccessOutcome::Blocked {
                 groups.add(record);
             } else {
                 approved_unshown += record.count;
@@ -189,15 +189,18 @@ impl<'a> LogSelection<'a> {
     }
 
     /// The sources of the policy that the last reviewed session had, as far as its files still exist, and then `extra`.
-    pub fn sources(&self, extra: Option<&Path>) -> Result<Sources> {
+    pub fn sources(&self, extra: Option<&Path>) -> Result<PolicySources> {
         let Some(info) = self.sessions.last() else {
             let mut sources = self.workspace.sources()?;
             sources.options.files.extend(extra.map(Into::into));
             return Ok(sources);
         };
         let files = info.policies.iter().map(|file| file.to_path_buf()).filter(|file| file.exists());
-        let options =
-            Options { files: files.chain(extra.map(Into::into)).collect(), bare: info.bare, ..Options::default() };
-        Ok(Sources::gather(self.places.clone(), info.workspace.clone(), options)?)
+        let options = PolicyOptions {
+            files: files.chain(extra.map(Into::into)).collect(),
+            bare: info.bare,
+            ..PolicyOptions::default()
+        };
+        Ok(PolicySources::gather(self.places.clone(), info.workspace.clone(), options)?)
     }
 }

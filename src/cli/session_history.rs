@@ -7,9 +7,9 @@ use anyhow::{Context, Result, ensure};
 use super::live;
 use super::options::WorkspaceArg;
 use crate::access::text::inert;
-use crate::access::{Boundary, Problem};
-use crate::control::{Client, Command, Served, socket_of};
-use crate::history::store::{Folder, Store};
+use crate::access::{Problem, RealPath};
+use crate::control::{Client, ControlRequest, MountBypass, socket_of};
+use crate::history::store::{HistoryDir, Store};
 use crate::history::view::Changes;
 use crate::host::places::Places;
 use crate::host::{AccessPath, OnDisk, disk};
@@ -26,7 +26,7 @@ pub struct SessionChoice {
 
 /// Resolves the paths that the user has typed. A final symlink stands for itself, since the session may have made or
 /// changed it.
-pub fn real_paths(places: &Places, typed: &[PathBuf]) -> Result<Vec<Boundary>> {
+pub fn real_paths(places: &Places, typed: &[PathBuf]) -> Result<Vec<RealPath>> {
     let real = |path: &PathBuf| {
         AccessPath::unfollowed(&places.absolute(path), &places.cwd).map(|path| path.boundary().clone())
     };
@@ -35,7 +35,7 @@ pub fn real_paths(places: &Places, typed: &[PathBuf]) -> Result<Vec<Boundary>> {
 
 /// The workspace that the user means. The agent may have removed the workspace, or the `.git` by which it is found from
 /// a directory in it. So with no `.git`, it is the nearest enclosing directory that has had a session.
-fn workspace_meant(places: &Places, arg: &WorkspaceArg, sessions: &[SessionInfo]) -> Result<Boundary> {
+fn workspace_meant(places: &Places, arg: &WorkspaceArg, sessions: &[SessionInfo]) -> Result<RealPath> {
     if let Some(named) = &arg.workspace {
         return Ok(live::behind_mount(places, places.resolve(named)?));
     }
@@ -43,8 +43,8 @@ fn workspace_meant(places: &Places, arg: &WorkspaceArg, sessions: &[SessionInfo]
     if found.child(".git").lstat().is_ok() {
         return Ok(found);
     }
-    let has_had_session = |directory: &Boundary| sessions.iter().any(|session| session.workspace == *directory);
-    let enclosing = found.and_above().find(has_had_session);
+    let has_had_session = |directory: &RealPath| sessions.iter().any(|session| session.workspace == *directory);
+    let enclosing = found.with_ancestors().find(has_had_session);
     Ok(enclosing.unwrap_or(found))
 }
 
@@ -52,7 +52,7 @@ fn workspace_meant(places: &Places, arg: &WorkspaceArg, sessions: &[SessionInfo]
 fn all_sessions(places: &Places) -> Result<Vec<SessionInfo>> {
     let store = Store::of(places);
     let mut sessions = SessionInfo::list(&places.logs())?;
-    let has_no_log = |folder: &&Folder| sessions.iter().all(|known| store.history(&known.id) != **folder);
+    let has_no_log = |folder: &&HistoryDir| sessions.iter().all(|known| store.history(&known.id) != **folder);
     let without_log: Vec<SessionInfo> =
         store.all().iter().filter(has_no_log).filter_map(|folder| folder.session().ok()).collect();
     sessions.extend(without_log);
@@ -74,17 +74,17 @@ pub struct SessionHistory {
     pub store: Store,
     pub session: SessionInfo,
     /// The folder does not exist if the session has kept nothing.
-    pub folder: Folder,
+    pub folder: HistoryDir,
     /// The connection to the session's guard, if that still runs.
     guard: Option<Client>,
     /// Where the workspace is mounted, if the session is a live `mount`.
-    mountpoint: Option<Boundary>,
+    mountpoint: Option<RealPath>,
 }
 
 impl SessionHistory {
     /// Finds the session that `args` names, or else the workspace's latest.
     pub fn find(args: &SessionChoice) -> Result<Self> {
-        let places = Places::even_if_removed()?;
+        let places = Places::from_environment_or_pwd()?;
         let mut sessions = all_sessions(&places)?;
         if let Some(id) = &args.session {
             keep_one_by_id(&mut sessions, id)?;
@@ -106,8 +106,8 @@ impl SessionHistory {
         let store = Store::of(&places);
         let is_live = session.is_live(&places.logs());
         let mut guard = if is_live { Client::connect(&socket_of(&places, &session.id)).ok() } else { None };
-        let served: Option<Served> = match &mut guard {
-            Some(guard) => guard.call(&Command::History { ends_step: false })?,
+        let served: Option<MountBypass> = match &mut guard {
+            Some(guard) => guard.call(&ControlRequest::History { ends_step: false })?,
             None => None,
         };
         // Where the mount covers the workspace itself, the real files are reached through the guard's descriptor.
@@ -115,7 +115,10 @@ impl SessionHistory {
             && served.mountpoint == session.workspace
         {
             let beneath = std::fs::File::open(format!("/proc/{}/fd/{}", session.pid, served.descriptor));
-            disk::avoid(served.mountpoint.clone(), beneath.context("cannot reach the files beneath the mount")?.into());
+            disk::bypass_mount(
+                served.mountpoint.clone(),
+                beneath.context("cannot reach the files beneath the mount")?.into(),
+            );
         }
         Ok(Self {
             folder: store.history(&session.id),
@@ -139,13 +142,13 @@ impl SessionHistory {
     /// Has a running guard end the current step, so that it keeps each file anew before the next change.
     pub fn end_step(&mut self) -> Result<()> {
         if let Some(guard) = &mut self.guard {
-            guard.call::<Option<Served>>(&Command::History { ends_step: true })?;
+            guard.call::<Option<MountBypass>>(&ControlRequest::History { ends_step: true })?;
         }
         Ok(())
     }
 
     /// The path in the workspace that `path` shows, if it lies on this session's mount, and else `path` itself.
-    pub fn behind_mount(&self, path: Boundary) -> Boundary {
+    pub fn behind_mount(&self, path: RealPath) -> RealPath {
         let Some(mountpoint) = &self.mountpoint else { return path };
         live::rebase(&path, mountpoint, &self.session.workspace).unwrap_or(path)
     }

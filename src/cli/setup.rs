@@ -7,28 +7,28 @@ use anyhow::{Context, Result};
 use rustix::fs::{Mode, OFlags};
 
 use super::options::SessionArgs;
-use crate::access::{Boundary, Problem};
-use crate::backing::{Backing, Served};
+use crate::access::{Problem, RealPath};
+use crate::backing::{Backing, BackingConfig};
 use crate::control;
-use crate::guard::{Door, Entrance, Guard, Inside};
+use crate::guard::{Guard, MountMode, MountRoot, WatchersInside};
 use crate::host::{Agent, OnDisk, disk};
-use crate::journal::{Journal, SessionInfo};
+use crate::journal::{SessionInfo, SessionLog};
 use crate::policy::{Lane, Policy, signs_of_agent};
 use crate::prompt::{AskCommand, attach_command, expect_approvers};
-use crate::session::{Edits, Session, Upkeep};
+use crate::session::{EditDetector, Session, Upkeep};
 
 /// What `run` and `mount` each decide about their guard.
 pub struct Setup {
     pub policy: Arc<Policy>,
     pub info: SessionInfo,
-    pub entrance: Entrance,
+    pub entrance: MountMode,
     pub lanes: Vec<Lane>,
     /// The paths in the view on which something else is mounted.
-    pub mountpoints: Vec<Boundary>,
+    pub mountpoints: Vec<RealPath>,
 }
 
 /// Opens a directory with `O_PATH`.
-pub fn open_directory(path: &Boundary) -> Result<std::os::fd::OwnedFd> {
+pub fn open_directory(path: &RealPath) -> Result<std::os::fd::OwnedFd> {
     rustix::fs::open(&**path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
         .with_context(|| format!("cannot open {}", path.display()))
 }
@@ -48,11 +48,12 @@ impl Setup {
         let sources = self.policy.sources();
         let workspace = self.policy.workspace();
         super::trace::start()?;
-        let is_sandbox = matches!(self.entrance, Entrance::Sandbox);
-        let top = if is_sandbox { Boundary::root() } else { workspace.clone() };
+        let is_sandbox = matches!(self.entrance, MountMode::Sandbox);
+        let top = if is_sandbox { RealPath::root() } else { workspace.clone() };
         let directory = open_directory(&top)?;
         let mountpoints = self.mountpoints;
-        let served = Served { directory, top, workspace: workspace.clone(), mountpoints, hides_groups: is_sandbox };
+        let served =
+            BackingConfig { directory, top, workspace: workspace.clone(), mountpoints, hides_groups: is_sandbox };
         let backing = Backing::new(served).context("cannot look at the workspace")?;
         let log = match &sources.options.log {
             Some(log) => Some(sources.places.cwd.resolve(log).context("cannot find the place for --log")?),
@@ -61,7 +62,7 @@ impl Setup {
         let policies = sources.options.files.iter().filter_map(|file| sources.places.cwd.resolve(file).ok()).collect();
         let info = SessionInfo { policies, bare: sources.options.bare, history: Some(!args.no_history), ..self.info };
         make_state_dir(&sources.places.logs())?;
-        let journal = Journal::create(&sources.places.logs(), info, log.as_deref())?;
+        let journal = SessionLog::create(&sources.places.logs(), info, log.as_deref())?;
         let agent = Agent::new(is_sandbox.then(|| signs_of_agent(&self.policy)));
         let may_ask = !args.no_ask;
         let session = Session::new(self.policy, journal, self.lanes, agent, may_ask)?;
@@ -74,20 +75,20 @@ impl Setup {
 pub fn start_services(
     guard: &Guard,
     args: &SessionArgs,
-    edits: Edits,
+    edits: EditDetector,
     tmp: Option<&Path>,
 ) -> Result<Option<AskCommand>> {
     let session = &guard.session;
     let socket = control::socket_of(&session.places, &session.recorder.journal.info().id);
     let listener =
         control::bind(&socket).with_context(|| format!("cannot make the control socket {}", socket.display()))?;
-    let mountpoint = match &guard.entrance {
-        Entrance::Mount { mountpoint, .. } => Some(mountpoint.clone()),
-        Entrance::Sandbox => None,
+    let mountpoint = match &guard.mount_mode {
+        MountMode::Mount { mountpoint, .. } => Some(mountpoint.clone()),
+        MountMode::Sandbox => None,
     };
-    let tmp = tmp.map(|tmp| Boundary::from_entries(tmp.into()));
+    let tmp = tmp.map(|tmp| RealPath::new_unchecked(tmp.into()));
     let coherence = guard.backing.coherence.clone();
-    control::serve_owner(session.clone(), listener, mountpoint, tmp, move || coherence.replayer.pause())?;
+    control::serve_control(session.clone(), listener, mountpoint, tmp, move || coherence.replayer.pause())?;
     expect_approvers(session);
     Upkeep { session: session.clone(), edits }.start()?;
     let Some(command) = &args.ask_command else { return Ok(None) };
@@ -95,7 +96,7 @@ pub fn start_services(
 }
 
 /// Starts passing the host's changes on to the file watchers inside.
-pub fn start_replay(guard: &Guard, mount_root: Door) -> Result<()> {
-    let audience = Inside { session: guard.session.clone(), door: mount_root };
+pub fn start_replay(guard: &Guard, mount_root: MountRoot) -> Result<()> {
+    let audience = WatchersInside { session: guard.session.clone(), root: mount_root };
     Ok(guard.backing.coherence.replayer.start(Box::new(audience))?)
 }

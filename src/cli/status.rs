@@ -5,7 +5,7 @@ use serde_json::json;
 use super::live;
 use super::options::WorkspaceArg;
 use super::output::{Exit, print};
-use crate::access::Boundary;
+use crate::access::RealPath;
 use crate::access::text::inert;
 use crate::control::Status;
 use crate::history::store::Store;
@@ -32,11 +32,11 @@ pub fn run(args: Args) -> Exit {
         Err(_) => None,
     };
     let sessions: Vec<Status> = live::sessions(&places).into_iter().map(|(_, status)| status).collect();
-    let tmp = workspace.as_ref().map(|workspace| Boundary::from_entries(places.private_tmp(workspace)));
+    let tmp = workspace.as_ref().map(|workspace| RealPath::new_unchecked(places.private_tmp(workspace)));
     let trust = workspace.as_ref().map(|workspace| trust_of(&places, workspace)).transpose()?;
-    let policy = Boundary::from_entries(places.user_policy());
-    let logs = Boundary::from_entries(places.logs());
-    let history = Boundary::from_entries(places.history());
+    let policy = RealPath::new_unchecked(places.user_policy());
+    let logs = RealPath::new_unchecked(places.logs());
+    let history = RealPath::new_unchecked(places.history());
     let history_size = Store::of(&places).size();
     if args.json {
         print(to_json(&json!({
@@ -72,7 +72,7 @@ pub fn run(args: Args) -> Exit {
     Ok(0)
 }
 
-fn shown(path: &Boundary) -> String {
+fn shown(path: &RealPath) -> String {
     inert(&**path)
 }
 
@@ -100,7 +100,7 @@ fn print_session(status: &Status) -> std::io::Result<()> {
 }
 
 /// How the workspace's policy compares with its trusted copy, in one word.
-fn trust_of(places: &Places, workspace: &Boundary) -> anyhow::Result<&'static str> {
+fn trust_of(places: &Places, workspace: &RealPath) -> anyhow::Result<&'static str> {
     let own = read_policy(&workspace.child(WORKSPACE_POLICY))?;
     let trusted = read_policy(&places.trusted_copy(workspace))?;
     Ok(match (own, trusted) {

@@ -11,20 +11,20 @@ use rustix::process::Signal;
 use super::output::{Exit, say};
 use super::parent::ParentProcess;
 use super::setup;
-use crate::access::{Boundary, Problem};
+use crate::access::{Problem, RealPath};
 use crate::backing::Stat;
 use crate::command::Programs;
 use crate::control;
 use crate::fuse::Server;
-use crate::guard::{Door, Guard};
-use crate::network::{Checkpoint, Wired};
+use crate::guard::{Guard, MountRoot};
+use crate::network::{NamespaceSockets, NetworkGuard};
 use crate::policy::{Lane, Network};
 use crate::present;
 use crate::prompt::{AskCommand, Relay, ShowInside};
-use crate::sandbox::{Errand, GUARD_FAILED, Leftovers, Plan, Report, Sandbox};
+use crate::sandbox::{GUARD_FAILED, KeeperRequest, Leftovers, MountPlan, Sandbox, SandboxReport};
 use crate::session::Session;
 use crate::sys::features::Feature;
-use crate::sys::link::leave_to_kernel;
+use crate::sys::message_socket::close_after_exit;
 use crate::sys::process::exit_now;
 use crate::sys::signal::{self, Signals};
 use crate::sys::wait::wait;
@@ -56,13 +56,13 @@ struct CommandExit {
 pub fn serve(
     guard: &Arc<Guard>,
     sandbox: Sandbox,
-    plan: &Arc<Plan>,
+    plan: &Arc<MountPlan>,
     signals: &Signals,
     parent: &mut ParentProcess,
     terminal: Option<Terminal>,
     start_services: impl FnOnce() -> Result<Option<AskCommand>>,
 ) -> Exit {
-    let server = Server::on_device(guard, sandbox.device()?).context("cannot start the filesystem")?;
+    let server = Server::on_device(guard, sandbox.receive_device()?).context("cannot start the filesystem")?;
     server.serve(|ended| {
         if let Err(error) = ended {
             say(format_args!("the filesystem has failed: {}", Problem::from(error)));
@@ -72,15 +72,15 @@ pub fn serve(
     let _ask_command = start_services()?;
     let network_guard =
         if plan.network == Network::Guarded { Some(guard_network(&guard.session, &sandbox)?) } else { None };
-    let descriptors = sandbox.doors()?;
+    let descriptors = sandbox.receive_descriptors()?;
     control::serve_queries(guard.session.clone(), descriptors.query_socket.into())?;
     // Inside, a file has the view's device, and the inode number that the guard gives it.
     let view = Stat::cached_of(&descriptors.view).context("cannot look at the view")?;
     let nodes = guard.backing.nodes.clone();
-    guard.session.agent.set_ids_inside(move |(device, inode)| (view.device, nodes.table.number(device, inode)));
+    guard.session.agent.set_ids_inside(move |(device, inode)| (view.device, nodes.table.inode_number(device, inode)));
     let last_view = descriptors.view.try_clone()?;
-    guard.tend(descriptors.view.try_clone()?)?;
-    setup::start_replay(guard, Door::View(descriptors.view))?;
+    guard.start_sandbox_threads(descriptors.view.try_clone()?)?;
+    setup::start_replay(guard, MountRoot::View(descriptors.view))?;
     // Root could make a file that it was handed set-id, which it must not do through the guard.
     let is_root = guard.ids.0 == 0;
     if !is_root && Feature::Handover.is_wanted() {
@@ -95,24 +95,24 @@ pub fn serve(
         _ => None,
     };
 
-    sandbox.release();
+    sandbox.start_command();
     let exit = supervise(&sandbox, signals, parent, &mut relay);
 
     // A draft that is left may still need a question. A signal ends the wait for that.
-    if let Ok(drafts_done) = guard.conclude_drafts() {
+    if let Ok(drafts_done) = guard.finish_drafts() {
         if let Some(relay) = &mut relay {
             relay.serve_until_readable(&[drafts_done.as_fd(), signals.as_fd()]);
         }
         wait(&mut [PollFd::new(&drafts_done, PollFlags::IN), PollFd::new(signals, PollFlags::IN)], None);
     }
-    guard.wind_down();
+    guard.begin_shutdown();
     drop(sandbox);
     if let Some(network_guard) = network_guard {
         network_guard.finish();
     }
-    guard.dismiss_helpers();
+    guard.stop_helpers();
     // Whoever lets go of the mount last has to free all that the kernel has cached of it, which takes long.
-    leave_to_kernel(last_view);
+    close_after_exit(last_view);
     if let Some(relay) = &mut relay {
         relay.release();
     }
@@ -124,15 +124,15 @@ pub fn serve(
 }
 
 /// Gives a function that shows a file of the host's `/tmp` in the sandbox's private one, and passes over other files.
-fn show_tmp_file_inside(session: &Arc<Session>, sandbox: &Sandbox, plan: &Arc<Plan>) -> ShowInside {
+fn show_tmp_file_inside(session: &Arc<Session>, sandbox: &Sandbox, plan: &Arc<MountPlan>) -> ShowInside {
     let plan = plan.clone();
-    let ask_keeper = sandbox.errands();
+    let ask_keeper = sandbox.keeper_client();
     let session = session.clone();
-    Arc::new(move |file: &Boundary| {
+    Arc::new(move |file: &RealPath| {
         if !file.starts_with("/tmp") || !plan.replaces(file) {
             return;
         }
-        if ask_keeper(Errand::Carry(file.clone())).is_err() {
+        if ask_keeper(KeeperRequest::Carry(file.clone())).is_err() {
             let fact = format!("cannot show {} inside, where /tmp is private", file.display());
             session.recorder.warn(Problem::new(fact, "copy it into the workspace"));
         }
@@ -140,27 +140,27 @@ fn show_tmp_file_inside(session: &Arc<Session>, sandbox: &Sandbox, plan: &Arc<Pl
 }
 
 /// Starts the thread that judges and carries the sandbox's connections.
-fn guard_network(session: &Arc<Session>, sandbox: &Sandbox) -> Result<Checkpoint> {
-    let Wired { sockets, fallback } = sandbox.network()?;
+fn guard_network(session: &Arc<Session>, sandbox: &Sandbox) -> Result<NetworkGuard> {
+    let NamespaceSockets { sockets, fallback } = sandbox.receive_network()?;
     if let Some(cause) = fallback {
         let fact = "only programs that honour proxy variables can reach the network";
         session.recorder.warn(Problem::plain(fact).because(cause));
     }
-    let ask_keeper = sandbox.errands();
-    let make_socket = Arc::new(move |is_v6| Ok(ask_keeper(Errand::Socket { is_v6 })?.ok_or(Errno::MFILE)?));
+    let ask_keeper = sandbox.keeper_client();
+    let make_socket = Arc::new(move |is_v6| Ok(ask_keeper(KeeperRequest::Socket { is_v6 })?.ok_or(Errno::MFILE)?));
     let keeper = sandbox.keeper().as_raw_pid().cast_unsigned();
-    Checkpoint::start(session.clone(), sockets, keeper, make_socket).context("cannot guard the network")
+    NetworkGuard::start(session.clone(), sockets, keeper, make_socket).context("cannot guard the network")
 }
 
 /// Shows the programs that rules name through the guarded view even where they lie in a lane, so that their starts
 /// are judged. A failure now is an error. One after the programs have changed is only a warning.
 fn bind_programs(session: &Session, sandbox: &Sandbox) -> Result<(), Problem> {
-    let ask_keeper = sandbox.errands();
+    let ask_keeper = sandbox.keeper_client();
     let lanes = session.rulebook.lanes.clone();
     let bind_all = Arc::new(move |programs: &Programs| {
         let mut failures = Vec::new();
         for file in programs.files().filter(|file| Lane::holding(&lanes, file).is_some()) {
-            match ask_keeper(Errand::Bind(file.clone())) {
+            match ask_keeper(KeeperRequest::Bind(file.clone())) {
                 Ok(_) => {}
                 // The file has gone meanwhile, or the sandbox has.
                 Err(Errno::NOENT | Errno::PIPE) => {}
@@ -211,19 +211,19 @@ fn supervise(
             continue;
         }
         let has_terminal = relay.is_some();
-        match sandbox.report() {
-            Some(Report::Exited(status, killed)) => return Ok(CommandExit { status, killed }),
-            Some(Report::Waiting(running)) => {
+        match sandbox.receive_report() {
+            Some(SandboxReport::Exited(status, killed)) => return Ok(CommandExit { status, killed }),
+            Some(SandboxReport::Waiting(running)) => {
                 with_terminal_released(relay, || say(format_args!("waiting for {}", describe_leftovers(&running))));
             }
             // With no terminal, whoever stopped the command from inside will continue it from there.
-            Some(Report::Stopped(libc::SIGSTOP)) if !has_terminal => {}
-            Some(Report::Stopped(_)) => {
+            Some(SandboxReport::Stopped(libc::SIGSTOP)) if !has_terminal => {}
+            Some(SandboxReport::Stopped(_)) => {
                 with_terminal_released(relay, || signal::suspend(has_terminal));
                 sandbox.signal(Signal::CONT, true);
             }
-            Some(Report::Ready | Report::Wired(_)) => {}
-            Some(Report::Failed(cause)) => return Err(anyhow!(cause)),
+            Some(SandboxReport::Ready | SandboxReport::Wired(_)) => {}
+            Some(SandboxReport::Failed(cause)) => return Err(anyhow!(cause)),
             None => bail!(Problem::new(
                 "the sandbox was killed",
                 "if not by you, look for the out-of-memory killer in `dmesg`"

@@ -9,12 +9,12 @@ use super::live;
 use super::options::WorkspaceArg;
 use super::output::{Exit, ask_yes_or_no, print};
 use crate::access::text::{excerpt, inert};
-use crate::access::{Boundary, Problem};
+use crate::access::{Problem, RealPath};
 use crate::host::places::WORKSPACE_POLICY;
 use crate::host::{disk, file};
 use crate::policy::lint;
 use crate::policy::lint::loosening::{self, Loosening};
-use crate::policy::{self, Network, Policy, Sources, read_policy};
+use crate::policy::{self, Network, Policy, PolicySources, read_policy};
 use crate::present;
 
 #[derive(clap::Args)]
@@ -66,7 +66,7 @@ pub fn run(args: Args) -> Exit {
 }
 
 /// One line for each thing that would be loosened if `text` replaced the trusted `copy`, for any agent that it names.
-fn effects_of_trusting(text: &str, copy: &Path, sources: &Sources) -> Result<Vec<String>> {
+fn effects_of_trusting(text: &str, copy: &Path, sources: &PolicySources) -> Result<Vec<String>> {
     let after = policy::load_trusting(sources, Some(text)).context("the policy is broken, and was not trusted")?;
     let before = load_as_it_stands(sources)?;
     let mut lines = loosenings(&before, &after);
@@ -87,21 +87,21 @@ fn effects_of_trusting(text: &str, copy: &Path, sources: &Sources) -> Result<Vec
 }
 
 /// Loads the policy in force. If that fails, the trusted copy may be broken, so the policy is loaded without it.
-fn load_as_it_stands(sources: &Sources) -> Result<Policy, Problem> {
+fn load_as_it_stands(sources: &PolicySources) -> Result<Policy, Problem> {
     policy::load(sources).or_else(|_| policy::load_trusting(sources, None))
 }
 
 /// One line for each way in which `after` is looser than `before`.
 fn loosenings(before: &Policy, after: &Policy) -> Vec<String> {
-    let shown = |path: &Boundary| present::path(path, &after.sources().places.home);
+    let shown = |path: &RealPath| present::path(path, &after.sources().places.home);
     let old = &before.settings.sandbox;
     let new = &after.settings.sandbox;
     let mut lines = Vec::new();
     for (kinds, path, action) in loosening::examples(before, after) {
         lines.push(format!("{}: {} becomes {}", shown(&path), present::kinds(kinds), present::action(action)));
     }
-    lines.extend(loosening::of_rules(before, after).iter().map(describe));
-    lines.extend(loosening::of_calls(before, after).iter().map(describe));
+    lines.extend(loosening::in_path_rules(before, after).iter().map(describe));
+    lines.extend(loosening::in_call_and_host_rules(before, after).iter().map(describe));
     for lane in new.lanes.iter().filter(|lane| !old.lanes.contains(lane)) {
         let access = if lane.writable { "writable" } else { "read-only" };
         lines.push(format!("{}: a {access} lane, not judged", shown(&lane.path)));
@@ -144,9 +144,9 @@ fn describe(loosening: &Loosening) -> String {
     let text = match loosening {
         Loosening::Removed(rule) => format!("the rule {rule} no longer applies"),
         Loosening::Infrastructure(rule) => format!("{rule} can be read as infrastructure"),
-        Loosening::Call(rule) => format!("by the {} rule {rule}, it {}", rule.gate, present::says_of_call(rule)),
+        Loosening::Call(rule) => format!("by the {} rule {rule}, it {}", rule.gate, present::call_rule_effect(rule)),
         Loosening::Rule(rule, overridden) => {
-            let mut text = format!("by the rule {rule}, {}", present::says(rule));
+            let mut text = format!("by the rule {rule}, {}", present::file_rule_effect(rule));
             if rule.inspection.is_some() {
                 text += " unless the change passes inspection";
             }

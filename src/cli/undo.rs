@@ -10,10 +10,10 @@ use super::live;
 use super::output::{Exit, confirm, print};
 use super::session_history::{self, SessionChoice, SessionHistory};
 use crate::access::text::inert;
-use crate::access::{Boundary, Problem};
+use crate::access::{Problem, RealPath};
 use crate::history::reading::Outline;
-use crate::history::undo::{self, Choice, Goal, Plan, Skip};
-use crate::history::view::{self, Changes, Totals};
+use crate::history::undo::{self, Goal, SkipReason, UndoPlan, UndoPlanner};
+use crate::history::view::{self, ChangeTotals, Changes};
 use crate::host::OnDisk;
 use crate::present::{self, layout};
 
@@ -62,7 +62,7 @@ pub fn undo(args: Args) -> Exit {
     live::require_outside("undo")?;
     let history = SessionHistory::find(&args.common.session)?;
     let paths = session_history::real_paths(&history.places, &args.paths)?;
-    let paths: Vec<Boundary> = paths.into_iter().map(|path| history.behind_mount(path)).collect();
+    let paths: Vec<RealPath> = paths.into_iter().map(|path| history.behind_mount(path)).collect();
     go_back(history, &args.common, paths.clone(), |history, outline| {
         let from = if args.last { last_step(history, outline, &paths)? } else { args.from };
         if args.last && from.is_none() {
@@ -84,12 +84,12 @@ pub fn redo(args: CommonArgs) -> Exit {
 
 /// The step for `--last`: the last one that is not undone and has changed something at `paths`. A change to git's
 /// caches, as by `git status`, does not count. If no step has changed anything, it is the last that is not undone.
-fn last_step(history: &SessionHistory, outline: &Outline, paths: &[Boundary]) -> Result<Option<u32>> {
+fn last_step(history: &SessionHistory, outline: &Outline, paths: &[RealPath]) -> Result<Option<u32>> {
     let not_undone = || outline.steps.iter().rev().filter(|step| !outline.is_undone(step, paths));
     for step in not_undone() {
         let mut changes = history.changes(Some(step.number))?;
         changes.narrow(paths);
-        if changes.shown().any(|difference| !undo::is_only_a_cache(&difference.path)) {
+        if changes.shown().any(|difference| !undo::is_git_cache_file(&difference.path)) {
             return Ok(Some(step.number));
         }
     }
@@ -101,7 +101,7 @@ fn last_step(history: &SessionHistory, outline: &Outline, paths: &[Boundary]) ->
 fn go_back(
     mut history: SessionHistory,
     args: &CommonArgs,
-    paths: Vec<Boundary>,
+    paths: Vec<RealPath>,
     choose_point: impl Fn(&SessionHistory, &Outline) -> Result<RestorePoint>,
 ) -> Exit {
     if !history.folder.exists() {
@@ -117,8 +117,8 @@ fn go_back(
     let outline = Outline::read(&history.folder, history.is_live())?;
     let RestorePoint { goal, offset } = choose_point(&history, &outline)?;
     let mut changes = Changes::after(&history.store, outline, offset, &history.places.home, true)?;
-    let mut choice = Choice::new(goal, paths, args.force);
-    let Plan { work, skipped } = choice.plan(&changes.model, std::mem::take(&mut changes.differences));
+    let mut choice = UndoPlanner::new(goal, paths, args.force);
+    let UndoPlan { work, skipped } = choice.plan(&changes.model, std::mem::take(&mut changes.differences));
     changes.differences = work;
     changes.paths = choice.paths.clone();
     if changes.differences.is_empty() && skipped.is_empty() {
@@ -146,7 +146,7 @@ fn go_back(
     }
 
     let Changes { model, differences: work, session, home, .. } = changes;
-    let files = Totals::of(&work).files();
+    let files = ChangeTotals::of(&work).files();
     // An undo that has only the times of directories left to mend is not run, since it would hide the last real one
     // from `redo`. It is run if it is the first undo, or finishes an interrupted one.
     let is_first_or_unfinished = match model.outline.undos.last() {
@@ -158,16 +158,16 @@ fn go_back(
         || is_first_or_unfinished
         || work.iter().any(|difference| !difference.is_dir);
     let outcome = if must_restore {
-        let restored = undo::restore(&history.store, model, choice, Plan { work, skipped }, &mut progress());
+        let restored = undo::restore(&history.store, model, choice, UndoPlan { work, skipped }, &mut progress());
         history.end_step()?;
         restored?
     } else {
-        undo::Outcome { skipped, kept: Vec::new(), replaces: false }
+        undo::UndoOutcome { skipped, kept_directories: Vec::new(), has_replaced_foreign_work: false }
     };
 
-    let label = |path: &Boundary| view::label(path, &session.workspace, &home);
+    let label = |path: &RealPath| view::label(path, &session.workspace, &home);
     show_skips(&outcome.skipped, &label)?;
-    for directory in outcome.kept.iter().take(MAX_SKIPS_SHOWN) {
+    for directory in outcome.kept_directories.iter().take(MAX_SKIPS_SHOWN) {
         print(format_args!("{}/ stays, because it is not empty.", label(directory)))?;
     }
     if has_visible_changes {
@@ -183,7 +183,7 @@ fn go_back(
     Ok(status_for(&outcome.skipped))
 }
 
-fn status_for(skipped: &[(Boundary, Skip)]) -> i32 {
+fn status_for(skipped: &[(RealPath, SkipReason)]) -> i32 {
     if skipped.is_empty() { 0 } else { 1 }
 }
 
@@ -197,10 +197,12 @@ fn reject_unknown_path(changes: &Changes) -> Result<()> {
 }
 
 /// The last line of an undo or a redo that had `files` to put back.
-fn summary(goal: Goal, outcome: &undo::Outcome, files: u64) -> String {
+fn summary(goal: Goal, outcome: &undo::UndoOutcome, files: u64) -> String {
     let (state, way_back) = match goal {
         Goal::Undo(_) => ("as before", " `pathward redo` takes this back."),
-        Goal::Redo if outcome.replaces => ("back", " Another `pathward redo` brings back what was replaced."),
+        Goal::Redo if outcome.has_replaced_foreign_work => {
+            ("back", " Another `pathward redo` brings back what was replaced.")
+        }
         Goal::Redo => ("back", ""),
     };
     if outcome.skipped.is_empty() {
@@ -219,7 +221,8 @@ fn show_plan(changes: &Changes, goal: Goal) -> Result<()> {
         Goal::Redo => "the last undo".into(),
     };
     let has_colour = out.is_terminal() && layout::wants_colour();
-    let heading = writeln!(out, "To be taken back, the changes of {since}: {}", Totals::of(changes.shown()).by_kind());
+    let heading =
+        writeln!(out, "To be taken back, the changes of {since}: {}", ChangeTotals::of(changes.shown()).by_kind());
     match heading.and_then(|()| view::write_rows(changes, &view::rows_of(changes), has_colour, &mut out)) {
         // A reader that has seen enough is no reason to leave the work undone.
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
@@ -227,7 +230,7 @@ fn show_plan(changes: &Changes, goal: Goal) -> Result<()> {
     }
 }
 
-fn show_skips(skipped: &[(Boundary, Skip)], label: &dyn Fn(&Boundary) -> String) -> std::io::Result<()> {
+fn show_skips(skipped: &[(RealPath, SkipReason)], label: &dyn Fn(&RealPath) -> String) -> std::io::Result<()> {
     if !skipped.is_empty() {
         print("\nSkipped")?;
     }

@@ -8,8 +8,8 @@ use rustix::mount::{UnmountFlags, unmount};
 
 use super::live;
 use super::output::Exit;
-use crate::access::{Boundary, Problem};
-use crate::control::Command;
+use crate::access::{Problem, RealPath};
+use crate::control::ControlRequest;
 use crate::host::is_mounted;
 use crate::host::places::Places;
 use crate::journal::SessionInfo;
@@ -41,7 +41,7 @@ pub fn run(args: Args) -> Exit {
     // The mount is busy while the guard repeats one of the host's changes in it. An older guard repeats none,
     // and does not know this command.
     if let Some((client, _)) = &mut session {
-        let _ = client.call::<()>(&Command::Unmounting);
+        let _ = client.call::<()>(&ControlRequest::Unmounting);
     }
     detach(&mountpoint, args.lazy || is_dead)?;
     if !args.lazy
@@ -61,7 +61,7 @@ fn wait_for_end(session: &SessionInfo, places: &Places) {
 }
 
 /// Unmounts: directly under root, and else through `fusermount3`.
-pub fn detach(mountpoint: &Boundary, lazy: bool) -> Result<()> {
+pub fn detach(mountpoint: &RealPath, lazy: bool) -> Result<()> {
     let failure = || {
         Problem::new(
             format!("cannot unmount {}", mountpoint.display()),

@@ -50,7 +50,11 @@ impl Aliases {
         let texts = files.iter().filter_map(|path| file::read_small(path, 1 << 20).ok());
         let entries = texts.filter_map(|text| git_config::read(&text)).flatten();
         let aliases = entries.filter(|entry| entry.is_among(&["alias.*"]));
-        Self(aliases.map(|entry| Alias { name: entry.key.clone(), definition: text::of_bytes(entry.text()) }).collect())
+        Self(
+            aliases
+                .map(|entry| Alias { name: entry.key.clone(), definition: text::escape_invalid_utf8(entry.text()) })
+                .collect(),
+        )
     }
 
     /// Looks the alias `name` up. A `-c alias.NAME=...` in `argv` wins over the config files.

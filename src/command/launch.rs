@@ -11,9 +11,9 @@ use rustix::fs::OFlags;
 use super::options::first_operands;
 use super::programs::{Programs, file_name};
 use super::{git, readings};
-use crate::access::call::Seen;
+use crate::access::call::CallOrigin;
 use crate::access::program::{is_interpreter, is_shell};
-use crate::access::{Boundary, Call, text};
+use crate::access::{Call, RealPath, text};
 use crate::host::exec::{self, Exec};
 use crate::host::{OnDisk, disk};
 
@@ -25,28 +25,28 @@ fn as_path(word: &[u8]) -> &Path {
 }
 
 fn as_texts(words: &[Vec<u8>]) -> Vec<String> {
-    words.iter().map(|word| text::of_bytes(word)).collect()
+    words.iter().map(|word| text::escape_invalid_utf8(word)).collect()
 }
 
 /// The real path of `path`, counted from the working directory of thread `tid`.
-fn resolve_for_thread(tid: u32, path: &Path) -> Option<Boundary> {
-    Boundary::root().resolve(exec::working_directory(tid)?.join(path)).ok()
+fn resolve_for_thread(tid: u32, path: &Path) -> Option<RealPath> {
+    RealPath::root().resolve(exec::working_directory(tid)?.join(path)).ok()
 }
 
-fn is_same_file(one: &Boundary, other: &Boundary) -> bool {
-    let id = |file: &Boundary| file.lstat().ok().map(|found| (found.dev(), found.ino()));
+fn is_same_file(one: &RealPath, other: &RealPath) -> bool {
+    let id = |file: &RealPath| file.lstat().ok().map(|found| (found.dev(), found.ino()));
     id(one).is_some() && id(one) == id(other)
 }
 
 /// Whether `file` starts with `#!`.
-fn is_script(file: &Boundary) -> bool {
+fn is_script(file: &RealPath) -> bool {
     let Ok(descriptor) = disk::open_without_links(file, OFlags::RDONLY | OFlags::NONBLOCK) else { return false };
     let mut start = [0; 2];
     std::fs::File::from(descriptor).read_exact(&mut start).is_ok() && start == *b"#!"
 }
 
 /// The calls that thread `tid` makes by executing `file`. There are none if no rule names the program.
-pub fn executing(programs: &Programs, file: &Boundary, tid: u32) -> Vec<Call> {
+pub fn calls_of_exec(programs: &Programs, file: &RealPath, tid: u32) -> Vec<Call> {
     let exec = Exec::of(tid);
     let path = exec.as_ref().and_then(Exec::path).unwrap_or_default();
     let mut exec_name = file_name(&path);
@@ -66,7 +66,7 @@ pub fn executing(programs: &Programs, file: &Boundary, tid: u32) -> Vec<Call> {
     let mut arguments = as_texts(argv.get(1..).unwrap_or_default());
     if executed.as_ref().is_some_and(|executed| executed != file && is_script(executed)) {
         // The kernel has gone on from a script to its interpreter, which gets the script as an argument.
-        arguments.insert(0, text::of_bytes(path.as_os_str().as_bytes()));
+        arguments.insert(0, text::escape_invalid_utf8(path.as_os_str().as_bytes()));
         exec_name.clear();
         argv0.clear();
     } else if MULTI_CALL_BINARIES.contains(&&*argv0) && !arguments.is_empty() {
@@ -93,7 +93,7 @@ fn is_started_by_git(tid: u32) -> bool {
 }
 
 /// The calls that thread `tid` makes by reading `file`, if it is an interpreter that was told to run that file.
-pub fn interpreting(programs: &Programs, file: &Boundary, tid: u32) -> Vec<Call> {
+pub fn calls_of_script_read(programs: &Programs, file: &RealPath, tid: u32) -> Vec<Call> {
     let Some((exe, words)) = exec::running(tid) else { return Vec::new() };
     let is_loader = file_name(&exe).starts_with("ld-");
     if !is_interpreter(&exe) && !is_loader {
@@ -116,15 +116,21 @@ pub fn interpreting(programs: &Programs, file: &Boundary, tid: u32) -> Vec<Call>
 }
 
 /// The call for a program whose arguments cannot be read.
-fn unreadable_call(file: &Boundary, name: String) -> Call {
-    Call { program: file.clone(), argv: vec![name.clone()], words: vec![name], seen: Seen::Unreadable, tool: None }
+fn unreadable_call(file: &RealPath, name: String) -> Call {
+    Call {
+        program: file.clone(),
+        argv: vec![name.clone()],
+        words: vec![name],
+        origin: CallOrigin::Unreadable,
+        tool: None,
+    }
 }
 
 /// One call for each name by which rules know `file`, and each reading of the arguments. `exec_name` and `argv0` are as
 /// in [`Programs::names_of`].
 fn starting_calls(
     programs: &Programs,
-    file: &Boundary,
+    file: &RealPath,
     exec_name: &str,
     argv0: &str,
     arguments: Vec<String>,
@@ -150,7 +156,8 @@ fn starting_calls(
             calls.push(unreadable_call(file, argv[0].clone()));
             continue;
         };
-        let call = |words| Call { program: file.clone(), argv: argv.clone(), words, seen: Seen::Starting, tool: None };
+        let call =
+            |words| Call { program: file.clone(), argv: argv.clone(), words, origin: CallOrigin::Starting, tool: None };
         calls.extend(all.into_iter().map(call));
     }
     calls

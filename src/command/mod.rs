@@ -12,6 +12,6 @@ pub mod typed;
 mod wrappers;
 
 pub use options::readings;
-pub use pattern::Pattern;
-pub use prefix::{Prefix, looks_like_subcommand};
+pub use pattern::CommandPattern;
+pub use prefix::{CommandPrefix, looks_like_subcommand};
 pub use programs::Programs;

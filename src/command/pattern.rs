@@ -18,7 +18,7 @@ enum WordPattern {
 
 /// A pattern for command lines: a list of words, of which the first is a program's name.
 #[derive(Clone, Debug)]
-pub struct Pattern {
+pub struct CommandPattern {
     /// The words of the pattern, with the program and its subcommand in their usual spelling. There is at least one.
     words: Vec<String>,
     matchers: Vec<WordPattern>,
@@ -54,7 +54,7 @@ fn check_for_mistakes(text: &str, words: &[String]) -> Result<(), Problem> {
     Ok(())
 }
 
-impl Pattern {
+impl CommandPattern {
     /// Parses a pattern. `restricts` says that its rule asks or denies. A last word that ends in `*` then covers
     /// further words too, as its author will expect.
     pub fn parse(text: &str, restricts: bool) -> Result<Self, Problem> {
@@ -102,7 +102,7 @@ impl Pattern {
     }
 
     /// How many words the pattern has before its first wildcard.
-    pub fn literal_words(&self) -> usize {
+    pub fn literal_word_count(&self) -> usize {
         self.words.iter().take_while(|word| !has_wildcard(word)).count()
     }
 
@@ -151,7 +151,7 @@ mod tests {
     use super::*;
 
     fn matches(pattern: &str, restricts: bool, line: &str) -> bool {
-        Pattern::parse(pattern, restricts).unwrap().matches(&shlex::split(line).unwrap())
+        CommandPattern::parse(pattern, restricts).unwrap().matches(&shlex::split(line).unwrap())
     }
 
     #[test]

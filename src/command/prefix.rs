@@ -1,13 +1,13 @@
 //! How much of a command line an answer of `session` or `always` covers.
 
 use super::options::{readings, words_through_subcommand};
-use super::pattern::Pattern;
-use crate::access::call::{self, Seen};
+use super::pattern::CommandPattern;
+use crate::access::call::{self, CallOrigin};
 use crate::access::{Call, Problem};
 
 /// The first words of the commands that a grant covers, or the name of one tool.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Prefix {
+pub struct CommandPrefix {
     /// The words, in a form that may be stored and shown. A word that had to be masked or cut matches nothing.
     pub words: Vec<String>,
     /// Whether any further words may follow.
@@ -19,7 +19,7 @@ pub fn looks_like_subcommand(word: &str) -> bool {
     word.starts_with(|c: char| c.is_ascii_lowercase()) && word.chars().all(|c| c.is_ascii_lowercase() || c == '-')
 }
 
-impl Prefix {
+impl CommandPrefix {
     /// The prefix of a command line: the program and its subcommand, but at least `min_words` words.
     pub fn of_words(words: &[String], min_words: usize) -> Self {
         let guessed = if words.get(1).is_some_and(|word| looks_like_subcommand(word)) { 2 } else { 1 };
@@ -33,7 +33,7 @@ impl Prefix {
     /// exactly.
     pub fn of_call(call: &Call, min_words: usize) -> Self {
         let hides_what_it_runs = call.piece().is_some_and(|piece| piece.doubt.is_some());
-        if hides_what_it_runs || matches!(call.seen, Seen::Tool | Seen::Unreadable) {
+        if hides_what_it_runs || matches!(call.origin, CallOrigin::Tool | CallOrigin::Unreadable) {
             Self { words: call::shown(&call.words), is_open_ended: false }
         } else {
             Self::of_words(&call.words, min_words)
@@ -55,7 +55,7 @@ impl Prefix {
 
     /// The prefix that a user has typed, without its global options. A final `*` is implied.
     pub fn of_typed(text: &str) -> Result<Self, Problem> {
-        let mut words = Pattern::parse(text, false)?.into_words();
+        let mut words = CommandPattern::parse(text, false)?.into_words();
         words.pop_if(|last| last == "*");
         let plain = readings(&words).and_then(|all| all.into_iter().next());
         let words = plain.ok_or_else(|| Problem::new("it names no program", "write it as in 'git push'"))?;
@@ -78,7 +78,7 @@ mod tests {
             ("rm -r a", 1, "rm", true),
             ("git", 1, "git", false),
         ] {
-            let prefix = Prefix::of_words(&shlex::split(line).unwrap(), min_words);
+            let prefix = CommandPrefix::of_words(&shlex::split(line).unwrap(), min_words);
             assert_eq!((prefix.words.join(" "), prefix.is_open_ended), (words.into(), is_open_ended), "{line}");
         }
     }

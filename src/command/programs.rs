@@ -6,7 +6,7 @@ use std::path::Path;
 
 use wildmatch::WildMatch;
 
-use crate::access::{Boundary, text};
+use crate::access::{RealPath, text};
 use crate::host::{OnDisk, disk};
 
 /// The directories that are searched whatever `PATH` says, since a command can set its own `PATH`.
@@ -19,12 +19,12 @@ const GIT_CORE: [&str; 2] = ["lib/git-core", "libexec/git-core"];
 pub struct Programs {
     /// The patterns for the programs' names.
     patterns: Vec<WildMatch>,
-    search_path: Vec<Boundary>,
+    search_path: Vec<RealPath>,
     /// The real path of each program that was found, with the names under which it was found.
-    files: BTreeMap<Boundary, BTreeSet<String>>,
+    files: BTreeMap<RealPath, BTreeSet<String>>,
     /// The directories in which a change could replace one of the files or add one, each with its version at the time
     /// of the search. A missing directory has no version.
-    directories: BTreeMap<Boundary, Option<DirectoryVersion>>,
+    directories: BTreeMap<RealPath, Option<DirectoryVersion>>,
 }
 
 /// A value that changes whenever a name in a directory does.
@@ -35,14 +35,14 @@ struct DirectoryVersion {
     ctime_nsec: i64,
 }
 
-fn version_of(directory: &Boundary) -> Option<DirectoryVersion> {
+fn version_of(directory: &RealPath) -> Option<DirectoryVersion> {
     let stat = directory.lstat().ok()?;
     Some(DirectoryVersion { inode: stat.ino(), ctime: stat.ctime(), ctime_nsec: stat.ctime_nsec() })
 }
 
 /// The last component of `path` as text, which is empty if there is none.
 pub(super) fn file_name(path: &Path) -> String {
-    text::of_bytes(path.file_name().unwrap_or_default().as_encoded_bytes())
+    text::escape_invalid_utf8(path.file_name().unwrap_or_default().as_encoded_bytes())
 }
 
 /// The names that follow from a file's name alone: `npm-cli.js` is also `npm`, and `git-push` is also `git`.
@@ -62,18 +62,18 @@ fn without_version(name: &str) -> &str {
 }
 
 /// The real path of `name` in `directory`, if that is an executable file.
-fn executable_at(directory: &Boundary, name: &str) -> Option<Boundary> {
+fn executable_at(directory: &RealPath, name: &str) -> Option<RealPath> {
     let file = directory.resolve(name).ok()?;
     file.lstat().is_ok_and(|found| found.is_file() && found.mode() & 0o111 != 0).then_some(file)
 }
 
 impl Programs {
     /// Looks for the programs whose names fit `patterns`.
-    pub fn find(patterns: &BTreeSet<String>, search_path: &[Boundary]) -> Self {
+    pub fn find(patterns: &BTreeSet<String>, search_path: &[RealPath]) -> Self {
         if patterns.is_empty() {
             return Self::default();
         }
-        let system = SYSTEM_DIRECTORIES.iter().filter_map(|name| Boundary::root().resolve(name).ok());
+        let system = SYSTEM_DIRECTORIES.iter().filter_map(|name| RealPath::root().resolve(name).ok());
         let mut programs = Self {
             patterns: patterns.iter().map(|pattern| WildMatch::new(pattern)).collect(),
             search_path: search_path.iter().cloned().chain(system).collect(),
@@ -96,27 +96,27 @@ impl Programs {
     /// Searches the `git-core` directory of each git on the search path.
     fn search_git_core(&mut self) {
         let gits = self.search_path.iter().filter_map(|directory| executable_at(directory, "git"));
-        let prefixes: BTreeSet<Boundary> = gits.filter_map(|git| git.and_above().nth(2)).collect();
+        let prefixes: BTreeSet<RealPath> = gits.filter_map(|git| git.with_ancestors().nth(2)).collect();
         for core in prefixes.iter().flat_map(|prefix| GIT_CORE.map(|name| prefix.resolve(name))).flatten() {
             self.search_every_entry(&core);
         }
     }
 
-    fn search_every_entry(&mut self, directory: &Boundary) {
+    fn search_every_entry(&mut self, directory: &RealPath) {
         self.record_version(directory.clone());
-        let entries = std::fs::read_dir(disk::reach(directory)).into_iter().flatten().flatten();
+        let entries = std::fs::read_dir(disk::bypassing_mount(directory)).into_iter().flatten().flatten();
         self.search(directory, entries.filter_map(|entry| entry.file_name().into_string().ok()));
     }
 
     /// Records those of `names` that a rule names and that are executable files in `directory`.
-    fn search(&mut self, directory: &Boundary, names: impl Iterator<Item = String>) {
+    fn search(&mut self, directory: &RealPath, names: impl Iterator<Item = String>) {
         self.record_version(directory.clone());
         for name in names {
             if !own_names(name.clone()).iter().any(|name| self.is_named(name)) {
                 continue;
             }
             let Some(file) = executable_at(directory, &name) else { continue };
-            if let Some(parent) = file.and_above().nth(1) {
+            if let Some(parent) = file.with_ancestors().nth(1) {
                 self.record_version(parent);
             }
             let is_named = self.is_named(&name);
@@ -127,12 +127,12 @@ impl Programs {
         }
     }
 
-    fn record_version(&mut self, directory: Boundary) {
+    fn record_version(&mut self, directory: RealPath) {
         self.directories.entry(directory).or_insert_with_key(version_of);
     }
 
     /// The directories in which a change could make this search outdated.
-    pub fn directories(&self) -> impl Iterator<Item = &Boundary> {
+    pub fn directories(&self) -> impl Iterator<Item = &RealPath> {
         self.directories.keys()
     }
 
@@ -146,7 +146,7 @@ impl Programs {
         self.patterns.is_empty()
     }
 
-    pub fn files(&self) -> impl Iterator<Item = &Boundary> {
+    pub fn files(&self) -> impl Iterator<Item = &RealPath> {
         self.files.keys()
     }
 
@@ -156,13 +156,13 @@ impl Programs {
     }
 
     /// Whether a rule names the file, whichever path leads to it.
-    pub fn has_file(&self, file: &Boundary) -> bool {
+    pub fn has_file(&self, file: &RealPath) -> bool {
         self.files.contains_key(file) || own_names(file_name(file)).iter().any(|name| self.is_named(name))
     }
 
     /// The names by which rules know `file`. `exec_name` is the last component of the path that was executed, and
     /// `argv0` that of `argv[0]`.
-    pub(super) fn names_of(&self, file: &Boundary, exec_name: &str, argv0: &str) -> BTreeSet<String> {
+    pub(super) fn names_of(&self, file: &RealPath, exec_name: &str, argv0: &str) -> BTreeSet<String> {
         let mut names = BTreeSet::from_iter(own_names(file_name(file)));
         names.insert(exec_name.into());
         let found_as = self.files.get(file).into_iter().flatten().cloned();
@@ -178,7 +178,7 @@ impl Programs {
     }
 
     /// The file that a shell would start for `name`.
-    pub fn on_path(&self, name: &str) -> Option<Boundary> {
+    pub fn on_path(&self, name: &str) -> Option<RealPath> {
         self.search_path.iter().find_map(|directory| executable_at(directory, name))
     }
 }

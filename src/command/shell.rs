@@ -10,7 +10,7 @@ use tree_sitter::{Node, ParseOptions, Parser, Tree};
 
 use super::options::is_listed;
 use super::wrappers::{Wrapped, adds_arguments, wrapped_command};
-use crate::access::call::{Piece, PieceRole};
+use crate::access::call::{PieceRole, ShellPiece};
 
 const MAX_TEXT_BYTES: usize = 1 << 20;
 const MAX_DEPTH: usize = 32;
@@ -43,19 +43,19 @@ struct Nesting {
 }
 
 /// Splits `text` into the commands and constructs that are judged. There is always at least one piece.
-pub fn pieces(text: &str) -> Vec<Piece> {
+pub fn pieces(text: &str) -> Vec<ShellPiece> {
     if text.len() > MAX_TEXT_BYTES {
-        return vec![Piece::unparsed(text, "It has more than 1 MiB.")];
+        return vec![ShellPiece::unparsed(text, "It has more than 1 MiB.")];
     }
     let mut collector =
         PieceCollector { pieces: Vec::new(), bytes_left: MAX_BYTES_OF_PIECES, deadline: Instant::now() + TIME_LIMIT };
     if let Err(why) = collector.read(text, Nesting::default()) {
-        return vec![Piece::unparsed(text, why)];
+        return vec![ShellPiece::unparsed(text, why)];
     }
     if collector.pieces.is_empty() {
         let is_blank = text.lines().map(str::trim).all(|line| line.is_empty() || line.starts_with('#'));
         let doubt = (!is_blank).then(|| "It holds no command.".into());
-        return vec![Piece { text: text.trim().into(), doubt, ..Piece::default() }];
+        return vec![ShellPiece { text: text.trim().into(), doubt, ..ShellPiece::default() }];
     }
     collector.pieces
 }
@@ -70,7 +70,7 @@ struct PendingNode<'tree> {
 
 /// Collects the pieces of one text, within limits on their size and on the time taken.
 struct PieceCollector {
-    pieces: Vec<Piece>,
+    pieces: Vec<ShellPiece>,
     bytes_left: usize,
     deadline: Instant,
 }
@@ -86,7 +86,7 @@ impl PieceCollector {
         parser.parse_with_options(&mut text_from, None, Some(options)).ok_or(TOO_COMPLEX)
     }
 
-    fn add(&mut self, piece: Piece) -> Result<(), WhyUnparsed> {
+    fn add(&mut self, piece: ShellPiece) -> Result<(), WhyUnparsed> {
         self.bytes_left = self.bytes_left.checked_sub(piece.text.len() + PIECE_OVERHEAD).ok_or(TOO_COMPLEX)?;
         self.pieces.push(piece);
         Ok(())
@@ -94,11 +94,11 @@ impl PieceCollector {
 
     /// Adds a piece that has a text but no words.
     fn add_text(&mut self, text: &str, doubt: Option<&str>, nesting: Nesting) -> Result<(), WhyUnparsed> {
-        self.add(Piece {
+        self.add(ShellPiece {
             text: text.trim().into(),
             doubt: doubt.map(Into::into),
             role: nesting.role,
-            ..Piece::default()
+            ..ShellPiece::default()
         })
     }
 
@@ -222,7 +222,7 @@ impl PieceCollector {
 
     /// Adds the piece for the command whose name and arguments are `nodes`.
     fn add_command(&mut self, nodes: &[Node], text: &str, nesting: Nesting) -> Result<(), WhyUnparsed> {
-        let mut piece = Piece { role: nesting.role, ..Piece::default() };
+        let mut piece = ShellPiece { role: nesting.role, ..ShellPiece::default() };
         let mut previous_end = None;
         for &node in nodes.iter().filter(|node| !node.byte_range().is_empty()) {
             let typed = &text[node.byte_range()];
@@ -258,10 +258,10 @@ impl PieceCollector {
     }
 
     /// Adds `piece` and, if it is a wrapper such as `timeout` or `sh -c`, the commands that it runs.
-    fn add_with_wrapped(&mut self, piece: Piece, nesting: Nesting) -> Result<(), WhyUnparsed> {
+    fn add_with_wrapped(&mut self, piece: ShellPiece, nesting: Nesting) -> Result<(), WhyUnparsed> {
         let Some(wrapped) = wrapped_command(&piece.words) else { return self.add(piece) };
         let doubt = piece.doubt.clone().or_else(|| Some("It runs another command.".into()));
-        self.add(Piece { doubt, ..piece.clone() })?;
+        self.add(ShellPiece { doubt, ..piece.clone() })?;
         let nesting = Nesting { depth: nesting.depth + 1, role: PieceRole::Wrapped, is_in_construct: false };
         if nesting.depth > MAX_DEPTH {
             return Err("It is nested too deeply.");
@@ -270,7 +270,7 @@ impl PieceCollector {
             Wrapped::Unknown | Wrapped::Words([]) => Ok(()),
             Wrapped::Text(text) => self.read(&text, nesting),
             Wrapped::Words(words) => {
-                let inner = Piece {
+                let inner = ShellPiece {
                     text: words.join(" "),
                     words: words.into(),
                     computed: piece.computed.clone(),
@@ -364,7 +364,7 @@ mod tests {
     use super::*;
 
     fn texts(text: &str) -> Vec<String> {
-        let mark = |piece: &Piece| match (piece.role, &piece.doubt) {
+        let mark = |piece: &ShellPiece| match (piece.role, &piece.doubt) {
             (PieceRole::Unparsed, _) => "unparsed".into(),
             (PieceRole::Wrapped, _) => format!("wrapped {}", piece.text),
             (_, Some(_)) => format!("doubtful {}", piece.text),

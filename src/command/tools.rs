@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::options::is_listed;
 use super::shell;
-use crate::access::call::{Piece, Target, ToolCall};
+use crate::access::call::{ShellPiece, ToolCall, ToolTarget};
 use crate::access::secrets;
 use crate::access::text::excerpt;
 
@@ -35,11 +35,11 @@ pub type ShellTools = BTreeMap<String, String>;
 
 /// What a hook sends to be judged.
 #[derive(Serialize, Deserialize)]
-pub struct Report {
+pub struct HookReport {
     /// The tool call. There is none for a command line that `check` was given.
     pub tool: Option<ToolCall>,
     /// The commands in the text of a shell tool.
-    pub pieces: Vec<Piece>,
+    pub pieces: Vec<ShellPiece>,
 }
 
 /// The name that rules use for tools of this sort, or `name` itself if it is of no known sort.
@@ -64,7 +64,7 @@ fn name_at(object: &Value, keys: &[&str]) -> Option<String> {
 
 /// The id that pairs the events before and after a tool call. Gemini CLI gives none, so a digest of the input stands in
 /// for it.
-pub fn id_of(event: &Value) -> String {
+pub fn tool_call_id(event: &Value) -> String {
     name_at(event, &["tool_use_id"]).unwrap_or_else(|| hex::encode(Sha256::digest(event["tool_input"].to_string())))
 }
 
@@ -84,35 +84,35 @@ pub fn shell_text(event: &Value, shell_tools: &ShellTools) -> Option<String> {
 }
 
 /// The path that a tool is to read or change, if its input names one.
-pub fn file_of(event: &Value) -> Option<&str> {
+pub fn file_path_in(event: &Value) -> Option<&str> {
     text_at(&event["tool_input"], &["file_path", "filePath", "path", "notebook_path"])
 }
 
 /// Makes up the event for a call of the tool `name`, or of `skill:NAME`, with no other input.
-pub fn event_of(name: &str, agent: Option<&str>) -> Value {
+pub fn event_for_name(name: &str, agent: Option<&str>) -> Value {
     let skill = name.strip_prefix("skill:");
     let tool = if skill.is_some() { "skill" } else { name };
     serde_json::json!({"tool_name": tool, "tool_input": {"name": skill}, "agent_type": agent})
 }
 
-impl Report {
+impl HookReport {
     /// The report for a shell's text that belongs to no tool call.
     pub fn of_command(text: &str) -> Self {
         Self { tool: None, pieces: shell::pieces(text) }
     }
 
     /// Replaces the pieces with a single unparsed one if the report would take more than `max_bytes` of JSON.
-    pub fn within(mut self, max_bytes: usize) -> Self {
+    pub fn limited_to(mut self, max_bytes: usize) -> Self {
         if !serde_json::to_string(&self).is_ok_and(|json| json.len() <= max_bytes) {
             self.pieces =
-                self.pieces.iter().take(1).map(|first| Piece::unparsed(&first.text, shell::TOO_COMPLEX)).collect();
+                self.pieces.iter().take(1).map(|first| ShellPiece::unparsed(&first.text, shell::TOO_COMPLEX)).collect();
         }
         self
     }
 
     /// A call of a tool, or of `skill:NAME`, of which only the name is known.
-    pub fn of_name(name: &str, agent: Option<&str>) -> ToolCall {
-        Self::of_event(&event_of(name, agent), &ShellTools::new()).tool.unwrap_or_default()
+    pub fn tool_call_named(name: &str, agent: Option<&str>) -> ToolCall {
+        Self::of_event(&event_for_name(name, agent), &ShellTools::new()).tool.unwrap_or_default()
     }
 
     /// Reads an event that has `tool_name` and `tool_input`.
@@ -126,7 +126,7 @@ impl Report {
             None => format!("{:#}", secrets::mask_json(input)),
         };
         let tool = ToolCall {
-            id: id_of(event),
+            id: tool_call_id(event),
             agent: name_at(event, &["agent_type"]),
             input: excerpt(&shown, MAX_INPUT_CHARS),
             digest: hex::encode(Sha256::digest(text.clone().unwrap_or_else(|| input.to_string()))),
@@ -139,22 +139,22 @@ impl Report {
 }
 
 /// What the call in `event` is about. `name` is the agent's name for the tool.
-fn target_of(event: &Value, name: &str, common_name: &str) -> Target {
+fn target_of(event: &Value, name: &str, common_name: &str) -> ToolTarget {
     let input = &event["tool_input"];
     match common_name {
-        "bash" => Target::Shell,
+        "bash" => ToolTarget::Shell,
         "skill" => {
             let skill = name_at(input, &["skill", "name"]).unwrap_or_default();
-            Target::Skill(skill.trim_start_matches('/').into())
+            ToolTarget::Skill(skill.trim_start_matches('/').into())
         }
         "mcp" => target_of_mcp_proxy(input),
-        "read" | "write" | "edit" => match file_of(event) {
-            Some(path) => Target::File(excerpt(path, MAX_PATH_CHARS)),
-            None => Target::Other,
+        "read" | "write" | "edit" => match file_path_in(event) {
+            Some(path) => ToolTarget::File(excerpt(path, MAX_PATH_CHARS)),
+            None => ToolTarget::Other,
         },
         _ => match server_and_tool(name, event) {
             Some((server, tool)) => mcp_target(Some(server), tool, tool, McpUse::Call),
-            None => Target::Other,
+            None => ToolTarget::Other,
         },
     }
 }
@@ -178,7 +178,7 @@ enum McpUse {
 
 /// The target for one tool of an MCP server. `typed` is the tool's name as the model wrote it, which may include the
 /// server's.
-fn mcp_target(server: Option<&str>, tool: &str, typed: &str, usage: McpUse) -> Target {
+fn mcp_target(server: Option<&str>, tool: &str, typed: &str, usage: McpUse) -> ToolTarget {
     let mut values = match server {
         Some(server) => vec![format!("{server}_{tool}"), format!("{server}:{tool}"), server.into()],
         None => Vec::new(),
@@ -188,12 +188,12 @@ fn mcp_target(server: Option<&str>, tool: &str, typed: &str, usage: McpUse) -> T
         McpUse::Describe => ("mcp_describe", None),
     };
     values.extend([tool, typed, operation, "mcp"].map(String::from));
-    Target::Mcp { name, values }
+    ToolTarget::Mcp { name, values }
 }
 
 /// The target of a call of pi's `mcp` tool, which reaches all servers. The first of the keys `tool`, `connect`,
 /// `describe` and `search` that is given says what the call does.
-fn target_of_mcp_proxy(input: &Value) -> Target {
+fn target_of_mcp_proxy(input: &Value) -> ToolTarget {
     let field = |key| name_at(input, &[key]);
     let server = field("server");
     let server_values = server.iter().flat_map(|server| [format!("mcp_server_{server}"), server.clone()]);
@@ -211,11 +211,11 @@ fn target_of_mcp_proxy(input: &Value) -> Target {
         vec!["mcp_status".into()]
     };
     values.push("mcp".into());
-    Target::Mcp { name: None, values }
+    ToolTarget::Mcp { name: None, values }
 }
 
 /// The target for a tool that pi's `mcp` tool names as `TOOL` or `SERVER:TOOL`. The call's own `server` key wins.
-fn target_of_proxied_tool(server: Option<&str>, typed: &str, usage: McpUse) -> Target {
+fn target_of_proxied_tool(server: Option<&str>, typed: &str, usage: McpUse) -> ToolTarget {
     match typed.split_once(':').map(|(prefix, tool)| (prefix.trim(), tool.trim())) {
         Some((prefix, tool)) if !prefix.is_empty() && !tool.is_empty() => {
             mcp_target(server.or(Some(prefix)), tool, typed, usage)

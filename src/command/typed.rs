@@ -9,28 +9,28 @@ use super::options::MAX_WORDS;
 use super::programs::Programs;
 use super::readings;
 use super::shell::TOO_COMPLEX;
-use super::tools::Report;
-use crate::access::call::{Piece, PieceRole, Seen, ToolCall};
-use crate::access::{Boundary, Call};
+use super::tools::HookReport;
+use crate::access::call::{CallOrigin, PieceRole, ShellPiece, ToolCall};
+use crate::access::{Call, RealPath};
 
 /// A text that gives more calls than this counts as unparsed.
 const MAX_CALLS: usize = 4096;
 
 /// What is known of the place where a command will run.
-pub struct Surroundings<'a> {
+pub struct CommandContext<'a> {
     pub programs: &'a Programs,
     /// The agent's own program, which stands for a tool, and for a command whose file is not known.
-    pub agent: Boundary,
+    pub agent: RealPath,
     /// The files in which git's aliases are looked up.
     pub git_configs: Vec<PathBuf>,
 }
 
 /// The calls that are judged for `report`. The commands come before the tool call, so that a question about both names
 /// the command.
-pub fn calls(report: Report, context: &Surroundings) -> Vec<Call> {
+pub fn calls(report: HookReport, context: &CommandContext) -> Vec<Call> {
     let tool = report.tool.map(Arc::new);
-    let if_too_many: Vec<Piece> =
-        report.pieces.iter().take(1).map(|first| Piece::unparsed(&first.text, TOO_COMPLEX)).collect();
+    let if_too_many: Vec<ShellPiece> =
+        report.pieces.iter().take(1).map(|first| ShellPiece::unparsed(&first.text, TOO_COMPLEX)).collect();
     let mut calls = match command_calls(report.pieces, &tool, context) {
         Some(calls) => calls,
         None => command_calls(if_too_many, &tool, context).unwrap_or_default(),
@@ -42,7 +42,7 @@ pub fn calls(report: Report, context: &Surroundings) -> Vec<Call> {
 }
 
 /// One call for each reading of each piece, or `None` if that makes too many calls or words.
-fn command_calls(pieces: Vec<Piece>, tool: &Option<Arc<ToolCall>>, context: &Surroundings) -> Option<Vec<Call>> {
+fn command_calls(pieces: Vec<ShellPiece>, tool: &Option<Arc<ToolCall>>, context: &CommandContext) -> Option<Vec<Call>> {
     // git's config files are read only if the text has a git command.
     let aliases = LazyCell::new(|| Aliases::read(&context.git_configs));
     let mut calls = Vec::new();
@@ -55,11 +55,11 @@ fn command_calls(pieces: Vec<Piece>, tool: &Option<Arc<ToolCall>>, context: &Sur
                 return None;
             }
             let is_typed = index == 0 && piece.role != PieceRole::Wrapped;
-            let seen = if is_typed { Seen::Typed(piece.clone()) } else { Seen::Implied(piece.clone()) };
+            let seen = if is_typed { CallOrigin::Typed(piece.clone()) } else { CallOrigin::Implied(piece.clone()) };
             let is_named = !argv[0].contains('/') && context.programs.is_named(&argv[0]);
             let file = if is_named { context.programs.on_path(&argv[0]) } else { None };
             let program = file.unwrap_or_else(|| context.agent.clone());
-            calls.push(Call { program, argv, words, seen, tool: tool.clone() });
+            calls.push(Call { program, argv, words, origin: seen, tool: tool.clone() });
         }
     }
     Some(calls)
@@ -83,7 +83,7 @@ impl CommandLine {
 /// The command lines that `piece` may stand for, or `None` if there are too many. A construct such as a loop has no
 /// words, so its whole text counts as one.
 fn command_lines(
-    piece: &Piece,
+    piece: &ShellPiece,
     expand_alias: impl Fn(&[String], &[String]) -> Option<Vec<String>>,
 ) -> Option<Vec<CommandLine>> {
     let Some((first, arguments)) = piece.words.split_first() else {

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 
-use crate::access::call::Target;
-use crate::access::{Boundary, Kind, Subject};
-use crate::command::tools::Report;
-use crate::command::typed::{self, Surroundings};
+use crate::access::call::ToolTarget;
+use crate::access::{Kind, RealPath, Subject};
+use crate::command::tools::HookReport;
+use crate::command::typed::{self, CommandContext};
 use crate::policy::Action;
 use crate::present::Explanation;
-use crate::session::{Judge, Lease, Need, Request, Session, Stop, explain_calls};
+use crate::session::{ApprovalRequest, Judge, Lease, Need, NotAllowed, Session, explain_calls};
 use crate::sys::wait::is_readable;
 
 /// How often to check whether a hook that waits for an answer is still there.
@@ -28,14 +28,14 @@ pub struct ReportedCalls<'a> {
 }
 
 impl<'a> ReportedCalls<'a> {
-    pub fn new(session: &'a Session, pid: u32, report: Report) -> Self {
+    pub fn new(session: &'a Session, pid: u32, report: HookReport) -> Self {
         let agent = report.tool.as_ref().and_then(|tool| tool.agent.clone());
         let mut reported = Self { session, pid, agent, calls: Vec::new() };
         let judge = reported.judge();
         let programs = session.rulebook.programs();
-        let agent = Boundary::from_entries(Boundary::root().join(&judge.actor().process.exe));
+        let agent = RealPath::new_unchecked(RealPath::root().join(&judge.actor().process.exe));
         let surroundings =
-            Surroundings { programs: &programs, agent, git_configs: judge.base().sources().git_configs() };
+            CommandContext { programs: &programs, agent, git_configs: judge.session_policy().sources().git_configs() };
         reported.calls = typed::calls(report, &surroundings).into_iter().map(Into::into).collect();
         reported
     }
@@ -65,8 +65,8 @@ impl<'a> ReportedCalls<'a> {
             needs.retain(|need| !is_asked_again_at_open(&judge, need));
             let request = match judge.decide(needs, &[]) {
                 Ok(_) => return Ok(()),
-                Err(Stop::Fail(errno)) => return Err(errno),
-                Err(Stop::Ask(request)) => request,
+                Err(NotAllowed::Fail(errno)) => return Err(errno),
+                Err(NotAllowed::Ask(request)) => request,
             };
             drop(judge);
             let new_leases = self.wait_for_answer(request, stream)?;
@@ -74,7 +74,7 @@ impl<'a> ReportedCalls<'a> {
         }
     }
 
-    fn wait_for_answer(&self, request: Box<Request>, stream: &UnixStream) -> Result<Vec<Lease>, Errno> {
+    fn wait_for_answer(&self, request: Box<ApprovalRequest>, stream: &UnixStream) -> Result<Vec<Lease>, Errno> {
         let id = self.session.questions.new_id();
         let (sender, answer) = mpsc::channel();
         self.session.questions.park(id, request, Box::new(move |result| drop(sender.send(result))));
@@ -94,9 +94,9 @@ impl<'a> ReportedCalls<'a> {
 /// opened, so the call itself need not ask.
 fn is_asked_again_at_open(judge: &Judge, need: &Need) -> bool {
     let Some(tool) = need.subject.call().and_then(|call| call.tool.as_ref()) else { return false };
-    let Target::File(path) = &tool.target else { return false };
+    let ToolTarget::File(path) = &tool.target else { return false };
     let kind = if tool.common_name == "read" { Kind::Read } else { Kind::Write };
-    let asks_too = |path: Boundary| judge.verdict(kind, &path, false).action != Action::Allow;
-    need.verdict.asking.iter().all(|rule| rule.gate.is_of_pi())
-        && judge.base().sources().places.resolve(path.as_ref()).is_ok_and(asks_too)
+    let asks_too = |path: RealPath| judge.verdict(kind, &path, false).action != Action::Allow;
+    need.verdict.asking.iter().all(|rule| rule.gate.is_from_pi_config())
+        && judge.session_policy().sources().places.resolve(path.as_ref()).is_ok_and(asks_too)
 }

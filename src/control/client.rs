@@ -37,14 +37,15 @@ impl Client {
 
     /// The control sockets of all sessions, oldest first. Some may be dead.
     pub fn sockets(places: &Places) -> Vec<PathBuf> {
-        let entries = std::fs::read_dir(crate::host::disk::reach(&places.sockets())).into_iter().flatten().flatten();
+        let entries =
+            std::fs::read_dir(crate::host::disk::bypassing_mount(&places.sockets())).into_iter().flatten().flatten();
         let mut sockets: Vec<PathBuf> = entries.map(|entry| places.sockets().join(entry.file_name())).collect();
         sockets.sort();
         sockets
     }
 
     /// Allows two minutes for the first reply, for a request that takes the guard a while.
-    pub fn be_patient(&self) -> io::Result<()> {
+    pub fn extend_timeout(&self) -> io::Result<()> {
         self.stream.set_read_timeout(Some(Duration::from_secs(120)))
     }
 
@@ -71,7 +72,7 @@ impl Client {
     }
 
     /// Sends a query of any length, and waits for as long as the user may take to answer it.
-    pub fn call_at_length<T: DeserializeOwned>(&mut self, query: &Query) -> io::Result<T> {
+    pub fn call_in_parts<T: DeserializeOwned>(&mut self, query: &Query) -> io::Result<T> {
         let json = serde_json::to_string(query)?;
         let mut rest = json.as_str();
         while rest.len() > PART_BYTES {

@@ -10,6 +10,6 @@ mod query;
 mod wire;
 
 pub use client::Client;
-pub use owner::{Command, Notice, Served, Status, serve_owner};
-pub use query::{MOST_QUERY_BYTES, Query, serve_queries};
+pub use owner::{ControlRequest, MountBypass, Notice, Status, serve_control};
+pub use query::{MAX_QUERY_BYTES, Query, serve_queries};
 pub use wire::{bind, socket_of};

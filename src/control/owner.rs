@@ -13,16 +13,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::wire::{self, Response, value, value_or_error};
-use crate::access::{Boundary, Level};
+use crate::access::{Level, RealPath};
 use crate::host::disk;
-use crate::journal::{Record, SessionInfo, Totals};
+use crate::journal::{LogRecord, LogTotals, SessionInfo};
 use crate::present;
-use crate::session::{Answer, Channel, Event, Extent, Grant, Lifetime, Named, Question, Session};
+use crate::session::{Answer, Channel, ChannelEvent, Grant, Lifetime, NamedTarget, Question, Revocation, Session};
 
 /// A request on the control socket. docs/socket.md lists the fields and results.
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "op", rename_all = "lowercase")]
-pub enum Command {
+pub enum ControlRequest {
     Status,
     Questions,
     /// Makes this connection a channel, to which notices are sent. Sent again, it says that the
@@ -37,23 +37,23 @@ pub enum Command {
     /// The latest refusals, which the log may lack.
     Why,
     Allow {
-        scope: Boundary,
+        scope: RealPath,
         level: Level,
         lifetime: Lifetime,
     },
     Revoke {
-        scope: Boundary,
+        scope: RealPath,
     },
     /// Like `Allow`, for a tool, for some hosts, or for the commands that begin with some words.
     #[serde(rename = "allow-call")]
     AllowCall {
         #[serde(flatten)]
-        call: Named,
+        call: NamedTarget,
         lifetime: Lifetime,
     },
     /// Like `Revoke`, for the same.
     #[serde(rename = "revoke-call")]
-    RevokeCall(Named),
+    RevokeCall(NamedTarget),
     /// Has the guard leave its own mount alone for a few seconds.
     Unmounting,
     /// Has the guard write out its history in full. With `ends_step`, the current step ends, so each file is kept anew
@@ -66,8 +66,8 @@ pub enum Command {
 
 /// The descriptor through which a mount's guard reaches the files beneath its mount point.
 #[derive(Serialize, Deserialize)]
-pub struct Served {
-    pub mountpoint: Boundary,
+pub struct MountBypass {
+    pub mountpoint: RealPath,
     pub descriptor: i32,
 }
 
@@ -79,7 +79,7 @@ pub enum Notice {
     Closed {
         id: u64,
     },
-    Refusal(Box<Record>),
+    Refusal(Box<LogRecord>),
     /// A question timed out, and this channel gets no more until it says `watch` again.
     Away,
 }
@@ -89,17 +89,17 @@ pub enum Notice {
 pub struct Status {
     #[serde(flatten)]
     pub info: SessionInfo,
-    pub mountpoint: Option<Boundary>,
-    pub tmp: Option<Boundary>,
-    pub log: Boundary,
+    pub mountpoint: Option<RealPath>,
+    pub tmp: Option<RealPath>,
+    pub log: RealPath,
     pub presets: Vec<String>,
-    pub lanes: Vec<Boundary>,
+    pub lanes: Vec<RealPath>,
     /// How many questions are open.
     pub waiting: usize,
     /// How many FUSE requests the guard has served.
     pub requests: u64,
     #[serde(flatten)]
-    pub totals: Totals,
+    pub totals: LogTotals,
     pub warnings: Vec<String>,
 }
 
@@ -116,8 +116,8 @@ impl Channel for SocketChannel {
         !self.away.load(Ordering::Relaxed)
     }
 
-    fn notify(&self, event: Event) {
-        if event == Event::TimedOut {
+    fn notify(&self, event: ChannelEvent) {
+        if event == ChannelEvent::TimedOut {
             self.away.store(true, Ordering::Relaxed);
         }
         let _ = self.wake.try_send(());
@@ -125,11 +125,11 @@ impl Channel for SocketChannel {
 }
 
 /// Starts serving the control socket, on threads of its own. `mountpoint` and `tmp` are only passed on to `status`.
-pub fn serve_owner(
+pub fn serve_control(
     session: Arc<Session>,
     listener: UnixListener,
-    mountpoint: Option<Boundary>,
-    tmp: Option<Boundary>,
+    mountpoint: Option<RealPath>,
+    tmp: Option<RealPath>,
     prepare_unmount: impl Fn() + Send + Sync + 'static,
 ) -> io::Result<()> {
     let server = ControlServer { session, mountpoint, tmp, prepare_unmount: Box::new(prepare_unmount) };
@@ -139,8 +139,8 @@ pub fn serve_owner(
 /// Serves all connections to the control socket.
 struct ControlServer {
     session: Arc<Session>,
-    mountpoint: Option<Boundary>,
-    tmp: Option<Boundary>,
+    mountpoint: Option<RealPath>,
+    tmp: Option<RealPath>,
     prepare_unmount: Box<dyn Fn() + Send + Sync>,
 }
 
@@ -178,48 +178,50 @@ impl ControlServer {
             wire::serve_requests(stream, send, |command| self.respond(command, &mut watch));
             session.questions.channels.detach(&channel);
             ended.store(true, Ordering::Relaxed);
-            watcher.notify(Event::Changed);
+            watcher.notify(ChannelEvent::Changed);
         });
     }
 
     /// Carries out one request. `watch` makes the connection a channel.
-    fn respond(&self, command: Command, watch: impl FnOnce() -> Response) -> Response {
+    fn respond(&self, command: ControlRequest, watch: impl FnOnce() -> Response) -> Response {
         let session = &*self.session;
         match command {
-            Command::Watch => watch(),
-            Command::Status => value(self.status()),
-            Command::Questions => {
+            ControlRequest::Watch => watch(),
+            ControlRequest::Status => value(self.status()),
+            ControlRequest::Questions => {
                 let ids = session.questions.ids();
                 value(ids.into_iter().filter_map(|id| session.questions.get(id)).collect::<Vec<_>>())
             }
-            Command::Answer { id, answer } => value_or_error(session.questions.answer(id, answer)),
-            Command::Unmounting => {
+            ControlRequest::Answer { id, answer } => value_or_error(session.questions.answer(id, answer)),
+            ControlRequest::Unmounting => {
                 (self.prepare_unmount)();
                 Ok(Value::Null)
             }
-            Command::History { ends_step } => {
+            ControlRequest::History { ends_step } => {
                 if let Some(history) = &session.history {
                     if ends_step {
-                        history.break_off();
+                        history.end_step();
                     } else {
-                        history.keeper.scribe.rest();
+                        history.recorder.writer.flush_all();
                     }
                 }
-                value(disk::detour().map(|(mountpoint, descriptor)| Served { mountpoint, descriptor }))
+                value(disk::mount_bypass().map(|(mountpoint, descriptor)| MountBypass { mountpoint, descriptor }))
             }
-            Command::Why => value(present::why(&session.recorder.journal.recent_refusals())),
-            Command::Grants => value(session.answers.standings()),
-            Command::Allow { scope, level, lifetime } => {
+            ControlRequest::Why => value(present::why(&session.recorder.journal.recent_refusals())),
+            ControlRequest::Grants => value(session.answers.grants_and_refusals()),
+            ControlRequest::Allow { scope, level, lifetime } => {
                 let grant = Grant::for_tree(&session.rulebook.policy(), scope, level);
                 value_or_error(session.grant(grant, lifetime))
             }
-            Command::Revoke { scope } => value_or_error(session.answers.revoke(&Extent::Beneath(scope))),
-            Command::AllowCall { call, .. } if call.parts() != 1 => Err("give either `argv`, `tool` or `host`".into()),
-            Command::AllowCall { call, lifetime } => {
+            ControlRequest::Revoke { scope } => value_or_error(session.answers.revoke(&Revocation::Beneath(scope))),
+            ControlRequest::AllowCall { call, .. } if call.parts() != 1 => {
+                Err("give either `argv`, `tool` or `host`".into())
+            }
+            ControlRequest::AllowCall { call, lifetime } => {
                 let grant = Grant::for_named(&session.rulebook.policy(), call);
                 value_or_error(session.grant(grant, lifetime))
             }
-            Command::RevokeCall(call) => value_or_error(session.answers.revoke(&Extent::Named(call))),
+            ControlRequest::RevokeCall(call) => value_or_error(session.answers.revoke(&Revocation::Named(call))),
         }
     }
 
@@ -227,7 +229,7 @@ impl ControlServer {
         let session = &*self.session;
         let info = session.recorder.journal.info().clone();
         Status {
-            log: Boundary::from_entries(info.log_in(&session.places.logs())),
+            log: RealPath::new_unchecked(info.log_path(&session.places.logs())),
             info,
             mountpoint: self.mountpoint.clone(),
             tmp: self.tmp.clone(),

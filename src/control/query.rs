@@ -12,19 +12,19 @@ use serde_json::Value;
 
 use super::calls::ReportedCalls;
 use super::wire::{self, Response, value, value_or_error};
-use crate::access::{Boundary, Connection, Endpoint, Kind, Party, Problem, Subject};
-use crate::command::tools::Report;
-use crate::history::keeping::Call;
+use crate::access::{Connection, Endpoint, Kind, Party, Problem, RealPath, Subject};
+use crate::command::tools::HookReport;
+use crate::history::keeping::StepCall;
 use crate::history::store::Store;
-use crate::history::view::{self, Changes, Form, Wish};
-use crate::journal::Record;
+use crate::history::view::{self, Changes, ChangesFormat, ChangesRequest};
+use crate::journal::LogRecord;
 use crate::present;
 use crate::session::{Session, explain};
 
 /// The most output of `pathward changes` that is sent through the socket.
 const MAX_CHANGES_BYTES: usize = 32 << 20;
 /// The most that the parts of one query may have together.
-pub const MOST_QUERY_BYTES: usize = 4 << 20;
+pub const MAX_QUERY_BYTES: usize = 4 << 20;
 
 /// A request on the query socket.
 #[derive(Serialize, Deserialize)]
@@ -43,7 +43,7 @@ pub enum Query {
     /// What `check` says of a file.
     Check {
         kind: Kind,
-        path: Boundary,
+        path: RealPath,
         #[serde(default)]
         directory: bool,
         #[serde(default)]
@@ -52,7 +52,7 @@ pub enum Query {
     /// What `check` says of a connection.
     Host(Endpoint),
     /// A tool call begins, whose changes are one step.
-    Call(Call),
+    Call(StepCall),
     /// The tool call with this id has ended.
     Returned {
         #[serde(default)]
@@ -61,17 +61,17 @@ pub enum Query {
     /// The further shell tools that the policy names, or `null` if it has no rule on commands or tools.
     Gates,
     /// Judges a tool call, and waits for an answer if it takes one. Gives the sentences of a refusal, or none.
-    Judge(Report),
+    Judge(HookReport),
     /// Like `Judge`, for a call that the agent has turned down because the tool was withheld. Nobody is asked.
-    Missed(Report),
+    Missed(HookReport),
     /// What `check` says of a command or a tool call.
-    Explain(Report),
+    Explain(HookReport),
     /// Which of these tools, and of these `skill:NAME`, must not be offered to the model.
     Withheld { names: Vec<String>, agent: Option<String> },
     /// A part of the JSON of a query that is too long for one line. The reply to the last part is that query's.
     Part { text: String, is_last: bool },
     /// What `pathward changes` prints, in hexadecimal.
-    Changes(Wish),
+    Changes(ChangesRequest),
     /// Asks for the mark that puts the caller under an agent's rules as well.
     Agent { name: String },
 }
@@ -86,8 +86,8 @@ pub fn serve_queries(session: Arc<Session>, listener: UnixListener) -> io::Resul
             stream,
             |reply| wire::send(stream, reply),
             |query| match query {
-                Query::Part { text, .. } if parts.len() + text.len() > MOST_QUERY_BYTES => {
-                    Err(format!("a query may have at most {MOST_QUERY_BYTES} bytes"))
+                Query::Part { text, .. } if parts.len() + text.len() > MAX_QUERY_BYTES => {
+                    Err(format!("a query may have at most {MAX_QUERY_BYTES} bytes"))
                 }
                 Query::Part { text, is_last: false } => {
                     parts += &text;
@@ -128,7 +128,7 @@ impl QueryHandler {
                 let judge = session.judge_for(pid);
                 let need = judge.need(Connection::to(endpoint).into());
                 let network = session.network();
-                value(explain(&need, judge.settle(&need), "a grant", &[]).beside_network(network))
+                value(explain(&need, judge.settle(&need), "a grant", &[]).with_network(network))
             }
             Query::Check { kind, path, directory, by } => {
                 let judge = session.judge_for(pid);
@@ -171,7 +171,7 @@ impl QueryHandler {
             Query::Withheld { mut names, agent } => {
                 let judge = session.judge_for(pid);
                 names.retain(|name| {
-                    let tool = Report::of_name(name, agent.as_deref());
+                    let tool = HookReport::tool_call_named(name, agent.as_deref());
                     judge.policies().any(|policy| policy.calls.withholds(&tool, policy.sources()))
                 });
                 value(names)
@@ -189,7 +189,7 @@ impl QueryHandler {
     }
 
     /// The refusals that no hook has been told of. They count as told from now on.
-    fn unreported_refusals(&self) -> Vec<Record> {
+    fn unreported_refusals(&self) -> Vec<LogRecord> {
         let mut reported = self.refusals_reported.lock();
         self.session.recorder.journal.refusals_since(&mut reported)
     }
@@ -199,7 +199,7 @@ impl QueryHandler {
         if judged.is_ok() {
             return Vec::new();
         }
-        let is_own = |record: &Record| record.process.pid == pid;
+        let is_own = |record: &LogRecord| record.process.pid == pid;
         let mut refusals = self.unreported_refusals();
         if !refusals.iter().any(is_own) {
             // The hook of another call has been told of this refusal first.
@@ -212,18 +212,22 @@ impl QueryHandler {
 
 /// The output of `pathward changes`, in hexadecimal. The caller learns of no path that is hidden from it, and of no
 /// content that it may not read.
-fn changes(session: &Session, pid: u32, wish: &Wish) -> Result<String, Problem> {
+fn changes(session: &Session, pid: u32, wish: &ChangesRequest) -> Result<String, Problem> {
     let history = session
         .history
         .as_ref()
         .ok_or_else(|| Problem::new("this session keeps no history", "leave out --no-history"))?;
-    history.keeper.scribe.rest();
-    if !history.keeper.scribe.folder().exists() {
-        return Ok(hex::encode(if wish.form == Form::Summary { "This session has changed nothing.\n" } else { "" }));
+    history.recorder.writer.flush_all();
+    if !history.recorder.writer.folder().exists() {
+        return Ok(hex::encode(if wish.form == ChangesFormat::Summary {
+            "This session has changed nothing.\n"
+        } else {
+            ""
+        }));
     }
     let mut changes = Changes::read(
         &Store::of(&session.places),
-        history.keeper.scribe.folder(),
+        history.recorder.writer.folder(),
         true,
         wish.from,
         &session.places.home,
@@ -233,7 +237,7 @@ fn changes(session: &Session, pid: u32, wish: &Wish) -> Result<String, Problem> 
     // Writing into a slice fails once the slice is full, which bounds the output.
     let mut output = vec![0; MAX_CHANGES_BYTES];
     let mut unused = &mut output[..];
-    let may_read = |path: &Boundary| judge.would_pass(Subject::file(Kind::Read, path, false));
+    let may_read = |path: &RealPath| judge.would_pass(Subject::file(Kind::Read, path, false));
     view::write(&mut changes, wish, &may_read, &mut unused)
         .map_err(|_| Problem::new("the changes are too many to show here", "name a path"))?;
     let length = MAX_CHANGES_BYTES - unused.len();

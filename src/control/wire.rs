@@ -35,7 +35,7 @@ pub fn with_short_path<T>(path: &Path, action: impl FnOnce(&Path) -> io::Result<
     let (Some(directory), Some(name)) = (path.parent(), path.file_name()) else {
         return Err(io::ErrorKind::InvalidInput.into());
     };
-    let directory = File::open(disk::reach(directory))?;
+    let directory = File::open(disk::bypassing_mount(directory))?;
     action(&crate::sys::fd_path(&directory).join(name))
 }
 

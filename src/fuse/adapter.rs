@@ -18,11 +18,11 @@ use super::closes::{DeferredClose, DeferredCloses};
 use super::pace::Pacer;
 use super::replies::{self, Replier, errno};
 use crate::backing::ops::attributes::{NewAttributes, Time};
-use crate::backing::ops::entries::{self, Making};
+use crate::backing::ops::entries::{self, NewEntry};
 use crate::backing::ops::{files, io};
-use crate::backing::reader::Wants;
+use crate::backing::reader::ReadRequestKind;
 use crate::backing::{self, HandleId, Lock, NodeId};
-use crate::guard::{Attempt, Entrance, Guard, ReplyValue, RequestClass, RequestInfo, Stop};
+use crate::guard::{Attempt, Guard, MountMode, ReplyValue, RequestClass, RequestInfo, Stop};
 use crate::sys::features::Feature;
 use crate::sys::lock::RangeLock;
 
@@ -113,7 +113,7 @@ fn reply_to_write(
 
 impl Adapter {
     pub fn new(guard: Arc<Guard>) -> Self {
-        let owner = matches!(guard.entrance, Entrance::Sandbox).then_some(guard.ids);
+        let owner = matches!(guard.mount_mode, MountMode::Sandbox).then_some(guard.ids);
         let device = Arc::new(OnceLock::new());
         let may_skip_flush = Feature::NoFlush.is_wanted();
         let replier = Replier { owner, may_skip_flush, passthrough: Default::default(), device: device.clone() };
@@ -148,7 +148,7 @@ impl Adapter {
         self.submit(traced, operation, |_, result| replies::empty(reply, result));
     }
 
-    fn make(&self, traced: TracedRequest, name: &OsStr, what: Making<'static>, reply: ReplyEntry) {
+    fn make(&self, traced: TracedRequest, name: &OsStr, what: NewEntry<'static>, reply: ReplyEntry) {
         let traced = traced.with_name(name);
         let name = name.to_owned();
         let operation = move |attempt: &Attempt, parent| attempt.make(parent, &name, what);
@@ -233,7 +233,7 @@ impl Adapter {
                 self.guard.finish_draft(request, handle, release);
             }
             Ok(handle) if handle.is_remote => self.submit_empty(traced, move |attempt, _| attempt.release(id), reply),
-            Ok(handle) if files::can_linger(&handle) => turn.defer_close(DeferredClose { handle: id, reply }),
+            Ok(handle) if files::can_postpone_release(&handle) => turn.defer_close(DeferredClose { handle: id, reply }),
             _ => self.pacer.closes.perform(DeferredClose { handle: id, reply }),
         }
     }
@@ -242,10 +242,10 @@ impl Adapter {
 impl Filesystem for Adapter {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> std::io::Result<()> {
         // Passthrough writes with root's credentials, which a mount that serves other users must not do.
-        if self.guard.ids.0 == 0 && matches!(self.guard.entrance, Entrance::Sandbox) {
+        if self.guard.ids.0 == 0 && matches!(self.guard.mount_mode, MountMode::Sandbox) {
             self.replier.passthrough.negotiate(config);
         }
-        let can_expire = caches::negotiate(config, &self.guard.entrance)?;
+        let can_expire = caches::negotiate(config, &self.guard.mount_mode)?;
         self.can_expire.get_or_init(|| can_expire);
         Ok(())
     }
@@ -281,7 +281,8 @@ impl Filesystem for Adapter {
         let traced = TracedRequest::new("getattr", RequestClass::Attributes, request, node);
         let handle = handle.map(handle_id);
         // The kernel names a handle at the start of a read.
-        let reading = handle.and_then(|id| io::begin_read(&self.guard.backing, id, traced.info.tid, Wants::Attributes));
+        let reading =
+            handle.and_then(|id| io::begin_read(&self.guard.backing, id, traced.info.tid, ReadRequestKind::Attributes));
         let operation = move |attempt: &Attempt, node| attempt.attributes(node, handle);
         self.submit(traced, operation, |replier, found| {
             replier.attr(reply, found);
@@ -351,7 +352,7 @@ impl Filesystem for Adapter {
     ) {
         let _turn = self.pacer.turn(request);
         let traced = TracedRequest::new("mknod", RequestClass::Name, request, parent);
-        self.make(traced, name, Making::Special { mode, umask, device }, reply);
+        self.make(traced, name, NewEntry::Special { mode, umask, device }, reply);
     }
 
     fn mkdir(
@@ -366,7 +367,7 @@ impl Filesystem for Adapter {
     ) {
         let _turn = self.pacer.turn(request);
         let traced = TracedRequest::new("mkdir", RequestClass::Name, request, parent);
-        self.make(traced, name, Making::Directory { mode, umask }, reply);
+        self.make(traced, name, NewEntry::Directory { mode, umask }, reply);
     }
 
     fn symlink(&self, request: &Request, parent: INodeNo, name: &OsStr, text: &Path, _: Owner, reply: ReplyEntry) {
@@ -374,7 +375,7 @@ impl Filesystem for Adapter {
         let traced = TracedRequest::new("symlink", RequestClass::Name, request, parent).with_name(name);
         let name = name.to_owned();
         let text = text.to_owned();
-        let operation = move |attempt: &Attempt, parent| attempt.make(parent, &name, Making::Symlink(&text));
+        let operation = move |attempt: &Attempt, parent| attempt.make(parent, &name, NewEntry::Symlink(&text));
         self.submit(traced, operation, |replier, made| replier.entry(reply, made));
     }
 
@@ -491,7 +492,7 @@ impl Filesystem for Adapter {
         let traced = TracedRequest::new("read", RequestClass::Handle, request, node);
         let handle = handle_id(handle);
         let size = size as usize;
-        let reading = io::begin_read(&self.guard.backing, handle, traced.info.tid, Wants::Data);
+        let reading = io::begin_read(&self.guard.backing, handle, traced.info.tid, ReadRequestKind::Data);
         if self.guard.remote_device(&traced.info).is_some() {
             let read = move |attempt: &Attempt, _| {
                 let mut buffer = vec![0; size];

@@ -8,19 +8,19 @@ use fuser::{INodeNo, InitFlags, KernelConfig, Notifier};
 use crate::access::Problem;
 use crate::backing::NodeId;
 use crate::backing::coherence::Kernel;
-use crate::guard::Entrance;
+use crate::guard::MountMode;
 use crate::sys::features::Feature;
 
 /// Asks the kernel for what the guard relies on, and gives true if the kernel can also expire entries.
 ///
 /// `FUSE_DIRECT_IO_ALLOW_MMAP` must stay off. SQLite then cannot map a database that other sides share,
 /// and reads it instead.
-pub fn negotiate(config: &mut KernelConfig, mount_mode: &Entrance) -> io::Result<bool> {
+pub fn negotiate(config: &mut KernelConfig, mount_mode: &MountMode) -> io::Result<bool> {
     let for_mount_mode = match mount_mode {
         // On a mount, each use of a symlink is judged, so only a sandbox may cache them.
-        Entrance::Sandbox => InitFlags::FUSE_CACHE_SYMLINKS,
-        Entrance::Mount { impersonate: true, .. } => InitFlags::FUSE_POSIX_ACL,
-        Entrance::Mount { .. } => InitFlags::empty(),
+        MountMode::Sandbox => InitFlags::FUSE_CACHE_SYMLINKS,
+        MountMode::Mount { impersonate: true, .. } => InitFlags::FUSE_POSIX_ACL,
+        MountMode::Mount { .. } => InitFlags::empty(),
     };
     let required = InitFlags::FUSE_ATOMIC_O_TRUNC
         | InitFlags::FUSE_POSIX_LOCKS

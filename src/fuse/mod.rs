@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use fuser::{Config, MountOption, Session, SessionACL};
 
-use crate::access::Boundary;
+use crate::access::RealPath;
 use crate::guard::Guard;
 use crate::sys::schedule;
 use adapter::Adapter;
@@ -31,7 +31,7 @@ impl Server {
     }
 
     /// Mounts the filesystem, through `fusermount3` unless this is root.
-    pub fn mounted(guard: &Arc<Guard>, mountpoint: &Boundary, allow_other: bool) -> io::Result<Self> {
+    pub fn mounted(guard: &Arc<Guard>, mountpoint: &RealPath, allow_other: bool) -> io::Result<Self> {
         Self::start(guard, |adapter, mut config| {
             config.mount_options = vec![
                 MountOption::FSName("pathward".into()),

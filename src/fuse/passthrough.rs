@@ -16,7 +16,7 @@ use crate::backing::ops::files::Opened;
 use crate::backing::{Handle, HandleId, NodeId};
 use crate::guard::must_see_writes;
 use crate::sys::features::Feature;
-use crate::sys::thread::with_reserve;
+use crate::sys::thread::with_reserved_capabilities;
 
 /// The only flags that go with passthrough.
 pub const FLAGS: FopenFlags = FopenFlags::FOPEN_NOFLUSH;
@@ -68,7 +68,7 @@ impl Passthrough {
         }
         let file = opened.handle.file().ok()?;
         // Registering fails on a stacked filesystem, and for a root that is only a container's.
-        let backing = Arc::new(with_reserve(|| reply.open_backing(file)).ok()?.ok()?);
+        let backing = Arc::new(with_reserved_capabilities(|| reply.open_backing(file)).ok()?.ok()?);
         self.nodes.lock().insert(node, PassthroughFile { backing: backing.clone(), handles: vec![opened.handle.id] });
         opened.handle.is_passed_through.store(true, Ordering::SeqCst);
         Some(backing)
@@ -96,7 +96,7 @@ impl Passthrough {
         if handles.is_empty() {
             let last = nodes.remove(&node);
             // Older kernels want the capability for closing too.
-            let _ = with_reserve(|| drop(last));
+            let _ = with_reserved_capabilities(|| drop(last));
         }
     }
 }

@@ -12,7 +12,7 @@ use rustix::fs::{self, OFlags};
 use rustix::io::{Errno, Result};
 
 use super::passthrough::{self, Passthrough};
-use crate::backing::ops::entries::Found;
+use crate::backing::ops::entries::LookupResult;
 use crate::backing::ops::entry::Entry;
 use crate::backing::ops::files::Opened;
 use crate::backing::ops::listing::Listed;
@@ -122,8 +122,8 @@ impl Replier {
     pub fn entry(&self, reply: ReplyEntry, result: Result<Entry>) {
         match result {
             Ok(entry) => reply.entry_with_ttls(
-                &entry.attributes_last,
-                &entry.name_lasts,
+                &entry.attribute_timeout,
+                &entry.entry_timeout,
                 &self.attributes(entry.id.0, &entry.stat),
                 GENERATION,
             ),
@@ -131,10 +131,10 @@ impl Replier {
         }
     }
 
-    pub fn found(&self, reply: ReplyEntry, result: Result<Found>) {
+    pub fn found(&self, reply: ReplyEntry, result: Result<LookupResult>) {
         match result {
-            Ok(Found::Entry(entry)) => self.entry(reply, Ok(entry)),
-            Ok(Found::Nothing(lasts)) => Self::absent(reply, lasts),
+            Ok(LookupResult::Entry(entry)) => self.entry(reply, Ok(entry)),
+            Ok(LookupResult::Missing(lasts)) => Self::absent(reply, lasts),
             Err(error) => reply.error(errno(error)),
         }
     }
@@ -152,7 +152,9 @@ impl Replier {
 
     pub fn attr(&self, reply: ReplyAttr, result: Result<Attributes>) {
         match result {
-            Ok(Attributes(entry)) => reply.attr(&entry.attributes_last, &self.attributes(entry.number, &entry.stat)),
+            Ok(Attributes(entry)) => {
+                reply.attr(&entry.attribute_timeout, &self.attributes(entry.inode_number, &entry.stat))
+            }
             Err(error) => reply.error(errno(error)),
         }
     }
@@ -160,9 +162,11 @@ impl Replier {
     pub fn statx(&self, reply: ReplyStatx, result: Result<Attributes>) {
         match result {
             Ok(Attributes(entry)) => {
-                let attributes =
-                    StatxAttr { btime: entry.stat.born(), ..self.attributes(entry.number, &entry.stat).into() };
-                reply.statx(&entry.attributes_last, &attributes);
+                let attributes = StatxAttr {
+                    btime: entry.stat.birth_time(),
+                    ..self.attributes(entry.inode_number, &entry.stat).into()
+                };
+                reply.statx(&entry.attribute_timeout, &attributes);
             }
             Err(error) => reply.error(errno(error)),
         }
@@ -179,9 +183,16 @@ impl Replier {
         };
         for Listed { name, next, entry } in listed {
             let attributes = self.attributes(entry.id.0, &entry.stat);
-            let Entry { attributes_last, name_lasts, .. } = &entry;
-            let _ =
-                reply.add_with_ttls(attributes.ino, next, name, attributes_last, name_lasts, &attributes, GENERATION);
+            let Entry { attribute_timeout, entry_timeout, .. } = &entry;
+            let _ = reply.add_with_ttls(
+                attributes.ino,
+                next,
+                name,
+                attribute_timeout,
+                entry_timeout,
+                &attributes,
+                GENERATION,
+            );
         }
         reply.ok();
     }
@@ -233,7 +244,7 @@ impl Replier {
                 let handle = FileHandle(opened.handle.id.0);
                 if let Some(backing) = self.passthrough.begin(&reply, entry.id, &opened, flags) {
                     return reply.created_passthrough(
-                        &entry.attributes_last.min(entry.name_lasts),
+                        &entry.attribute_timeout.min(entry.entry_timeout),
                         &attributes,
                         GENERATION,
                         handle,
@@ -242,8 +253,8 @@ impl Replier {
                     );
                 }
                 reply.created_with_ttls(
-                    &entry.attributes_last,
-                    &entry.name_lasts,
+                    &entry.attribute_timeout,
+                    &entry.entry_timeout,
                     &attributes,
                     GENERATION,
                     handle,

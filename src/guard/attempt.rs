@@ -18,7 +18,7 @@ use super::effects::{CheckAccess, Create, HardLink, Make, OpenNode, Rename, SetA
 use super::history_recorder::HistoryRecorder;
 use super::inspection_locks::{InspectionLocks, LockMode};
 use super::lister::Lister;
-use super::mount_mode::Entrance;
+use super::mount_mode::MountMode;
 use super::moves::MoveChecker;
 use super::performer::{Performer, change_through_handle};
 use super::plan::{Authorized, Plan};
@@ -27,14 +27,14 @@ use super::request::{Attributes, ListingPart};
 use super::stop::Stop;
 use crate::access::{Access, Kind, Problem, Subject};
 use crate::backing::ops::attributes::{self, NewAttributes};
-use crate::backing::ops::entries::{self, Found, Making};
+use crate::backing::ops::entries::{self, LookupResult, NewEntry};
 use crate::backing::ops::entry::Entry;
 use crate::backing::ops::files::{self, Opened};
 use crate::backing::ops::io::{self, Written};
-use crate::backing::ops::{listing, locking, pretence, removal};
-use crate::backing::{Backing, Child, Context, EXEC, Handle, HandleId, Lock, LockOwner, NodeId};
+use crate::backing::ops::{listing, locking, removal, replayed};
+use crate::backing::{Backing, Child, EXEC, Handle, HandleId, Lock, LockOwner, NodeId, RequestContext};
 use crate::command::launch;
-use crate::history::keeping::{APPEND, ATTRIBUTES};
+use crate::history::keeping::{AT_END, ATTRIBUTES_ONLY};
 use crate::inspect;
 use crate::policy::Lane;
 use crate::session::{Judge, Session};
@@ -53,11 +53,11 @@ pub struct Attempt<'a> {
     pub(super) session: &'a Session,
     pub(super) backing: &'a Backing,
     pub(super) inspection_locks: &'a InspectionLocks,
-    pub(super) mount_mode: &'a Entrance,
+    pub(super) mount_mode: &'a MountMode,
     /// The guard's own user and group.
     pub(super) ids: (u32, u32),
     pub(super) judge: Judge<'a>,
-    pub(super) context: Context,
+    pub(super) context: RequestContext,
     /// The caller is the helper that repeats the host's changes, for which nothing is really done.
     pub(super) is_replay: bool,
     /// The caller is the helper that fills the kernel's caches, for which nothing is asked or logged.
@@ -155,18 +155,18 @@ impl Attempt<'_> {
         add: impl FnOnce() -> Result<T, Stop>,
     ) -> Result<T, Stop> {
         // Some names turn their directory into a git directory, whose files are inspected from then on.
-        let mode = LockMode::exclusive_if(inspect::is_marker(name));
+        let mode = LockMode::exclusive_if(inspect::is_git_dir_marker(name));
         self.inspection_locks.with_lock(&*self.backing.nodes.get(directory)?, mode, add)
     }
 
     // Operations that only look, and so need no authorization
 
-    pub fn lookup(&self, parent: NodeId, name: &OsStr) -> Result<Found, Stop> {
+    pub fn lookup(&self, parent: NodeId, name: &OsStr) -> Result<LookupResult, Stop> {
         let child = self.child(parent, name)?;
-        let look_up = if self.is_replay { pretence::lookup } else { entries::lookup };
+        let look_up = if self.is_replay { replayed::lookup } else { entries::lookup };
         let found = look_up(self.backing, self.context, &child, &self.performer().is_free_file())?;
-        if let Found::Entry(entry) = &found
-            && self.judge.base().engine.is_hidden(&child.path, entry.stat.is_dir())
+        if let LookupResult::Entry(entry) = &found
+            && self.judge.session_policy().engine.is_hidden(&child.path, entry.stat.is_dir())
         {
             entries::forget(self.backing, entry.id, 1);
             if !self.is_replay && !self.is_warming {
@@ -180,7 +180,7 @@ impl Attempt<'_> {
 
     pub fn attributes(&self, node: NodeId, handle: Option<HandleId>) -> Result<Attributes, Stop> {
         if self.is_replay {
-            return Ok(Attributes(pretence::attributes(self.backing, self.context, node)?));
+            return Ok(Attributes(replayed::attributes(self.backing, self.context, node)?));
         }
         let handle = handle.and_then(|id| self.handle(id).ok());
         if let Some(handle) = &handle
@@ -192,14 +192,14 @@ impl Attempt<'_> {
     }
 
     pub fn statfs(&self, node: NodeId) -> Result<StatVfs, Stop> {
-        Ok(attributes::space(self.backing, &self.backing.target(node)?)?)
+        Ok(attributes::statfs(self.backing, &self.backing.target(node)?)?)
     }
 
     // Operations by path
 
     pub fn open(&self, node: NodeId, flags: OFlags) -> Result<Opened, Stop> {
         if self.is_replay {
-            return Ok(pretence::open(node));
+            return Ok(replayed::open(node));
         }
         let generation = self.inspection_locks.generation();
         let target = self.backing.target(node)?;
@@ -241,8 +241,8 @@ impl Attempt<'_> {
         if !(is_named_by_rule || executes) || open.target.node.is_dir() {
             return self.planner().open(open).authorize(&self.judge);
         }
-        self.context.allow_waiting()?;
-        let find_calls = if executes { launch::executing } else { launch::interpreting };
+        self.context.ensure_may_wait()?;
+        let find_calls = if executes { launch::calls_of_exec } else { launch::calls_of_script_read };
         let calls: Vec<Subject> = find_calls(&programs, path, self.context.tid).into_iter().map(Into::into).collect();
         let needs = self.judge.needs_of_named(&calls)?;
         // A program in a lane comes through the guard only for its command line.
@@ -280,9 +280,9 @@ impl Attempt<'_> {
         self.performer().create_unnamed(plan.authorize(&self.judge)?)
     }
 
-    pub fn make(&self, parent: NodeId, name: &OsStr, what: Making) -> Result<Entry, Stop> {
+    pub fn make(&self, parent: NodeId, name: &OsStr, what: NewEntry) -> Result<Entry, Stop> {
         if self.is_replay {
-            return Ok(pretence::make(self.backing, parent, name)?);
+            return Ok(replayed::make(self.backing, parent, name)?);
         }
         self.while_adding_name(parent, name, || {
             let plan = self.planner().make(Make { child: self.child(parent, name)?, what });
@@ -292,7 +292,7 @@ impl Attempt<'_> {
 
     pub fn remove(&self, parent: NodeId, name: &OsStr, is_dir: bool) -> Result<(), Stop> {
         if self.is_replay {
-            return Ok(pretence::change_name(self.backing, parent, name)?);
+            return Ok(replayed::change_name(self.backing, parent, name)?);
         }
         let child = self.child(parent, name)?;
         let plan = self.planner().remove(&child, is_dir);
@@ -306,7 +306,7 @@ impl Attempt<'_> {
         changes: NewAttributes,
     ) -> Result<Attributes, Stop> {
         if self.is_replay {
-            return Ok(Attributes(pretence::set_attributes(self.backing, self.context, node)?));
+            return Ok(Attributes(replayed::set_attributes(self.backing, self.context, node)?));
         }
         let handle = handle.map(|id| self.handle(id)).transpose()?;
         let set = |changes| {
@@ -347,13 +347,13 @@ impl Attempt<'_> {
     }
 
     pub fn read_link(&self, node: NodeId) -> Result<Vec<u8>, Stop> {
-        if matches!(self.mount_mode, Entrance::Mount { .. }) {
+        if matches!(self.mount_mode, MountMode::Mount { .. }) {
             // The link's target is looked at, and may lie on a filesystem that is stuck.
-            self.context.allow_waiting()?;
+            self.context.ensure_may_wait()?;
         }
         let link = self.backing.target(node)?;
         if self.judge.guards_link(&link.path) {
-            self.context.allow_waiting()?;
+            self.context.ensure_may_wait()?;
             self.session.rulebook.learn_link(&link.path).map_err(|problem| {
                 self.session.recorder.warn(Problem::plain("a guarded symlink cannot be followed").because(problem));
                 Errno::ACCESS
@@ -370,7 +370,7 @@ impl Attempt<'_> {
 
     pub fn link(&self, node: NodeId, parent: NodeId, name: &OsStr) -> Result<Entry, Stop> {
         let child = self.child(parent, name)?;
-        let mode = LockMode::exclusive_if(inspect::is_marker(name) || self.judge.inspects(&child.path, false));
+        let mode = LockMode::exclusive_if(inspect::is_git_dir_marker(name) || self.judge.inspects(&child.path, false));
         self.inspection_locks.with_lock(&child.parent.node, mode, || {
             let plan =
                 self.planner().link(HardLink { source: self.backing.target(node)?, child: self.child(parent, name)? });
@@ -385,7 +385,7 @@ impl Attempt<'_> {
         flags: RenameFlags,
     ) -> Result<(), Stop> {
         if self.is_replay {
-            return Ok(pretence::change_name(self.backing, parent, name)?);
+            return Ok(replayed::change_name(self.backing, parent, name)?);
         }
         let from = self.child(parent, name)?;
         let to = self.child(new_parent, new_name)?;
@@ -397,7 +397,7 @@ impl Attempt<'_> {
         let directory = from.parent.node.clone();
         let rename = Rename { from, to, flags, from_type, to_type };
         let generation = self.inspection_locks.generation();
-        let mode = LockMode::exclusive_if(inspect::is_marker(new_name) || self.planner().must_inspect(&rename));
+        let mode = LockMode::exclusive_if(inspect::is_git_dir_marker(new_name) || self.planner().must_inspect(&rename));
         self.inspection_locks.with_lock(&directory, mode, || {
             // The new name may have come to be inspected meanwhile. The next attempt then takes the exclusive lock.
             if mode == LockMode::Shared && generation != self.inspection_locks.generation() {
@@ -447,7 +447,7 @@ impl Attempt<'_> {
         let recorder = HistoryRecorder { may_ask: !is_mapped, ..self.history_recorder() };
         let write_to_host = || {
             let write = || io::write(self.backing, self.context.tid, &handle, (offset, data), flags);
-            let changed_from = if is_append { APPEND } else { offset };
+            let changed_from = if is_append { AT_END } else { offset };
             recorder.record_write(&handle, changed_from, || Ok(change_through_handle(&handle, write)?))
         };
         let written_to_host = if is_mapped {
@@ -461,8 +461,8 @@ impl Attempt<'_> {
                 self.warn_of_lost_pages(handle.node, Errno::ACCESS);
                 return Err(stop);
             }
-            io::note_private_change(self.backing, &*self.backing.nodes.get(handle.node)?, offset + data.len() as u64);
-            return Ok(Written::privately(data.len()));
+            io::note_draft_change(self.backing, &*self.backing.nodes.get(handle.node)?, offset + data.len() as u64);
+            return Ok(Written::to_draft(data.len()));
         };
         match written.failure {
             // The kernel would take a short write of mapped pages for a whole one.
@@ -485,7 +485,7 @@ impl Attempt<'_> {
 
     /// Drops the pages that a write has outdated, if the write `leaves_stale_pages`.
     pub fn finish_write(&self, node: NodeId, offset: u64, written: Written) -> Result<(), Stop> {
-        self.context.allow_waiting()?;
+        self.context.ensure_may_wait()?;
         Ok(io::finish_write(self.backing, node, offset, written)?)
     }
 
@@ -495,7 +495,7 @@ impl Attempt<'_> {
             || Ok(change_through_handle(&handle, || io::allocate(self.backing, &handle, offset, length, mode))?);
         // Only a plain allocation, with or without `KEEP_SIZE`, leaves the file's content as it is.
         let keeps_content = mode & !fs::FallocateFlags::KEEP_SIZE.bits() == 0;
-        let changed_from = if keeps_content { ATTRIBUTES } else { offset };
+        let changed_from = if keeps_content { ATTRIBUTES_ONLY } else { offset };
         let recorder = self.history_recorder();
         let allocated = self.change_unless_drafted(&handle, || recorder.record_write(&handle, changed_from, allocate));
         recorder.retry_if_space_freed(allocated)?.ok_or(Errno::OPNOTSUPP.into())

@@ -15,7 +15,7 @@ use super::stop::Stop;
 use crate::access::Kind;
 use crate::backing::ops::io;
 use crate::backing::{Backing, Handle, Node, Target};
-use crate::inspect::{MOST_BYTES, Progress};
+use crate::inspect::{MAX_INSPECTED_BYTES, WriteProgress};
 use crate::policy::{Reach, Rule};
 use crate::session::Judge;
 
@@ -70,14 +70,14 @@ impl Editor<'_> {
             let length = self.edit_draft(target, handle, draft, edit)?;
             draft.is_blocked = false;
             // The kernel takes the end of the write for the size, whatever the host has.
-            io::note_private_change(self.backing, &target.node, length.unwrap_or(0));
+            io::note_draft_change(self.backing, &target.node, length.unwrap_or(0));
             Ok(if length.is_some() { EditResult::Applied } else { EditResult::TooLarge })
         })
     }
 
     /// Gives the new length, or `None` if the file is too large and the draft has given way to direct writes.
     fn edit_draft(&self, target: &Target, handle: &Handle, draft: &mut Draft, edit: Edit) -> Result<Option<u64>, Stop> {
-        let fits = |length: usize| edit.length_after(length) <= MOST_BYTES as u64;
+        let fits = |length: usize| edit.length_after(length) <= MAX_INSPECTED_BYTES as u64;
         // Editing in place saves a copy of the whole draft for each buffer of a long write.
         if let State::Unjudged(bytes) = &mut draft.state
             && edit.is_full_buffer()
@@ -97,7 +97,9 @@ impl Editor<'_> {
         edit.apply(&mut bytes);
         let length = bytes.len() as u64;
         let may_judge_later = draft.opener.is_some();
-        if may_judge_later && (edit.is_full_buffer() || self.judge.progress(&target.path, &bytes) != Progress::Whole) {
+        if may_judge_later
+            && (edit.is_full_buffer() || self.judge.progress(&target.path, &bytes) != WriteProgress::Whole)
+        {
             draft.state = State::Unjudged(bytes);
             return Ok(Some(length));
         }
@@ -117,7 +119,7 @@ impl Editor<'_> {
             if content.is_some_and(|bytes| bytes.get(offset as usize..).is_some_and(|rest| rest.starts_with(data))) {
                 return Ok(());
             }
-            io::note_private_change(self.backing, &target.node, 0);
+            io::note_draft_change(self.backing, &target.node, 0);
             let reason = "An inspected file cannot be changed through a mapping.";
             let rule = Rule::protecting(target.path.clone(), Reach::Itself, Kind::Write.into(), reason);
             Err(self.judge.forbid(&target.path, &Arc::new(rule)).into())
@@ -138,7 +140,7 @@ impl Editor<'_> {
             }
             if let State::Unjudged(bytes) = &draft.state {
                 let looks_unfinished =
-                    || bytes.is_empty() || self.judge.progress(&target.path, bytes) == Progress::Repeating;
+                    || bytes.is_empty() || self.judge.progress(&target.path, bytes) == WriteProgress::StartOfKnown;
                 if more_writes == MoreWrites::Possible && looks_unfinished() {
                     return Ok(());
                 }

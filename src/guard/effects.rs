@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use rustix::fs::{self, FileType, OFlags, RenameFlags, XattrFlags};
 
-use crate::access::Boundary;
+use crate::access::RealPath;
 use crate::backing::ops::attributes::NewAttributes;
-use crate::backing::ops::entries::Making;
+use crate::backing::ops::entries::NewEntry;
 use crate::backing::ops::removal::Removal;
 use crate::backing::{Child, Handle, Target};
 
@@ -29,7 +29,7 @@ pub struct Create<'a> {
 /// Makes a directory, a symlink, or whatever `mknod` can.
 pub struct Make<'a> {
     pub child: Child<'a>,
-    pub what: Making<'a>,
+    pub what: NewEntry<'a>,
 }
 
 /// Does an `unlink` or an `rmdir`.
@@ -82,7 +82,7 @@ pub enum Renaming<'a> {
 pub struct Save {
     pub bytes: Arc<[u8]>,
     /// Where the file was when the save was planned.
-    pub path: Boundary,
+    pub path: RealPath,
 }
 
 /// Tells the caller what has been read already: a link's text, or an attribute's value.

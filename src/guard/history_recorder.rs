@@ -11,11 +11,11 @@ use rustix::io::Errno;
 
 use super::effects::Rename;
 use super::stop::Stop;
-use crate::access::{Boundary, Kind, Problem};
-use crate::backing::ops::removal::Doomed;
-use crate::backing::{Backing, Child, Context, Handle, Node, Stat, Target, sqlite_database_of};
-use crate::history::keeping::{ATTRIBUTES, Act, History, Obstacle, Pending, Taking};
-use crate::history::{Care, Found};
+use crate::access::{Kind, Problem, RealPath};
+use crate::backing::ops::removal::Unlinking;
+use crate::backing::{Backing, Child, Handle, Node, RequestContext, Stat, Target, sqlite_database_of};
+use crate::history::keeping::{ATTRIBUTES_ONLY, ChangeContext, History, KeepMethod, NotRecorded, PendingChange};
+use crate::history::{FileWithStat, Sensitivity};
 use crate::host::OnDisk;
 use crate::session::Judge;
 use crate::sys::thread::as_root;
@@ -26,7 +26,7 @@ pub struct HistoryRecorder<'a> {
     pub history: Option<&'a History>,
     pub judge: &'a Judge<'a>,
     pub backing: &'a Backing,
-    pub context: Context,
+    pub context: RequestContext,
     /// The history's count of renamed directories, read before this attempt has worked out any path. If the count has
     /// changed since, the history works its paths out again.
     pub directory_moves: u64,
@@ -36,17 +36,17 @@ pub struct HistoryRecorder<'a> {
     pub may_ask: bool,
 }
 
-fn found<'a>(file: &'a OwnedFd, stat: &'a Stat) -> Found<'a> {
-    Found { file: file.as_fd(), stat: &stat.raw }
+fn found<'a>(file: &'a OwnedFd, stat: &'a Stat) -> FileWithStat<'a> {
+    FileWithStat { file: file.as_fd(), stat: &stat.raw }
 }
 
 /// Tells the history the state in which a change has left `file`, and whether the change has succeeded.
-fn note_outcome<T, E>(pending: Pending, file: &OwnedFd, result: &Result<T, E>) {
+fn note_outcome<T, E>(pending: PendingChange, file: &OwnedFd, result: &Result<T, E>) {
     if let Ok(stat) = Stat::cached_of(file) {
         pending.note_left(&stat.raw);
     }
     if result.is_ok() {
-        pending.succeeded();
+        pending.note_succeeded();
     }
 }
 
@@ -58,18 +58,19 @@ fn duplicate(file: &OwnedFd) -> Result<(OwnedFd, Stat), Errno> {
 impl<'a> HistoryRecorder<'a> {
     /// Gives a recorder that waits on this thread and never asks, for a change that cannot be tried again.
     pub fn without_stopping(self) -> Self {
-        Self { context: Context { may_wait: true, ..self.context }, may_ask: false, ..self }
+        Self { context: RequestContext { may_wait: true, ..self.context }, may_ask: false, ..self }
     }
 
     /// The history, if it covers `path`. SQLite's index is never covered: it is made past the guard, and holds nothing
     /// of its own.
-    fn history_covering(&self, path: &Boundary) -> Option<&'a History> {
+    fn history_covering(&self, path: &RealPath) -> Option<&'a History> {
         let is_index = || sqlite_database_of(path).is_some_and(|database| database.lstat().is_ok());
-        self.history
-            .filter(|history| (self.judge.base().keeps_history_of(path) || history.follows(path)) && !is_index())
+        self.history.filter(|history| {
+            (self.judge.session_policy().keeps_history_of(path) || history.follows(path)) && !is_index()
+        })
     }
 
-    pub fn covers(&self, path: &Boundary) -> bool {
+    pub fn covers(&self, path: &RealPath) -> bool {
         self.history_covering(path).is_some()
     }
 
@@ -87,36 +88,36 @@ impl<'a> HistoryRecorder<'a> {
     fn describe<'p>(
         &self,
         history: &History,
-        path: &'p Boundary,
+        path: &'p RealPath,
         is_dir: bool,
-        find: &'p dyn Fn() -> Boundary,
-    ) -> Act<'p> {
-        let policy = self.judge.base();
+        find: &'p dyn Fn() -> RealPath,
+    ) -> ChangeContext<'p> {
+        let policy = self.judge.session_policy();
         let allowed = self.judge.allowed_to_all(path, is_dir);
         let care = match (allowed.contains(Kind::Read), allowed.contains(Kind::Write)) {
-            (false, _) => Care::Secret,
-            (true, false) => Care::Guarded,
-            (true, true) => Care::Plain,
+            (false, _) => Sensitivity::Secret,
+            (true, false) => Sensitivity::Guarded,
+            (true, true) => Sensitivity::Plain,
         };
         let bulk = history.bulk_depth(path, is_dir, policy.workspace());
         let asks_before_loss = self.may_ask && policy.settings.history.asks_if_unsaved;
         let may_lose = !asks_before_loss || bulk > 0;
-        Act {
+        ChangeContext {
             path,
             relocation: Some((self.directory_moves, find)),
             step: self.current_step(history),
-            care,
-            bulk,
+            sensitivity: care,
+            bulk_depth: bulk,
             may_wait: self.context.may_wait,
-            may_lose,
+            may_lose_content: may_lose,
         }
     }
 
-    fn current_path(&self, node: &Arc<Node>) -> Boundary {
+    fn current_path(&self, node: &Arc<Node>) -> RealPath {
         self.backing.nodes.target(node.clone()).path
     }
 
-    fn current_path_of_child(&self, child: &Child) -> Boundary {
+    fn current_path_of_child(&self, child: &Child) -> RealPath {
         self.current_path(&child.parent.node).child(child.name)
     }
 
@@ -124,32 +125,35 @@ impl<'a> HistoryRecorder<'a> {
     /// first.
     fn record(
         &self,
-        act: &Act,
+        act: &ChangeContext,
         kind: Kind,
-        before: impl Fn(&Act) -> Result<Pending<'a>, Obstacle>,
-    ) -> Result<Pending<'a>, Stop> {
+        before: impl Fn(&ChangeContext) -> Result<PendingChange<'a>, NotRecorded>,
+    ) -> Result<PendingChange<'a>, Stop> {
         match self.as_store_owner(|| before(act)) {
             Ok(pending) => Ok(pending),
-            Err(Obstacle::MustWait) => Err(Stop::MustWait),
-            Err(Obstacle::CannotKeep(cause)) if !act.may_lose => {
+            Err(NotRecorded::MustWait) => Err(Stop::MustWait),
+            Err(NotRecorded::CannotKeep(cause)) if !act.may_lose_content => {
                 let reason = Problem::plain("This cannot be undone").because(cause);
                 let need = self.judge.need_of_loss(kind, act.path, format!("{}.", reason.fact()));
                 let _pass = self.judge.decide(vec![need], &[])?;
-                self.record(&Act { may_lose: true, ..*act }, kind, before)
+                self.record(&ChangeContext { may_lose_content: true, ..*act }, kind, before)
             }
-            Err(Obstacle::CannotKeep(_)) => Err(Errno::IO.into()),
+            Err(NotRecorded::CannotKeep(_)) => Err(Errno::IO.into()),
         }
     }
 
     /// Notes the time of a directory of the workspace before its entries change.
     fn note_directory_time(&self, history: &History, directory: &Target) {
-        if !history.keeper.knows(directory.node.key())
-            && directory.path.starts_with(self.judge.base().workspace())
-            && let Ok((_, stat)) = self.backing.nodes.reach(directory, OFlags::PATH)
+        if !history.recorder.has_touched(directory.node.device_and_inode())
+            && directory.path.starts_with(self.judge.session_policy().workspace())
+            && let Ok((_, stat)) = self.backing.nodes.open_verified(directory, OFlags::PATH)
         {
             let find = || self.current_path(&directory.node);
-            let act = Act { care: Care::Plain, ..self.describe(history, &directory.path, true, &find) };
-            self.as_store_owner(|| history.keeper.before_entering(&act, &stat.raw));
+            let act = ChangeContext {
+                sensitivity: Sensitivity::Plain,
+                ..self.describe(history, &directory.path, true, &find)
+            };
+            self.as_store_owner(|| history.recorder.before_changing_entries(&act, &stat.raw));
         }
     }
 
@@ -158,7 +162,7 @@ impl<'a> HistoryRecorder<'a> {
     pub fn retry_if_space_freed<T>(&self, result: Result<T, Stop>) -> Result<T, Stop> {
         match (&result, self.history) {
             (Err(Stop::Fail(Errno::NOSPC | Errno::DQUOT)), Some(history)) => {
-                let has_freed = self.as_store_owner(|| history.keeper.scribe.make_room(self.context.may_wait));
+                let has_freed = self.as_store_owner(|| history.recorder.writer.make_room(self.context.may_wait));
                 match has_freed {
                     Ok(false) => result,
                     Ok(true) | Err(_) => Err(Stop::MustWait),
@@ -179,12 +183,12 @@ impl<'a> HistoryRecorder<'a> {
             return self.retry_if_space_freed(make().map(|(made, _)| made).map_err(Stop::Fail));
         };
         let find = || self.current_path_of_child(child);
-        let act = Act { may_lose: true, ..self.describe(history, &child.path, is_dir, &find) };
+        let act = ChangeContext { may_lose_content: true, ..self.describe(history, &child.path, is_dir, &find) };
         self.note_directory_time(history, &child.parent);
-        let pending = self.record(&act, Kind::Write, |act| history.keeper.before_making(act, is_dir))?;
+        let pending = self.record(&act, Kind::Write, |act| history.recorder.before_making(act, is_dir))?;
         match make() {
             Ok((made, stat)) => {
-                pending.made(&stat.raw);
+                pending.note_made(&stat.raw);
                 Ok(made)
             }
             Err(errno) => {
@@ -212,7 +216,7 @@ impl<'a> HistoryRecorder<'a> {
         let find = || self.current_path_of_child(child);
         let act = self.describe(history, &child.path, false, &find);
         let pending =
-            self.record(&act, Kind::Write, |act| history.keeper.before_altering(act, found(&file, &stat), 0, true))?;
+            self.record(&act, Kind::Write, |act| history.recorder.before_altering(act, found(&file, &stat), 0, true))?;
         let opened = open();
         note_outcome(pending, &file, &opened);
         Ok(opened?)
@@ -228,7 +232,7 @@ impl<'a> HistoryRecorder<'a> {
         let Some(history) = self.history_covering(&child.path).or_else(|| self.history_covering(&source.path)) else {
             return Ok(link()?);
         };
-        let (file, stat) = self.backing.nodes.reach(source, OFlags::PATH)?;
+        let (file, stat) = self.backing.nodes.open_verified(source, OFlags::PATH)?;
         if source.node.is_unnamed() {
             return self.record_creation(child, false, || Ok((link()?, Stat::of(&file)?)));
         }
@@ -236,11 +240,11 @@ impl<'a> HistoryRecorder<'a> {
         let act = self.describe(history, &child.path, false, &find);
         let find_source = || self.current_path(&source.node);
         let from = self.describe(history, &source.path, false, &find_source);
-        let act = Act { may_lose: true, care: act.care.max(from.care), ..act };
+        let act = ChangeContext { may_lose_content: true, sensitivity: act.sensitivity.max(from.sensitivity), ..act };
         let has_covered_name = self.covers(&source.path) && !source.node.is_removed();
         let from = has_covered_name.then_some(&from);
         self.note_directory_time(history, &child.parent);
-        let pending = self.record(&act, Kind::Write, |act| history.keeper.before_linking(act, from, &stat.raw))?;
+        let pending = self.record(&act, Kind::Write, |act| history.recorder.before_linking(act, from, &stat.raw))?;
         let linked = link();
         note_outcome(pending, &file, &linked);
         Ok(linked?)
@@ -252,7 +256,7 @@ impl<'a> HistoryRecorder<'a> {
         if let Some(history) = self.history
             && let Ok(stat) = handle.file().and_then(Stat::cached_of)
         {
-            history.keeper.notice(&stat.raw);
+            history.recorder.note_opened(&stat.raw);
         }
     }
 
@@ -263,17 +267,17 @@ impl<'a> HistoryRecorder<'a> {
         node: &Arc<Node>,
         offset: u64,
         open: &mut dyn FnMut() -> Result<(OwnedFd, Stat), Errno>,
-    ) -> Result<Option<Pending<'a>>, Stop> {
+    ) -> Result<Option<PendingChange<'a>>, Stop> {
         let Some(history) = self.history else { return Ok(None) };
         if node.is_unnamed() {
             return Ok(None);
         }
-        let is_known = history.keeper.knows(node.key());
+        let is_known = history.recorder.has_touched(node.device_and_inode());
         if is_known {
             // Most writes repeat a change of this step, and then need no path, no descriptor and no new record.
             // The step comes first, since a new one would know nothing of the file.
             self.current_step(history);
-            if let Some(pending) = history.keeper.before_repeating(node.key(), offset) {
+            if let Some(pending) = history.recorder.before_altering_again(node.device_and_inode(), offset) {
                 return Ok(Some(pending));
             }
         }
@@ -288,7 +292,7 @@ impl<'a> HistoryRecorder<'a> {
         let find = || self.current_path(node);
         let act = self.describe(history, &path, node.is_dir(), &find);
         self.record(&act, Kind::Write, |act| {
-            history.keeper.before_altering(act, found(&file, &stat), offset, !node.is_removed())
+            history.recorder.before_altering(act, found(&file, &stat), offset, !node.is_removed())
         })
         .map(Some)
     }
@@ -322,19 +326,19 @@ impl<'a> HistoryRecorder<'a> {
         change: impl FnOnce() -> Result<(T, Option<Stat>), Stop>,
     ) -> Result<T, Stop> {
         let nodes = &self.backing.nodes;
-        let reaches_content = offset != ATTRIBUTES;
+        let reaches_content = offset != ATTRIBUTES_ONLY;
         let mut open = || {
-            if reaches_content && let Ok(readable) = nodes.reach(target, OFlags::RDONLY | OFlags::NONBLOCK) {
+            if reaches_content && let Ok(readable) = nodes.open_verified(target, OFlags::RDONLY | OFlags::NONBLOCK) {
                 return Ok(readable);
             }
             nodes.with_file(target, duplicate)
         };
         if let Some(history) = self.history
             && reaches_content
-            && history.keeper.knows(target.node.key())
+            && history.recorder.has_touched(target.node.device_and_inode())
             && let Ok((_file, stat)) = open()
         {
-            history.keeper.notice(&stat.raw);
+            history.recorder.note_opened(&stat.raw);
         }
         let pending = match self.before_altering(&target.node, offset, &mut open) {
             // The host has replaced the file, and the change itself knows what to do about that.
@@ -352,13 +356,13 @@ impl<'a> HistoryRecorder<'a> {
     }
 
     /// How a file that loses its name can be taken into the store. That is `best`, unless something stands against it.
-    fn way_to_keep(&self, stat: &Stat, child: &Child, best: Taking) -> Taking {
+    fn way_to_keep(&self, stat: &Stat, child: &Child, best: KeepMethod) -> KeepMethod {
         let has_writer =
-            || self.backing.nodes.table.of_file(stat).any(|node| node.has_handle(|handle| handle.writable));
+            || self.backing.nodes.table.nodes_of_file(stat).any(|node| node.has_handle(|handle| handle.writable));
         if child.parent.node.is_remote || has_writer() {
-            Taking::Copy
-        } else if best == Taking::Move && self.impersonates {
-            Taking::Link
+            KeepMethod::Copy
+        } else if best == KeepMethod::Move && self.impersonates {
+            KeepMethod::Link
         } else {
             best
         }
@@ -368,7 +372,7 @@ impl<'a> HistoryRecorder<'a> {
     pub fn record_removal(
         &self,
         child: &Child,
-        Doomed { directory, file, stat }: Doomed,
+        Unlinking { directory, file, stat }: Unlinking,
         is_dir: bool,
     ) -> Result<bool, Stop> {
         let unlink = || fs::unlinkat(directory, child.name, if is_dir { AtFlags::REMOVEDIR } else { AtFlags::empty() });
@@ -376,7 +380,8 @@ impl<'a> HistoryRecorder<'a> {
         let is_worth_keeping = stat.is_dir() == is_dir && stat.kind() != FileType::Socket;
         let history = if is_worth_keeping { self.history_covering(&child.path) } else { None };
         let find = || self.current_path_of_child(child);
-        let mut way = if history.is_some() { self.way_to_keep(stat, child, Taking::Move) } else { Taking::Copy };
+        let mut way =
+            if history.is_some() { self.way_to_keep(stat, child, KeepMethod::Move) } else { KeepMethod::Copy };
         // If the file cannot be moved to the store, a second round copies it.
         loop {
             let mut pending = None;
@@ -385,7 +390,7 @@ impl<'a> HistoryRecorder<'a> {
             {
                 let act = self.describe(history, &child.path, is_dir, &find);
                 self.note_directory_time(history, &child.parent);
-                let before = |act: &Act| history.keeper.before_removing(act, found(file, stat), way);
+                let before = |act: &ChangeContext| history.recorder.before_removing(act, found(file, stat), way);
                 pending = Some(self.record(&act, Kind::Delete, before)?);
             }
             // A network filesystem would keep an open file under a made-up name.
@@ -404,13 +409,13 @@ impl<'a> HistoryRecorder<'a> {
             };
             let file = file.as_ref().map(AsFd::as_fd);
             match removed {
-                Ok(()) => return Ok(pending.unlinked(&stat.raw, file)),
+                Ok(()) => return Ok(pending.note_unlinked(&stat.raw, file)),
                 // These errors are about the store, and not about the file.
                 Err(Errno::XDEV | Errno::NOSPC | Errno::DQUOT | Errno::NOKEY | Errno::NOENT) if moves_to_store => {
-                    way = Taking::Copy;
+                    way = KeepMethod::Copy;
                 }
                 Err(errno) => {
-                    self.as_store_owner(|| pending.failed(file));
+                    self.as_store_owner(|| pending.note_failed(file));
                     return Err(errno.into());
                 }
             }
@@ -445,16 +450,16 @@ impl<'a> HistoryRecorder<'a> {
         self.note_directory_time(history, &to.parent);
         let mut removal = None;
         if let Some((file, stat)) = displaced {
-            let way = self.way_to_keep(stat, to, Taking::Link);
-            let before = |act: &Act| history.keeper.before_removing(act, found(file, stat), way);
+            let way = self.way_to_keep(stat, to, KeepMethod::Link);
+            let before = |act: &ChangeContext| history.recorder.before_removing(act, found(file, stat), way);
             removal = Some(self.record(&to_act, Kind::Delete, before)?);
         }
-        let renaming = self.record(&Act { may_lose: true, ..from_act }, Kind::Write, |act| {
+        let renaming = self.record(&ChangeContext { may_lose_content: true, ..from_act }, Kind::Write, |act| {
             let other = exchanged.map(|(file, stat)| found(file, stat));
-            history.keeper.before_renaming([act, &to_act], found(&file, &stat), other, from.parent.node.is_remote)
+            history.recorder.before_renaming([act, &to_act], found(&file, &stat), other, from.parent.node.is_remote)
         })?;
 
-        let renamed = rename(removal.as_ref().is_some_and(Pending::is_kept_whole));
+        let renamed = rename(removal.as_ref().is_some_and(PendingChange::keeps_file_itself));
 
         self.as_store_owner(|| {
             if let Some((file, _)) = exchanged
@@ -467,9 +472,9 @@ impl<'a> HistoryRecorder<'a> {
                 && let Some((file, stat)) = displaced
             {
                 if renamed.is_ok() {
-                    removal.unlinked(&stat.raw, Some(file.as_fd()));
+                    removal.note_unlinked(&stat.raw, Some(file.as_fd()));
                 } else {
-                    removal.failed(Some(file.as_fd()));
+                    removal.note_failed(Some(file.as_fd()));
                 }
             }
         });

@@ -54,7 +54,7 @@ fn mode_for(kind: Kind) -> fs::Access {
 
 /// Fails only if the host denies the access or is read-only. Any other error is left for the operation to meet.
 fn check_access(path: &Path, mode: fs::Access) -> Result<(), Errno> {
-    match accessat(CWD, &*disk::reach(path), mode, AtFlags::EACCESS) {
+    match accessat(CWD, &*disk::bypassing_mount(path), mode, AtFlags::EACCESS) {
         Err(errno @ (Errno::ACCESS | Errno::ROFS)) => Err(errno),
         _ => Ok(()),
     }

@@ -8,10 +8,10 @@ use super::performer::Performer;
 use super::planner::Planner;
 use super::request::ListingPart;
 use super::stop::Stop;
-use crate::access::{Boundary, Kind};
+use crate::access::{Kind, RealPath};
 use crate::backing::ops::files;
 use crate::backing::ops::listing::{self, Listed};
-use crate::backing::{Backing, Context, Cursor, Handle, NodeId, Target};
+use crate::backing::{Backing, Cursor, Handle, NodeId, RequestContext, Target};
 use crate::policy::Action;
 use crate::session::Judge;
 
@@ -21,7 +21,7 @@ pub struct Lister<'a> {
     pub planner: Planner<'a>,
     pub performer: Performer<'a>,
     pub backing: &'a Backing,
-    pub context: Context,
+    pub context: RequestContext,
     /// The caller is the helper that fills the kernel's caches, for which nothing is asked or logged.
     pub is_warming: bool,
 }
@@ -50,7 +50,7 @@ impl Lister<'_> {
 
     /// Reads on through a handle whose opening was judged.
     pub fn read(&self, target: &Target, handle: &Handle, offset: u64, room: usize) -> Result<Vec<Listed>, Stop> {
-        let is_shown = |path: &Boundary, is_dir| !self.judge.base().engine.is_hidden(path, is_dir);
+        let is_shown = |path: &RealPath, is_dir| !self.judge.session_policy().engine.is_hidden(path, is_dir);
         let is_free = self.performer.is_free_file();
         Ok(listing::list(self.backing, self.context, (target, handle), (offset, room), (&is_shown, &is_free))?)
     }
@@ -63,7 +63,7 @@ impl Lister<'_> {
     /// Whether every caller may list the directory.
     fn is_free(&self, target: &Target) -> bool {
         let judge = self.judge;
-        target.allowed(judge.edition(), || judge.allowed_to_all(&target.path, true)).contains(Kind::List)
+        target.allowed_kinds(judge.edition(), || judge.allowed_to_all(&target.path, true)).contains(Kind::List)
     }
 
     /// Gives the caller's cursor in a directory. A listing from the start gets a new one, which is judged.
@@ -91,7 +91,7 @@ impl Lister<'_> {
             other => return other,
         }
         let target = backing.target(directory)?;
-        let is_gone = target.node.is_removed() || backing.nodes.host.identify(&target.path).is_err();
+        let is_gone = target.node.is_removed() || backing.nodes.host.cached_stat(&target.path).is_err();
         match self.open(target) {
             Err(Stop::Fail(Errno::STALE)) if is_gone => Err(Errno::NOENT.into()),
             other => other,

@@ -27,15 +27,15 @@ use rustix::io::Errno;
 use tracing::Span;
 
 pub use attempt::Attempt;
-pub use audience::{Door, Inside};
-pub use mount_mode::Entrance;
+pub use audience::{MountRoot, WatchersInside};
+pub use mount_mode::MountMode;
 pub use performer::must_see_writes;
 pub use request::{Attributes, ListingPart, ReplyValue, RequestClass, RequestInfo};
 pub use stop::Stop;
 
 use crate::access::Problem;
 use crate::backing::ops::files;
-use crate::backing::{Backing, Context, Handle, HandleId, RequestId};
+use crate::backing::{Backing, Handle, HandleId, RequestContext, RequestId};
 use crate::host::Task;
 use crate::session::{self, Lease, Session};
 use crate::sys::schedule;
@@ -63,7 +63,7 @@ struct Job<T> {
 pub struct Guard {
     pub session: Arc<Session>,
     pub backing: Arc<Backing>,
-    pub entrance: Entrance,
+    pub mount_mode: MountMode,
     /// The guard's own user and group.
     pub ids: (u32, u32),
     offload: Arc<Offload>,
@@ -72,19 +72,19 @@ pub struct Guard {
 }
 
 impl Guard {
-    pub fn new(session: Arc<Session>, backing: Backing, entrance: Entrance) -> Arc<Self> {
+    pub fn new(session: Arc<Session>, backing: Backing, entrance: MountMode) -> Arc<Self> {
         let coherence = backing.coherence.clone();
         session.rulebook.on_change(move |is_reload| {
-            coherence.take_back_all_listings();
+            coherence.invalidate_all_listings();
             if is_reload {
-                coherence.sweep();
+                coherence.request_sweep();
             }
         });
         let ids = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
         Arc::new(Self {
             session,
             backing: Arc::new(backing),
-            entrance,
+            mount_mode: entrance,
             ids,
             offload: Arc::default(),
             inspection_locks: InspectionLocks::default(),
@@ -93,13 +93,13 @@ impl Guard {
     }
 
     /// Starts the threads that a sandbox needs besides the workers. `view` is the root of its mount.
-    pub fn tend(self: &Arc<Self>, view: OwnedFd) -> std::io::Result<()> {
+    pub fn start_sandbox_threads(self: &Arc<Self>, view: OwnedFd) -> std::io::Result<()> {
         let guard = self.clone();
         let warm = move || guard.warmer.run(&guard.backing, &view, guard.session.rulebook.policy().workspace());
         let backing = self.backing.clone();
         let release_ended_cursors = move || {
             loop {
-                for cursor in &backing.cursors.ended() {
+                for cursor in &backing.cursors.wait_for_expired() {
                     files::release(&backing, cursor.handle.id);
                 }
             }
@@ -112,7 +112,7 @@ impl Guard {
     /// Takes on the caller's ids until the result is dropped, if the mount serves other users. Gives `None` if the
     /// request runs with the guard's own ids.
     fn impersonate_caller(&self, request: &RequestInfo) -> Result<Option<Impersonation>, Errno> {
-        if !self.entrance.impersonates() || !request.acts_as_caller() || (request.uid, request.gid) == self.ids {
+        if !self.mount_mode.impersonates() || !request.acts_as_caller() || (request.uid, request.gid) == self.ids {
             return Ok(None);
         }
         let groups = Task::read(request.tid).map(|task| task.groups()).unwrap_or_default();
@@ -178,7 +178,7 @@ impl Guard {
     }
 
     /// Keeps a job, on no thread, until its question is answered.
-    fn park<T: ReplyValue>(self: &Arc<Self>, job: Job<T>, question: Box<session::Request>) {
+    fn park<T: ReplyValue>(self: &Arc<Self>, job: Job<T>, question: Box<session::ApprovalRequest>) {
         let request = job.request;
         self.note_parked(&request, true);
         let guard = self.clone();
@@ -229,20 +229,21 @@ impl Guard {
         may_wait: bool,
         operation: impl FnOnce(&Attempt) -> Result<T, Stop>,
     ) -> Result<T, Stop> {
-        let context = Context { request: request.id, tid: request.tid, may_wait };
+        let context = RequestContext { request: request.id, tid: request.tid, may_wait };
         let is_replay = self.backing.coherence.replayer.is_helper(request.tid);
         let is_warming = self.warmer.note_request(request.tid);
         if !is_replay {
             self.apply_host_changes(request, context)?;
         }
-        let directory_moves = self.session.history.as_ref().map_or(0, |history| history.keeper.scribe.moves());
+        let directory_moves =
+            self.session.history.as_ref().map_or(0, |history| history.recorder.writer.directory_renames());
         let _impersonation = self.impersonate_caller(request)?;
         let judge = self.session.judge_for(request.tid);
         operation(&Attempt {
             session: &self.session,
             backing: &self.backing,
             inspection_locks: &self.inspection_locks,
-            mount_mode: &self.entrance,
+            mount_mode: &self.mount_mode,
             ids: self.ids,
             judge,
             context,
@@ -254,7 +255,7 @@ impl Guard {
 
     /// Applies the host's pending changes before an open, a create or a listing. A call that may have come through the
     /// old name of a moved directory gets `ESTALE`, once, so that the kernel looks its path up again.
-    fn apply_host_changes(&self, request: &RequestInfo, context: Context) -> Result<(), Stop> {
+    fn apply_host_changes(&self, request: &RequestInfo, context: RequestContext) -> Result<(), Stop> {
         let Backing { coherence, nodes, retries, .. } = &*self.backing;
         match request.class {
             RequestClass::Open => {
@@ -274,7 +275,7 @@ impl Guard {
         if request.class == RequestClass::Open {
             coherence.replayer.flush(context)?;
         }
-        if retries.can_send_back(request.tid) { Err(Errno::STALE.into()) } else { Ok(()) }
+        if retries.can_retry(request.tid) { Err(Errno::STALE.into()) } else { Ok(()) }
     }
 
     /// Sends a job's reply.
@@ -292,7 +293,7 @@ impl Guard {
         }
         // The kernel makes no second attempt at a listing.
         let retried_failure = if request.class == RequestClass::Listing { None } else { failure };
-        retries.conclude(request.tid, request.stage(), retried_failure);
+        retries.note_result(request.tid, request.stage(), retried_failure);
         done(result);
         if request.class == RequestClass::Lookup {
             handover.after_lookup(request.id);
@@ -357,7 +358,7 @@ impl Guard {
 
     /// Finishes each draft that is left when the command has ended, since the kernel reports last closes late.
     /// The pipe that is returned reaches its end once all are finished.
-    pub fn conclude_drafts(self: &Arc<Self>) -> std::io::Result<std::io::PipeReader> {
+    pub fn finish_drafts(self: &Arc<Self>) -> std::io::Result<std::io::PipeReader> {
         let (reader, writer) = std::io::pipe()?;
         let handles: Vec<_> = self.backing.handles.all().filter(|handle| Draft::of(handle).is_some()).collect();
         for handle in handles {
@@ -379,13 +380,13 @@ impl Guard {
     }
 
     /// Ends all waits, since the session is about to end.
-    pub fn wind_down(&self) {
+    pub fn begin_shutdown(&self) {
         self.session.questions.stop();
         self.offload.begin_shutdown();
     }
 
     /// Ends the helper processes, once nothing is left inside.
-    pub fn dismiss_helpers(&self) {
+    pub fn stop_helpers(&self) {
         self.backing.coherence.replayer.dismiss_helper();
         self.backing.handover.dismiss_helper();
         self.warmer.stop_helper();

@@ -7,7 +7,7 @@ use rustix::fs::{FileType, RenameFlags};
 
 use super::effects::Rename;
 use super::plan::PlanObstacle;
-use crate::access::{Boundary, Kind, Kinds, Subject};
+use crate::access::{Kind, Kinds, RealPath, Subject};
 use crate::backing::Backing;
 use crate::backing::ops::listing;
 use crate::host::OnDisk;
@@ -17,8 +17,8 @@ use crate::session::{Answers, Judge, Need};
 /// One file getting another name.
 #[derive(Clone, Copy)]
 pub struct FileMove<'a> {
-    pub from: &'a Boundary,
-    pub to: &'a Boundary,
+    pub from: &'a RealPath,
+    pub to: &'a RealPath,
     pub file_type: FileType,
 }
 
@@ -54,18 +54,18 @@ pub struct MoveChecker<'a> {
 
 impl MoveChecker<'_> {
     /// The restricted names that a symlink at `path` is on the way to.
-    pub fn restricted_beneath(&self, path: &Boundary) -> Vec<Boundary> {
+    pub fn restricted_beneath(&self, path: &RealPath) -> Vec<RealPath> {
         let named = self.judge.policies().flat_map(|policy| policy.engine.restricted_beneath(path));
         named.chain(self.guarded_beneath(path)).collect()
     }
 
     /// The files beneath `path` that git's settings refer to.
-    fn guarded_beneath(&self, path: &Boundary) -> Vec<Boundary> {
-        self.judge.inspector().guarded_beneath(self.judge.base(), path)
+    fn guarded_beneath(&self, path: &RealPath) -> Vec<RealPath> {
+        self.judge.inspector().guarded_beneath(self.judge.session_policy(), path)
     }
 
-    pub fn rule_against_symlink(&self, path: &Boundary) -> Option<Arc<Rule>> {
-        self.judge.base().forbids_link_at(path)
+    pub fn rule_against_symlink(&self, path: &RealPath) -> Option<Arc<Rule>> {
+        self.judge.session_policy().forbids_link_at(path)
     }
 
     /// The verdict on one of `kinds` that the move would loosen. A file that leaves an inspected name is as good as
@@ -91,7 +91,7 @@ impl MoveChecker<'_> {
         let before = self.judge.need(Subject::file(Kind::Write, moved.from, moved.is_dir())).rules();
         // An entry of a cache, and a file that git's settings refer to, are inspected for their very path. So no
         // file from another path counts as inspected alike.
-        let is_by_pattern = |rule: &Rule| !rule.places.is_empty() && rule.inspection != Some(Inspection::Unpacked);
+        let is_by_pattern = |rule: &Rule| !rule.forms.is_empty() && rule.inspection != Some(Inspection::Unpacked);
         let was_alike =
             |rule: &Arc<Rule>| rule.inspection.is_none() || (is_by_pattern(rule) && before.contains(&rule.id()));
         (!after.asking.iter().all(was_alike)).then_some(after)
@@ -99,20 +99,19 @@ impl MoveChecker<'_> {
 
     /// Whether everything beneath a directory is sure to be judged alike at its new name, so that no walk is needed.
     pub fn is_alike_beneath(&self, moved: FileMove) -> bool {
-        let alike =
-            self.judge.policies().map(|policy| &policy.engine).all(|engine| {
-                engine.same_beneath(&engine.position(moved.from, true), &engine.position(moved.to, true))
-            });
+        let alike = self.judge.policies().map(|policy| &policy.engine).all(|engine| {
+            engine.same_verdicts_beneath(&engine.position(moved.from, true), &engine.position(moved.to, true))
+        });
         alike
             && self.rule_against_symlink(moved.to).is_none()
             && !self.answers.has_grant_beneath(moved.to)
             && self.guarded_beneath(moved.to).is_empty()
-            && !self.judge.inspector().may_replace_entries(self.judge.base(), moved.to)
+            && !self.judge.inspector().may_replace_entries(self.judge.session_policy(), moved.to)
     }
 
     /// The verdict that asks now, and that a grant for another file would settle after the move.
     fn newly_granted(&self, moved: FileMove) -> Option<Verdict> {
-        Kind::ALL.into_iter().find_map(|kind| {
+        Kind::FILE_KINDS.into_iter().find_map(|kind| {
             let here = self.judge.need(Subject::file(kind, moved.from, moved.is_dir()));
             let there = Need::new(here.verdict.clone(), Subject::file(kind, moved.to, moved.is_dir()));
             let is_settled = |need| self.judge.settle(need).allows();
@@ -121,8 +120,8 @@ impl MoveChecker<'_> {
     }
 
     /// The verdict that forbids a symlink at `path`, or that restricts a name behind it.
-    fn verdict_against_symlink(&self, path: &Boundary) -> Option<Verdict> {
-        let mut verdict = self.judge.base().judge(Kind::Write, path, false);
+    fn verdict_against_symlink(&self, path: &RealPath) -> Option<Verdict> {
+        let mut verdict = self.judge.session_policy().judge(Kind::Write, path, false);
         if let Some(rule) = self.rule_against_symlink(path) {
             verdict.add(Action::Deny, &rule);
         }
@@ -153,8 +152,8 @@ impl MoveChecker<'_> {
             return None;
         }
         let is_brought_along =
-            |name: &&Boundary| name.strip_prefix(moved.to).is_ok_and(|rest| moved.from.child(rest).lstat().is_ok());
-        let names = self.judge.base().engine.restricted_beneath(moved.to);
+            |name: &&RealPath| name.strip_prefix(moved.to).is_ok_and(|rest| moved.from.child(rest).lstat().is_ok());
+        let names = self.judge.session_policy().engine.restricted_beneath(moved.to);
         let is_setting =
             |verdict: &Verdict| verdict.asking.iter().any(|rule| rule.inspection == Some(Inspection::Content));
         names.iter().filter(is_brought_along).map(|name| self.judge.verdict(Kind::Write, name, false)).find(is_setting)
@@ -171,7 +170,7 @@ impl MoveChecker<'_> {
         if !moved.is_dir() {
             return Ok(());
         }
-        if let Some(left) = self.judge.inspector().left_behind_by(self.judge.base(), moved.from) {
+        if let Some(left) = self.judge.inspector().left_behind_by(self.judge.session_policy(), moved.from) {
             return Err(moved.laundering(Kind::Delete, self.judge.verdict(Kind::Write, &left, false)));
         }
         self.forbid_laundering_beneath(moved, device)
@@ -191,7 +190,7 @@ impl MoveChecker<'_> {
             let is_spared = is_own && verdict.asking.iter().all(|rule| rule.by.is_none());
             verdict.action == Action::Deny || !(is_spared || is_asked)
         };
-        Kind::ALL.into_iter().filter(must_be_preserved).collect()
+        Kind::FILE_KINDS.into_iter().filter(must_be_preserved).collect()
     }
 
     /// Walks a moved directory as far as the rules differ between its two names, and compares each entry's verdicts.

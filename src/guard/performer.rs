@@ -14,13 +14,13 @@ use super::history_recorder::HistoryRecorder;
 use super::inspection_locks::InspectionLocks;
 use super::plan::Authorized;
 use super::stop::Stop;
-use crate::access::{Boundary, Kind};
-use crate::backing::ops::entries::{self, Making};
+use crate::access::{Kind, RealPath};
+use crate::backing::ops::entries::{self, NewEntry};
 use crate::backing::ops::entry::Entry;
 use crate::backing::ops::files::{self, Opened};
 use crate::backing::ops::{attributes, io, removal};
-use crate::backing::{Backing, Context, DRAFT, Handle, Stat};
-use crate::history::keeping::ATTRIBUTES;
+use crate::backing::{Backing, DRAFT, Handle, RequestContext, Stat};
+use crate::history::keeping::ATTRIBUTES_ONLY;
 use crate::host::OnDisk;
 use crate::inspect;
 use crate::session::{Judge, Lease, OwnFile, OwnFiles};
@@ -63,7 +63,7 @@ pub struct Performer<'a> {
     pub judge: &'a Judge<'a>,
     pub own_files: &'a OwnFiles,
     pub backing: &'a Backing,
-    pub context: Context,
+    pub context: RequestContext,
     pub inspection_locks: &'a InspectionLocks,
     pub history_recorder: HistoryRecorder<'a>,
 }
@@ -71,12 +71,12 @@ pub struct Performer<'a> {
 impl Performer<'_> {
     /// Gives the test of whether no rule restricts a file. Names of one file share a node only where that holds, so
     /// that an open, which carries no name, is judged alike whichever of them was used.
-    pub fn is_free_file(&self) -> impl Fn(&Boundary) -> bool {
+    pub fn is_free_file(&self) -> impl Fn(&RealPath) -> bool {
         |path| self.judge.is_free(path, false)
     }
 
     /// Changes the file at `path`, which stays the session's own if it is.
-    fn change_at<T>(&self, path: &Boundary, change: impl FnOnce() -> T) -> T {
+    fn change_at<T>(&self, path: &RealPath, change: impl FnOnce() -> T) -> T {
         match self.own_files.get(path) {
             Some(own) => own.change(|| path.lstat(), change),
             None => change(),
@@ -84,7 +84,7 @@ impl Performer<'_> {
     }
 
     /// Has a new handle keep its leases and, if it can write, its hold on an own file.
-    fn attach(&self, opened: &Opened, path: &Boundary, leases: Vec<Lease>) {
+    fn attach(&self, opened: &Opened, path: &RealPath, leases: Vec<Lease>) {
         let own = if opened.handle.writable { self.own_files.get(path) } else { None };
         if own.is_some() || !leases.is_empty() {
             opened.handle.attachment.get_or_init(|| Box::new(HandleState { _leases: leases, own }));
@@ -144,24 +144,24 @@ impl Performer<'_> {
         if Draft::saved_content(handle).as_ref() != Some(bytes) {
             let replace = || Ok(change_through_handle(handle, || io::replace_content(self.backing, handle, bytes))?);
             self.history_recorder.without_stopping().record_write(handle, 0, replace)?;
-            self.judge.inspector().note_change(self.judge.base(), path);
+            self.judge.inspector().note_change(self.judge.session_policy(), path);
         }
         Ok(())
     }
 
     /// Must follow each operation that has given a file the name `path`, with the inspection lock still held.
     /// If files have come to be inspected by that, the handles that are open for writing on them get drafts.
-    fn after_naming(&self, path: &Boundary, is_inspected: bool) {
-        let inspected_tree = if path.file_name().is_some_and(inspect::is_marker) {
+    fn after_naming(&self, path: &RealPath, is_inspected: bool) {
+        let inspected_tree = if path.file_name().is_some_and(inspect::is_git_dir_marker) {
             // The name may have turned its parent into a git directory.
-            path.and_above().nth(1)
+            path.with_ancestors().nth(1)
         } else if is_inspected {
             Some(path.clone())
         } else {
             None
         };
         let Some(top) = inspected_tree else { return };
-        self.judge.inspector().note_change(self.judge.base(), path);
+        self.judge.inspector().note_change(self.judge.session_policy(), path);
         self.inspection_locks.advance_generation();
         let writers: Vec<_> = self.backing.handles.all().filter(|handle| handle.writable).collect();
         for handle in writers {
@@ -173,11 +173,17 @@ impl Performer<'_> {
     }
 
     /// Must come before `path` loses its file, so that an inspected file can be put back with no question.
-    fn before_removal(&self, path: &Boundary, is_dir: bool) {
-        let has_inspecting_rule =
-            || self.judge.base().judge(Kind::Write, path, is_dir).asking.iter().any(|rule| rule.inspection.is_some());
+    fn before_removal(&self, path: &RealPath, is_dir: bool) {
+        let has_inspecting_rule = || {
+            self.judge
+                .session_policy()
+                .judge(Kind::Write, path, is_dir)
+                .asking
+                .iter()
+                .any(|rule| rule.inspection.is_some())
+        };
         if (!self.judge.is_free(path, is_dir) && has_inspecting_rule()) || self.judge.inspects(path, is_dir) {
-            self.judge.inspector().note_removal(self.judge.base(), path, is_dir);
+            self.judge.inspector().note_removal(self.judge.session_policy(), path, is_dir);
         }
     }
 
@@ -230,13 +236,13 @@ impl Performer<'_> {
         let make = || entries::make(self.backing, &child, what, &self.is_free_file());
         let entry = match what {
             // A socket is of no use once its server has gone, so the history leaves it out.
-            Making::Special { mode, .. } if FileType::from_raw_mode(mode) == FileType::Socket => make()?,
+            NewEntry::Special { mode, .. } if FileType::from_raw_mode(mode) == FileType::Socket => make()?,
             _ => self
                 .history_recorder
-                .record_creation(&child, matches!(what, Making::Directory { .. }), || make().map(with_stat))?,
+                .record_creation(&child, matches!(what, NewEntry::Directory { .. }), || make().map(with_stat))?,
         };
-        self.after_naming(&child.path, matches!(what, Making::Symlink(_)) && pass.is_inspected);
-        self.judge.claim(child.path, matches!(what, Making::Directory { .. }));
+        self.after_naming(&child.path, matches!(what, NewEntry::Symlink(_)) && pass.is_inspected);
+        self.judge.claim(child.path, matches!(what, NewEntry::Directory { .. }));
         Ok(entry)
     }
 
@@ -245,7 +251,7 @@ impl Performer<'_> {
         self.before_removal(&child.path, is_dir);
         removal.perform(|unlinking| self.history_recorder.record_removal(child, unlinking, is_dir))?;
         if !self.judge.is_free(&child.path, is_dir) {
-            self.own_files.follow(&child.path, None);
+            self.own_files.follow_rename(&child.path, None);
         }
         Ok(())
     }
@@ -253,7 +259,7 @@ impl Performer<'_> {
     pub fn set_attributes(&self, set: Authorized<SetAttributes>) -> Result<Entry> {
         let (SetAttributes { target, handle, changes }, _pass) = set.into_parts();
         let set = || attributes::set(self.backing, self.context.tid, &target, handle.as_deref(), changes);
-        self.history_recorder.record_alteration(&target, changes.size.unwrap_or(ATTRIBUTES), || {
+        self.history_recorder.record_alteration(&target, changes.size.unwrap_or(ATTRIBUTES_ONLY), || {
             let (entry, stat) = with_stat(self.change_at(&target.path, set)?);
             Ok((entry, Some(stat)))
         })
@@ -263,7 +269,7 @@ impl Performer<'_> {
         let (SetXattr { target, name, value }, _pass) = set.into_parts();
         let write = || attributes::write_xattr(self.backing, &target, name, value);
         self.history_recorder
-            .record_alteration(&target, ATTRIBUTES, || Ok((self.change_at(&target.path, write)?, None)))
+            .record_alteration(&target, ATTRIBUTES_ONLY, || Ok((self.change_at(&target.path, write)?, None)))
     }
 
     pub fn reveal(&self, reveal: Authorized<Reveal>) -> Vec<u8> {
@@ -317,7 +323,7 @@ impl Performer<'_> {
             }
         })?;
         let inspector = self.judge.inspector();
-        let policy = self.judge.base();
+        let policy = self.judge.session_policy();
         if is_dir {
             inspector.note_move(policy, &from.path);
         }
@@ -328,8 +334,8 @@ impl Performer<'_> {
         if flags.contains(RenameFlags::EXCHANGE) {
             self.after_naming(&from.path, pass.is_inspected);
         }
-        self.own_files.follow(&to.path, None);
-        self.own_files.follow(&from.path, stays_own.then_some(&to.path));
+        self.own_files.follow_rename(&to.path, None);
+        self.own_files.follow_rename(&from.path, stays_own.then_some(&to.path));
         Ok(())
     }
 }

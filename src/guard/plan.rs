@@ -6,8 +6,8 @@ use rustix::io::Errno;
 
 use super::host_permission::HostPermission;
 use super::stop::Stop;
-use crate::access::{Access, Boundary, Subject};
-use crate::inspect::Change;
+use crate::access::{Access, RealPath, Subject};
+use crate::inspect::ProposedChange;
 use crate::policy::{Rule, Verdict};
 use crate::session::{Judge, Need, Pass};
 
@@ -16,11 +16,11 @@ pub enum PlanObstacle {
     /// The operation fails with this error, and nothing is logged.
     Host(Errno),
     /// A rule of the guard's own forbids what would be put at this path.
-    Forbidden(Boundary, Arc<Rule>),
+    Forbidden(RealPath, Arc<Rule>),
     /// The file at this path would become set-id under root.
-    SetId(Boundary, Arc<Rule>),
+    SetId(RealPath, Arc<Rule>),
     /// Moving `subject` to `to` would take it out from under `verdict`, or put it there.
-    Laundering { subject: Subject, to: Boundary, verdict: Box<Verdict> },
+    Laundering { subject: Subject, to: RealPath, verdict: Box<Verdict> },
 }
 
 /// What an operation would touch, and its effect `E` on the disk.
@@ -29,7 +29,7 @@ pub struct Plan<E> {
     accesses: Vec<Access>,
     effect: Result<E, PlanObstacle>,
     /// What would be written where, for the rules that inspect.
-    changes: Vec<(Boundary, Change)>,
+    changes: Vec<(RealPath, ProposedChange)>,
     /// What the operation needs because of its effect on other files than those that it names.
     extra_needs: Vec<Need>,
     may_ask: bool,
@@ -56,7 +56,7 @@ impl<E> Plan<E> {
     }
 
     /// Says what would be written at `path`. A plan with no accesses is not inspected, and so keeps no change.
-    pub fn with_change(mut self, path: &Boundary, change: Change) -> Self {
+    pub fn with_change(mut self, path: &RealPath, change: ProposedChange) -> Self {
         if !self.accesses.is_empty() {
             self.changes.push((path.clone(), change));
         }

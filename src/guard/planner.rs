@@ -13,16 +13,16 @@ use super::effects::{
     CheckAccess, Create, HardLink, Make, OpenNode, Remove, Rename, Renaming, Reveal, Save, SetAttributes, SetXattr,
 };
 use super::host_permission::HostPermission;
-use super::mount_mode::Entrance;
+use super::mount_mode::MountMode;
 use super::moves::{FileMove, MoveChecker};
 use super::plan::{Plan, PlanObstacle};
-use crate::access::{Access, Boundary, Kind, Kinds, Subject};
+use crate::access::{Access, Kind, Kinds, RealPath, Subject};
 use crate::backing::ops::attributes::{self, NewAttributes};
-use crate::backing::ops::entries::{self, Making};
+use crate::backing::ops::entries::{self, NewEntry};
 use crate::backing::ops::removal::{self, Removal};
 use crate::backing::{Backing, Child, EXEC, Handle, Node, Stat, Target};
 use crate::host::OnDisk;
-use crate::inspect::{self, Change, Content, Form};
+use crate::inspect::{self, Content, ContentForm, ProposedChange};
 use crate::policy::{Action, Reach, Region, Rule};
 use crate::session::Judge;
 
@@ -51,7 +51,7 @@ pub struct Planner<'a> {
     pub judge: &'a Judge<'a>,
     pub move_checker: MoveChecker<'a>,
     pub backing: &'a Backing,
-    pub mount_mode: &'a Entrance,
+    pub mount_mode: &'a MountMode,
     /// The guard's own user and group.
     pub ids: (u32, u32),
 }
@@ -61,7 +61,7 @@ impl<'a> Planner<'a> {
     fn accesses_to(&self, target: &Target, kinds: impl Into<Kinds>) -> Vec<Access> {
         let kinds = kinds.into();
         let is_dir = target.node.is_dir();
-        let allowed = target.allowed(self.judge.edition(), || self.judge.allowed_to_all(&target.path, is_dir));
+        let allowed = target.allowed_kinds(self.judge.edition(), || self.judge.allowed_to_all(&target.path, is_dir));
         let is_guarded = || kinds.contains(Kind::Write) && self.judge.may_be_guarded(&target.path);
         if (allowed.contains(kinds) && !is_guarded()) || target.node.is_unnamed() {
             return Vec::new();
@@ -72,11 +72,11 @@ impl<'a> Planner<'a> {
     /// The mode bits that a file must not get: a sandbox of root's must leave no set-id program behind.
     fn forbidden_bits(&self) -> u32 {
         let (uid, _) = self.ids;
-        if matches!(self.mount_mode, Entrance::Sandbox) && uid == 0 { SET_ID } else { 0 }
+        if matches!(self.mount_mode, MountMode::Sandbox) && uid == 0 { SET_ID } else { 0 }
     }
 
     /// Whether the kernel writes directly to any file whose path `is_wanted`.
-    fn has_passthrough_writer(&self, is_wanted: impl Fn(&Boundary) -> bool) -> bool {
+    fn has_passthrough_writer(&self, is_wanted: impl Fn(&RealPath) -> bool) -> bool {
         self.backing.handles.all().any(|handle| {
             handle.is_passed_through.load(Ordering::SeqCst)
                 && self.backing.target(handle.node).is_ok_and(|file| is_wanted(&file.path))
@@ -84,7 +84,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Putting a symlink at `path` in effect writes the restricted names that it would redirect.
-    fn add_accesses_of_new_symlink(&self, path: &Boundary, accesses: &mut Vec<Access>) -> Result<(), PlanObstacle> {
+    fn add_accesses_of_new_symlink(&self, path: &RealPath, accesses: &mut Vec<Access>) -> Result<(), PlanObstacle> {
         if let Some(rule) = self.move_checker.rule_against_symlink(path) {
             return Err(PlanObstacle::Forbidden(path.clone(), rule));
         }
@@ -96,7 +96,7 @@ impl<'a> Planner<'a> {
 
     /// A rule that is written through a symlink loses its file when the link goes, so taking the link
     /// away needs all that the rule restricts.
-    fn add_accesses_of_removed_symlink(&self, path: &Boundary, accesses: &mut Vec<Access>) {
+    fn add_accesses_of_removed_symlink(&self, path: &RealPath, accesses: &mut Vec<Access>) {
         let behind = self.move_checker.restricted_beneath(path);
         accesses.extend(behind.iter().map(|name| Access::new(Kind::Read | Kind::Write, name, false)));
     }
@@ -109,7 +109,7 @@ impl<'a> Planner<'a> {
             return Plan::new(accesses, Ok(open)).with_extra_needs(linked);
         }
         let can_draft = open.flags & OFlags::ACCMODE != OFlags::RDONLY && !is_passed_through(&open.target.node);
-        let change = if can_draft { Change::Open } else { Change::Unknown("open".into()) };
+        let change = if can_draft { ProposedChange::Open } else { ProposedChange::Unknown("open".into()) };
         let path = open.target.path.clone();
         Plan::new(accesses, Ok(open)).with_change(&path, change).with_host_permission(HostPermission::FileAccess)
     }
@@ -117,24 +117,25 @@ impl<'a> Planner<'a> {
     /// Plans giving an inspected file new content, through a handle that has a draft.
     pub fn save(&self, target: &Target, handle: &Handle, save: Save) -> Plan<Save> {
         let mode = handle.file().and_then(Stat::of).map(|stat| stat.permissions());
-        let content = Content::new(save.bytes.clone(), Form::of_mode(mode.unwrap_or(0o777)));
-        Plan::new(self.accesses_to(target, Kind::Write), Ok(save)).with_change(&target.path, Change::Content(content))
+        let content = Content::new(save.bytes.clone(), ContentForm::of_mode(mode.unwrap_or(0o777)));
+        Plan::new(self.accesses_to(target, Kind::Write), Ok(save))
+            .with_change(&target.path, ProposedChange::Content(content))
     }
 
     /// Plans saving what a draft holds so far, and from then on letting its handle write the file directly.
     pub fn write_directly(&self, target: &Target, so_far: Option<Save>) -> Plan<Option<Save>> {
         Plan::new(self.accesses_to(target, Kind::Write), Ok(so_far))
-            .with_change(&target.path, Change::Unknown("too large".into()))
+            .with_change(&target.path, ProposedChange::Unknown("too large".into()))
     }
 
     /// Plans an operation that makes the name `path`. If that name completes a git directory, the plan also needs
     /// leave for the settings and hooks that then come into force.
-    fn plan_new_name<E>(&self, path: &Boundary, accesses: Vec<Access>, effect: Result<E, PlanObstacle>) -> Plan<E> {
-        let Some(directory) = inspect::completed_by(path) else {
+    fn plan_new_name<E>(&self, path: &RealPath, accesses: Vec<Access>, effect: Result<E, PlanObstacle>) -> Plan<E> {
+        let Some(directory) = inspect::git_dir_completed_by(path) else {
             return Plan::new(accesses, effect).with_host_permission(HostPermission::WritableParents(1));
         };
         let is_config_or_hook =
-            |path: &Boundary| *path == directory.child("config") || path.starts_with(directory.child("hooks"));
+            |path: &RealPath| *path == directory.child("config") || path.starts_with(directory.child("hooks"));
         // A file that the kernel writes directly could change after its inspection.
         let is_busy = self.has_passthrough_writer(is_config_or_hook);
         let effect = if is_busy { Err(PlanObstacle::Host(Errno::BUSY)) } else { effect };
@@ -143,15 +144,15 @@ impl<'a> Planner<'a> {
 
     /// The change that moving the file at `from` would make at an inspected name. The file must have no other name, and
     /// no writer that the guard does not see, or it could change afterwards. On `EXDEV`, programs copy it instead.
-    fn change_by_arrival(&self, from: &Boundary) -> Result<Change, PlanObstacle> {
+    fn change_by_arrival(&self, from: &RealPath) -> Result<ProposedChange, PlanObstacle> {
         let found = from.lstat().map_err(|_| PlanObstacle::Host(Errno::STALE))?;
         let has_no_unseen_writer = || !self.has_passthrough_writer(|path| path == from);
-        if !found.is_dir() && (found.nlink() > 1 || !removal::soon(has_no_unseen_writer)) {
+        if !found.is_dir() && (found.nlink() > 1 || !removal::wait_for_close(has_no_unseen_writer)) {
             return Err(PlanObstacle::Host(Errno::XDEV));
         }
         Ok(match Content::at(from) {
-            Some(content) => Change::Moved(from.clone(), content),
-            None => Change::to_unknown_file(&found),
+            Some(content) => ProposedChange::Moved(from.clone(), content),
+            None => ProposedChange::to_unknown_file(&found),
         })
     }
 
@@ -159,24 +160,26 @@ impl<'a> Planner<'a> {
         create.mode &= !self.forbidden_bits();
         let access = Access::new(kinds_of_open(create.flags | OFlags::TRUNC), &create.child.path, false);
         let path = create.child.path.clone();
-        self.plan_new_name(&path, vec![access], Ok(create)).with_change(&path, Change::NewFile)
+        self.plan_new_name(&path, vec![access], Ok(create)).with_change(&path, ProposedChange::NewFile)
     }
 
     pub fn make(&self, mut make: Make<'a>) -> Plan<Make<'a>> {
         let path = &make.child.path.clone();
         let change = match make.what {
-            Making::Symlink(text) => Change::Content(Content::new(text.as_os_str().as_bytes(), Form::Symlink)),
-            Making::Special { mode, .. } if FileType::from_raw_mode(mode) != FileType::RegularFile => {
-                Change::Unknown(format!("node {mode}"))
+            NewEntry::Symlink(text) => {
+                ProposedChange::Content(Content::new(text.as_os_str().as_bytes(), ContentForm::Symlink))
             }
-            Making::Special { .. } | Making::Directory { .. } => Change::Harmless,
+            NewEntry::Special { mode, .. } if FileType::from_raw_mode(mode) != FileType::RegularFile => {
+                ProposedChange::Unknown(format!("node {mode}"))
+            }
+            NewEntry::Special { .. } | NewEntry::Directory { .. } => ProposedChange::Harmless,
         };
-        let mut accesses = vec![Access::new(Kind::Write, path, matches!(make.what, Making::Directory { .. }))];
+        let mut accesses = vec![Access::new(Kind::Write, path, matches!(make.what, NewEntry::Directory { .. }))];
         let mut possible = Ok(());
         match &mut make.what {
-            Making::Special { mode, .. } => *mode &= !self.forbidden_bits(),
-            Making::Symlink(_) => possible = self.add_accesses_of_new_symlink(path, &mut accesses),
-            Making::Directory { .. } => {}
+            NewEntry::Special { mode, .. } => *mode &= !self.forbidden_bits(),
+            NewEntry::Symlink(_) => possible = self.add_accesses_of_new_symlink(path, &mut accesses),
+            NewEntry::Directory { .. } => {}
         }
         self.plan_new_name(path, accesses, possible.map(|()| make)).with_change(path, change)
     }
@@ -199,7 +202,7 @@ impl<'a> Planner<'a> {
 
     pub fn set_attributes(&self, mut set: SetAttributes) -> Plan<SetAttributes> {
         // In a sandbox each file shows the user's group, so "keep the group" must not change it.
-        if matches!(self.mount_mode, Entrance::Sandbox) {
+        if matches!(self.mount_mode, MountMode::Sandbox) {
             let (_, own_gid) = self.ids;
             if set.changes.gid == Some(own_gid) {
                 set.changes.gid = None;
@@ -229,8 +232,8 @@ impl<'a> Planner<'a> {
         let path = set.target.path.clone();
         let change = match (size_by_path, mode) {
             (Some(size), _) => self.change_by_resizing(&path, size),
-            (None, Some(_)) => Change::Mode(mode),
-            (None, None) => Change::Harmless,
+            (None, Some(_)) => ProposedChange::Mode(mode),
+            (None, None) => ProposedChange::Harmless,
         };
         let permission = match (mode, size) {
             (Some(_), None) => HostPermission::Ownership,
@@ -240,22 +243,22 @@ impl<'a> Planner<'a> {
         Plan::new(accesses, Ok(set)).with_change(&path, change).with_host_permission(permission)
     }
 
-    fn change_by_resizing(&self, path: &Boundary, size: u64) -> Change {
-        let is_inspected = size <= inspect::MOST_BYTES as u64 && self.judge.inspects(path, false);
+    fn change_by_resizing(&self, path: &RealPath, size: u64) -> ProposedChange {
+        let is_inspected = size <= inspect::MAX_INSPECTED_BYTES as u64 && self.judge.inspects(path, false);
         let old = if is_inspected { Content::at(path) } else { None };
         let Some(old) = old else {
-            return Change::Unknown(format!("size {size}"));
+            return ProposedChange::Unknown(format!("size {size}"));
         };
         let mut bytes = old.bytes.to_vec();
         bytes.resize(size as usize, 0);
-        Change::Content(Content::new(bytes, old.form))
+        ProposedChange::Content(Content::new(bytes, old.form))
     }
 
     pub fn set_xattr(&self, set: SetXattr<'a>) -> Plan<SetXattr<'a>> {
         let change = if set.name == "system.posix_acl_access" && set.value.is_some() {
-            Change::Mode(None)
+            ProposedChange::Mode(None)
         } else {
-            Change::Harmless
+            ProposedChange::Harmless
         };
         let path = set.target.path.clone();
         Plan::new(self.accesses_to(&set.target, Kind::Write), Ok(set)).with_change(&path, change)
@@ -275,15 +278,16 @@ impl<'a> Planner<'a> {
     pub fn read_link(&self, link: &Target) -> Result<Plan<Reveal>, Errno> {
         let text = entries::read_link(self.backing, link)?;
         let mut accesses = Vec::new();
-        if let Entrance::Mount { mountpoint, .. } = self.mount_mode {
-            let within = link.path.parent().and_then(|parent| parent.strip_prefix(self.judge.base().workspace()).ok());
+        if let MountMode::Mount { mountpoint, .. } = self.mount_mode {
+            let within =
+                link.path.parent().and_then(|parent| parent.strip_prefix(self.judge.session_policy().workspace()).ok());
             let directory = mountpoint.resolve(within.ok_or(Errno::STALE)?).map_err(|_| Errno::LOOP)?;
             // What cannot be resolved is a loop, in which the kernel will get nowhere either.
             if let Ok(path) = directory.resolve(OsStr::from_bytes(&text))
                 && !path.starts_with(mountpoint)
             {
                 let is_dir = path.is_directory();
-                let is_system = self.judge.base().engine.position(&path, is_dir).is_in(Region::System);
+                let is_system = self.judge.session_policy().engine.position(&path, is_dir).is_in(Region::System);
                 let kinds = if is_system { Kind::Read.into() } else { Kind::Read | Kind::Write };
                 accesses.push(Access { kinds, path, is_dir });
             }
@@ -327,7 +331,7 @@ impl<'a> Planner<'a> {
         }
         let content =
             if is_unnamed && self.judge.inspects(&path, false) { self.content_of(&link.source) } else { None };
-        let change = content.map_or(Change::Unknown("link".into()), Change::Content);
+        let change = content.map_or(ProposedChange::Unknown("link".into()), ProposedChange::Content);
         self.plan_new_name(&path, accesses, possible.map(|()| link)).with_change(&path, change)
     }
 
@@ -343,7 +347,7 @@ impl<'a> Planner<'a> {
     }
 
     fn content_of(&self, target: &Target) -> Option<Content> {
-        let (file, _) = self.backing.nodes.reach(target, OFlags::RDONLY).ok()?;
+        let (file, _) = self.backing.nodes.open_verified(target, OFlags::RDONLY).ok()?;
         Content::of(file.into()).ok()
     }
 

@@ -1,11 +1,11 @@
 //! What the guard knows of a FUSE request, and the values with which it replies.
 
-use crate::backing::ops::entries::{self, Found};
+use crate::backing::ops::entries::{self, LookupResult};
 use crate::backing::ops::entry::Entry;
 use crate::backing::ops::files::{self, Opened};
 use crate::backing::ops::io::Written;
 use crate::backing::ops::listing::Listed;
-use crate::backing::{Backing, NodeId, RequestId, Stage};
+use crate::backing::{Backing, CallStage, NodeId, RequestId};
 use crate::sys::lock::RangeLock;
 
 /// The groups of requests that the guard treats differently.
@@ -77,11 +77,11 @@ impl RequestInfo {
     }
 
     /// The request's part in a system call by path, which the kernel tries again after `ESTALE`.
-    pub fn stage(&self) -> Stage {
+    pub fn stage(&self) -> CallStage {
         match self.class {
-            RequestClass::Lookup | RequestClass::Attributes | RequestClass::ReadLink => Stage::Walk,
-            RequestClass::Open => Stage::Open(self.node),
-            _ => Stage::Last,
+            RequestClass::Lookup | RequestClass::Attributes | RequestClass::ReadLink => CallStage::Walk,
+            RequestClass::Open => CallStage::Open(self.node),
+            _ => CallStage::Last,
         }
     }
 }
@@ -111,7 +111,7 @@ impl ReplyValue for Entry {
     }
 }
 
-impl ReplyValue for Found {
+impl ReplyValue for LookupResult {
     fn discard(self, backing: &Backing) {
         if let Self::Entry(entry) = self {
             entry.discard(backing);

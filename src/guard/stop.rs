@@ -9,7 +9,7 @@ use crate::session;
 pub enum Stop {
     Fail(Errno),
     /// The operation needs the answer to a question.
-    Ask(Box<session::Request>),
+    Ask(Box<session::ApprovalRequest>),
     /// The operation must run on a thread that may wait.
     MustWait,
     /// Someone else's `fcntl` or `flock` lock is in the way.
@@ -31,11 +31,11 @@ impl From<Halt> for Stop {
     }
 }
 
-impl From<session::Stop> for Stop {
-    fn from(stop: session::Stop) -> Self {
+impl From<session::NotAllowed> for Stop {
+    fn from(stop: session::NotAllowed) -> Self {
         match stop {
-            session::Stop::Fail(errno) => Self::Fail(errno),
-            session::Stop::Ask(request) => Self::Ask(request),
+            session::NotAllowed::Fail(errno) => Self::Fail(errno),
+            session::NotAllowed::Ask(request) => Self::Ask(request),
         }
     }
 }

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use crate::access::Boundary;
+use crate::access::RealPath;
 use crate::backing::{Backing, Node, PROBED_NAMES};
 use crate::helper::Helper;
-use crate::helper::warm::{self, Order};
+use crate::helper::warm::{self, WarmOrder};
 use crate::host::file;
 
 /// Warming ends when the guard knows this many files, or when it has listed this many directories.
@@ -31,7 +31,7 @@ pub struct Warmer {
 
 /// A directory that is still to be listed.
 struct QueuedDirectory {
-    path: Boundary,
+    path: RealPath,
     /// The `.gitignore` files above the directory, the nearest last. `None` means that git ignores the directory.
     ignores: Option<Vec<Arc<Gitignore>>>,
 }
@@ -57,7 +57,7 @@ impl Warmer {
     }
 
     /// Lists what git does not ignore first, and the upper directories before the lower. `view` is the mount's root.
-    pub fn run(&self, backing: &Backing, view: &OwnedFd, workspace: &Boundary) {
+    pub fn run(&self, backing: &Backing, view: &OwnedFd, workspace: &RealPath) {
         let mut tracked = VecDeque::from([QueuedDirectory { path: workspace.clone(), ignores: Some(Vec::new()) }]);
         let mut ignored = VecDeque::new();
         for _ in 0..MAX_DIRECTORIES {
@@ -87,18 +87,18 @@ impl Warmer {
         while self.has_seen_request.swap(false, Ordering::Relaxed) {
             std::thread::sleep(QUIET);
         }
-        let stat = backing.nodes.host.identify(&next.path).ok()?;
+        let stat = backing.nodes.host.cached_stat(&next.path).ok()?;
         if stat.raw.stx_size > MAX_DIRECTORY_BYTES || !backing.is_local(&next.path, &stat) {
             return None;
         }
         let is_tracked = next.ignores.is_some();
         let probes = if is_tracked { PROBED_NAMES.into_iter().map(Into::into).collect() } else { Vec::new() };
-        self.helper.call(&Order { directory: next.path.clone(), probes }, &[view.as_fd()]).ok()?;
-        backing.nodes.table.of_file(&stat).find(|node| node.is_watched_directory())
+        self.helper.call(&WarmOrder { directory: next.path.clone(), probes }, &[view.as_fd()]).ok()?;
+        backing.nodes.table.nodes_of_file(&stat).find(|node| node.is_watched_directory())
     }
 }
 
-fn read_gitignore(directory: &Boundary) -> Option<Arc<Gitignore>> {
+fn read_gitignore(directory: &RealPath) -> Option<Arc<Gitignore>> {
     let bytes = file::read_small(&directory.child(".gitignore"), 1 << 20).ok()?;
     let mut rules = GitignoreBuilder::new(directory);
     for line in String::from_utf8_lossy(&bytes).lines() {
@@ -107,7 +107,7 @@ fn read_gitignore(directory: &Boundary) -> Option<Arc<Gitignore>> {
     rules.build().ok().map(Arc::new)
 }
 
-fn is_ignored(directory: &Boundary, ignores: &[Arc<Gitignore>]) -> bool {
+fn is_ignored(directory: &RealPath, ignores: &[Arc<Gitignore>]) -> bool {
     let nearest = ignores.iter().rev().map(|rules| rules.matched(directory, true)).find(|found| !found.is_none());
     directory.ends_with(".git") || nearest.is_some_and(|found| found.is_ignore())
 }

@@ -8,8 +8,8 @@ use rustix::mount::{MountAttrFlags, UnmountFlags, unmount};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 use serde::{Deserialize, Serialize};
 
-use crate::access::Boundary;
-use crate::sys::namespace::{attach, copy_of, place, unshare};
+use crate::access::RealPath;
+use crate::sys::namespace::{attach, clone_mounts, open_beneath, unshare};
 
 pub const JOB: &str = "bind";
 
@@ -20,7 +20,7 @@ pub struct Binding {
     pub keeper: i32,
     /// The thread in whose mount namespace the file is to appear.
     pub tid: u32,
-    pub path: Boundary,
+    pub path: RealPath,
     /// The device and inode of the host's file, which is what the guard has judged.
     pub identity: (u64, u64),
     pub writable: bool,
@@ -74,7 +74,7 @@ fn join_sandbox(proc: &OwnedFd, keeper: i32) -> Result<OwnedFd> {
 
 /// Mounts the file, and gives descriptors of the thread's mount namespace and of the new mount.
 fn bind(proc: &OwnedFd, Binding { tid, path, identity, writable, .. }: &Binding) -> Result<Vec<OwnedFd>> {
-    let source = place(fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?, path)?;
+    let source = open_beneath(fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?, path)?;
     let found = fs::statx(&source, "", AtFlags::EMPTY_PATH, StatxFlags::INO)?;
     if (fs::makedev(found.stx_dev_major, found.stx_dev_minor), found.stx_ino) != *identity {
         return Err(Errno::STALE);
@@ -82,11 +82,11 @@ fn bind(proc: &OwnedFd, Binding { tid, path, identity, writable, .. }: &Binding)
     let mut restrictions =
         MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV | MountAttrFlags::MOUNT_ATTR_NOEXEC;
     restrictions.set(MountAttrFlags::MOUNT_ATTR_RDONLY, !writable);
-    let mount = copy_of(source, restrictions)?;
+    let mount = clone_mounts(source, restrictions)?;
     let namespace = open_in_proc(proc, &format!("{tid}/ns/mnt"), OFlags::RDONLY)?;
     let root = open_in_proc(proc, &format!("{tid}/root"), OFlags::PATH)?;
     enter_mount_namespace(&namespace)?;
-    let target = place(root, path)?;
+    let target = open_beneath(root, path)?;
     // A nested sandbox may show something else under that path.
     if fs::fstatfs(&target)?.f_type as u32 != libc::FUSE_SUPER_MAGIC as u32 {
         return Err(Errno::XDEV);

@@ -20,7 +20,7 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::sys::link::Link;
+use crate::sys::message_socket::MessageSocket;
 
 /// What a helper answers: success, or the number of an error.
 type Reply = Result<(), i32>;
@@ -30,7 +30,7 @@ pub struct Helper {
     job: &'static str,
     /// The socket to the helper, if that runs. The lock is held for a whole call, and `pid` changes only under it. No
     /// other lock is taken by the thread that holds it.
-    link: Mutex<Option<Link>>,
+    link: Mutex<Option<MessageSocket>>,
     /// The helper's process, or 0. The process is reaped only after this is cleared, so the number is never another's.
     pid: AtomicU32,
 }
@@ -47,8 +47,8 @@ impl Helper {
     }
 
     /// Starts the helper's process, and gives the guard's end of the socket to it.
-    fn start(&self) -> io::Result<Link> {
-        let (guard_end, helper_end) = Link::pair()?;
+    fn start(&self) -> io::Result<MessageSocket> {
+        let (guard_end, helper_end) = MessageSocket::pair()?;
         let mut command = Command::new("/proc/self/exe");
         command.arg0("pathward").args(["helper", self.job]).env_clear().current_dir("/").process_group(0);
         let child = command.stdin(OwnedFd::from(helper_end)).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
@@ -95,7 +95,7 @@ impl Helper {
 fn serve<T: DeserializeOwned>(
     mut carry_out: impl FnMut(T, &[OwnedFd]) -> Result<Vec<OwnedFd>, Errno>,
 ) -> io::Result<()> {
-    let link = Link::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let link = MessageSocket::from(io::stdin().as_fd().try_clone_to_owned()?);
     while let Some((order, descriptors)) = link.receive() {
         let result = carry_out(order, &descriptors);
         drop(descriptors);

@@ -11,7 +11,7 @@ use rustix::io::{Errno, Result};
 use rustix::thread::CapabilitySet;
 use serde::{Deserialize, Serialize};
 
-use crate::access::Boundary;
+use crate::access::RealPath;
 use crate::sys::fd_path;
 
 pub const JOB: &str = "replay";
@@ -30,14 +30,14 @@ pub struct FileEdits {
 pub enum ReplayCall {
     Create,
     Remove,
-    Rename { to: Boundary },
+    Rename { to: RealPath },
     Edit(FileEdits),
 }
 
 /// One change to replay. The order comes with a descriptor of the mount's root, from which its paths count.
 #[derive(Serialize, Deserialize)]
 pub struct ReplayOrder {
-    pub path: Boundary,
+    pub path: RealPath,
     pub is_dir: bool,
     pub call: ReplayCall,
 }

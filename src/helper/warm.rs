@@ -8,7 +8,7 @@ use rustix::io::{Errno, Result};
 use rustix::thread::CapabilitySet;
 use serde::{Deserialize, Serialize};
 
-use crate::access::Boundary;
+use crate::access::RealPath;
 
 pub const JOB: &str = "warm";
 
@@ -17,8 +17,8 @@ const NICENESS: i32 = 10;
 
 /// One directory to list. The order comes with a descriptor of the mount's root, from which the path counts.
 #[derive(Serialize, Deserialize)]
-pub struct Order {
-    pub directory: Boundary,
+pub struct WarmOrder {
+    pub directory: RealPath,
     /// Names to look up in the directory, so that the kernel remembers those that are missing.
     pub probes: Vec<String>,
 }
@@ -26,13 +26,13 @@ pub struct Order {
 pub fn main() -> std::io::Result<()> {
     crate::sys::thread::keep_only_capabilities(CapabilitySet::empty())?;
     rustix::process::nice(NICENESS)?;
-    super::serve(|order: Order, descriptors| {
+    super::serve(|order: WarmOrder, descriptors| {
         warm(descriptors.first().ok_or(Errno::BADF)?, &order)?;
         Ok(Vec::new())
     })
 }
 
-fn warm(root: &OwnedFd, order: &Order) -> Result<()> {
+fn warm(root: &OwnedFd, order: &WarmOrder) -> Result<()> {
     let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
     let directory = fs::openat2(root, &*order.directory, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty(), resolve)?;
     let mut buffer = [MaybeUninit::uninit(); 32 << 10];

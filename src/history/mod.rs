@@ -13,5 +13,5 @@ pub mod store;
 pub mod undo;
 pub mod view;
 
-pub use record::Care;
-pub use snapshot::Found;
+pub use record::Sensitivity;
+pub use snapshot::FileWithStat;

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::snapshot::{InodeStamp, Snapshot};
-use crate::access::Boundary;
+use crate::access::RealPath;
 
 /// The process that has written a record: 0 is the guard, and each undo or redo takes the next number.
 pub type WriterId = u32;
@@ -43,7 +43,7 @@ pub enum HistoryRecord {
         from: u32,
         /// The paths to which the undo is limited. An empty list means all paths.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        paths: Vec<Boundary>,
+        paths: Vec<RealPath>,
     },
     /// A redo begins.
     Redo {
@@ -78,9 +78,9 @@ pub struct ChangeRecord {
     pub id: ChangeId,
     /// The step whose command has made the change, or 0 in an undo or a redo.
     pub step: u32,
-    pub path: Boundary,
+    pub path: RealPath,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub care: Care,
+    pub care: Sensitivity,
     /// If the path lies in bulk (build output or dependencies), the number of its components that lead to the bulk's
     /// top directory. Otherwise 0.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -95,7 +95,7 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 /// How far the policy restricted a path when it was changed, from least to most.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Care {
+pub enum Sensitivity {
     /// The path could be read and written freely.
     #[default]
     Plain,
@@ -113,7 +113,7 @@ pub enum ChangeOp {
     Made { is_dir: bool },
     /// An existing file gets the path as a further name. `from` is a name that it has already, if the history covers
     /// one.
-    Linked { from: Option<Boundary>, file: Before },
+    Linked { from: Option<RealPath>, file: Before },
     /// The file is changed in place.
     Altered(Before),
     /// The file is changed in place, after it has lost the name in `path`.
@@ -124,7 +124,7 @@ pub enum ChangeOp {
     Removed(Before),
     /// The file is renamed. A file that it replaces at `to` has a `Removed` before this record. If the two are
     /// exchanged instead, `other` is the state of the file at `to`.
-    Renamed { to: Boundary, moved: Before, other: Option<Box<Before>> },
+    Renamed { to: RealPath, moved: Before, other: Option<Box<Before>> },
 }
 
 /// A file, just before a change.

@@ -14,7 +14,7 @@ const MAX_XATTR_BYTES: usize = 1 << 16;
 
 /// A file that is open, if only with `O_PATH`, and its attributes.
 #[derive(Clone, Copy)]
-pub struct Found<'a> {
+pub struct FileWithStat<'a> {
     pub file: BorrowedFd<'a>,
     pub stat: &'a Statx,
 }
@@ -117,7 +117,7 @@ impl Snapshot {
     }
 
     /// Notes everything but the content of a regular file.
-    pub fn read(Found { file, stat }: Found) -> Self {
+    pub fn read(FileWithStat { file, stat }: FileWithStat) -> Self {
         let mut snapshot = Self::from_stat(stat);
         if snapshot.file_type() == FileType::Symlink {
             snapshot.target = fs::readlinkat(file, "", Vec::new()).ok().map(|text| Bytes(text.into_bytes()).into());

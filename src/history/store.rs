@@ -41,25 +41,25 @@ impl Store {
     }
 
     /// The history of the session with this id. Its directory need not exist yet.
-    pub fn history(&self, session: &str) -> Folder {
-        Folder(disk::reach(&self.0).join(session))
+    pub fn history(&self, session: &str) -> HistoryDir {
+        HistoryDir(disk::bypassing_mount(&self.0).join(session))
     }
 
     /// The paths in the store, as far as it can be read.
     fn entries(&self) -> impl Iterator<Item = PathBuf> {
-        std::fs::read_dir(disk::reach(&self.0)).into_iter().flatten().flatten().map(|entry| entry.path())
+        std::fs::read_dir(disk::bypassing_mount(&self.0)).into_iter().flatten().flatten().map(|entry| entry.path())
     }
 
     /// All histories, oldest first, since a session's id begins with its time.
-    pub fn all(&self) -> Vec<Folder> {
+    pub fn all(&self) -> Vec<HistoryDir> {
         let mut paths: Vec<PathBuf> = self.entries().filter(|path| path.extension().is_none()).collect();
         paths.sort();
-        paths.into_iter().map(Folder).collect()
+        paths.into_iter().map(HistoryDir).collect()
     }
 
     /// The bytes that all histories take together.
     pub fn size(&self) -> u64 {
-        self.all().iter().map(Folder::size).sum()
+        self.all().iter().map(HistoryDir::size).sum()
     }
 
     /// Removes the histories that were last written more than `days` ago, and the remains of discarded ones.
@@ -90,9 +90,9 @@ fn remove_tree(path: &Path) {
 
 /// The directory that holds the history of one session.
 #[derive(Clone, PartialEq)]
-pub struct Folder(PathBuf);
+pub struct HistoryDir(PathBuf);
 
-impl Folder {
+impl HistoryDir {
     pub fn journal(&self) -> PathBuf {
         self.0.join("journal")
     }

@@ -8,11 +8,11 @@ use std::sync::OnceLock;
 use parking_lot::Mutex;
 use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
 
-use super::installation::own_files_of;
+use super::installation::installation_of;
 use super::path::OnDisk;
 use super::process::{RunningProcess, identify};
 use crate::access::program::{is_interpreter, is_shell};
-use crate::access::{Boundary, Process, ProcessId, TopCommand};
+use crate::access::{Process, ProcessId, RealPath, TopCommand};
 
 /// How many ancestors of a process are named in its description.
 const MAX_PARENTS: usize = 8;
@@ -27,22 +27,22 @@ pub type DeviceAndInode = (u64, u64);
 
 /// How to recognise the agent of a sandbox.
 #[derive(Clone, Debug, Default)]
-pub struct Signs {
+pub struct AgentCriteria {
     /// The files and directories whose programs are the agent's.
-    pub installations: Vec<Boundary>,
+    pub installations: Vec<RealPath>,
     /// The agent's names, if the guarded command only starts the agent, as a script or a shell does.
-    pub wrapped: Vec<&'static str>,
+    pub wrapped_names: Vec<&'static str>,
     /// Whether the guarded command finds the agent by itself, as `npx` or a launcher does, so that the installation is
     /// not known beforehand. The agent is then the first program of its name that does not lie in one of `scratch`.
-    pub goes_by_name: bool,
+    pub is_found_by_name: bool,
     /// The places in which any command can make a program.
-    pub scratch: Vec<Boundary>,
+    pub scratch: Vec<RealPath>,
 }
 
 /// Describes callers, and says which of them are the agent.
 pub struct Agent {
     /// How to recognise the agent. Under `mount` there is none, and each job of a shell is one command.
-    signs: Option<Signs>,
+    signs: Option<AgentCriteria>,
     /// Gives the id that a file of the host's has inside the sandbox.
     id_inside: OnceLock<Box<dyn Fn(DeviceAndInode) -> DeviceAndInode + Send + Sync>>,
     /// The processes that were found to run an installed file, each with that file. They are remembered because an
@@ -51,7 +51,7 @@ pub struct Agent {
 }
 
 impl Agent {
-    pub fn new(signs: Option<Signs>) -> Self {
+    pub fn new(signs: Option<AgentCriteria>) -> Self {
         Self { signs, id_inside: OnceLock::new(), verified: Mutex::default() }
     }
 
@@ -87,7 +87,7 @@ impl Agent {
 
     /// The top-level command in `lineage`, which runs from the caller outwards. That is the outermost process that is
     /// not the agent's and does not start the agent. Returns `None` if the caller is the agent itself.
-    fn top_command_in<'a>(&self, lineage: &'a [RunningProcess], signs: &Signs) -> Option<&'a RunningProcess> {
+    fn top_command_in<'a>(&self, lineage: &'a [RunningProcess], signs: &AgentCriteria) -> Option<&'a RunningProcess> {
         let mut installations = signs.installations.clone();
         let outermost = lineage.len() - 1;
         // The index of the process that is the agent. An orphan's lineage has none.
@@ -95,10 +95,10 @@ impl Agent {
         if lineage[outermost].task.is_first_command() {
             let wrapped = lineage.iter().rposition(|process| self.is_wrapped_agent(process, signs));
             if let Some(at) = wrapped
-                && signs.goes_by_name
+                && signs.is_found_by_name
                 && let Some(file) = file_run_by(&lineage[at])
             {
-                installations.extend(own_files_of(&file));
+                installations.extend(installation_of(&file));
             }
             agent = Some(wrapped.unwrap_or(outermost));
         }
@@ -110,23 +110,23 @@ impl Agent {
     }
 
     /// Whether a wrapper's descendant is the agent that it was to start.
-    fn is_wrapped_agent(&self, process: &RunningProcess, signs: &Signs) -> bool {
-        if signs.wrapped.is_empty() {
+    fn is_wrapped_agent(&self, process: &RunningProcess, signs: &AgentCriteria) -> bool {
+        if signs.wrapped_names.is_empty() {
             return false;
         }
         // A script that sets its title, as pi does, leaves no trace of its file.
         let has_title = is_interpreter(&process.exe) && process.words.iter().skip(1).all(|word| word.is_empty());
         let name = process.program().name();
-        let has_name = signs.wrapped.iter().any(|agent| name.split('-').next() == Some(agent));
+        let has_name = signs.wrapped_names.iter().any(|agent| name.split('-').next() == Some(agent));
         let is_found_by_name = || {
-            let is_outside_scratch = |file: Boundary| !signs.scratch.iter().any(|place| file.starts_with(place));
-            signs.goes_by_name && !is_shell(&process.exe) && file_run_by(process).is_some_and(is_outside_scratch)
+            let is_outside_scratch = |file: RealPath| !signs.scratch.iter().any(|place| file.starts_with(place));
+            signs.is_found_by_name && !is_shell(&process.exe) && file_run_by(process).is_some_and(is_outside_scratch)
         };
         self.is_installed(process, &signs.installations) || (has_name && (has_title || is_found_by_name()))
     }
 
     /// Whether the process runs a program or a script that lies in one of `installations`.
-    fn is_installed(&self, process: &RunningProcess, installations: &[Boundary]) -> bool {
+    fn is_installed(&self, process: &RunningProcess, installations: &[RealPath]) -> bool {
         let called = process.words.first().and_then(|word| Path::new(word).file_name());
         if called.is_some_and(|name| SHIPPED_TOOLS.iter().any(|tool| name == *tool)) {
             return false;
@@ -137,7 +137,7 @@ impl Agent {
 
     /// Whether the process runs the very file `installed`, or ran an installed file at an earlier check. The path in
     /// `/proc` proves nothing, since a process can mount any program there in a namespace of its own.
-    fn verify_executable(&self, process: &RunningProcess, installed: Option<&Boundary>) -> bool {
+    fn verify_executable(&self, process: &RunningProcess, installed: Option<&RealPath>) -> bool {
         let pid = process.task.pid();
         // The file may be the guard's own to serve, so only what the kernel has cached is asked for.
         let found = statx(CWD, format!("/proc/{pid}/exe"), AtFlags::STATX_DONT_SYNC, StatxFlags::INO);
@@ -158,16 +158,18 @@ impl Agent {
 }
 
 /// The script that an interpreter runs, or else the program itself.
-fn file_run_by(process: &RunningProcess) -> Option<Boundary> {
+fn file_run_by(process: &RunningProcess) -> Option<RealPath> {
     if is_interpreter(&process.exe) {
-        Boundary::root().resolve(process.program().script()?).ok()
+        RealPath::root().resolve(process.program().script()?).ok()
     } else {
-        process.exe.is_absolute().then(|| Boundary::from_entries(process.exe.clone()))
+        process.exe.is_absolute().then(|| RealPath::new_unchecked(process.exe.clone()))
     }
 }
 
 /// The shell's job that the caller belongs to: the outermost process of its process group that is no session leader.
 fn job_of<'a>(caller: &'a RunningProcess, ancestors: &'a [RunningProcess]) -> &'a RunningProcess {
-    let is_in_job = |other: &&RunningProcess| other.task.group() == caller.task.group() && !other.task.leads_session();
+    let is_in_job = |other: &&RunningProcess| {
+        other.task.process_group() == caller.task.process_group() && !other.task.leads_session()
+    };
     ancestors.iter().take_while(is_in_job).last().unwrap_or(caller)
 }

@@ -10,11 +10,11 @@ use std::sync::OnceLock;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 
-use crate::access::Boundary;
+use crate::access::RealPath;
 
 /// The guard's own mount point, and a descriptor for the directory that the mount shows.
 struct OwnMount {
-    mountpoint: Boundary,
+    mountpoint: RealPath,
     served: OwnedFd,
 }
 
@@ -22,12 +22,12 @@ struct OwnMount {
 static OWN_MOUNT: OnceLock<OwnMount> = OnceLock::new();
 
 /// From now on, reaches what lies under `mountpoint` through `served`, the directory it shows.
-pub fn avoid(mountpoint: Boundary, served: OwnedFd) {
+pub fn bypass_mount(mountpoint: RealPath, served: OwnedFd) {
     OWN_MOUNT.get_or_init(|| OwnMount { mountpoint, served });
 }
 
 /// A name for `path` that does not lead through the guard's own mount.
-pub fn reach(path: &Path) -> Cow<'_, Path> {
+pub fn bypassing_mount(path: &Path) -> Cow<'_, Path> {
     if let Some(mount) = OWN_MOUNT.get()
         && let Ok(rest) = path.strip_prefix(&mount.mountpoint)
     {
@@ -37,7 +37,7 @@ pub fn reach(path: &Path) -> Cow<'_, Path> {
 }
 
 /// The mount point that is bypassed, and the number of the descriptor that leads past it.
-pub fn detour() -> Option<(Boundary, RawFd)> {
+pub fn mount_bypass() -> Option<(RealPath, RawFd)> {
     OWN_MOUNT.get().map(|mount| (mount.mountpoint.clone(), mount.served.as_raw_fd()))
 }
 
@@ -77,5 +77,5 @@ pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 
 /// Makes a directory, and its parents, for the user alone.
 pub fn make_private_dir(path: &Path) -> io::Result<()> {
-    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(reach(path))
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(bypassing_mount(path))
 }

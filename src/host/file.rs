@@ -5,14 +5,14 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use super::disk::{if_present, make_private_dir, reach};
+use super::disk::{bypassing_mount, if_present, make_private_dir};
 use super::path::OnDisk;
-use crate::access::{Boundary, Problem};
+use crate::access::{Problem, RealPath};
 
 /// Reads a regular file of at most `limit` bytes. A FIFO in its place does not block.
 pub fn read_small(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
-    let path = Boundary::root().resolve(path)?;
-    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(reach(&path))?;
+    let path = RealPath::root().resolve(path)?;
+    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(bypassing_mount(&path))?;
     if !file.metadata()?.is_file() {
         return Err(io::Error::other(Problem::new(
             "it is not a regular file",
@@ -31,7 +31,7 @@ pub fn read_small(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
 
 /// Replaces a file so that a crash leaves the old content or the new. A new file is private.
 pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
-    let path: PathBuf = reach(&Boundary::root().resolve(path)?).into();
+    let path: PathBuf = bypassing_mount(&RealPath::root().resolve(path)?).into();
     let directory = path.parent().unwrap_or(&path);
     make_private_dir(directory)?;
     let mut temporary = tempfile::NamedTempFile::new_in(directory)?;

@@ -4,7 +4,7 @@ use gix_config::parse::{EventRef, Events};
 
 /// One `key = value` of a git config file, with its section.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Entry {
+pub struct GitConfigEntry {
     /// The section's name. It is in lower case, and so is `key`.
     pub section: String,
     pub subsection: Option<Vec<u8>>,
@@ -13,7 +13,7 @@ pub struct Entry {
     pub value: Option<Vec<u8>>,
 }
 
-impl Entry {
+impl GitConfigEntry {
     /// Whether one of `names` is this entry's. In `a.*.b` the `*` is any subsection, and in `a.*` any key.
     pub fn is_among(&self, names: &[&str]) -> bool {
         names.iter().any(|name| {
@@ -34,13 +34,13 @@ impl Entry {
 
 /// The entries as well as they can be read, or `None` if the file cannot be parsed. That is good enough for finding
 /// what a user's file refers to.
-pub fn read(bytes: &[u8]) -> Option<Vec<Entry>> {
+pub fn read(bytes: &[u8]) -> Option<Vec<GitConfigEntry>> {
     // git takes a carriage return that stands alone for a space.
     let is_alone = |at: usize| bytes[at] == b'\r' && bytes.get(at + 1) != Some(&b'\n');
     let spaced: Vec<u8> = (0..bytes.len()).map(|at| if is_alone(at) { b' ' } else { bytes[at] }).collect();
     let events = Events::from_bytes(&spaced, None).ok()?;
     let mut entries = Vec::new();
-    let mut entry = Entry::default();
+    let mut entry = GitConfigEntry::default();
     for event in events.iter() {
         match event {
             EventRef::SectionHeader { name, separator, subsection_name } => {
@@ -66,7 +66,7 @@ pub fn read(bytes: &[u8]) -> Option<Vec<Entry>> {
             EventRef::Value(part) | EventRef::ValueDone(part) => {
                 let whole = entry.value.take().map(|start| [&start[..], part].concat());
                 let value = whole.map(|whole| gix_config::value::normalize(&whole[..]).to_vec());
-                entries.push(Entry { value, ..entry.clone() });
+                entries.push(GitConfigEntry { value, ..entry.clone() });
             }
             EventRef::Comment { .. } | EventRef::Newline(_) | EventRef::Whitespace(_) => {}
         }
@@ -75,7 +75,7 @@ pub fn read(bytes: &[u8]) -> Option<Vec<Entry>> {
 }
 
 /// The entries, unless the file has something that git and this reader might take differently.
-pub fn read_exactly(bytes: &[u8]) -> Option<Vec<Entry>> {
+pub fn read_exactly(bytes: &[u8]) -> Option<Vec<GitConfigEntry>> {
     let text = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes);
     // Anything else at the start could be the byte order mark of another encoding.
     let starts_plainly = text.first().is_none_or(|first| b"[#; \t\r\n".contains(first));

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::path::OnDisk;
 use super::places::{Places, xdg_variable};
 use super::{file, git_config};
-use crate::access::Boundary;
+use crate::access::RealPath;
 
 const MAX_FILES: usize = 256;
 const MAX_FILE_BYTES: usize = 1 << 20;
@@ -59,8 +59,8 @@ pub fn of_git(places: &Places) -> Vec<PathBuf> {
         included
     });
     files.extend(not_followed);
-    let is_narrow = |real: Boundary| !real.starts_with("/dev") && !places.home.starts_with(&real);
-    files.retain(|path| Boundary::root().resolve(path).is_ok_and(is_narrow));
+    let is_narrow = |real: RealPath| !real.starts_with("/dev") && !places.home.starts_with(&real);
+    files.retain(|path| RealPath::root().resolve(path).is_ok_and(is_narrow));
     files
 }
 
@@ -70,7 +70,7 @@ pub fn of_ssh(config: &Path, places: &Places) -> Vec<PathBuf> {
     // A relative name counts from the first file's directory, however deep the include is.
     let base = config.parent().unwrap_or(config);
     let is_beneath_base = |directory: &Path| {
-        let root = Boundary::root();
+        let root = RealPath::root();
         let (Ok(directory), Ok(base)) = (root.resolve(directory), root.resolve(base)) else { return false };
         directory.starts_with(&base)
     };
@@ -89,7 +89,7 @@ pub fn of_ssh(config: &Path, places: &Places) -> Vec<PathBuf> {
                 } else {
                     // An agent may have added to such a directory, so neither its includes nor its symlinks are followed.
                     let has_no_symlink =
-                        |path: &PathBuf| Boundary::root().resolve(path).is_ok_and(|real| *real == **path);
+                        |path: &PathBuf| RealPath::root().resolve(path).is_ok_and(|real| *real == **path);
                     not_followed.extend(matches.filter(has_no_symlink));
                 }
             } else if !named.exists() || is_plain_text_without_key(&named) {

@@ -4,17 +4,18 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::file;
-use crate::access::Boundary;
+use crate::access::RealPath;
 use crate::access::program::is_interpreter;
 
 /// The files and directories that make up a program's installation. For a program in an npm package, these are that
 /// package and the packages that hold its native parts. Any other program stands alone, and an interpreter has no
 /// installation.
-pub fn own_files_of(program: &Boundary) -> Vec<Boundary> {
+pub fn installation_of(program: &RealPath) -> Vec<RealPath> {
     if is_interpreter(program) {
         return Vec::new();
     }
-    let Some(NpmPackage { directory, node_modules }) = program.and_above().filter_map(NpmPackage::at).last() else {
+    let Some(NpmPackage { directory, node_modules }) = program.with_ancestors().filter_map(NpmPackage::at).last()
+    else {
         return vec![program.clone()];
     };
     let manifest = file::read_small(&directory.child("package.json"), 1 << 20).unwrap_or_default();
@@ -26,16 +27,16 @@ pub fn own_files_of(program: &Boundary) -> Vec<Boundary> {
 
 /// A package that npm has installed.
 struct NpmPackage {
-    directory: Boundary,
+    directory: RealPath,
     /// The `node_modules` that holds the package, directly or within a `@scope`.
-    node_modules: Boundary,
+    node_modules: RealPath,
 }
 
 impl NpmPackage {
     /// The package whose top directory is `directory`, if there is one.
-    fn at(directory: Boundary) -> Option<Self> {
+    fn at(directory: RealPath) -> Option<Self> {
         let is_scope = |path: &Path| path.file_name().is_some_and(|name| name.as_bytes().starts_with(b"@"));
-        let node_modules = directory.and_above().skip(1).find(|above| !is_scope(above))?;
+        let node_modules = directory.with_ancestors().skip(1).find(|above| !is_scope(above))?;
         (!is_scope(&directory) && node_modules.ends_with("node_modules")).then_some(Self { directory, node_modules })
     }
 }

@@ -13,7 +13,7 @@ pub mod places;
 mod process;
 mod task;
 
-pub use agent::{Agent, Signs};
+pub use agent::{Agent, AgentCriteria};
 pub use mounts::is_mounted;
 pub use path::{AccessPath, OnDisk};
 pub use process::{ancestry, identify, other_commands};

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 
-use crate::access::{Boundary, Problem};
+use crate::access::{Problem, RealPath};
 
 /// Whether a guard's mount is the topmost one at `mountpoint`.
-pub fn is_mounted(mountpoint: &Boundary) -> Result<bool> {
+pub fn is_mounted(mountpoint: &RealPath) -> Result<bool> {
     let wanted = escape_as_in_table(mountpoint.bytes());
     let table = std::fs::read("/proc/self/mounts")
         .map_err(|cause| Problem::new("cannot read the mount table", "/proc must be mounted").because(cause))?;

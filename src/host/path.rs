@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Component, Path, PathBuf};
 
 use super::disk;
-use crate::access::Boundary;
+use crate::access::RealPath;
 
 /// As many links as the kernel follows in one path.
 const MAX_LINKS: usize = 40;
@@ -15,12 +15,12 @@ const MAX_LINKS: usize = 40;
 /// I/O.
 pub trait OnDisk {
     /// Follows `path` from this directory as the kernel would, and appends whatever is missing.
-    fn resolve(&self, path: impl AsRef<Path>) -> io::Result<Boundary> {
-        self.trace(path.as_ref(), &mut Vec::new())
+    fn resolve(&self, path: impl AsRef<Path>) -> io::Result<RealPath> {
+        self.resolve_noting_links(path.as_ref(), &mut Vec::new())
     }
 
     /// As [`Self::resolve`], and notes each symlink that was followed.
-    fn trace(&self, path: &Path, links: &mut Vec<Boundary>) -> io::Result<Boundary>;
+    fn resolve_noting_links(&self, path: &Path, links: &mut Vec<RealPath>) -> io::Result<RealPath>;
 
     /// What is there now, without following a final link.
     fn lstat(&self) -> io::Result<Metadata>;
@@ -30,8 +30,8 @@ pub trait OnDisk {
     }
 }
 
-impl OnDisk for Boundary {
-    fn trace(&self, path: &Path, links: &mut Vec<Self>) -> io::Result<Self> {
+impl OnDisk for RealPath {
+    fn resolve_noting_links(&self, path: &Path, links: &mut Vec<Self>) -> io::Result<Self> {
         let mut here = self.to_path_buf();
         for component in path.components() {
             match component {
@@ -42,23 +42,23 @@ impl OnDisk for Boundary {
                 Component::CurDir | Component::Prefix(_) => {}
                 Component::Normal(name) => {
                     here.push(name);
-                    let Ok(target) = std::fs::read_link(disk::reach(&here)) else {
+                    let Ok(target) = std::fs::read_link(disk::bypassing_mount(&here)) else {
                         continue;
                     };
                     if links.len() == MAX_LINKS {
                         return Err(rustix::io::Errno::LOOP.into());
                     }
-                    links.push(Self::from_entries(here.clone()));
+                    links.push(Self::new_unchecked(here.clone()));
                     here.pop();
-                    here = Self::from_entries(here).trace(&target, links)?.to_path_buf();
+                    here = Self::new_unchecked(here).resolve_noting_links(&target, links)?.to_path_buf();
                 }
             }
         }
-        Ok(Self::from_entries(here))
+        Ok(Self::new_unchecked(here))
     }
 
     fn lstat(&self) -> io::Result<Metadata> {
-        std::fs::symlink_metadata(disk::reach(self))
+        std::fs::symlink_metadata(disk::bypassing_mount(self))
     }
 }
 
@@ -66,17 +66,17 @@ impl OnDisk for Boundary {
 #[derive(Clone, Debug)]
 pub struct AccessPath {
     typed: PathBuf,
-    boundary: Boundary,
+    boundary: RealPath,
 }
 
 impl AccessPath {
     /// The path as `open` would follow it.
-    pub fn followed(typed: &Path, cwd: &Boundary) -> io::Result<Self> {
+    pub fn followed(typed: &Path, cwd: &RealPath) -> io::Result<Self> {
         Ok(Self { typed: typed.into(), boundary: cwd.resolve(typed)? })
     }
 
     /// The path as `unlink` would take it: a final symlink stands for itself.
-    pub fn unfollowed(typed: &Path, cwd: &Boundary) -> io::Result<Self> {
+    pub fn unfollowed(typed: &Path, cwd: &RealPath) -> io::Result<Self> {
         match (typed.parent(), typed.file_name()) {
             (Some(parent), Some(name)) => Ok(Self { typed: typed.into(), boundary: cwd.resolve(parent)?.child(name) }),
             _ => Self::followed(typed, cwd),
@@ -87,7 +87,7 @@ impl AccessPath {
         self.typed.as_os_str()
     }
 
-    pub fn boundary(&self) -> &Boundary {
+    pub fn boundary(&self) -> &RealPath {
         &self.boundary
     }
 }
@@ -101,7 +101,7 @@ mod tests {
     #[test]
     fn links_resolve_as_in_the_kernel_even_when_dangling() {
         let scratch = tempfile::tempdir().unwrap();
-        let top = Boundary::root().resolve(scratch.path()).unwrap();
+        let top = RealPath::root().resolve(scratch.path()).unwrap();
         std::fs::create_dir_all(top.join("a/b")).unwrap();
         symlink("a/b", top.join("link")).unwrap();
         symlink("a/missing", top.join("dangling")).unwrap();

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use sha2::{Digest, Sha256};
 
 use super::OnDisk;
-use crate::access::{Boundary, Problem};
+use crate::access::{Problem, RealPath};
 
 /// The name of a workspace's own policy.
 pub const WORKSPACE_POLICY: &str = ".pathward.toml";
@@ -23,8 +23,8 @@ fn unusable(path: &Path, cause: std::io::Error) -> Problem {
 /// The directories of the user who runs pathward.
 #[derive(Clone, Debug)]
 pub struct Places {
-    pub home: Boundary,
-    pub cwd: Boundary,
+    pub home: RealPath,
+    pub cwd: RealPath,
     /// `$XDG_CONFIG_HOME/pathward`, with its links unresolved.
     pub config: PathBuf,
     /// `$XDG_STATE_HOME/pathward`, with its links unresolved.
@@ -38,8 +38,8 @@ impl Places {
 
     /// Like [`Self::from_environment`], but falls back on `$PWD`. This is for the commands that must work after an
     /// agent has removed the current directory.
-    pub fn even_if_removed() -> Result<Self, Problem> {
-        let as_the_shell_knows_it = || Some(Boundary::root().resolve(std::env::var_os("PWD")?).ok()?.to_path_buf());
+    pub fn from_environment_or_pwd() -> Result<Self, Problem> {
+        let as_the_shell_knows_it = || Some(RealPath::root().resolve(std::env::var_os("PWD")?).ok()?.to_path_buf());
         Self::with_cwd(std::env::current_dir().or_else(|error| as_the_shell_knows_it().ok_or(error)))
     }
 
@@ -51,8 +51,8 @@ impl Places {
             |variable, default| xdg_variable(variable).unwrap_or_else(|| typed_home.join(default)).join("pathward");
         let cwd = cwd.map_err(|e| unusable("the current directory".as_ref(), e))?;
         Ok(Self {
-            home: Boundary::root().resolve(&typed_home).map_err(|e| unusable(&typed_home, e))?,
-            cwd: Boundary::from_entries(cwd),
+            home: RealPath::root().resolve(&typed_home).map_err(|e| unusable(&typed_home, e))?,
+            cwd: RealPath::new_unchecked(cwd),
             config: base("XDG_CONFIG_HOME", ".config"),
             state: base("XDG_STATE_HOME", ".local/state"),
         })
@@ -78,25 +78,25 @@ impl Places {
 
     /// Whether a symlink lies directly in the home, or is root's and outside the home. No session can make such a link
     /// without a question.
-    pub fn is_users_link(&self, link: &Boundary) -> bool {
+    pub fn is_users_link(&self, link: &RealPath) -> bool {
         link.parent() == Some(&self.home)
             || (!link.starts_with(&self.home) && link.lstat().is_ok_and(|found| found.uid() == 0))
     }
 
     /// The real path of what was typed, unless it leads through a symlink that a session may have made.
-    pub fn resolve_if_direct(&self, typed: &Path) -> Option<Boundary> {
+    pub fn resolve_if_direct(&self, typed: &Path) -> Option<RealPath> {
         let mut links = Vec::new();
-        let real = self.cwd.trace(&self.absolute(typed), &mut links).ok()?;
+        let real = self.cwd.resolve_noting_links(&self.absolute(typed), &mut links).ok()?;
         links.iter().all(|link| self.is_users_link(link)).then_some(real)
     }
 
     /// The real path of what was typed.
-    pub fn resolve(&self, typed: &Path) -> Result<Boundary, Problem> {
+    pub fn resolve(&self, typed: &Path) -> Result<RealPath, Problem> {
         self.cwd.resolve(self.absolute(typed)).map_err(|error| unusable(typed, error))
     }
 
     /// The named directory, else the enclosing git work tree, else the current directory.
-    pub fn workspace(&self, named: Option<&Path>) -> Result<Boundary, Problem> {
+    pub fn workspace(&self, named: Option<&Path>) -> Result<RealPath, Problem> {
         if let Some(named) = named {
             let workspace = self.resolve(named)?;
             if !workspace.is_directory() {
@@ -108,7 +108,8 @@ impl Places {
             return Ok(workspace);
         }
         // The home and the directories above it are never chosen.
-        let mut candidates = self.cwd.and_above().take_while(|directory| !self.home.starts_with(directory)).peekable();
+        let mut candidates =
+            self.cwd.with_ancestors().take_while(|directory| !self.home.starts_with(directory)).peekable();
         let nearest = candidates.peek().cloned().ok_or_else(|| {
             Problem::new(
                 format!("{} would be the workspace, which leaves little outside it", self.cwd.display()),
@@ -153,7 +154,7 @@ impl Places {
     }
 
     /// The file of the grants that are saved for one workspace.
-    pub fn grants(&self, workspace: &Boundary) -> PathBuf {
+    pub fn grants(&self, workspace: &RealPath) -> PathBuf {
         self.workspace_state_dir(workspace).join("grants.json")
     }
 
@@ -163,16 +164,16 @@ impl Places {
     }
 
     /// The copy of a workspace's policy that the user has trusted.
-    pub fn trusted_copy(&self, workspace: &Boundary) -> PathBuf {
+    pub fn trusted_copy(&self, workspace: &RealPath) -> PathBuf {
         self.workspace_state_dir(workspace).join("trusted.toml")
     }
 
-    pub fn private_tmp(&self, workspace: &Boundary) -> PathBuf {
+    pub fn private_tmp(&self, workspace: &RealPath) -> PathBuf {
         self.workspace_state_dir(workspace).join("tmp")
     }
 
     /// The directory for what is kept about one workspace. Its name is a hash of the workspace's path.
-    fn workspace_state_dir(&self, workspace: &Boundary) -> PathBuf {
+    fn workspace_state_dir(&self, workspace: &RealPath) -> PathBuf {
         self.state.join("workspaces").join(hex::encode(&Sha256::digest(workspace.bytes())[..16]))
     }
 }

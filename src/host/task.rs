@@ -48,7 +48,7 @@ impl Task {
     }
 
     /// The process group.
-    pub fn group(&self) -> Option<u32> {
+    pub fn process_group(&self) -> Option<u32> {
         self.numbers("NSpgid").next()
     }
 
@@ -79,7 +79,7 @@ impl Task {
     }
 
     /// For how long a thread has run so far.
-    pub fn time_run(tid: u32) -> Duration {
+    pub fn cpu_time(tid: u32) -> Duration {
         let figures = std::fs::read_to_string(format!("/proc/{tid}/schedstat")).unwrap_or_default();
         Duration::from_nanos(figures.split(' ').next().and_then(|nanos| nanos.parse().ok()).unwrap_or(0))
     }

@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Bound;
 
-use super::content::{Content, Digest, Form, digest};
-use crate::access::Boundary;
+use super::content::{Content, ContentForm, Digest, digest};
+use crate::access::RealPath;
 
 /// Past this many removed files, putting one back asks.
 const MAX_REMOVED_FILES: usize = 1_000_000;
@@ -16,7 +16,7 @@ const MAX_VACATED: usize = 200_000;
 pub struct Fingerprint {
     pub length: usize,
     digest: Digest,
-    form: Form,
+    form: ContentForm,
 }
 
 impl Fingerprint {
@@ -31,7 +31,7 @@ impl Fingerprint {
             && digest(&content.bytes) == self.digest
     }
 
-    pub fn form(&self) -> Form {
+    pub fn form(&self) -> ContentForm {
         self.form
     }
 }
@@ -40,25 +40,25 @@ impl Fingerprint {
 #[derive(Default)]
 pub struct PackageCaches {
     /// The entries that the session has made.
-    made: HashSet<Boundary>,
+    made: HashSet<RealPath>,
     /// The entries that the session has removed, and the directories that it has moved away, which may hold entries.
-    vacated: BTreeSet<Boundary>,
+    vacated: BTreeSet<RealPath>,
     /// The files that the session has removed from old entries, by the digests of their paths, which bounds each key's
     /// size.
     removed_files: HashMap<Digest, Fingerprint>,
 }
 
 impl PackageCaches {
-    pub fn note_made(&mut self, entry: Boundary) {
+    pub fn note_made(&mut self, entry: RealPath) {
         self.made.insert(entry);
     }
 
-    pub fn has_made(&self, entry: &Boundary) -> bool {
+    pub fn has_made(&self, entry: &RealPath) -> bool {
         self.made.contains(entry)
     }
 
     /// Notes that `path` has been removed or moved away. An entry that the session itself has made is just forgotten.
-    pub fn note_vacated(&mut self, path: &Boundary) {
+    pub fn note_vacated(&mut self, path: &RealPath) {
         let was_made = self.made.remove(path);
         if !was_made && self.vacated.len() < MAX_VACATED {
             self.vacated.insert(path.clone());
@@ -66,21 +66,21 @@ impl PackageCaches {
     }
 
     /// Whether an entry from before the session may have been at or beneath `path`.
-    pub fn was_occupied(&self, path: &Boundary) -> bool {
+    pub fn was_occupied(&self, path: &RealPath) -> bool {
         let mut onwards = self.vacated.range((Bound::Included(path), Bound::Unbounded));
         self.vacated.len() == MAX_VACATED
             || onwards.next().is_some_and(|next| next.starts_with(path))
-            || path.and_above().any(|above| self.vacated.contains(&above))
+            || path.with_ancestors().any(|above| self.vacated.contains(&above))
     }
 
-    pub fn note_removed(&mut self, path: &Boundary, fingerprint: Fingerprint) {
+    pub fn note_removed(&mut self, path: &RealPath, fingerprint: Fingerprint) {
         if self.removed_files.len() < MAX_REMOVED_FILES {
             self.removed_files.entry(digest(path.bytes())).or_insert(fingerprint);
         }
     }
 
     /// The file that was at `path` before the session first removed one there.
-    pub fn removed(&self, path: &Boundary) -> Option<Fingerprint> {
+    pub fn removed(&self, path: &RealPath) -> Option<Fingerprint> {
         self.removed_files.get(&digest(path.bytes())).copied()
     }
 }

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex_lite::Regex;
 
-use crate::access::Boundary;
+use crate::access::RealPath;
 use crate::access::secrets::has_token;
 use crate::host::{OnDisk, file};
 
@@ -27,7 +27,7 @@ const PATTERNS: [&str; 7] = [
 ];
 
 /// Whether the file at `path` may hold a credential. That is true too if the file cannot be read.
-pub fn may_be_in(path: &Boundary) -> bool {
+pub fn may_be_in(path: &RealPath) -> bool {
     match path.lstat() {
         Ok(metadata) if metadata.is_file() => match file::read_small(path, MAX_BYTES) {
             Ok(bytes) => has_credential(&String::from_utf8_lossy(&bytes)),

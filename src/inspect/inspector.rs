@@ -7,13 +7,13 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::caches::{Fingerprint, PackageCaches};
-use super::content::{Change, Content, Form};
+use super::content::{Content, ContentForm, ProposedChange};
 use super::git::{CONFIG_CAUSE, GitFileFinder, HOOK_CAUSE, layout};
 use super::memory::{ContentMemory, KnownVersions};
-use super::review::Review;
+use super::review::ChangeReview;
 use super::structure::{self, Assessment, Versions};
 use super::{credentials, keys};
-use crate::access::{Boundary, Kind, Level, Location, Party, Subject, is_temporary};
+use crate::access::{Kind, Level, Location, Party, RealPath, Subject, is_temporary};
 use crate::host::OnDisk;
 use crate::policy::{Action, Gate, Inspection, Origin, Policy, Rule, Verdict, actions};
 
@@ -23,19 +23,19 @@ const PRESET: &str = "default";
 const DANGEROUS_MODE_BITS: u32 = 0o6002;
 
 /// One file that is about to change.
-pub struct Case<'a> {
+pub struct InspectedFile<'a> {
     pub policy: &'a Policy,
-    pub path: &'a Boundary,
+    pub path: &'a RealPath,
     /// Whether the caller may read a file. Comparing with a file that it may not read would tell it what that file
     /// holds.
-    pub may_read: &'a dyn Fn(&Boundary) -> bool,
+    pub may_read: &'a dyn Fn(&RealPath) -> bool,
 }
 
 /// How far a file that is being written has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Progress {
+pub enum WriteProgress {
     /// What has been written is the start of content that would pass.
-    Repeating,
+    StartOfKnown,
     /// What has been written breaks off where no whole file would.
     Unfinished,
     /// What has been written may be the whole file, and is judged now.
@@ -54,8 +54,9 @@ fn is_cache_rule(rule: &Rule) -> bool {
 }
 
 /// The rule for a file that git's settings refer to, unless the user's own rules allow writing it.
-fn rule_for(policy: &Policy, path: &Boundary, inspection: Inspection, cause: &str) -> Option<Arc<Rule>> {
-    let is_lifted = policy.deciding(&Gate::path(), Kind::Write, path).is_some_and(|rule| !rule.origin.is_built_in());
+fn rule_for(policy: &Policy, path: &RealPath, inspection: Inspection, cause: &str) -> Option<Arc<Rule>> {
+    let is_lifted =
+        policy.deciding_rule(&Gate::path(), Kind::Write, path).is_some_and(|rule| !rule.origin.is_built_in());
     let rule = Rule {
         pattern: cause.into(),
         entry: ["all that git's settings refer to".into()].into(),
@@ -69,26 +70,26 @@ fn rule_for(policy: &Policy, path: &Boundary, inspection: Inspection, cause: &st
 }
 
 /// Whether `path` lies in a package cache, or holds one.
-fn overlaps_cache(policy: &Policy, path: &Boundary) -> bool {
+fn overlaps_cache(policy: &Policy, path: &RealPath) -> bool {
     let rules = policy.engine.rules().iter().filter(|rule| is_cache_rule(rule));
     rules.flat_map(|rule| rule.anchors()).any(|cache| cache.overlaps(path))
 }
 
 /// The entry of a cache that `path` lies in.
-fn cache_entry_of(policy: &Policy, path: &Boundary, is_dir: bool) -> Option<Boundary> {
-    let is_cached = |path: &Boundary, is_dir| {
+fn cache_entry_of(policy: &Policy, path: &RealPath, is_dir: bool) -> Option<RealPath> {
+    let is_cached = |path: &RealPath, is_dir| {
         let asking = |party| policy.verdict(&Subject::file(Kind::Write, path, is_dir), || party).asking;
         Party::BOTH.into_iter().flat_map(asking).any(|rule| is_cache_rule(&rule))
     };
     if !is_cached(path, is_dir) {
         return None;
     }
-    let topmost = path.and_above().skip(1).take_while(|above| is_cached(above, true)).last();
+    let topmost = path.with_ancestors().skip(1).take_while(|above| is_cached(above, true)).last();
     Some(topmost.unwrap_or_else(|| path.clone()))
 }
 
 /// Whether an editor might write `path` under the name `temporary` first: a longer or a temporary name beside it.
-fn is_temporary_for(temporary: &Boundary, path: &Boundary) -> bool {
+fn is_temporary_for(temporary: &RealPath, path: &RealPath) -> bool {
     temporary.parent() == path.parent()
         && (temporary.bytes().starts_with(path.bytes()) || temporary.file_name().is_some_and(is_temporary))
 }
@@ -105,7 +106,7 @@ impl Inspector {
     }
 
     /// Has the finder read the repositories around `path` now. It goes on guarding whatever they refer to.
-    fn scan_repositories_around(&self, policy: &Policy, path: &Boundary) {
+    fn scan_repositories_around(&self, policy: &Policy, path: &RealPath) {
         if let Some(finder) = self.finder(policy) {
             finder.find(path);
         }
@@ -114,7 +115,7 @@ impl Inspector {
     // Which files are inspected
 
     /// Whether git's settings may have writing at `path` ask, although no pattern does.
-    pub fn may_guard(&self, policy: &Policy, path: &Boundary) -> bool {
+    pub fn may_guard(&self, policy: &Policy, path: &RealPath) -> bool {
         self.finder(policy).is_some_and(|finder| finder.find(path).is_some())
     }
 
@@ -148,9 +149,9 @@ impl Inspector {
     }
 
     /// Whether `path` lies in an entry of a cache that the session has made, or is about to make.
-    fn is_in_new_entry(&self, policy: &Policy, path: &Boundary, is_dir: bool) -> bool {
+    fn is_in_new_entry(&self, policy: &Policy, path: &RealPath, is_dir: bool) -> bool {
         let caches = self.caches.lock();
-        if path.and_above().any(|above| caches.has_made(&above)) {
+        if path.with_ancestors().any(|above| caches.has_made(&above)) {
             return true;
         }
         drop(caches);
@@ -163,24 +164,24 @@ impl Inspector {
     }
 
     /// Examples of the names beneath `path` that git's settings have guarded.
-    pub fn guarded_beneath(&self, policy: &Policy, path: &Boundary) -> Vec<Boundary> {
+    pub fn guarded_beneath(&self, policy: &Policy, path: &RealPath) -> Vec<RealPath> {
         self.finder(policy).map(|finder| finder.beneath(path)).unwrap_or_default()
     }
 
     /// A guarded file that a repository in `directory` would no longer find after a move.
-    pub fn left_behind_by(&self, policy: &Policy, directory: &Boundary) -> Option<Boundary> {
+    pub fn left_behind_by(&self, policy: &Policy, directory: &RealPath) -> Option<RealPath> {
         self.finder(policy)?.left_behind_by(directory)
     }
 
     /// Whether a directory that is moved to `path` could take the place of entries of a cache.
-    pub fn may_replace_entries(&self, policy: &Policy, path: &Boundary) -> bool {
+    pub fn may_replace_entries(&self, policy: &Policy, path: &RealPath) -> bool {
         self.caches.lock().was_occupied(path) || (overlaps_cache(policy, path) && path.lstat().is_ok())
     }
 
     /// The files that would come into force if the directory of `case` became a git directory, and that would have
     /// asked had it been one when they were written. Each comes with the rule that asks, and with what its question
     /// shows.
-    pub fn review_new_git_dir(&self, case: &Case) -> Vec<(Boundary, Arc<Rule>, Review)> {
+    pub fn review_new_git_dir(&self, case: &InspectedFile) -> Vec<(RealPath, Arc<Rule>, ChangeReview)> {
         if self.finder(case.policy).is_none() {
             return Vec::new();
         }
@@ -194,14 +195,14 @@ impl Inspector {
 
         let mut reviews = Vec::new();
         for (path, inspection, cause) in files {
-            let deciding = case.policy.deciding(&Gate::path(), Kind::Write, &path);
+            let deciding = case.policy.deciding_rule(&Gate::path(), Kind::Write, &path);
             let is_guarded_already = deciding.is_some_and(|rule| rule.restricts(Kind::Write.into()));
             let Ok(metadata) = path.lstat() else { continue };
             if is_guarded_already || metadata.is_dir() {
                 continue;
             }
             let Some(rule) = rule_for(case.policy, &path, inspection.clone(), cause) else { continue };
-            if let Some(review) = self.review_as_new(&Case { path: &path, ..*case }, &inspection, &metadata) {
+            if let Some(review) = self.review_as_new(&InspectedFile { path: &path, ..*case }, &inspection, &metadata) {
                 reviews.push((path, rule, review));
             }
         }
@@ -209,7 +210,12 @@ impl Inspector {
     }
 
     /// Judges an existing file as if it were being written for the first time. Gives `None` if it passes.
-    fn review_as_new(&self, case: &Case, inspection: &Inspection, metadata: &Metadata) -> Option<Review> {
+    fn review_as_new(
+        &self,
+        case: &InspectedFile,
+        inspection: &Inspection,
+        metadata: &Metadata,
+    ) -> Option<ChangeReview> {
         // A file with a second name can be changed through that, so its present content proves nothing.
         if let Some(content) = Content::at(case.path)
             && metadata.nlink() == 1
@@ -218,11 +224,11 @@ impl Inspector {
             let known = self.memory.lock().get(case.path).unwrap_or_default();
             return self.review_content(case, inspection, &known, None, &content);
         }
-        Some(Review::of_unknown(&format!("{:?}", Change::to_unknown_file(metadata))))
+        Some(ChangeReview::of_unknown(&format!("{:?}", ProposedChange::to_unknown_file(metadata))))
     }
 
     /// The rule against changing a dependency's file in place, if a package manager has hard-linked it from its cache.
-    pub fn rule_for_linked(&self, policy: &Policy, path: &Boundary) -> Option<Arc<Rule>> {
+    pub fn rule_for_linked(&self, policy: &Policy, path: &RealPath) -> Option<Arc<Rule>> {
         let is_installed = path.iter().any(|name| name == "site-packages" || name == "node_modules");
         if !is_installed || self.finder(policy).is_none() {
             return None;
@@ -240,14 +246,14 @@ impl Inspector {
 
     /// The known versions of a file. If the session touches it for the first time, `current` is remembered as its
     /// original.
-    fn touch(&self, path: &Boundary, current: Option<&Content>) -> KnownVersions {
+    fn touch(&self, path: &RealPath, current: Option<&Content>) -> KnownVersions {
         let mut memory = self.memory.lock();
         memory.note_original(path, current.cloned());
         memory.get(path).unwrap_or_default()
     }
 
     /// Whether only known content may be written to a file.
-    fn is_held_to_content(&self, policy: &Policy, path: &Boundary, is_dir: bool) -> bool {
+    fn is_held_to_content(&self, policy: &Policy, path: &RealPath, is_dir: bool) -> bool {
         let subject = Subject::file(Kind::Write, path, is_dir);
         let mut verdict = policy.judge(Kind::Write, path, is_dir);
         self.adjust(policy, &subject, &mut verdict);
@@ -256,14 +262,14 @@ impl Inspector {
 
     /// The content of the file in the same place of the workspace, if this one lies in a work tree or clone inside the
     /// workspace. That file must be guarded too, or it could be given any content first.
-    fn workspace_counterpart(&self, case: &Case) -> Option<Content> {
+    fn workspace_counterpart(&self, case: &InspectedFile) -> Option<Content> {
         let policy = case.policy;
         let workspace = policy.workspace();
         let is_in_git_dir =
             case.path.strip_prefix(workspace).ok()?.iter().any(|name| name.eq_ignore_ascii_case(".git"));
         // Removing a work tree may begin with its `.git`.
-        let is_or_was_there = |path: Boundary| path.lstat().is_ok() || self.memory.lock().get(&path).is_some();
-        let mut directories = case.path.and_above().skip(1).take_while(|above| above != workspace);
+        let is_or_was_there = |path: RealPath| path.lstat().is_ok() || self.memory.lock().get(&path).is_some();
+        let mut directories = case.path.with_ancestors().skip(1).take_while(|above| above != workspace);
         let top = directories.find(|above| is_or_was_there(above.child(".git")))?;
         let counterpart = workspace.child(case.path.strip_prefix(&top).ok()?);
         let are_guarded_alike = self.is_held_to_content(policy, case.path, false)
@@ -276,24 +282,29 @@ impl Inspector {
     }
 
     /// Whether removing the file loses nothing, because the workspace has the same one.
-    pub fn is_spare_copy(&self, case: &Case) -> bool {
+    pub fn is_spare_copy(&self, case: &InspectedFile) -> bool {
         (case.may_read)(case.path)
             && self.workspace_counterpart(case).is_some_and(|counterpart| Some(counterpart) == Content::at(case.path))
     }
 
     /// Whether the file's writes can be inspected one by one.
-    pub fn can_follow_writes(case: &Case) -> bool {
+    pub fn can_follow_writes(case: &InspectedFile) -> bool {
         (case.may_read)(case.path) && Content::at(case.path).is_some()
     }
 
     /// Whether the change would leave the file exactly as it is.
-    pub fn changes_nothing(case: &Case, change: &Change) -> bool {
-        let Change::Content(new) = change else { return false };
+    pub fn changes_nothing(case: &InspectedFile, change: &ProposedChange) -> bool {
+        let ProposedChange::Content(new) = change else { return false };
         (case.may_read)(case.path) && Content::at(case.path).as_ref() == Some(new)
     }
 
     /// Judges a change under `inspection`. Gives `None` if it passes, and otherwise what its question is to show.
-    pub fn review(&self, case: &Case, inspection: &Inspection, change: &Change) -> Option<Review> {
+    pub fn review(
+        &self,
+        case: &InspectedFile,
+        inspection: &Inspection,
+        change: &ProposedChange,
+    ) -> Option<ChangeReview> {
         // What the file refers to must be known before it changes, since it can be changed back.
         self.scan_repositories_around(case.policy, case.path);
         let path = case.path;
@@ -301,34 +312,36 @@ impl Inspector {
         let mut known = self.touch(path, old.as_ref());
         let is_visible = path.lstat().is_err() || (old.is_some() && (case.may_read)(path));
         match change {
-            Change::NewFile | Change::Harmless => None,
-            Change::Open => Some(Review::of_unknown("open")),
-            Change::Unknown(description) => Some(Review::of_unknown(description)),
-            Change::Mode(mode) => self.review_mode(case, inspection, &known, old, *mode),
-            Change::Content(new) | Change::Moved(_, new) if !is_visible => Some(Review::without_diff(new)),
-            Change::Moved(from, new) if !(case.may_read)(from) => Some(Review::without_diff(new)),
-            Change::Moved(from, new) => {
+            ProposedChange::NewFile | ProposedChange::Harmless => None,
+            ProposedChange::Open => Some(ChangeReview::of_unknown("open")),
+            ProposedChange::Unknown(description) => Some(ChangeReview::of_unknown(description)),
+            ProposedChange::Mode(mode) => self.review_mode(case, inspection, &known, old, *mode),
+            ProposedChange::Content(new) | ProposedChange::Moved(_, new) if !is_visible => {
+                Some(ChangeReview::without_diff(new))
+            }
+            ProposedChange::Moved(from, new) if !(case.may_read)(from) => Some(ChangeReview::without_diff(new)),
+            ProposedChange::Moved(from, new) => {
                 // In a guarded directory, writing the editor's temporary file has asked already.
                 if is_temporary_for(from, path) {
                     known.approved.extend(self.memory.lock().get(from).unwrap_or_default().approved);
                 }
                 self.review_content(case, inspection, &known, old, new)
             }
-            Change::Content(new) => self.review_content(case, inspection, &known, old, new),
+            ProposedChange::Content(new) => self.review_content(case, inspection, &known, old, new),
         }
     }
 
     /// Judges the change of a file's content from `old` to `new`. Gives `None` if it passes.
     fn review_content(
         &self,
-        case: &Case,
+        case: &InspectedFile,
         inspection: &Inspection,
         known: &KnownVersions,
         old: Option<Content>,
         new: &Content,
-    ) -> Option<Review> {
+    ) -> Option<ChangeReview> {
         let is_approved = |approved: &Content| {
-            approved.bytes == new.bytes && (approved.form == Form::Symlink) == (new.form == Form::Symlink)
+            approved.bytes == new.bytes && (approved.form == ContentForm::Symlink) == (new.form == ContentForm::Symlink)
         };
         let is_harmlessly_empty = new.bytes.is_empty() && old.is_none();
         let was_there = (case.may_read)(case.path)
@@ -347,11 +360,11 @@ impl Inspector {
         };
         match structure::assess(case.policy, inspection, case.path, &Versions { original, old: old.as_ref(), new }) {
             Assessment::Harmless => None,
-            Assessment::Unparsable => Some(Review::without_diff(new)),
+            Assessment::Unparsable => Some(ChangeReview::without_diff(new)),
             // A file that was removed and made again is best compared with what it was.
             Assessment::NeedsQuestion => {
                 let base = old.filter(|old| !old.bytes.is_empty()).or(original.cloned());
-                Some(Review::with_diff(base, new))
+                Some(ChangeReview::with_diff(base, new))
             }
         }
     }
@@ -360,14 +373,14 @@ impl Inspector {
     /// where they decide whether a file runs, or let others write it.
     fn review_mode(
         &self,
-        case: &Case,
+        case: &InspectedFile,
         inspection: &Inspection,
         known: &KnownVersions,
         old: Option<Content>,
         mode: Option<u32>,
-    ) -> Option<Review> {
+    ) -> Option<ChangeReview> {
         let metadata = case.path.lstat().ok()?;
-        let ask_without_diff = || Some(Review::of_unknown(&format!("mode {mode:?}")));
+        let ask_without_diff = || Some(ChangeReview::of_unknown(&format!("mode {mode:?}")));
         // go opens the directories of its cache to everyone before it removes them.
         let is_cache_directory = metadata.is_dir() && *inspection == Inspection::Unpacked;
         let adds_dangerous_bits = mode.is_some_and(|mode| mode & !metadata.mode() & DANGEROUS_MODE_BITS != 0);
@@ -377,9 +390,9 @@ impl Inspector {
         if metadata.is_dir() || metadata.len() == 0 {
             return None;
         }
-        let new_form = mode.map(Form::of_mode);
+        let new_form = mode.map(ContentForm::of_mode);
         let may_be_run = matches!(inspection, Inspection::Content | Inspection::Unpacked);
-        if new_form.is_some_and(|form| !may_be_run || form == Form::of_mode(metadata.mode())) {
+        if new_form.is_some_and(|form| !may_be_run || form == ContentForm::of_mode(metadata.mode())) {
             return None;
         }
 
@@ -388,23 +401,23 @@ impl Inspector {
             return ask_without_diff();
         }
         // An ACL may make the file executable.
-        let new = Content { form: new_form.unwrap_or(Form::Executable), ..old.clone() };
+        let new = Content { form: new_form.unwrap_or(ContentForm::Executable), ..old.clone() };
         let is_as_removed = |removed: Fingerprint| removed.form() == new.form && removed.matches(&new);
         let was_there =
             known.original.as_ref() == Some(&new) || self.caches.lock().removed(case.path).is_some_and(is_as_removed);
         if was_there || known.approved.iter().any(|approved| approved.bytes == old.bytes) {
             None
         } else if mode.is_some() {
-            Some(Review::with_diff(Some(old), &new))
+            Some(ChangeReview::with_diff(Some(old), &new))
         } else {
             ask_without_diff()
         }
     }
 
     /// How far a file has come of which `bytes` have been written, which says whether it can be judged yet.
-    pub fn progress(&self, case: &Case, inspection: &Inspection, bytes: &[u8]) -> Progress {
+    pub fn progress(&self, case: &InspectedFile, inspection: &Inspection, bytes: &[u8]) -> WriteProgress {
         if !(case.may_read)(case.path) {
-            return Progress::Whole;
+            return WriteProgress::Whole;
         }
         let current = Content::at(case.path);
         let known = self.touch(case.path, current.as_ref());
@@ -412,15 +425,15 @@ impl Inspector {
         let all: Vec<&Content> =
             known.original.iter().chain(&known.approved).chain(&current).chain(&counterpart).collect();
         if all.iter().any(|content| *content.bytes == *bytes) {
-            Progress::Whole
+            WriteProgress::Whole
         } else if all.iter().any(|content| content.bytes.starts_with(bytes)) {
-            Progress::Repeating
+            WriteProgress::StartOfKnown
         } else if self.caches.lock().removed(case.path).is_some_and(|removed| removed.length > bytes.len())
             || (matches!(inspection, Inspection::Json(_)) && keys::is_unfinished_json(bytes))
         {
-            Progress::Unfinished
+            WriteProgress::Unfinished
         } else {
-            Progress::Whole
+            WriteProgress::Whole
         }
     }
 
@@ -428,12 +441,12 @@ impl Inspector {
 
     /// Remembers a file's content. This must come before the file is changed with no review, so that it can be changed
     /// back with no question.
-    pub fn note_touched(&self, path: &Boundary) {
+    pub fn note_touched(&self, path: &RealPath) {
         self.touch(path, Content::at(path).as_ref());
     }
 
     /// Notes that the user has approved a change, whose content then passes from now on.
-    pub fn note_approved(&self, path: &Boundary, review: &Review) {
+    pub fn note_approved(&self, path: &RealPath, review: &ChangeReview) {
         let mut memory = self.memory.lock();
         memory.contested.remove(path);
         if let Some(content) = &review.new {
@@ -442,7 +455,7 @@ impl Inspector {
     }
 
     /// Notes that a change to `path` needs an approval.
-    pub fn note_contested(&self, path: &Boundary) {
+    pub fn note_contested(&self, path: &RealPath) {
         let mut memory = self.memory.lock();
         if memory.get(path).is_some() {
             memory.contested.insert(path.clone());
@@ -451,14 +464,14 @@ impl Inspector {
 
     /// Whether the file has content, and the last change to it was not approved. Programs remove a file that
     /// they have failed to write, so removing this one has to ask.
-    pub fn is_contested(&self, path: &Boundary) -> bool {
+    pub fn is_contested(&self, path: &RealPath) -> bool {
         let is_contested = self.memory.lock().contested.contains(path);
         is_contested && path.lstat().is_ok_and(|found| found.is_file() && found.len() > 0)
     }
 
     /// Remembers an inspected file. This must come before the file is removed or moved away, so that it can be put back
     /// with no question.
-    pub fn note_removal(&self, policy: &Policy, path: &Boundary, is_dir: bool) {
+    pub fn note_removal(&self, policy: &Policy, path: &RealPath, is_dir: bool) {
         let Some(entry) = cache_entry_of(policy, path, is_dir) else {
             // What the file refers to must be known before it goes, since it can be put back.
             self.scan_repositories_around(policy, path);
@@ -478,7 +491,7 @@ impl Inspector {
 
     /// Notes that the session has made `path`. An entry that it has removed before stays an old one, unless making it
     /// again `was_approved`.
-    pub fn note_made(&self, policy: &Policy, path: &Boundary, is_dir: bool, was_approved: bool) {
+    pub fn note_made(&self, policy: &Policy, path: &RealPath, is_dir: bool, was_approved: bool) {
         if cache_entry_of(policy, path, is_dir).as_ref() == Some(path) {
             let mut caches = self.caches.lock();
             if was_approved || !caches.was_occupied(path) {
@@ -488,7 +501,7 @@ impl Inspector {
     }
 
     /// Notes that a directory has left `from`, with any repositories and entries of caches in it.
-    pub fn note_move(&self, policy: &Policy, from: &Boundary) {
+    pub fn note_move(&self, policy: &Policy, from: &RealPath) {
         if overlaps_cache(policy, from) && cache_entry_of(policy, from, true).is_none() {
             self.caches.lock().note_vacated(from);
         }
@@ -496,7 +509,7 @@ impl Inspector {
     }
 
     /// Notes that an inspected file has changed, and git's settings with it.
-    pub fn note_change(&self, policy: &Policy, path: &Boundary) {
+    pub fn note_change(&self, policy: &Policy, path: &RealPath) {
         self.finder.note_change();
         // A new `.git` may lead far from its own directory, where no later change would come across it.
         if layout::is_named(path, ".git") {

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::content::Content;
-use crate::access::Boundary;
+use crate::access::RealPath;
 
 /// Past this many bytes nothing more is remembered, and the guard asks again.
 const MAX_BYTES: usize = 128 << 20;
@@ -21,15 +21,15 @@ pub struct KnownVersions {
 /// The known versions of each inspected file that the session has touched.
 #[derive(Default)]
 pub struct ContentMemory {
-    files: HashMap<Boundary, KnownVersions>,
+    files: HashMap<RealPath, KnownVersions>,
     /// Those of `files` whose last change has not been approved.
-    pub contested: HashSet<Boundary>,
+    pub contested: HashSet<RealPath>,
     /// How much memory `files` takes.
     bytes: usize,
 }
 
 impl ContentMemory {
-    pub fn get(&self, path: &Boundary) -> Option<KnownVersions> {
+    pub fn get(&self, path: &RealPath) -> Option<KnownVersions> {
         self.files.get(path).cloned()
     }
 
@@ -44,7 +44,7 @@ impl ContentMemory {
     }
 
     /// Notes what is at `path`, unless the session has touched that before.
-    pub fn note_original(&mut self, path: &Boundary, original: Option<Content>) {
+    pub fn note_original(&mut self, path: &RealPath, original: Option<Content>) {
         if self.files.contains_key(path) {
             return;
         }
@@ -53,7 +53,7 @@ impl ContentMemory {
         }
     }
 
-    pub fn note_approved(&mut self, path: &Boundary, content: &Content) {
+    pub fn note_approved(&mut self, path: &RealPath, content: &Content) {
         if self.files.get(path).is_some_and(|known| known.approved.contains(content)) {
             return;
         }

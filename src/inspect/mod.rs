@@ -13,7 +13,7 @@ mod memory;
 mod review;
 mod structure;
 
-pub use content::{Change, Content, Digest, Form, MOST_BYTES, digest};
-pub use git::layout::{completed_by, is_marker};
-pub use inspector::{Case, Inspector, Progress};
-pub use review::{Review, is_cut, shorten};
+pub use content::{Content, ContentForm, Digest, MAX_INSPECTED_BYTES, ProposedChange, digest};
+pub use git::layout::{git_dir_completed_by, is_git_dir_marker};
+pub use inspector::{InspectedFile, Inspector, WriteProgress};
+pub use review::{ChangeReview, is_diff_cut, shorten_diff};

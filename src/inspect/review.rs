@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use similar::TextDiff;
 
-use super::content::{Content, Digest, Form, digest};
-use crate::access::Boundary;
+use super::content::{Content, ContentForm, Digest, digest};
+use crate::access::RealPath;
 use crate::access::text::inert;
 
 /// The most of a diff that a question holds.
@@ -19,7 +19,7 @@ const DIFF_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// A change to an inspected file that needs the user's approval.
 #[derive(Debug)]
-pub struct Review {
+pub struct ChangeReview {
     /// The digest tells this change from any other to the same file. An answer of `once` holds for this change alone.
     pub digest: Digest,
     /// What the file would hold, if that is known.
@@ -38,7 +38,7 @@ enum DiffBase {
     Content(Content),
 }
 
-impl Review {
+impl ChangeReview {
     /// A change whose result is not known. `description` tells it from other such changes.
     pub fn of_unknown(description: &str) -> Self {
         Self { digest: digest(format!("unknown {description}").as_bytes()), new: None, base: DiffBase::Hidden }
@@ -58,7 +58,7 @@ impl Review {
 
     /// A unified diff, in which nothing but line breaks and tabs can act on a terminal. Gives `None` if none may be
     /// shown.
-    pub fn diff(&self, path: &Boundary) -> Option<String> {
+    pub fn diff(&self, path: &RealPath) -> Option<String> {
         let old = match &self.base {
             DiffBase::Hidden => return None,
             DiffBase::NoFile => None,
@@ -81,7 +81,7 @@ impl Review {
 }
 
 /// Cuts a diff that is too long for a question, and says so in its last line.
-pub fn shorten(mut diff: String) -> String {
+pub fn shorten_diff(mut diff: String) -> String {
     if diff.len() > MAX_DIFF_BYTES {
         let rest = diff.split_off(diff.floor_char_boundary(MAX_DIFF_BYTES));
         diff += &format!("\n{CUT_NOTICE} {} more bytes are not shown.\n", rest.len());
@@ -90,15 +90,15 @@ pub fn shorten(mut diff: String) -> String {
 }
 
 /// Whether a diff has been cut for being too long.
-pub fn is_cut(diff: &str) -> bool {
+pub fn is_diff_cut(diff: &str) -> bool {
     diff.lines().next_back().is_some_and(|last| last.starts_with(CUT_NOTICE))
 }
 
-fn mode_text(form: Form) -> &'static str {
+fn mode_text(form: ContentForm) -> &'static str {
     match form {
-        Form::Plain => "100644",
-        Form::Executable => "100755 (executable)",
-        Form::Symlink => "120000 (symlink)",
+        ContentForm::Plain => "100644",
+        ContentForm::Executable => "100755 (executable)",
+        ContentForm::Symlink => "120000 (symlink)",
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use super::content::{Content, Form};
+use super::content::{Content, ContentForm};
 use super::git::harmless::{self, PathChecks};
 use super::git::layout;
 use super::keys;
-use crate::access::{Boundary, Kind};
+use crate::access::{Kind, RealPath};
 use crate::host::{OnDisk, git_config};
 use crate::policy::{Inspection, Lane, Policy};
 
@@ -37,9 +37,9 @@ fn bytes_of(content: Option<&Content>) -> &[u8] {
 }
 
 /// Judges the change of the file at `path` from `versions.old` to `versions.new`.
-pub fn assess(policy: &Policy, inspection: &Inspection, path: &Boundary, versions: &Versions) -> Assessment {
+pub fn assess(policy: &Policy, inspection: &Inspection, path: &RealPath, versions: &Versions) -> Assessment {
     let Versions { original, old, new } = *versions;
-    if new.form == Form::Symlink || old.is_some_and(|old| old.form == Form::Symlink) {
+    if new.form == ContentForm::Symlink || old.is_some_and(|old| old.form == ContentForm::Symlink) {
         return Assessment::NeedsQuestion;
     }
     let old = bytes_of(old);
@@ -61,15 +61,15 @@ fn assess_keys(listed: &[String], parse: fn(&[u8]) -> Option<serde_json::Value>,
 
 /// Whether the guard sees what is written at `path`. It does not in a lane, or in the private `/tmp`, which the host
 /// has among the guard's own files.
-fn is_judged(policy: &Policy, path: &Boundary) -> bool {
+fn is_judged(policy: &Policy, path: &RealPath) -> bool {
     Lane::holding(&policy.settings.sandbox.lanes, path).is_none_or(|lane| !lane.writable)
         && !policy.judge(Kind::Read, path, true).is_protection()
         && !["/proc", "/dev"].iter().any(|special| path.starts_with(special))
 }
 
-fn assess_git_config(policy: &Policy, path: &Boundary, original: &[u8], old: &[u8], new: &[u8]) -> Assessment {
+fn assess_git_config(policy: &Policy, path: &RealPath, original: &[u8], old: &[u8], new: &[u8]) -> Assessment {
     let Some(new) = git_config::read_exactly(new) else { return Assessment::Unparsable };
-    let Some(git_dir) = path.and_above().nth(1) else { return Assessment::Unparsable };
+    let Some(git_dir) = path.with_ancestors().nth(1) else { return Assessment::Unparsable };
     let Some(old) = git_config::read_exactly(old) else { return Assessment::NeedsQuestion };
     let original = git_config::read(original).unwrap_or_default();
     let location = ConfigLocation::new(policy, git_dir);
@@ -84,20 +84,21 @@ fn assess_git_config(policy: &Policy, path: &Boundary, original: &[u8], old: &[u
 struct ConfigLocation<'a> {
     policy: &'a Policy,
     /// The directory that holds the config.
-    git_dir: Boundary,
+    git_dir: RealPath,
     /// The directory that holds the outermost `.git` above the config or, if there is none, the workspace.
-    top: Boundary,
+    top: RealPath,
     /// The repository lies in no `.git` and outside the workspace, like the one in which an agent keeps its
     /// checkpoints.
     lies_apart: bool,
 }
 
 impl<'a> ConfigLocation<'a> {
-    fn new(policy: &'a Policy, git_dir: Boundary) -> Self {
-        let outermost = git_dir.and_above().filter(|above| layout::is_named(above, ".git")).last();
+    fn new(policy: &'a Policy, git_dir: RealPath) -> Self {
+        let outermost = git_dir.with_ancestors().filter(|above| layout::is_named(above, ".git")).last();
         let lies_apart = outermost.is_none() && !git_dir.starts_with(policy.workspace());
-        let top =
-            outermost.and_then(|outermost| outermost.and_above().nth(1)).unwrap_or_else(|| policy.workspace().clone());
+        let top = outermost
+            .and_then(|outermost| outermost.with_ancestors().nth(1))
+            .unwrap_or_else(|| policy.workspace().clone());
         Self { policy, git_dir, top, lies_apart }
     }
 
@@ -125,8 +126,8 @@ impl<'a> ConfigLocation<'a> {
 
 /// Whether the `.git` file or `commondir` at `path` leads into a `.git` of the workspace's, or to a place there in
 /// which nothing runs. Whatever becomes a git directory later is inspected when it does.
-fn is_harmless_link(policy: &Policy, path: &Boundary, content: &[u8]) -> bool {
-    let resolve = |text| path.and_above().nth(1)?.resolve(text).ok();
+fn is_harmless_link(policy: &Policy, path: &RealPath, content: &[u8]) -> bool {
+    let resolve = |text| path.with_ancestors().nth(1)?.resolve(text).ok();
     let Some(target) = layout::link_text(path, content).and_then(resolve) else { return false };
     if !is_judged(policy, &target) {
         return false;
@@ -134,7 +135,7 @@ fn is_harmless_link(policy: &Policy, path: &Boundary, content: &[u8]) -> bool {
     if policy.sources().git_dirs().iter().any(|own| target.starts_with(own)) {
         return true;
     }
-    if let Some(git_dir) = target.and_above().find(|above| layout::is_named(above, ".git")) {
+    if let Some(git_dir) = target.with_ancestors().find(|above| layout::is_named(above, ".git")) {
         // Outside the workspace, a repository may still link to its own submodules and work trees.
         let is_links_own = git_dir.parent().is_some_and(|top| path.starts_with(top));
         if git_dir.starts_with(policy.workspace()) || is_links_own {
@@ -143,7 +144,7 @@ fn is_harmless_link(policy: &Policy, path: &Boundary, content: &[u8]) -> bool {
     }
     // A work tree of a bare repository leads there through a directory under `worktrees`.
     if target.parent().is_some_and(|parent| parent.ends_with("worktrees"))
-        && let Some(common) = target.and_above().nth(2)
+        && let Some(common) = target.with_ancestors().nth(2)
         && layout::is_git_dir(&common)
     {
         return is_harmless_link(policy, &common.child("commondir"), b".");
@@ -152,10 +153,10 @@ fn is_harmless_link(policy: &Policy, path: &Boundary, content: &[u8]) -> bool {
 }
 
 /// Whether a directory has no hook, and either no config or a harmless one.
-fn runs_nothing(policy: &Policy, git_dir: &Boundary) -> bool {
+fn runs_nothing(policy: &Policy, git_dir: &RealPath) -> bool {
     let config = git_dir.child("config");
     let is_config_harmless = match Content::at(&config) {
-        Some(content) if content.form == Form::Symlink => false,
+        Some(content) if content.form == ContentForm::Symlink => false,
         Some(content) => assess_git_config(policy, &config, &[], &[], &content.bytes) == Assessment::Harmless,
         None => config.lstat().is_err(),
     };

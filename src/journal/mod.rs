@@ -5,6 +5,6 @@ mod record;
 mod sessions;
 mod writer;
 
-pub use record::{Outcome, Record, Resolution, exact_bytes, inert_json, to_json};
-pub use sessions::{Limits, SessionInfo};
-pub use writer::{Journal, Totals, keep_latest};
+pub use record::{AccessOutcome, LogRecord, Resolution, exact_bytes, inert_json, to_json};
+pub use sessions::{SandboxLimits, SessionInfo};
+pub use writer::{LogTotals, SessionLog, keep_latest};

@@ -4,10 +4,10 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 
-use super::Record;
+use super::LogRecord;
 
 /// An open log, and how far it has been read.
-pub struct Reader {
+pub struct LogReader {
     file: BufReader<File>,
     /// The start of a line whose end is not written yet, or never will be.
     line: Vec<u8>,
@@ -15,13 +15,13 @@ pub struct Reader {
     pub unreadable: u64,
 }
 
-impl Reader {
+impl LogReader {
     pub fn open(path: &Path) -> io::Result<Self> {
         Ok(Self { file: BufReader::with_capacity(1 << 18, File::open(path)?), line: Vec::new(), unreadable: 0 })
     }
 
     /// Calls `each` with every record that has been written since the last call, and with that record's line.
-    pub fn drain(&mut self, mut each: impl FnMut(Record, &str) -> io::Result<()>) -> io::Result<()> {
+    pub fn drain(&mut self, mut each: impl FnMut(LogRecord, &str) -> io::Result<()>) -> io::Result<()> {
         while self.file.read_until(b'\n', &mut self.line)? > 0 {
             let text = std::str::from_utf8(&self.line).unwrap_or("?").trim_start_matches('\u{feff}').trim_ascii();
             match serde_json::from_str(text) {

@@ -8,13 +8,13 @@ use std::os::unix::ffi::OsStringExt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::access::text::is_active;
-use crate::access::{Boundary, Citation, Endpoint, GateKey, Host, Kind, Location, Process};
+use crate::access::text::is_unsafe_to_print;
+use crate::access::{Citation, Endpoint, GateKey, Host, Kind, Location, Process, RealPath};
 
 /// Whether an access was let through.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Outcome {
+pub enum AccessOutcome {
     Blocked,
     Allowed,
 }
@@ -35,7 +35,7 @@ pub enum Resolution {
 
 /// One line of the log. docs/log.md describes the fields.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Record {
+pub struct LogRecord {
     pub v: u32,
     pub time: Timestamp,
     pub session: String,
@@ -56,7 +56,7 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub port: Option<u16>,
     pub location: Location,
-    pub result: Outcome,
+    pub result: AccessOutcome,
     pub resolution: Resolution,
     pub rule: Option<Citation>,
     pub reason: Option<String>,
@@ -79,7 +79,7 @@ pub struct Record {
     pub unlogged: bool,
     /// Where a refused rename or link was to put the file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub destination: Option<Boundary>,
+    pub destination: Option<RealPath>,
 }
 
 fn default_count() -> u64 {
@@ -87,7 +87,7 @@ fn default_count() -> u64 {
 }
 
 /// The value of `path_hex` for a path: its bytes in hexadecimal if it is not UTF-8, and else `None`.
-pub fn exact_bytes(path: &Boundary) -> Option<String> {
+pub fn exact_bytes(path: &RealPath) -> Option<String> {
     path.to_str().is_none().then(|| hex::encode(path.bytes()))
 }
 
@@ -97,17 +97,17 @@ fn host_if_valid<'de, D: serde::Deserializer<'de>>(field: D) -> Result<Option<Ho
     Ok(serde_json::from_value(Deserialize::deserialize(field)?).ok())
 }
 
-impl Record {
+impl LogRecord {
     pub const VERSION: u32 = 1;
 
     /// The path with its exact bytes.
-    pub fn exact_path(&self) -> Boundary {
+    pub fn exact_path(&self) -> RealPath {
         let bytes = self.path_hex.as_ref().and_then(|digits| hex::decode(digits).ok());
         let path = match bytes {
             Some(bytes) => OsString::from_vec(bytes),
             None => self.path.clone().into(),
         };
-        Boundary::from_entries(path.into())
+        RealPath::new_unchecked(path.into())
     }
 
     pub fn endpoint(&self) -> Option<Endpoint> {
@@ -139,7 +139,7 @@ pub fn inert_json(json: &str) -> Cow<'_, str> {
     }
     let mut inert = String::with_capacity(json.len());
     for c in json.chars() {
-        if c >= '\x7f' && is_active(c) {
+        if c >= '\x7f' && is_unsafe_to_print(c) {
             for unit in c.encode_utf16(&mut [0; 2]) {
                 let _ = write!(inert, "\\u{unit:04x}");
             }

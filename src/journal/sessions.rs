@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::access::Boundary;
+use crate::access::RealPath;
 use crate::host::disk;
 
 /// What is known of a session besides its records. It is stored as `ID.json`, beside the session's `ID.jsonl`.
@@ -16,18 +16,18 @@ use crate::host::disk;
 pub struct SessionInfo {
     pub v: u32,
     pub id: String,
-    pub workspace: Boundary,
+    pub workspace: RealPath,
     pub command: String,
     /// The guard's process.
     pub pid: u32,
     /// The files given with `--policy`.
     #[serde(default)]
-    pub policies: Vec<Boundary>,
+    pub policies: Vec<RealPath>,
     #[serde(default)]
     pub bare: bool,
     /// The limits of the sandbox. A mount has none, and neither has the file of an older version.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub limits: Option<Limits>,
+    pub limits: Option<SandboxLimits>,
     /// Whether the session keeps a history. The file of an older version does not say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub history: Option<bool>,
@@ -39,7 +39,7 @@ pub struct SessionInfo {
 
 /// The settings of a sandbox that make things fail with no refusal.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Limits {
+pub struct SandboxLimits {
     pub private_tmp: bool,
     pub network: bool,
     /// Whether there is a network in which each connection is judged.
@@ -49,7 +49,7 @@ pub struct Limits {
 
 impl SessionInfo {
     /// Describes a session that this process starts now, and gives it an id.
-    pub fn begin(workspace: Boundary, command: String) -> Self {
+    pub fn begin(workspace: RealPath, command: String) -> Self {
         let started = Timestamp::now();
         let pid = std::process::id();
         // Guards in different PID namespaces can share a state directory, so the pid is not enough.
@@ -75,7 +75,7 @@ impl SessionInfo {
     }
 
     /// The path of this session's log in the directory `logs`.
-    pub fn log_in(&self, logs: &Path) -> PathBuf {
+    pub fn log_path(&self, logs: &Path) -> PathBuf {
         logs.join(format!("{}.jsonl", self.id))
     }
 
@@ -102,7 +102,7 @@ impl SessionInfo {
     }
 
     pub fn is_live(&self, logs: &Path) -> bool {
-        self.ended.is_none() && is_locked(&self.log_in(logs))
+        self.ended.is_none() && is_locked(&self.log_path(logs))
     }
 
     /// Removes the files of sessions that ended more than `days` ago. With 0, all stay.
@@ -112,7 +112,7 @@ impl SessionInfo {
         }
         let Some(limit) = SystemTime::now().checked_sub(Duration::from_secs(u64::from(days) * 86_400)) else { return };
         let is_old = |path: &Path| path.metadata().and_then(|found| found.modified()).is_ok_and(|time| time < limit);
-        let Ok(entries) = std::fs::read_dir(disk::reach(logs)) else { return };
+        let Ok(entries) = std::fs::read_dir(disk::bypassing_mount(logs)) else { return };
         for entry in entries.flatten() {
             let info = entry.path();
             let log = info.with_extension("jsonl");

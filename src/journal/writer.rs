@@ -9,8 +9,8 @@ use std::path::Path;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::{Outcome, Record, Resolution, SessionInfo, to_json};
-use crate::access::{Boundary, Endpoint, Kind, Problem};
+use super::{AccessOutcome, LogRecord, Resolution, SessionInfo, to_json};
+use crate::access::{Endpoint, Kind, Problem, RealPath};
 use crate::host::disk;
 
 /// The most that one session logs. Past it, refusals are only counted and nothing is approved.
@@ -22,7 +22,7 @@ const MAX_RECENT: usize = 200;
 
 /// How many accesses a session has logged, repeats included.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Totals {
+pub struct LogTotals {
     pub blocked: u64,
     pub allowed: u64,
 }
@@ -31,8 +31,8 @@ pub struct Totals {
 #[derive(PartialEq, Eq, Hash)]
 struct RepeatKey {
     kind: Kind,
-    path: Boundary,
-    result: Outcome,
+    path: RealPath,
+    result: AccessOutcome,
     resolution: Resolution,
     rule: Option<String>,
     reason: Option<String>,
@@ -44,7 +44,7 @@ struct RepeatKey {
 }
 
 impl RepeatKey {
-    fn of(record: &Record) -> Self {
+    fn of(record: &LogRecord) -> Self {
         Self {
             kind: record.kind,
             path: record.exact_path(),
@@ -62,7 +62,7 @@ impl RepeatKey {
 }
 
 /// The log of the running session.
-pub struct Journal {
+pub struct SessionLog {
     info: SessionInfo,
     info_file: File,
     /// This lock is held while the files are written. No other lock is taken under it.
@@ -75,21 +75,21 @@ struct State {
     bytes_left: u64,
     /// One entry for each record that has been written. Its value stands for the repeats that have not been written
     /// yet.
-    repeats_by_key: HashMap<RepeatKey, Option<Record>>,
+    repeats_by_key: HashMap<RepeatKey, Option<LogRecord>>,
     /// The refusals that found no room, as one record.
-    overflow: Option<Record>,
+    overflow: Option<LogRecord>,
     has_unwritten_repeats: bool,
-    totals: Totals,
+    totals: LogTotals,
     /// The latest refusals, each with the running total of refusals at the time.
-    recent: VecDeque<(u64, Record)>,
+    recent: VecDeque<(u64, LogRecord)>,
 }
 
-impl Journal {
+impl SessionLog {
     /// Starts a session's log in the directory `logs`, and a copy at the end of `copy`.
     pub fn create(logs: &Path, info: SessionInfo, copy: Option<&Path>) -> Result<Self, Problem> {
         let open = |path: &Path, options: &mut std::fs::OpenOptions| {
             let named = |error| Problem::plain(format_args!("cannot open the log {}", path.display())).because(error);
-            options.write(true).mode(0o600).open(disk::reach(path)).map_err(named)
+            options.write(true).mode(0o600).open(disk::bypassing_mount(path)).map_err(named)
         };
         let mut sinks = Vec::new();
         if let Some(copy) = copy {
@@ -97,11 +97,11 @@ impl Journal {
             end_torn_line(copy, &mut sink)?;
             sinks.push(sink);
         }
-        let log = open(&info.log_in(logs), File::options().create_new(true).append(true))?;
+        let log = open(&info.log_path(logs), File::options().create_new(true).append(true))?;
         // The lock only tells readers that the session lives, so a filesystem without locks will do.
         let _ = log.lock();
         sinks.insert(0, log);
-        let info_file = open(&info.log_in(logs).with_extension("json"), File::options().create_new(true))?;
+        let info_file = open(&info.log_path(logs).with_extension("json"), File::options().create_new(true))?;
         info.store(&info_file)?;
         let state = State {
             sinks,
@@ -109,7 +109,7 @@ impl Journal {
             repeats_by_key: HashMap::new(),
             overflow: None,
             has_unwritten_repeats: false,
-            totals: Totals::default(),
+            totals: LogTotals::default(),
             recent: VecDeque::new(),
         };
         Ok(Self { info, info_file, state: Mutex::new(state) })
@@ -120,18 +120,18 @@ impl Journal {
     }
 
     /// Logs a record before returning, unless it repeats one that is logged already.
-    pub fn record(&self, record: Record) -> io::Result<()> {
+    pub fn record(&self, record: LogRecord) -> io::Result<()> {
         let state = &mut *self.state.lock();
         let key = RepeatKey::of(&record);
-        if record.result == Outcome::Blocked {
+        if record.result == AccessOutcome::Blocked {
             state.totals.blocked += 1;
             keep_latest(&mut state.recent, (state.totals.blocked, record.clone()), |(_, record)| record);
         }
-        let allowed = record.result == Outcome::Allowed;
+        let allowed = record.result == AccessOutcome::Allowed;
         if state.bytes_left == 0 {
             if !allowed {
                 let reason = Some("The log is full; this line counts all later refusals.".into());
-                add_to_count(&mut state.overflow, Record { reason, ..record });
+                add_to_count(&mut state.overflow, LogRecord { reason, ..record });
             }
             return Err(io::Error::other(format!("it has reached its limit of {} MiB", MAX_LOG_BYTES >> 20)));
         }
@@ -172,17 +172,17 @@ impl Journal {
         SessionInfo { ended: Some(jiff::Timestamp::now()), status, ..self.info.clone() }.store(&self.info_file)
     }
 
-    pub fn totals(&self) -> Totals {
+    pub fn totals(&self) -> LogTotals {
         self.state.lock().totals
     }
 
     /// The latest distinct refusals, oldest first.
-    pub fn recent_refusals(&self) -> Vec<Record> {
+    pub fn recent_refusals(&self) -> Vec<LogRecord> {
         self.refusals_since(&mut 0)
     }
 
     /// The latest distinct refusals that came after the first `seen`. Sets `seen` to the number of all refusals so far.
-    pub fn refusals_since(&self, seen: &mut u64) -> Vec<Record> {
+    pub fn refusals_since(&self, seen: &mut u64) -> Vec<LogRecord> {
         let state = self.state.lock();
         let newer = state.recent.iter().filter(|(number, _)| *number > *seen);
         let refusals = newer.map(|(_, record)| record.clone()).collect();
@@ -193,7 +193,7 @@ impl Journal {
 
 /// Adds `item` to a short list of the latest records, in place of any with the same subject. `record` gives an item's
 /// record.
-pub fn keep_latest<T>(list: &mut VecDeque<T>, item: T, record: impl Fn(&T) -> &Record) {
+pub fn keep_latest<T>(list: &mut VecDeque<T>, item: T, record: impl Fn(&T) -> &LogRecord) {
     let new = record(&item);
     list.retain(|known| !record(known).has_subject_of(new));
     list.drain(..list.len().saturating_sub(MAX_RECENT - 1));
@@ -201,9 +201,9 @@ pub fn keep_latest<T>(list: &mut VecDeque<T>, item: T, record: impl Fn(&T) -> &R
 }
 
 /// Makes `record` the pending one, with the count of the earlier pending one added.
-fn add_to_count(pending: &mut Option<Record>, record: Record) {
+fn add_to_count(pending: &mut Option<LogRecord>, record: LogRecord) {
     let count = record.count + pending.as_ref().map_or(0, |earlier| earlier.count);
-    *pending = Some(Record { count, ..record });
+    *pending = Some(LogRecord { count, ..record });
 }
 
 /// Ends the file's last line if a crash has torn it, so that the next record starts on a line of its own.
@@ -211,7 +211,7 @@ fn end_torn_line(path: &Path, sink: &mut File) -> io::Result<()> {
     let length = sink.metadata()?.len();
     let mut last = [b'\n'];
     if length > 0
-        && let Ok(file) = File::open(disk::reach(path))
+        && let Ok(file) = File::open(disk::bypassing_mount(path))
     {
         file.read_exact_at(&mut last, length - 1)?;
     }
@@ -219,14 +219,14 @@ fn end_torn_line(path: &Path, sink: &mut File) -> io::Result<()> {
 }
 
 impl State {
-    fn append(&mut self, record: &Record) -> io::Result<()> {
+    fn append(&mut self, record: &LogRecord) -> io::Result<()> {
         let line = to_json(record) + "\n";
         self.bytes_left = self.bytes_left.saturating_sub(line.len() as u64);
         let mut first_error = None;
         // An approval that one sink misses is refused, so the session's own log takes it last.
         for sink in self.sinks.iter_mut().rev() {
             let Err(error) = append_whole(sink, line.as_bytes()) else { continue };
-            if record.result == Outcome::Allowed {
+            if record.result == AccessOutcome::Allowed {
                 return Err(error);
             }
             // A refusal goes to every sink that takes it.
@@ -243,7 +243,7 @@ impl State {
             return Ok(());
         }
         self.has_unwritten_repeats = false;
-        let mut repeats: Vec<Record> = self.repeats_by_key.values_mut().filter_map(Option::take).collect();
+        let mut repeats: Vec<LogRecord> = self.repeats_by_key.values_mut().filter_map(Option::take).collect();
         repeats.sort_by_key(|record| record.time);
         let written = repeats.iter().try_for_each(|record| self.append(record));
         // After a failure the next record must be written again. Otherwise the repeats of an approval would go on
@@ -270,18 +270,18 @@ fn append_whole(sink: &mut File, line: &[u8]) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::journal::reader::Reader;
+    use crate::journal::reader::LogReader;
 
-    fn record(path: &str, result: &str) -> Record {
+    fn record(path: &str, result: &str) -> LogRecord {
         let json = serde_json::json!({"v": 1, "time": "2026-01-01T00:00:00Z", "session": "s", "kind": "read",
             "path": path, "location": "external", "result": result, "resolution": "user"});
         serde_json::from_value(json).unwrap()
     }
 
-    fn logged(journal: &Journal, logs: &Path) -> Vec<(String, u64)> {
+    fn logged(journal: &SessionLog, logs: &Path) -> Vec<(String, u64)> {
         journal.finish(Some(0)).unwrap();
         let mut found = Vec::new();
-        Reader::open(&journal.info.log_in(logs))
+        LogReader::open(&journal.info.log_path(logs))
             .unwrap()
             .drain(|record, _| {
                 found.push((record.path, record.count));
@@ -291,8 +291,8 @@ mod tests {
         found
     }
 
-    fn start(logs: &Path) -> Journal {
-        Journal::create(logs, SessionInfo::begin(Boundary::root(), "true".into()), None).unwrap()
+    fn start(logs: &Path) -> SessionLog {
+        SessionLog::create(logs, SessionInfo::begin(RealPath::root(), "true".into()), None).unwrap()
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use simple_dns::rdata::RData;
 use simple_dns::{CLASS, OPCODE, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
 
-use super::names::Names;
+use super::names::StandInAddresses;
 use crate::access::Host;
 
 /// No query about one name is longer.
@@ -13,7 +13,7 @@ pub const MAX_QUERY_BYTES: usize = 1232;
 const SECONDS_TO_LIVE: u32 = 3600;
 
 /// The reply to a query, or `None` if the query is malformed. A name has one IPv4 address, and no other record.
-pub fn reply_to(query: &[u8], names: &Names) -> Option<Vec<u8>> {
+pub fn reply_to(query: &[u8], names: &StandInAddresses) -> Option<Vec<u8>> {
     let query = Packet::parse(query).ok()?;
     let [question] = &query.questions[..] else { return None };
     if query.has_flags(PacketFlag::RESPONSE) || query.opcode() != OPCODE::StandardQuery {

@@ -22,5 +22,5 @@ mod shared;
 mod sockets;
 
 pub use layout::{PROXY_VARIABLES, proxy_environment, resolver_files};
-pub use network_guard::Checkpoint;
-pub use setup::{NamespaceSetup, Wired};
+pub use network_guard::NetworkGuard;
+pub use setup::{NamespaceSetup, NamespaceSockets};

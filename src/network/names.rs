@@ -14,11 +14,11 @@ pub const MAX_NAMES: usize = 16_384;
 
 /// The names that have been looked up, by their stand-in addresses. No other lock is taken while the table's is held.
 #[derive(Default)]
-pub struct Names {
+pub struct StandInAddresses {
     table: Mutex<HashMap<Ipv4Addr, Host>>,
 }
 
-impl Names {
+impl StandInAddresses {
     /// Gives a name's stand-in address, or `None` for a new name once the table is full.
     ///
     /// The address comes from the name's hash, or is the next free one after that. So a name has the same stand-in in
@@ -56,7 +56,7 @@ mod tests {
 
     #[test]
     fn no_two_names_share_an_address_and_a_full_table_keeps_those_it_has() {
-        let names = Names::default();
+        let names = StandInAddresses::default();
         let name = |number: usize| Host::Name(format!("n{number}.example"));
         let addresses: Vec<Ipv4Addr> = (0..MAX_NAMES).map(|at| names.stand_in_for(&name(at)).unwrap()).collect();
         assert_eq!(names.stand_in_for(&name(MAX_NAMES)), None);

@@ -10,7 +10,7 @@ use tokio::net::{TcpListener, UdpSocket};
 use tokio::sync::{Semaphore, oneshot, watch};
 
 use super::inbound::LoopbackServers;
-use super::names::{MAX_NAMES, Names};
+use super::names::{MAX_NAMES, StandInAddresses};
 use super::owner::SocketOwners;
 use super::ports::{Ports, SocketMaker};
 use super::proxy::Proxies;
@@ -26,12 +26,12 @@ use crate::sys::schedule;
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The handle of the thread that serves the guarded network.
-pub struct Checkpoint {
+pub struct NetworkGuard {
     end: oneshot::Sender<()>,
     thread: JoinHandle<()>,
 }
 
-impl Checkpoint {
+impl NetworkGuard {
     /// Starts the thread. `sockets` are those that the process `keeper` has opened while it set the namespace up.
     pub fn start(
         session: Arc<Session>,
@@ -45,7 +45,7 @@ impl Checkpoint {
         };
         let shared = Arc::new(SharedState {
             session,
-            names: Names::default(),
+            names: StandInAddresses::default(),
             inside: SocketTable::new(inside),
             owners: SocketOwners::new(keeper),
             ports: Ports::new(sockets.next().map(Into::into), maker),

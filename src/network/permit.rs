@@ -12,7 +12,7 @@ use super::shared::{MAX_WAITING, SharedState};
 use super::sockets::Ends;
 use crate::access::{Actor, Connection, Endpoint, Subject};
 use crate::policy::Action;
-use crate::session::{Judge, Lease, Request, Stop};
+use crate::session::{ApprovalRequest, Judge, Lease, NotAllowed};
 
 /// How often to look whether a client that waits for an answer is still there.
 const CLIENT_CHECK_INTERVAL: Duration = Duration::from_millis(500);
@@ -40,7 +40,7 @@ struct State {
 
 impl Permit {
     pub fn new(shared: Arc<SharedState>, ends: Ends) -> Self {
-        let actor = shared.session.judge_for(0).for_stranger().actor().clone();
+        let actor = shared.session.judge_for(0).for_unknown_process().actor().clone();
         let state = State { actor, is_identified: false, leases: Vec::new(), obtained: Vec::new(), logged: Vec::new() };
         Self { shared, ends, state: state.into() }
     }
@@ -103,7 +103,7 @@ impl Permit {
     }
 
     /// Judges `subject` once. Gives `None` if it is allowed, and the question if one has to be asked.
-    fn decide(&self, subject: &Subject, endpoint: &Endpoint) -> Result<Option<Box<Request>>, Errno> {
+    fn decide(&self, subject: &Subject, endpoint: &Endpoint) -> Result<Option<Box<ApprovalRequest>>, Errno> {
         let judge = self.judge();
         let needs = judge.needs_of_named(std::slice::from_ref(subject))?;
         let asks = !needs.is_empty();
@@ -116,8 +116,8 @@ impl Permit {
                 }
                 Ok(None)
             }
-            Err(Stop::Ask(request)) => Ok(Some(request)),
-            Err(Stop::Fail(errno)) => Err(errno),
+            Err(NotAllowed::Ask(request)) => Ok(Some(request)),
+            Err(NotAllowed::Fail(errno)) => Err(errno),
         }
     }
 
@@ -127,11 +127,11 @@ impl Permit {
 
     /// Asks, and waits for the answer. Of the clients that give up on one endpoint meanwhile, one keeps the question
     /// open, for the sake of a retry.
-    async fn wait_for_answer(&self, request: Box<Request>, endpoint: &Endpoint) -> Result<Vec<Lease>, Errno> {
+    async fn wait_for_answer(&self, request: Box<ApprovalRequest>, endpoint: &Endpoint) -> Result<Vec<Lease>, Errno> {
         let SharedState { session, waiting, kept_questions, .. } = &*self.shared;
         let Ok(_slot) = waiting.try_acquire() else {
             let reason = format!("{MAX_WAITING} connections are waiting for an answer already.");
-            return Err(session.questions.turn_away(&request, reason));
+            return Err(session.questions.refuse_without_asking(&request, reason));
         };
         let id = session.questions.new_id();
         let (sender, mut answer) = oneshot::channel();

@@ -30,7 +30,7 @@ pub struct NamespaceSetup {
 }
 
 /// What the guard needs to serve the namespace.
-pub struct Wired {
+pub struct NamespaceSockets {
     /// The listener, the resolver, a socket to look at other sockets with, and one for nftables if that works.
     pub sockets: Vec<OwnedFd>,
     /// Why programs have to be sent to the guard by proxy variables, if they do.
@@ -45,7 +45,7 @@ impl NamespaceSetup {
     }
 
     /// Opens the guard's sockets, waits for the rules, and adds the routes.
-    pub fn finish(self) -> io::Result<Wired> {
+    pub fn finish(self) -> io::Result<NamespaceSockets> {
         // Without IPv6 in the kernel, there is only IPv4 to listen for.
         let listener = listen(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| listen(Ipv4Addr::UNSPECIFIED.into()))?;
         let resolver = UdpSocket::bind((Ipv4Addr::LOCALHOST, DNS_PORT))?;
@@ -58,7 +58,7 @@ impl NamespaceSetup {
             let _ = make_all_local(&routes, OWN_V6.into());
             sockets.push(netlink::open(Some(NETFILTER))?);
         }
-        Ok(Wired { sockets, fallback })
+        Ok(NamespaceSockets { sockets, fallback })
     }
 }
 

@@ -8,7 +8,7 @@ use rustix::process::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
-use super::names::Names;
+use super::names::StandInAddresses;
 use super::owner::SocketOwners;
 use super::ports::Ports;
 use super::proxy::Proxies;
@@ -26,7 +26,7 @@ pub const MAX_LOOKUPS: usize = 32;
 /// The state of one session's guarded network.
 pub struct SharedState {
     pub session: Arc<Session>,
-    pub names: Names,
+    pub names: StandInAddresses,
     /// The sockets of the sandbox's namespace.
     pub inside: SocketTable,
     pub owners: SocketOwners,

@@ -12,9 +12,9 @@ use super::lane::Lane;
 use super::origin::{Origin, OriginSource};
 use super::pattern::case;
 use super::rule::{Reach, Rule};
-use super::sources::Sources;
+use super::sources::PolicySources;
 use super::verdict::Verdict;
-use crate::access::{Boundary, Kind, Location, Party, Subject};
+use crate::access::{Kind, Location, Party, RealPath, Subject};
 use crate::command::Programs;
 
 /// What a policy says apart from its rules.
@@ -62,8 +62,8 @@ impl Default for HistorySettings {
 #[derive(Clone, Debug, PartialEq)]
 pub struct SandboxSettings {
     pub lanes: Vec<Lane>,
-    pub sockets: Vec<Boundary>,
-    pub devices: Vec<Boundary>,
+    pub sockets: Vec<RealPath>,
+    pub devices: Vec<RealPath>,
     pub unset_env: Vec<String>,
     pub private_tmp: bool,
     pub network: Network,
@@ -108,8 +108,8 @@ pub struct Policy {
     /// The patterns in the user's files that may loosen, and whose meaning depends on a variable.
     pub variable_patterns: Vec<(String, Origin)>,
     /// Where the agent keeps copies of its own programs, besides its installation.
-    pub agent_programs: Vec<Boundary>,
-    pub(super) sources: Sources,
+    pub agent_programs: Vec<RealPath>,
+    pub(super) sources: PolicySources,
     /// The anchors of allowing rules, infrastructure, lanes and sockets. No symlink may be made at or above one,
     /// because it would redirect the anchor and so widen a later session.
     pub(super) allowed_paths: Vec<PathBuf>,
@@ -121,16 +121,16 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub fn sources(&self) -> &Sources {
+    pub fn sources(&self) -> &PolicySources {
         &self.sources
     }
 
-    pub fn workspace(&self) -> &Boundary {
+    pub fn workspace(&self) -> &RealPath {
         &self.sources.workspace
     }
 
     /// The verdict on an access by a command that the agent runs.
-    pub fn judge(&self, kind: Kind, path: &Boundary, is_dir: bool) -> Verdict {
+    pub fn judge(&self, kind: Kind, path: &RealPath, is_dir: bool) -> Verdict {
         self.engine.verdict(&self.engine.position(path, is_dir), kind, Party::Children)
     }
 
@@ -158,13 +158,13 @@ impl Policy {
     }
 
     /// The rule of `gate` that decides `kind` for the file at `path`.
-    pub fn deciding(&self, gate: &Gate, kind: Kind, path: &Boundary) -> Option<&Rule> {
+    pub fn deciding_rule(&self, gate: &Gate, kind: Kind, path: &RealPath) -> Option<&Rule> {
         self.engine.winning_rules(path, false).rfind(|rule| rule.gate == *gate && rule.action(kind).is_some())
     }
 
     /// Whether the history keeps changes to `path`. It leaves out what `history.skip` names. Outside the workspace, it
     /// also leaves out what the presets let anyone write, which is caches and the agent's state.
-    pub fn keeps_history_of(&self, path: &Boundary) -> bool {
+    pub fn keeps_history_of(&self, path: &RealPath) -> bool {
         if !self.settings.history.skip.is_empty() && self.engine.position(path, true).is_in(Region::NotInHistory) {
             return false;
         }
@@ -179,25 +179,25 @@ impl Policy {
     }
 
     /// Whether a rule comes from one of the toolchain presets that the default preset includes.
-    pub fn is_of_toolchain(&self, rule: &Rule) -> bool {
+    pub fn is_from_toolchain_preset(&self, rule: &Rule) -> bool {
         matches!(rule.origin.source, OriginSource::Preset(name) if self.included_presets.contains(&name))
     }
 
     /// One matching path for each form of `rule`.
-    pub fn examples(&self, rule: &Rule) -> Vec<Boundary> {
-        let base = if rule.gate.domain == Domain::External { &Boundary::root() } else { self.workspace() };
-        rule.places.iter().map(|form| form.example(base)).collect()
+    pub fn examples(&self, rule: &Rule) -> Vec<RealPath> {
+        let base = if rule.gate.domain == Domain::External { &RealPath::root() } else { self.workspace() };
+        rule.forms.iter().map(|form| form.example(base)).collect()
     }
 
     /// The rule that forbids a symlink at `path`, if the link would redirect an allowing rule or a lane.
-    pub fn forbids_link_at(&self, path: &Boundary) -> Option<Arc<Rule>> {
+    pub fn forbids_link_at(&self, path: &RealPath) -> Option<Arc<Rule>> {
         let reason = "A symlink here would redirect a lane or a rule that allows.";
         let redirects = self.allowed_paths().any(|allowed_path| self.is_at_or_beneath(allowed_path, path));
         redirects.then(|| Arc::new(Rule::protecting(path.clone(), Reach::Itself, Kind::Write.into(), reason)))
     }
 
     /// One of the allowed paths that lies strictly beneath `directory`.
-    pub(super) fn allowed_path_beneath(&self, directory: &Boundary) -> Option<&PathBuf> {
+    pub(super) fn allowed_path_beneath(&self, directory: &RealPath) -> Option<&PathBuf> {
         self.allowed_paths().find(|allowed_path| {
             self.is_at_or_beneath(allowed_path, directory) && !self.is_at_or_beneath(directory, allowed_path)
         })
@@ -205,7 +205,7 @@ impl Policy {
 
     /// Whether `path` is `top` or lies beneath it, in any letter case if the filesystem ignores that.
     fn is_at_or_beneath(&self, path: &Path, top: &Path) -> bool {
-        let fold = |path: &Path| case::fold_path(&Boundary::from_entries(path.into()));
+        let fold = |path: &Path| case::fold_path(&RealPath::new_unchecked(path.into()));
         path.starts_with(top) || (self.engine.ignores_case() && fold(path).starts_with(fold(top)))
     }
 

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::rule::ANCESTORS;
-use crate::access::Boundary;
+use crate::access::RealPath;
 use crate::host::places::{Places, WORKSPACE_POLICY};
 use crate::host::{OnDisk, file, git_config, includes};
 
@@ -15,35 +15,35 @@ use crate::host::{OnDisk, file, git_config, includes};
 #[derive(Clone, Debug)]
 pub struct HostFacts {
     /// The directories above the workspace and, for a linked work tree, the main work tree.
-    ancestors: Vec<Boundary>,
+    ancestors: Vec<RealPath>,
     /// The workspace's `.git`, and the git directory that a linked work tree or a submodule belongs to.
-    pub git_dirs: Vec<Boundary>,
+    pub git_dirs: Vec<RealPath>,
     /// The real paths of the absolute directories in `PATH`.
-    pub search_path: Vec<Boundary>,
+    pub search_path: Vec<RealPath>,
     /// The installations of the guarded command and of its interpreter.
-    command: Vec<Boundary>,
+    command: Vec<RealPath>,
     /// The further directories that the agent's command line gives it to work in.
-    pub added_dirs: Vec<Boundary>,
+    pub added_dirs: Vec<RealPath>,
     /// The names under which Claude Code files this project's conversations.
     project_names: Vec<OsString>,
     pub git_includes: Vec<PathBuf>,
     pub ssh_includes: Vec<PathBuf>,
     /// The pathward binary.
-    pub own_binary: Option<Boundary>,
+    pub own_binary: Option<RealPath>,
     /// Whether the workspace or the home is on a filesystem that ignores letter case.
     pub ignores_case: bool,
 }
 
 impl HostFacts {
-    pub fn gather(places: &Places, workspace: &Boundary, command: Option<&OsStr>, arguments: &[OsString]) -> Self {
-        let own_binary = std::env::current_exe().ok().map(Boundary::from_entries);
+    pub fn gather(places: &Places, workspace: &RealPath, command: Option<&OsStr>, arguments: &[OsString]) -> Self {
+        let own_binary = std::env::current_exe().ok().map(RealPath::new_unchecked);
         let installations = command.map(|command| installations_of(command, places, workspace)).unwrap_or_default();
         let common = common_git_dir(workspace);
         let main_tree = common.as_ref().and_then(|common| main_work_tree(common, workspace));
         let linked_git_dir = common.or_else(|| submodule_git_dir(workspace));
         let ssh_configs = [places.home.join(".ssh/config"), includes::SSH_SYSTEM_CONFIG.into()];
         Self {
-            ancestors: workspace.and_above().skip(1).chain(main_tree.clone()).collect(),
+            ancestors: workspace.with_ancestors().skip(1).chain(main_tree.clone()).collect(),
             git_dirs: [workspace.child(".git")].into_iter().chain(linked_git_dir).collect(),
             added_dirs: added_dirs(command.unwrap_or_default(), arguments, places),
             project_names: [workspace, &places.cwd]
@@ -94,8 +94,8 @@ fn claude_project_name(path: &Path) -> OsString {
 /// The directories that the user has given the agent to work in, on its command line. A directory that holds the home
 /// is left out, as too much to open up with no question. So is one with a policy of its own, whose rules are not in
 /// force here.
-fn added_dirs(command: &OsStr, arguments: &[OsString], places: &Places) -> Vec<Boundary> {
-    let has_own_policy = |directory: &Boundary| directory.child(WORKSPACE_POLICY).lstat().is_ok();
+fn added_dirs(command: &OsStr, arguments: &[OsString], places: &Places) -> Vec<RealPath> {
+    let has_own_policy = |directory: &RealPath| directory.child(WORKSPACE_POLICY).lstat().is_ok();
     added_dir_arguments(command, arguments)
         .into_iter()
         .filter(|name| !name.is_empty())
@@ -147,23 +147,23 @@ pub fn lookup_paths(command: &OsStr, cwd: &Path) -> Vec<PathBuf> {
 
 /// The links on the way to the file that running `command` would start, and then that file. The result is empty if
 /// there is no such file.
-pub fn program_paths(command: &OsStr, cwd: &Boundary) -> Vec<Boundary> {
+pub fn program_paths(command: &OsStr, cwd: &RealPath) -> Vec<RealPath> {
     let is_executable =
         |path: &PathBuf| rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok() && path.is_file();
     let Some(found) = lookup_paths(command, cwd).into_iter().find(is_executable) else { return Vec::new() };
     let mut paths = Vec::new();
-    let Ok(program) = cwd.trace(&found, &mut paths) else { return Vec::new() };
+    let Ok(program) = cwd.resolve_noting_links(&found, &mut paths) else { return Vec::new() };
     paths.push(program);
     paths
 }
 
 /// The real path of the file that running `command` would start.
-pub(super) fn find_program(command: &OsStr, cwd: &Boundary) -> Option<Boundary> {
+pub(super) fn find_program(command: &OsStr, cwd: &RealPath) -> Option<RealPath> {
     program_paths(command, cwd).pop()
 }
 
 /// The program that the `#!` line of `script` names, directly or through `env`.
-pub(super) fn interpreter_of(script: &Boundary, cwd: &Boundary) -> Option<Boundary> {
+pub(super) fn interpreter_of(script: &RealPath, cwd: &RealPath) -> Option<RealPath> {
     let mut head = [0; 256];
     let length = std::io::Read::read(&mut std::fs::File::open(script).ok()?, &mut head).ok()?;
     let line = head[..length].strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?;
@@ -173,7 +173,7 @@ pub(super) fn interpreter_of(script: &Boundary, cwd: &Boundary) -> Option<Bounda
 }
 
 /// The installation of the program `command` and, if that is a script, of its interpreter.
-fn installations_of(command: &OsStr, places: &Places, workspace: &Boundary) -> Vec<Boundary> {
+fn installations_of(command: &OsStr, places: &Places, workspace: &RealPath) -> Vec<RealPath> {
     let Some(program) = find_program(command, &places.cwd) else { return Vec::new() };
     // The agent can edit a script in the workspace, so its first line must not open anything up.
     let interpreter = if program.starts_with(workspace) { None } else { interpreter_of(&program, &places.cwd) };
@@ -181,36 +181,36 @@ fn installations_of(command: &OsStr, places: &Places, workspace: &Boundary) -> V
 }
 
 /// The directory that a program was installed as, or the program alone if it has none of its own.
-fn installation(program: Boundary, places: &Places, workspace: &Boundary) -> Boundary {
-    let outermost_modules = program.and_above().filter(|directory| directory.ends_with("node_modules")).last();
+fn installation(program: RealPath, places: &Places, workspace: &RealPath) -> RealPath {
+    let outermost_modules = program.with_ancestors().filter(|directory| directory.ends_with("node_modules")).last();
     outermost_modules.or_else(|| own_prefix(&program, places, workspace)).unwrap_or(program)
 }
 
 /// `PREFIX`, if `program` lies in `PREFIX/bin` and there is a `PREFIX/lib`. A prefix that holds `~/.local` or the
 /// workspace is not the program's own.
-fn own_prefix(program: &Boundary, places: &Places, workspace: &Boundary) -> Option<Boundary> {
+fn own_prefix(program: &RealPath, places: &Places, workspace: &RealPath) -> Option<RealPath> {
     if !program.parent()?.ends_with("bin") {
         return None;
     }
-    let prefix = program.and_above().nth(2)?;
+    let prefix = program.with_ancestors().nth(2)?;
     let is_shared = places.home.child(".local").starts_with(&prefix) || workspace.starts_with(&prefix);
     (!is_shared && prefix.child("lib").is_directory()).then_some(prefix)
 }
 
 /// The main work tree of the repository whose git directory is `common`, unless it is bare or holds the workspace.
-fn main_work_tree(common: &Boundary, workspace: &Boundary) -> Option<Boundary> {
+fn main_work_tree(common: &RealPath, workspace: &RealPath) -> Option<RealPath> {
     if !common.ends_with(".git") {
         return None;
     }
-    common.and_above().nth(1).filter(|tree| !workspace.starts_with(tree))
+    common.with_ancestors().nth(1).filter(|tree| !workspace.starts_with(tree))
 }
 
 /// The repository's git directory, if the workspace is a linked work tree. The agent can write the `.git` file, so that
 /// file counts only if the directory that it names points back. The repository is then taken from where that directory
 /// lies.
-fn common_git_dir(workspace: &Boundary) -> Option<Boundary> {
+fn common_git_dir(workspace: &RealPath) -> Option<RealPath> {
     let own = read_path_file(workspace, ".git", b"gitdir:")?;
-    let common = own.and_above().nth(2)?;
+    let common = own.with_ancestors().nth(2)?;
     let is_genuine = read_path_file(&own, "gitdir", b"")? == workspace.child(".git")
         && own.parent()?.ends_with("worktrees")
         && common.child("objects").is_directory()
@@ -220,18 +220,18 @@ fn common_git_dir(workspace: &Boundary) -> Option<Boundary> {
 
 /// The git directory of the workspace, if that is a submodule. As in [`common_git_dir`], the directory counts only if
 /// it points back.
-fn submodule_git_dir(workspace: &Boundary) -> Option<Boundary> {
+fn submodule_git_dir(workspace: &RealPath) -> Option<RealPath> {
     let own = read_path_file(workspace, ".git", b"gitdir:")?;
     let entries = git_config::read(&file::read_small(&own.child("config"), 1 << 20).ok()?)?;
     let work_tree = entries.iter().rfind(|entry| entry.is_among(&["core.worktree"]))?;
     let is_genuine = own.resolve(OsStr::from_bytes(work_tree.text())).ok()? == *workspace
-        && own.and_above().any(|above| above.ends_with("modules"))
+        && own.with_ancestors().any(|above| above.ends_with("modules"))
         && own.child("objects").is_directory();
     is_genuine.then_some(own)
 }
 
 /// Reads `file` in the directory `from`, and resolves the path that it holds after `prefix`.
-fn read_path_file(from: &Boundary, file: &str, prefix: &[u8]) -> Option<Boundary> {
+fn read_path_file(from: &RealPath, file: &str, prefix: &[u8]) -> Option<RealPath> {
     let text = file::read_small(&from.child(file), 8192).ok()?;
     from.resolve(OsStr::from_bytes(text.strip_prefix(prefix)?.trim_ascii())).ok()
 }

@@ -7,12 +7,12 @@ use toml_edit::{Array, ArrayOfTables, DocumentMut, Item, Table, Value, value};
 use super::gate::Gate;
 use super::origin::Origin;
 use super::{pattern, read_policy};
-use crate::access::text::is_active;
-use crate::access::{Boundary, Level, Problem};
+use crate::access::text::is_unsafe_to_print;
+use crate::access::{Level, Problem, RealPath};
 use crate::host::file;
 
 /// A rule to be written.
-pub struct Draft {
+pub struct NewRule {
     /// Whether the rule allows or denies. Allowing a change also allows reading, and denying a read also denies
     /// changes.
     pub allow: bool,
@@ -26,7 +26,7 @@ pub struct Draft {
     pub comment: Option<&'static str>,
 }
 
-impl Draft {
+impl NewRule {
     /// The rule as a TOML table.
     fn to_table(&self) -> Table {
         let mut rule = Table::new();
@@ -60,7 +60,7 @@ impl Draft {
 }
 
 /// The pattern for exactly `path`, starting with `~` where it can.
-pub fn pattern_for(path: &Boundary, home: &Boundary) -> String {
+pub fn pattern_for(path: &RealPath, home: &RealPath) -> String {
     match path.strip_prefix(home) {
         Ok(rest) if rest.as_os_str().is_empty() => "~".into(),
         Ok(rest) => format!("~{}", pattern::escape(Path::new("/").join(rest).as_os_str())),
@@ -69,7 +69,7 @@ pub fn pattern_for(path: &Boundary, home: &Boundary) -> String {
 }
 
 /// Adds rules to the text of a policy, and keeps its comments and order.
-pub fn append(text: &str, drafts: &[Draft]) -> Result<String, toml_edit::TomlError> {
+pub fn append(text: &str, drafts: &[NewRule]) -> Result<String, toml_edit::TomlError> {
     let existing = if text.trim().is_empty() { "version = 1\n" } else { text };
     let mut document: DocumentMut = existing.parse()?;
     // Comments at the end stay where they are, before the new rules.
@@ -102,7 +102,7 @@ pub fn append(text: &str, drafts: &[Draft]) -> Result<String, toml_edit::TomlErr
 fn quoted(text: &str) -> Value {
     let escape = |c: char| match c {
         '"' | '\\' => format!("\\{c}"),
-        _ if is_active(c) => format!("\\U{:08X}", u32::from(c)),
+        _ if is_unsafe_to_print(c) => format!("\\U{:08X}", u32::from(c)),
         _ => c.into(),
     };
     format!("\"{}\"", text.chars().map(escape).collect::<String>()).parse().unwrap_or_else(|_| text.into())
@@ -120,7 +120,7 @@ fn multiline_array(patterns: &[String]) -> Array {
 }
 
 /// Adds rules to a policy file, which is made if it is missing.
-pub fn save(file: &Path, drafts: &[Draft]) -> Result<(), Problem> {
+pub fn save(file: &Path, drafts: &[NewRule]) -> Result<(), Problem> {
     let failed = |cause: Problem| Origin::file(file).fault(Problem::plain("cannot add the rule").because(cause));
     let existing = read_policy(file)?.unwrap_or_default();
     let text = append(&existing, drafts).map_err(|cause| failed(Problem::plain(cause)))?;

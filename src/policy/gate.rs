@@ -76,7 +76,7 @@ impl Gate {
     }
 
     /// Whether the gate was made by [`Self::pi`], or derived from such a gate.
-    pub fn is_of_pi(&self) -> bool {
+    pub fn is_from_pi_config(&self) -> bool {
         self.domain == Domain::BeyondSystem
     }
 

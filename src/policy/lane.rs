@@ -5,12 +5,12 @@ use std::os::unix::ffi::OsStrExt;
 use super::origin::Origin;
 use super::pattern::{Component, ResolvedForm};
 use super::rule::{Reach, Rule};
-use crate::access::Boundary;
+use crate::access::RealPath;
 
 /// A directory that `run` mounts as it is, so that nothing in it is judged.
 #[derive(Clone, Debug)]
 pub struct Lane {
-    pub path: Boundary,
+    pub path: RealPath,
     pub writable: bool,
     pub origin: Origin,
 }
@@ -24,7 +24,7 @@ impl PartialEq for Lane {
 
 impl Lane {
     /// The innermost of `lanes` that holds `path`. Outer lanes must come first in `lanes`.
-    pub fn holding<'a>(lanes: &'a [Self], path: &Boundary) -> Option<&'a Self> {
+    pub fn holding<'a>(lanes: &'a [Self], path: &RealPath) -> Option<&'a Self> {
         lanes.iter().rfind(|lane| path.starts_with(&lane.path))
     }
 
@@ -40,7 +40,7 @@ impl Lane {
     }
 
     /// Whether the pattern of `rule` that is `anchor` followed by `rest` could match the lane or anything in it.
-    fn is_reached_from(&self, anchor: &Boundary, rest: &[Component], rule: &Rule) -> bool {
+    fn is_reached_from(&self, anchor: &RealPath, rest: &[Component], rule: &Rule) -> bool {
         let Ok(below_anchor) = self.path.strip_prefix(anchor) else {
             return anchor.starts_with(&self.path);
         };

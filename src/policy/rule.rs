@@ -10,7 +10,7 @@ use super::inspection::Inspection;
 use super::origin::{Origin, OriginSource};
 use super::pattern::matcher::Matcher;
 use super::pattern::{ResolvedForm, case};
-use crate::access::{Boundary, Citation, GateKey, Kind, Kinds, Party};
+use crate::access::{Citation, GateKey, Kind, Kinds, Party, RealPath};
 
 /// The variable that stands for each directory above the workspace.
 pub const ANCESTORS: &str = "PATHWARD_ANCESTORS";
@@ -29,7 +29,7 @@ pub type Actions = [Option<Action>; 5];
 
 /// The [`Actions`] that say `action` of `kinds`, and nothing of the others.
 pub fn actions(kinds: Kinds, action: Action) -> Actions {
-    Kind::ALL.map(|kind| kinds.contains(kind).then_some(action))
+    Kind::FILE_KINDS.map(|kind| kinds.contains(kind).then_some(action))
 }
 
 /// What a rule covers when its pattern matches a path.
@@ -48,7 +48,7 @@ pub enum Reach {
 
 /// How a rule came about.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Role {
+pub enum RuleRole {
     /// An ordinary pattern.
     #[default]
     Pattern,
@@ -75,9 +75,9 @@ pub struct Rule {
     pub pattern: String,
     /// All patterns of the policy entry that the rule comes from.
     pub entry: Arc<[String]>,
-    pub role: Role,
+    pub role: RuleRole,
     /// The forms of the pattern, with their anchors resolved. Only rules on paths have any.
-    pub places: Vec<ResolvedForm>,
+    pub forms: Vec<ResolvedForm>,
     pub actions: Actions,
     pub reach: Reach,
     pub hide: bool,
@@ -97,11 +97,11 @@ pub struct Rule {
 
 impl Rule {
     /// A rule of the guard's own, which denies `kinds` at `path`.
-    pub fn protecting(path: Boundary, reach: Reach, kinds: Kinds, reason: &str) -> Self {
+    pub fn protecting(path: RealPath, reach: Reach, kinds: Kinds, reason: &str) -> Self {
         Self {
             gate: Gate::protection(),
             pattern: path.to_string_lossy().into(),
-            places: vec![ResolvedForm::exactly(path)],
+            forms: vec![ResolvedForm::exactly(path)],
             actions: actions(kinds, Action::Deny),
             reach,
             reason: Some(reason.into()),
@@ -110,7 +110,7 @@ impl Rule {
     }
 
     /// The rule that asks before something is destroyed for good.
-    pub fn against_loss(reason: String) -> Self {
+    pub fn asking_before_loss(reason: String) -> Self {
         Self {
             gate: Gate::history(),
             pattern: "history.ask_if_unsaved".into(),
@@ -148,7 +148,7 @@ impl Rule {
     }
 
     pub fn allowed_kinds(&self) -> impl Iterator<Item = Kind> {
-        Kind::ALL.into_iter().filter(|&kind| self.action(kind) == Some(Action::Allow))
+        Kind::FILE_KINDS.into_iter().filter(|&kind| self.action(kind) == Some(Action::Allow))
     }
 
     pub fn applies_to(&self, party: Party) -> bool {
@@ -160,8 +160,8 @@ impl Rule {
     }
 
     /// The literal starts of the rule's forms, as absolute paths.
-    pub fn anchors(&self) -> impl Iterator<Item = &Boundary> {
-        self.places.iter().filter_map(|form| form.anchor.as_ref())
+    pub fn anchors(&self) -> impl Iterator<Item = &RealPath> {
+        self.forms.iter().filter_map(|form| form.anchor.as_ref())
     }
 
     /// The gate that a grant must name to answer this rule.
@@ -175,9 +175,9 @@ impl Rule {
     }
 
     /// The form that matches `path` or, if the rule covers trees, the nearest directory above it.
-    pub fn matching_form(&self, path: &Boundary, ignoring_case: bool) -> Option<&ResolvedForm> {
+    pub fn matching_form(&self, path: &RealPath, ignoring_case: bool) -> Option<&ResolvedForm> {
         let mut matcher = Matcher::new();
-        for form in &self.places {
+        for form in &self.forms {
             let spelled = if ignoring_case { &case::fold_form(form) } else { form };
             matcher.insert(spelled.start(), &spelled.rest, ignoring_case, form);
         }
@@ -192,8 +192,8 @@ impl Rule {
     }
 
     /// The pattern or, if it has braces, the one alternative that matches `path`.
-    pub fn pattern_for(&self, path: &Boundary) -> &str {
-        if self.places.iter().all(|form| form.text.is_none()) {
+    pub fn pattern_for(&self, path: &RealPath) -> &str {
+        if self.forms.iter().all(|form| form.text.is_none()) {
             return &self.pattern;
         }
         let form = self.matching_form(path, false).or_else(|| self.matching_form(path, true));
@@ -201,13 +201,13 @@ impl Rule {
     }
 
     /// All patterns of the rule's entry, or none if the one that is cited for `path` is the only one.
-    pub fn patterns_beyond(&self, path: &Boundary) -> &[String] {
+    pub fn entry_patterns_to_show(&self, path: &RealPath) -> &[String] {
         if *self.entry == [self.pattern_for(path)] { &[] } else { &self.entry }
     }
 
     /// How the log and questions refer to this rule, for an access to `path`.
-    pub fn cite(&self, path: &Boundary) -> Citation {
-        Citation::new(self.pattern_for(path), &self.origin, self.role == Role::Default)
+    pub fn cite(&self, path: &RealPath) -> Citation {
+        Citation::new(self.pattern_for(path), &self.origin, self.role == RuleRole::Default)
     }
 }
 

@@ -7,12 +7,12 @@ use std::time::Duration;
 use super::discover::HostFacts;
 use super::load::read_policy;
 use super::pi_files::PiFiles;
-use crate::access::{Boundary, HostPattern, Problem};
+use crate::access::{HostPattern, Problem, RealPath};
 use crate::host::places::{Places, WORKSPACE_POLICY};
 
 /// What the command line says about the policy. Paths are absolute.
 #[derive(Clone, Debug, Default)]
-pub struct Options {
+pub struct PolicyOptions {
     pub files: Vec<PathBuf>,
     pub presets: Vec<String>,
     pub agent: Option<String>,
@@ -37,14 +37,14 @@ pub struct Options {
 
 /// All that a policy is loaded from, at the start and on each reload.
 #[derive(Clone, Debug)]
-pub struct Sources {
+pub struct PolicySources {
     pub places: Places,
-    pub workspace: Boundary,
-    pub options: Options,
+    pub workspace: RealPath,
+    pub options: PolicyOptions,
     pub(super) facts: HostFacts,
     pub(super) pi_files: PiFiles,
     /// The symlinks deep in the workspace that the session has come across, and that a rule restricts.
-    pub known_links: Vec<Boundary>,
+    pub known_links: Vec<RealPath>,
     /// The workspace's policy file as it was at the start. It is not read again, so that edits from inside change
     /// nothing.
     workspace_text_at_start: Option<String>,
@@ -53,9 +53,9 @@ pub struct Sources {
     trusted_text_at_start: Option<String>,
 }
 
-impl Sources {
+impl PolicySources {
     /// Reads those inputs that stay fixed for the whole session.
-    pub fn gather(places: Places, workspace: Boundary, options: Options) -> Result<Self, Problem> {
+    pub fn gather(places: Places, workspace: RealPath, options: PolicyOptions) -> Result<Self, Problem> {
         Ok(Self {
             facts: HostFacts::gather(&places, &workspace, options.command.as_deref(), &options.arguments),
             pi_files: PiFiles::gather(&places, &options.files)?,
@@ -76,12 +76,12 @@ impl Sources {
     }
 
     /// The workspace's `.git` and, for a linked work tree or a submodule, the git directory that it belongs to.
-    pub fn git_dirs(&self) -> &[Boundary] {
+    pub fn git_dirs(&self) -> &[RealPath] {
         &self.facts.git_dirs
     }
 
     /// The workspace, and the directories that the presets treat as a part of it.
-    pub fn work_dirs(&self) -> impl Iterator<Item = &Boundary> {
+    pub fn work_dirs(&self) -> impl Iterator<Item = &RealPath> {
         [&self.workspace].into_iter().chain(&self.facts.git_dirs).chain(&self.facts.added_dirs)
     }
 
@@ -96,7 +96,7 @@ impl Sources {
         &self.facts.ssh_includes
     }
 
-    pub fn own_binary(&self) -> Option<&Boundary> {
+    pub fn own_binary(&self) -> Option<&RealPath> {
         self.facts.own_binary.as_ref()
     }
 
@@ -114,7 +114,7 @@ impl Sources {
     }
 
     /// Whether the workspace's policy file has been edited since it was last read.
-    pub fn lag_behind(&self) -> bool {
+    pub fn is_workspace_policy_stale(&self) -> bool {
         let read = |path: &Path| read_policy(path).ok().flatten();
         let trusted = read(&self.places.trusted_copy(&self.workspace));
         read(&self.workspace.child(WORKSPACE_POLICY)).as_deref() != self.workspace_policy_text(trusted.as_deref())

@@ -7,8 +7,8 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use super::lint::loosening;
-use super::{Action, Options, Policy, Sources, load_trusting};
-use crate::access::{Boundary, Kind};
+use super::{Action, Policy, PolicyOptions, PolicySources, load_trusting};
+use crate::access::{Kind, RealPath};
 use crate::host::OnDisk;
 use crate::host::places::{Places, WORKSPACE_POLICY};
 use crate::testing::sample;
@@ -20,21 +20,21 @@ const ONLY: [&str; 3] = ["", "only = 'file'", "only = 'directory'"];
 
 #[derive(Debug)]
 struct TestPath {
-    path: Boundary,
+    path: RealPath,
     is_dir: bool,
 }
 
 /// A home with the workspace `w`.
 struct TestHome {
     _directory: tempfile::TempDir,
-    path: Boundary,
+    path: RealPath,
 }
 
 impl TestHome {
     fn new() -> Self {
         let directory = tempfile::tempdir().unwrap();
         std::fs::create_dir(directory.path().join("w")).unwrap();
-        Self { path: Boundary::root().resolve(directory.path()).unwrap(), _directory: directory }
+        Self { path: RealPath::root().resolve(directory.path()).unwrap(), _directory: directory }
     }
 
     /// Loads a policy from the user's file, the workspace's file, and the trusted copy of that.
@@ -46,8 +46,11 @@ impl TestHome {
         std::fs::create_dir_all(&config).unwrap();
         std::fs::write(config.join("policy.toml"), user).unwrap();
         let places = Places { config, state: home.join("state"), home, cwd: cwd.clone() };
-        load_trusting(&Sources::gather(places, cwd, Options { bare: true, ..Options::default() }).unwrap(), trusted)
-            .unwrap()
+        load_trusting(
+            &PolicySources::gather(places, cwd, PolicyOptions { bare: true, ..PolicyOptions::default() }).unwrap(),
+            trusted,
+        )
+        .unwrap()
     }
 
     /// Each path of up to three names, in the workspace and beside it, as a file and as a directory.
@@ -92,7 +95,7 @@ fn naive_matches(pattern: &str, text: &str) -> bool {
 }
 
 /// Whether a rule with this `pattern` and this line for `only` covers `target`.
-fn naive_covers(pattern: &str, only: &str, home: &Boundary, target: &TestPath) -> bool {
+fn naive_covers(pattern: &str, only: &str, home: &RealPath, target: &TestPath) -> bool {
     if let Some((before, rest)) = pattern.split_once('{') {
         let (list, after) = rest.split_once('}').unwrap();
         return list.split(',').any(|choice| naive_covers(&format!("{before}{choice}{after}"), only, home, target));
@@ -190,7 +193,7 @@ fn trust_never_misses_a_loosened_verdict() {
                 .any(|kind| after.judge(kind, path, *is_dir).action < before.judge(kind, path, *is_dir).action)
         };
         let loosened = home.paths().into_iter().find(is_looser);
-        let is_told = !loosening::of_rules(&before, &after).is_empty();
+        let is_told = !loosening::in_path_rules(&before, &after).is_empty();
         assert!(is_told || loosened.is_none(), "{loosened:?} under\n{user}\n--- from\n{trusted:?}\n--- to\n{new}");
         outcomes.insert((loosened.is_some(), is_told));
     }

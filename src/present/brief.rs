@@ -77,7 +77,11 @@ fn reveals_hidden_path(policy: &Policy, rule: &Rule) -> bool {
 /// Whether a rule on files gets a line. Of the built-in rules, those are left out that the summary covers, and
 /// those that only allow, other than for `.env` files.
 fn is_worth_listing(policy: &Policy, rule: &Rule) -> bool {
-    if rule.is_protection() || reveals_hidden_path(policy, rule) || guards_code(rule) || policy.is_of_toolchain(rule) {
+    if rule.is_protection()
+        || reveals_hidden_path(policy, rule)
+        || guards_code(rule)
+        || policy.is_from_toolchain_preset(rule)
+    {
         return false;
     }
     if !rule.origin.is_built_in() {
@@ -93,7 +97,7 @@ fn file_rules(policy: &Policy) -> String {
     let rules: Vec<&Rule> =
         policy.engine.rules().iter().map(|rule| &**rule).filter(|rule| is_worth_listing(policy, rule)).collect();
     for alike in rules.chunk_by(|a, b| (&a.gate, a.actions, a.by, &a.reason) == (&b.gate, b.actions, b.by, &b.reason)) {
-        text += &line(alike, &says(alike[0]));
+        text += &line(alike, &file_rule_effect(alike[0]));
     }
     for rule in policy.infrastructure.iter() {
         if !rule.origin.is_built_in() && !reveals_hidden_path(policy, rule) {
@@ -116,7 +120,7 @@ fn call_rules(policy: &Policy) -> String {
             let _ = writeln!(text, "{heading}");
         }
         for alike in rules.chunk_by(|a, b| (&a.gate, a.actions, &a.reason) == (&b.gate, b.actions, &b.reason)) {
-            text += &line(alike, says_of_call(alike[0]));
+            text += &line(alike, call_rule_effect(alike[0]));
         }
     }
     if policy.calls.has_pi_config() {
@@ -125,7 +129,7 @@ fn call_rules(policy: &Policy) -> String {
         let is_of_shell = |rule: &&Rule| rule.pattern.starts_with("bash: ");
         let of_shell: Vec<&Rule> = policy.calls.pi_rules().filter(is_of_shell).collect();
         for alike in of_shell.chunk_by(|a, b| (a.actions, &a.reason) == (b.actions, &b.reason)) {
-            text += &line(alike, says_of_call(alike[0]));
+            text += &line(alike, call_rule_effect(alike[0]));
         }
     }
     text
@@ -141,7 +145,7 @@ fn host_rules(policy: &Policy) -> String {
     let is_for_this_agent = |rule: &&Rule| rule.agent.is_none() || rule.agent == policy.sources().options.agent;
     let rules: Vec<&Rule> = policy.hosts.rules().filter(is_for_this_agent).collect();
     for alike in rules.chunk_by(|a, b| (&a.gate, a.actions, &a.reason) == (&b.gate, b.actions, &b.reason)) {
-        text += &line(alike, says_of_call(alike[0]));
+        text += &line(alike, call_rule_effect(alike[0]));
     }
     text
 }
@@ -157,7 +161,7 @@ fn line(alike: &[&Rule], says: &str) -> String {
 }
 
 /// What a rule on commands, tools or hosts says, as in "asks the user".
-pub fn says_of_call(rule: &Rule) -> &'static str {
+pub fn call_rule_effect(rule: &Rule) -> &'static str {
     phrase(rule.strictest())
 }
 
@@ -170,7 +174,7 @@ fn phrase(action: Action) -> &'static str {
 }
 
 /// What a rule on files says, with its conditions.
-pub fn says(rule: &Rule) -> String {
+pub fn file_rule_effect(rule: &Rule) -> String {
     let mut text = verdicts(|kind| rule.action(kind));
     if rule.only_for_credentials {
         text += " if the file holds a credential";
@@ -185,7 +189,7 @@ pub fn says(rule: &Rule) -> String {
 fn verdicts(action_for: impl Fn(Kind) -> Option<Action>) -> String {
     let mut phrases = Vec::new();
     for action in [Action::Allow, Action::Ask, Action::Deny] {
-        let kinds: Kinds = Kind::ALL.into_iter().filter(|&kind| action_for(kind) == Some(action)).collect();
+        let kinds: Kinds = Kind::FILE_KINDS.into_iter().filter(|&kind| action_for(kind) == Some(action)).collect();
         if kinds != Kinds::default() {
             phrases.push(format!("{} {}", super::kinds(kinds).replace(", ", "/"), phrase(action)));
         }

@@ -4,9 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::access::call::Target;
+use crate::access::call::ToolTarget;
 use crate::access::text::inert;
-use crate::access::{Boundary, Endpoint, Host, Kind, Level, Location, Subject};
+use crate::access::{Endpoint, Host, Kind, Level, Location, RealPath, Subject};
 use crate::policy::{Action, Lane, Network, Verdict};
 
 /// A verdict with the rule behind it. The JSON form is the output of `check --json`.
@@ -14,7 +14,7 @@ use crate::policy::{Action, Lane, Network, Verdict};
 pub struct Explanation {
     pub verdict: Action,
     pub kind: Kind,
-    pub path: Boundary,
+    pub path: RealPath,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub argv: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -40,7 +40,8 @@ pub struct Explanation {
 
 fn notes_on(subject: &Subject, verdict: &Verdict) -> Vec<String> {
     let mut notes = Vec::new();
-    if subject.call().and_then(|call| call.tool.as_ref()).is_some_and(|tool| matches!(tool.target, Target::File(_))) {
+    if subject.call().and_then(|call| call.tool.as_ref()).is_some_and(|tool| matches!(tool.target, ToolTarget::File(_)))
+    {
         notes.push("the file is judged too, when the tool opens it; `check read` and `check write` say how".into());
     }
     if subject.kind() == Kind::Write && verdict.is_inspected() {
@@ -86,7 +87,7 @@ impl Explanation {
     }
 
     /// Takes into account that connections are judged only where the network is guarded.
-    pub fn beside_network(mut self, network: Network) -> Self {
+    pub fn with_network(mut self, network: Network) -> Self {
         match network {
             Network::Guarded => {}
             Network::Open => {
@@ -101,7 +102,7 @@ impl Explanation {
     }
 
     /// Takes into account that nothing in a lane is judged.
-    pub fn beside_lanes(mut self, lanes: &[Lane]) -> Self {
+    pub fn with_lanes(mut self, lanes: &[Lane]) -> Self {
         if let Some(lane) = Lane::holding(lanes, &self.path) {
             let policy_says = self.verdict;
             let sort = if lane.writable { "writable" } else { "read-only" };

@@ -5,17 +5,18 @@ mod explanation;
 pub mod layout;
 mod why;
 
-pub use brief::{brief, says, says_of_call};
+pub use brief::{brief, call_rule_effect, file_rule_effect};
 pub use explanation::Explanation;
 pub use why::{limits, limits_of, why};
 
 use crate::access::text::inert;
-use crate::access::{Boundary, Kind, Kinds, Level, Location, Party, Process, TopCommand};
-use crate::journal::{Outcome, Record, Resolution};
+use crate::access::{Kind, Kinds, Level, Location, Party, Process, RealPath, TopCommand};
+use crate::journal::{AccessOutcome, LogRecord, Resolution};
 use crate::policy::Action;
 
 /// The reason for refusing a rename or link that would change a file's verdict.
-pub const LAUNDERING: &str = "Moving or linking it would change which rules guard it. A copy is judged file by file.";
+pub const MOVE_REFUSAL_REASON: &str =
+    "Moving or linking it would change which rules guard it. A copy is judged file by file.";
 
 /// The words for one kind of access.
 pub struct Words {
@@ -86,14 +87,14 @@ pub fn location(location: Location) -> &'static str {
 }
 
 /// What became of an access, in a few words.
-pub fn fate(record: &Record) -> &'static str {
+pub fn outcome(record: &LogRecord) -> &'static str {
     match (record.resolution, record.result) {
         (Resolution::Policy, _) if record.hidden => "hidden by policy",
         (Resolution::Policy, _) if record.destination.is_some() => "move or link refused",
         (Resolution::Policy, _) => "denied by policy",
         (Resolution::SelfProtection, _) => "self-protection",
-        (Resolution::User, Outcome::Blocked) => "denied by you",
-        (Resolution::User, Outcome::Allowed) => "approved by you",
+        (Resolution::User, AccessOutcome::Blocked) => "denied by you",
+        (Resolution::User, AccessOutcome::Allowed) => "approved by you",
         (Resolution::Grant, _) => "covered by a grant",
         (Resolution::Yolo, _) => "allowed by --yolo",
         (Resolution::Unavailable, _) if record.unlogged => "the log could not be written",
@@ -104,7 +105,7 @@ pub fn fate(record: &Record) -> &'static str {
 }
 
 /// A path for people: safe to print, and starting with `~` where it can.
-pub fn path(path: &Boundary, home: &Boundary) -> String {
+pub fn path(path: &RealPath, home: &RealPath) -> String {
     match path.strip_prefix(home) {
         Ok(rest) if home.parent().is_some() && rest.as_os_str().is_empty() => "~".into(),
         Ok(rest) if home.parent().is_some() => format!("~/{}", inert(rest)),
@@ -123,13 +124,13 @@ pub fn call(argv: &[String], tool: &Option<String>) -> Option<String> {
 }
 
 /// The endpoint, the command line or the tool that a record is about. `None` for a file.
-pub fn named(record: &Record) -> Option<String> {
+pub fn named_subject(record: &LogRecord) -> Option<String> {
     record.endpoint().map(|endpoint| endpoint.to_string()).or_else(|| call(&record.argv, &record.tool))
 }
 
 /// What a record is about, safe to print: its endpoint, command line or tool, or else its path.
-pub fn subject(record: &Record, home: &Boundary) -> String {
-    named(record).unwrap_or_else(|| path(&record.exact_path(), home))
+pub fn subject(record: &LogRecord, home: &RealPath) -> String {
+    named_subject(record).unwrap_or_else(|| path(&record.exact_path(), home))
 }
 
 /// A number with its noun, as in "1 file" and "2 files".

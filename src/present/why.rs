@@ -3,14 +3,14 @@
 use super::words;
 use crate::access::Citation;
 use crate::access::text::{excerpt, inert};
-use crate::journal::{Limits, Record, Resolution};
+use crate::journal::{LogRecord, Resolution, SandboxLimits};
 use crate::policy::Network;
 
 const MAX_SENTENCES: usize = 10;
 
 /// One line for each of the latest refusals. A hidden path stays unmentioned.
-pub fn why(refusals: &[Record]) -> Vec<String> {
-    let told: Vec<&Record> =
+pub fn why(refusals: &[LogRecord]) -> Vec<String> {
+    let told: Vec<&LogRecord> =
         refusals.iter().filter(|record| !record.hidden && record.resolution != Resolution::Cancelled).collect();
     let (earlier, latest) = told.split_at(told.len().saturating_sub(MAX_SENTENCES));
     let mut lines = Vec::new();
@@ -22,12 +22,12 @@ pub fn why(refusals: &[Record]) -> Vec<String> {
 }
 
 /// The limits of a sandbox with these settings.
-pub fn limits_of(private_tmp: bool, network: Network) -> Limits {
-    Limits { private_tmp, network: network != Network::Off, guarded_network: network == Network::Guarded }
+pub fn limits_of(private_tmp: bool, network: Network) -> SandboxLimits {
+    SandboxLimits { private_tmp, network: network != Network::Off, guarded_network: network == Network::Guarded }
 }
 
 /// A sentence on what a sandbox lacks. The guard never sees these failures, so it has no record of them.
-pub fn limits(Limits { private_tmp, network, guarded_network }: Limits) -> String {
+pub fn limits(SandboxLimits { private_tmp, network, guarded_network }: SandboxLimits) -> String {
     let lacks = [
         (private_tmp, "/tmp is private, so the host's files there are missing (--read /tmp/NAME)"),
         (true, "the host's sockets, such as ssh-agent's or Docker's, refuse connections (--socket PATH)"),
@@ -41,7 +41,7 @@ pub fn limits(Limits { private_tmp, network, guarded_network }: Limits) -> Strin
 }
 
 /// Says what was refused, why, and whether trying again can help.
-fn sentence(record: &Record) -> String {
+fn sentence(record: &LogRecord) -> String {
     let rule = inert(record.rule.as_ref().map_or("unknown", Citation::as_str));
     let cause = match record.resolution {
         Resolution::Policy | Resolution::SelfProtection if record.destination.is_some() => {
@@ -57,7 +57,7 @@ fn sentence(record: &Record) -> String {
     };
     let label = if record.resolution == Resolution::User { "The user's reason" } else { "Reason" };
     let reason = record.reason.as_ref().map(|reason| format!(" {label}: {}", inert(reason))).unwrap_or_default();
-    let call = super::named(record).map(|call| format!("`{}`", excerpt(&call, 400)));
+    let call = super::named_subject(record).map(|call| format!("`{}`", excerpt(&call, 400)));
     let who = inert(record.process.name());
     let subject = call.unwrap_or_else(|| inert(&*record.exact_path()));
     format!("pathward did not let {who} {} {subject}. {cause}{reason}", words(record.kind).verb)

@@ -13,10 +13,10 @@ use super::held::StrayKeys;
 use super::input::{InputEvent, InputParser};
 use super::{panel, presence};
 use crate::access::text::inert;
-use crate::access::{Boundary, Problem};
-use crate::control::{Client, Command, Notice};
+use crate::access::{Problem, RealPath};
+use crate::control::{Client, ControlRequest, Notice};
 use crate::host::places::Places;
-use crate::journal::Record;
+use crate::journal::LogRecord;
 use crate::present::{self, layout};
 use crate::session::{Answer, Question};
 use crate::sys::wait::wait;
@@ -36,7 +36,7 @@ struct WatchedSessions<'a> {
     clients: BTreeMap<PathBuf, Client>,
     /// The open questions, oldest first, each with the socket of its session.
     questions: Vec<(PathBuf, Question)>,
-    refusals: VecDeque<Record>,
+    refusals: VecDeque<LogRecord>,
     /// A question has timed out, so its session asks nothing here until it gets `watch` again.
     is_away: bool,
 }
@@ -77,7 +77,7 @@ impl<'a> WatchedSessions<'a> {
                 continue;
             }
             let Ok(client) = Client::connect(&socket) else { continue };
-            if client.post(&Command::Watch).is_ok() {
+            if client.post(&ControlRequest::Watch).is_ok() {
                 self.clients.insert(socket, client);
             }
         }
@@ -114,7 +114,7 @@ impl<'a> WatchedSessions<'a> {
         if self.is_away {
             self.is_away = false;
             for client in self.clients.values() {
-                let _ = client.post(&Command::Watch);
+                let _ = client.post(&ControlRequest::Watch);
             }
         }
     }
@@ -128,7 +128,7 @@ impl<'a> WatchedSessions<'a> {
         let Some(client) = open.and_then(|(socket, _)| self.clients.get_mut(socket)) else {
             return Err(io::Error::other("that question is no longer open"));
         };
-        let answered = client.call::<()>(&Command::Answer { id: question.id, answer });
+        let answered = client.call::<()>(&ControlRequest::Answer { id: question.id, answer });
         // After a failure, the question stays only if its session still lists it. A session can end before it
         // replies, and its question must not take the next answer too.
         if answered.is_ok() || !still_lists(client, question) {
@@ -137,7 +137,7 @@ impl<'a> WatchedSessions<'a> {
         answered
     }
 
-    fn refusal_line(&self, record: &Record) -> String {
+    fn refusal_line(&self, record: &LogRecord) -> String {
         let time = record.time.to_zoned_datetime(jiff::tz::TimeZone::system());
         let who = inert(record.process.name());
         let kind = present::words(record.kind).name;
@@ -145,7 +145,7 @@ impl<'a> WatchedSessions<'a> {
             "{}  {who}: {kind} {}  ({})",
             time.strftime("%H:%M:%S"),
             present::subject(record, &self.places.home),
-            present::fate(record)
+            present::outcome(record)
         )
     }
 }
@@ -157,7 +157,9 @@ fn is_same_question(one: &Question, other: &Question) -> bool {
 
 /// Asks a session whether `question` is still open there.
 fn still_lists(client: &mut Client, question: &Question) -> bool {
-    client.call::<Vec<Question>>(&Command::Questions).is_ok_and(|all| all.iter().any(|open| open.id == question.id))
+    client
+        .call::<Vec<Question>>(&ControlRequest::Questions)
+        .is_ok_and(|all| all.iter().any(|open| open.id == question.id))
 }
 
 /// Puts questions to the user until they quit or `stop` can be read. The questions are those of all live sessions or,
@@ -328,7 +330,7 @@ fn ask_by_lines(mut sessions: WatchedSessions, stop: BorrowedFd) -> io::Result<(
     }
 }
 
-fn print_question(out: &mut impl Write, question: &Question, home: &Boundary) -> io::Result<()> {
+fn print_question(out: &mut impl Write, question: &Question, home: &RealPath) -> io::Result<()> {
     for fact in panel::facts(question, home) {
         writeln!(out, "{:7}{}", fact.label, fact.text)?;
     }

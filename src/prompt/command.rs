@@ -14,7 +14,7 @@ use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
 
 use crate::access::Problem;
 use crate::journal::to_json;
-use crate::session::{Answer, Channel, Event, Question, Session};
+use crate::session::{Answer, Channel, ChannelEvent, Question, Session};
 use crate::sys::schedule;
 use crate::sys::signal;
 use crate::sys::wait::wait;
@@ -34,7 +34,7 @@ impl Channel for CommandChannel {
         true
     }
 
-    fn notify(&self, _: Event) {
+    fn notify(&self, _: ChannelEvent) {
         let _ = self.0.try_send(());
     }
 }

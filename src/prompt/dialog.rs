@@ -234,7 +234,7 @@ mod tests {
         assert_eq!(play(&[(590, "\x1b[I"), (600, "o"), (650, "\r")]), (String::new(), Some(Answer::Once)));
         assert_eq!(play(&[(600, "x")]).1, Some(Answer::DenyCommand { reason: None }));
         assert_eq!(play(&[(10, "\x1b")]).1, Some(Answer::Deny { reason: None }));
-        let wider = Some(crate::access::Boundary::root().child("a"));
+        let wider = Some(crate::access::RealPath::root().child("a"));
         assert_eq!(play(&[(600, "+"), (650, "s")]).1, Some(Answer::Session { scope: wider, host: None }));
         let reason = Some("no".into());
         assert_eq!(play(&[(600, "r"), (1000, "né"), (1010, "\x7f"), (1020, "o\r")]).1, Some(Answer::Deny { reason }));

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::dialog::Dialog;
 use super::held::StrayKeys;
 use crate::access::text::inert;
-use crate::access::{Boundary, Kind, Location};
+use crate::access::{Kind, Location, RealPath};
 use crate::inspect;
 use crate::present::{self, layout};
 use crate::session::Question;
@@ -44,7 +44,7 @@ pub struct Fact {
 }
 
 /// Who wants what, and which rule asks about it.
-pub fn facts(question: &Question, home: &Boundary) -> Vec<Fact> {
+pub fn facts(question: &Question, home: &RealPath) -> Vec<Fact> {
     let process = &question.process;
     let agent = question.agent.as_ref().map(|agent| format!(" (agent {})", inert(agent))).unwrap_or_default();
     let wants = format!("{}{agent} wants to {}", inert(process.name()), present::words(question.kind).verb);
@@ -119,7 +119,7 @@ pub fn details(question: &Question) -> Option<String> {
 
 /// What the answers that outlast the question would cover, as pairs of a label and a text.
 /// `choice` is the index of the chosen scope.
-pub fn offers(question: &Question, choice: usize, home: &Boundary) -> Vec<(&'static str, String)> {
+pub fn offers(question: &Question, choice: usize, home: &RealPath) -> Vec<(&'static str, String)> {
     let mut offers = Vec::new();
     if let Some(command) = &question.command {
         offers.push(("c, x", present::for_command(question.kind.level(), command)));
@@ -179,7 +179,7 @@ pub fn draw(
     dialog: &Dialog,
     queued: usize,
     stray_keys: StrayKeys,
-    home: &Boundary,
+    home: &RealPath,
     (rows, columns): (u16, u16),
 ) -> Vec<String> {
     let rows = usize::from(rows);
@@ -203,7 +203,7 @@ pub fn draw(
 }
 
 /// The top of the panel: the title and the facts.
-fn head_lines(question: &Question, queued: usize, home: &Boundary, frame: &Frame) -> Vec<String> {
+fn head_lines(question: &Question, queued: usize, home: &RealPath, frame: &Frame) -> Vec<String> {
     let time_left = present::duration(question.expires.duration_since(Timestamp::now()).as_secs());
     let queue = if queued > 0 { format!("{queued} more waiting · ") } else { String::new() };
     let mut lines = vec![frame.top(&format!(" pathward asks · {queue}{time_left} left "))];
@@ -218,7 +218,7 @@ fn head_lines(question: &Question, queued: usize, home: &Boundary, frame: &Frame
 }
 
 /// The bottom of the panel: what the answers would cover, and how to give one.
-fn control_lines(dialog: &Dialog, stray_keys: StrayKeys, home: &Boundary, frame: &Frame) -> Vec<String> {
+fn control_lines(dialog: &Dialog, stray_keys: StrayKeys, home: &RealPath, frame: &Frame) -> Vec<String> {
     let mut lines = Vec::new();
     for (label, text) in offers(&dialog.question, dialog.scope, home) {
         let text = layout::shorten(&text, frame.width - LABEL_WIDTH);
@@ -269,7 +269,7 @@ fn page_of(text: &str, is_diff: bool, page: &Cell<usize>, height: usize, width: 
     let mut shown = pages[page.get()].to_vec();
     shown.resize(pages[0].len(), (PLAIN, String::new()));
     let what = if is_diff { "diff" } else { "call" };
-    let cut = if is_diff && inspect::is_cut(text) { ", and cut short" } else { "" };
+    let cut = if is_diff && inspect::is_diff_cut(text) { ", and cut short" } else { "" };
     let footer = format!(" page {} of {} of the {what}{cut} · PgDn/PgUp or ]/[ turn it ", page.get() + 1, pages.len());
     shown.push((REVERSE, footer));
     shown

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use crate::access::{Boundary, Kind, Level, Subject};
+use crate::access::{Kind, Level, RealPath, Subject};
 use crate::host::OnDisk;
 use crate::policy::Action;
 use crate::session::{Grant, Lifetime, Session};
@@ -48,10 +48,10 @@ fn replace_byte(text: &[u8], from: u8, to: u8) -> Vec<u8> {
 }
 
 /// The regular file that a pasted path names, unless the path goes through a symlink that the program could change.
-fn file_at(session: &Session, pasted: &Path) -> Option<Boundary> {
+fn file_at(session: &Session, pasted: &Path) -> Option<RealPath> {
     let judge = session.judge_for(std::process::id());
     let mut links = Vec::new();
-    let real = Boundary::root().trace(&session.places.absolute(pasted), &mut links).ok()?;
+    let real = RealPath::root().resolve_noting_links(&session.places.absolute(pasted), &mut links).ok()?;
     if links.iter().any(|link| judge.would_pass(Subject::file(Kind::Write, link, false))) {
         return None;
     }
@@ -60,7 +60,7 @@ fn file_at(session: &Session, pasted: &Path) -> Option<Boundary> {
 
 /// Takes the first of `readings` that names only files, and grants reading each of them in the external gates.
 /// Gives the files that no rule denies.
-pub fn grant_reading(session: &Session, readings: &[Vec<PathBuf>]) -> Vec<Boundary> {
+pub fn grant_reading(session: &Session, readings: &[Vec<PathBuf>]) -> Vec<RealPath> {
     let files_of = |paths: &Vec<PathBuf>| paths.iter().map(|path| file_at(session, path)).collect::<Option<Vec<_>>>();
     let mut not_denied = Vec::new();
     for file in readings.iter().find_map(files_of).unwrap_or_default() {

@@ -19,10 +19,10 @@ use super::dialog::{Dialog, Reaction};
 use super::held::{HeldKeys, StrayKeys};
 use super::input::{self, InputEvent, InputParser};
 use super::{panel, paste};
-use crate::access::Boundary;
-use crate::session::{Answer, Channel, Event, Session};
+use crate::access::RealPath;
+use crate::session::{Answer, Channel, ChannelEvent, Session};
 use crate::sys::schedule;
-use crate::sys::wait::{Bell, is_readable, wait};
+use crate::sys::wait::{Wakeup, is_readable, wait};
 use crate::terminal::{Screen, Terminal};
 
 /// How often to check whether the terminal can be used again, since nothing announces that.
@@ -40,7 +40,7 @@ const TIME_TO_READ: Duration = Duration::from_millis(600);
 const PASTED_FILES_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Makes one of the host's files visible inside, if it lies in a directory of which the sandbox has its own.
-pub type ShowInside = Arc<dyn Fn(&Boundary) + Send + Sync>;
+pub type ShowInside = Arc<dyn Fn(&RealPath) + Send + Sync>;
 
 /// The state while the program's screen is covered, which lasts from a question until shortly after the last one.
 struct Covered {
@@ -61,7 +61,7 @@ impl Covered {
 /// The part of the relay that the session's threads see.
 struct TerminalChannel {
     /// Wakes the relay when the open questions change.
-    bell: Bell,
+    bell: Wakeup,
     /// A question has timed out, and the user has pressed no key since.
     is_away: AtomicBool,
     /// The terminal exists, and this job is in its foreground.
@@ -73,11 +73,11 @@ impl Channel for TerminalChannel {
         self.is_reachable.load(Ordering::Relaxed) && !self.is_away.load(Ordering::Relaxed)
     }
 
-    fn notify(&self, event: Event) {
-        if event == Event::TimedOut {
+    fn notify(&self, event: ChannelEvent) {
+        if event == ChannelEvent::TimedOut {
             self.is_away.store(true, Ordering::Relaxed);
         }
-        self.bell.ring();
+        self.bell.wake();
     }
 }
 
@@ -124,7 +124,7 @@ impl Relay {
     ) -> std::io::Result<Self> {
         io::ioctl_fionbio(&master, true)?;
         let channel =
-            Arc::new(TerminalChannel { bell: Bell::new()?, is_away: false.into(), is_reachable: false.into() });
+            Arc::new(TerminalChannel { bell: Wakeup::new()?, is_away: false.into(), is_reachable: false.into() });
         session.questions.channels.attach(channel.clone());
         let screen = Screen::new(terminal.extent());
         let mut relay = Self {
@@ -164,7 +164,7 @@ impl Relay {
             let must_recheck = !self.has_hung_up && (!is_reachable || (self.stdin_is_terminal && !may_read));
             let ready = self.wait(others, watches_terminal, self.timeout(must_recheck));
 
-            self.channel.bell.silence();
+            self.channel.bell.reset();
             if ready.terminal {
                 self.channel.is_away.store(false, Ordering::Relaxed);
                 if may_read {

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::access::secrets::MASK;
 use crate::access::{Call, Connection, Endpoint, Kind, Level, Party, Zone};
-use crate::command::tools::{Report, is_mcp_server};
-use crate::command::{Pattern, Prefix, readings};
-use crate::journal::{Outcome, Record, Resolution};
-use crate::policy::edit::Draft;
+use crate::command::tools::{HookReport, is_mcp_server};
+use crate::command::{CommandPattern, CommandPrefix, readings};
+use crate::journal::{AccessOutcome, LogRecord, Resolution};
+use crate::policy::edit::NewRule;
 use crate::policy::{Action, Gate, Policy, Rule, Verdict};
 use crate::present;
 
@@ -28,7 +28,7 @@ pub enum CallSubject {
 }
 
 impl CallSubject {
-    pub fn of(record: &Record) -> Self {
+    pub fn of(record: &LogRecord) -> Self {
         if let Some(endpoint) = record.endpoint() {
             return Self::Host(endpoint);
         }
@@ -40,13 +40,15 @@ impl CallSubject {
         let all = readings(&record.argv).unwrap_or_default();
         let matched = all.iter().find(|words| cited.as_ref().is_some_and(|pattern| pattern.matches(words)));
         let words = matched.or(all.first()).unwrap_or(&record.argv).clone();
-        Self::Command { words, min_words: cited.map_or(1, |pattern| pattern.literal_words()) }
+        Self::Command { words, min_words: cited.map_or(1, |pattern| pattern.literal_word_count()) }
     }
 
     pub fn verdict(&self, policy: &Policy) -> Verdict {
         let subject = match self {
-            Self::Command { words, .. } => Call::of_line(words.clone()).into(),
-            Self::Tool(name) => Call::of_tool(Report::of_name(name, None).into(), policy.workspace().clone()).into(),
+            Self::Command { words, .. } => Call::hypothetical(words.clone()).into(),
+            Self::Tool(name) => {
+                Call::of_tool(HookReport::tool_call_named(name, None).into(), policy.workspace().clone()).into()
+            }
             // The name may have led to a private address, which no wildcard allows.
             Self::Host(endpoint) => {
                 let connection = Connection::to(endpoint.clone());
@@ -71,20 +73,20 @@ impl CallSubject {
     }
 
     /// A rule in this subject's gate that allows `patterns`, or else denies them.
-    pub fn draft(&self, allow: bool, patterns: Vec<String>) -> Draft {
+    pub fn draft(&self, allow: bool, patterns: Vec<String>) -> NewRule {
         let gate = match self {
             Self::Command { .. } => Gate::command(),
             Self::Tool(_) => Gate::tool(),
             Self::Host(_) => Gate::host(),
         };
-        Draft { allow, gate, level: Level::Change, patterns, directory_only: false, comment: None }
+        NewRule { allow, gate, level: Level::Change, patterns, directory_only: false, comment: None }
     }
 }
 
 /// The pattern of the rule that a record cites as `PATTERN (FILE:LINE)`.
-fn cited_pattern(record: &Record) -> Option<Pattern> {
+fn cited_pattern(record: &LogRecord) -> Option<CommandPattern> {
     let (pattern, _origin) = record.rule.as_ref()?.as_str().rsplit_once(" (")?;
-    Pattern::parse(pattern, true).ok()
+    CommandPattern::parse(pattern, true).ok()
 }
 
 /// Whether a word from the log stands for itself in a pattern: it has no wildcard, and was neither cut nor masked.
@@ -100,7 +102,7 @@ fn command_pattern(
     policy: &Policy,
     refused: &BTreeSet<CallSubject>,
 ) -> Option<String> {
-    let prefix = Prefix::of_words(words, min_words);
+    let prefix = CommandPrefix::of_words(words, min_words);
     let overrules_a_rule = policy.calls.command_rules().any(|rule| would_overrule(&prefix, rule));
     let covers_a_refusal = refused
         .iter()
@@ -113,14 +115,14 @@ fn command_pattern(
         text += " *";
     }
     let is_faithful = words.iter().all(|word| is_literal(word))
-        && Pattern::parse(&text, false).is_ok_and(|pattern| pattern.matches(words));
+        && CommandPattern::parse(&text, false).is_ok_and(|pattern| pattern.matches(words));
     is_faithful.then_some(text)
 }
 
 /// Whether allowing all that begins with `prefix` would lift a restriction of `rule`. A rule that asks about the prefix
 /// itself does not count, since that is the question to be answered.
-fn would_overrule(prefix: &Prefix, rule: &Rule) -> bool {
-    let Ok(pattern) = Pattern::parse(&rule.pattern, true) else { return false };
+fn would_overrule(prefix: &CommandPrefix, rule: &Rule) -> bool {
+    let Ok(pattern) = CommandPattern::parse(&rule.pattern, true) else { return false };
     let asks_about_prefix = rule.strictest() == Action::Ask && pattern.matches(&prefix.words);
     rule.strictest() != Action::Allow && !asks_about_prefix && pattern.may_begin_with(&prefix.words)
 }
@@ -137,24 +139,24 @@ pub struct CallSuggester {
 }
 
 impl CallSuggester {
-    pub fn add(&mut self, record: &Record, policy: &Policy) {
+    pub fn add(&mut self, record: &LogRecord, policy: &Policy) {
         let subject = CallSubject::of(record);
-        let shown = present::named(record).unwrap_or_default();
+        let shown = present::named_subject(record).unwrap_or_default();
         let Some(objection) = self.objection_to(&subject, record, policy) else {
             self.wanted.insert(subject, shown);
             return;
         };
         if self.refused.len() < MAX_KEPT {
             self.left_out.insert(shown, objection);
-            if record.result == Outcome::Blocked {
+            if record.result == AccessOutcome::Blocked {
                 self.refused.insert(subject);
             }
         }
     }
 
     /// Why no rule is suggested for the subject of `record`, or `None` if one is.
-    fn objection_to(&self, subject: &CallSubject, record: &Record, policy: &Policy) -> Option<&'static str> {
-        if record.resolution == Resolution::User && record.result == Outcome::Blocked {
+    fn objection_to(&self, subject: &CallSubject, record: &LogRecord, policy: &Policy) -> Option<&'static str> {
+        if record.resolution == Resolution::User && record.result == AccessOutcome::Blocked {
             Some("you refused it")
         } else if !record.was_question() || subject.verdict(policy).action == Action::Deny {
             Some("a rule denies it")
@@ -168,8 +170,8 @@ impl CallSuggester {
     }
 
     /// The rules to suggest, one for each gate. A subject that has no pattern is added to `left_out`.
-    pub fn drafts(&mut self, policy: &Policy) -> Vec<Draft> {
-        let mut drafts: Vec<Draft> = Vec::new();
+    pub fn drafts(&mut self, policy: &Policy) -> Vec<NewRule> {
+        let mut drafts: Vec<NewRule> = Vec::new();
         let mut seen_patterns = BTreeSet::new();
         for (subject, shown) in self.wanted.iter().filter(|(subject, _)| !self.refused.contains(subject)) {
             let Some(pattern) = subject.pattern(policy, &self.refused) else {
@@ -193,7 +195,7 @@ impl CallSuggester {
             } else {
                 "CAREFUL: this lets the agent do these with no question."
             };
-            drafts.push(Draft { comment: Some(warning), ..draft });
+            drafts.push(NewRule { comment: Some(warning), ..draft });
         }
         drafts
     }

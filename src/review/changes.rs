@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use super::markup::escape;
 use crate::history::reading::Step;
-use crate::history::view::{self, Changes, FilePatch, NOT_COVERED, Patches, Row, Totals, rows_of};
+use crate::history::view::{self, ChangeTotals, Changes, FilePatch, NOT_COVERED, Patches, Row, rows_of};
 use crate::present;
 
 /// How many lines of one file's diff are shown.
@@ -21,7 +21,7 @@ const MAX_STEPS: usize = 3;
 /// The table of changed paths, with its heading.
 pub fn table(changes: &mut Changes) -> String {
     let rows = rows_of(changes);
-    let totals = Totals::of(changes.shown());
+    let totals = ChangeTotals::of(changes.shown());
     if rows.is_empty() {
         return format!("<h2>Changes</h2><p>Nothing differs from before the session.</p><small>{NOT_COVERED}</small>");
     }

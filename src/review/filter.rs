@@ -4,20 +4,20 @@ use std::ffi::OsStr;
 
 use jiff::Timestamp;
 
-use crate::access::{Boundary, Kind, Process};
-use crate::journal::Record;
+use crate::access::{Kind, Process, RealPath};
+use crate::journal::LogRecord;
 use crate::policy::pattern::matches_name;
 
 /// What `--path` asks of a record's path.
 pub enum PathFilter {
     /// The path is this one, or lies beneath it.
-    Beneath(Boundary),
+    Beneath(RealPath),
     /// Any component of the path fits this pattern.
     Named(String),
 }
 
 impl PathFilter {
-    fn admits(&self, record: &Record) -> bool {
+    fn admits(&self, record: &LogRecord) -> bool {
         // The path of a connection means nothing.
         if record.port.is_some() {
             return false;
@@ -41,7 +41,7 @@ pub struct Filter {
 }
 
 impl Filter {
-    pub fn admits(&self, record: &Record) -> bool {
+    pub fn admits(&self, record: &LogRecord) -> bool {
         self.since.is_none_or(|since| record.time >= since)
             && (self.kinds.is_empty() || self.kinds.contains(&record.kind))
             && self.path.as_ref().is_none_or(|filter| filter.admits(record))

@@ -10,8 +10,8 @@ use std::os::unix::ffi::OsStrExt;
 use jiff::Timestamp;
 use rustc_hash::{FxHashMap, FxHasher};
 
-use crate::access::{Boundary, Level};
-use crate::journal::{Outcome, Record, Resolution, Totals};
+use crate::access::{Level, RealPath};
+use crate::journal::{AccessOutcome, LogRecord, LogTotals, Resolution};
 use crate::present;
 
 /// Past this many groups, they are formed from directories one level higher.
@@ -35,7 +35,7 @@ pub enum Concern {
 }
 
 impl Concern {
-    pub fn of(record: &Record) -> Self {
+    pub fn of(record: &LogRecord) -> Self {
         // The external gate speaks of places. Any other gate that stops a read guards a secret.
         let is_guarded_by_name = if record.was_question() {
             record.gates.iter().any(|gate| !gate.is_external)
@@ -43,7 +43,7 @@ impl Concern {
             record.rule.as_ref().is_some_and(|rule| !rule.is_default)
         };
         match (record.result, record.resolution) {
-            (Outcome::Allowed, _) => Self::Approved,
+            (AccessOutcome::Allowed, _) => Self::Approved,
             (_, Resolution::SelfProtection) => Self::Guard,
             _ if is_guarded_by_name && record.kind.level() == Level::Read => Self::Secret,
             _ => Self::Blocked,
@@ -53,14 +53,14 @@ impl Concern {
 
 /// Accesses of one kind by one program in one directory, settled in the same way.
 pub struct Group {
-    pub directory: Boundary,
+    pub directory: RealPath,
     /// The first record, which stands for the rest in all but its path.
-    pub first: Record,
+    pub first: LogRecord,
     /// The time of the latest record.
     pub last: Timestamp,
     pub count: u64,
     /// The first few paths. There is always at least one.
-    pub paths: Vec<Boundary>,
+    pub paths: Vec<RealPath>,
     /// The first few command lines, tools or endpoints, as they are shown.
     pub calls: Vec<String>,
     /// There are other paths or calls than those listed.
@@ -68,7 +68,7 @@ pub struct Group {
 }
 
 impl Group {
-    fn add_examples(&mut self, paths: impl IntoIterator<Item = Boundary>, calls: impl IntoIterator<Item = String>) {
+    fn add_examples(&mut self, paths: impl IntoIterator<Item = RealPath>, calls: impl IntoIterator<Item = String>) {
         for path in paths {
             add_example(&mut self.paths, path, &mut self.has_more);
         }
@@ -89,7 +89,7 @@ impl Group {
     }
 
     /// The one path of the group, if it has just one.
-    pub fn only_path(&self) -> Option<&Boundary> {
+    pub fn only_path(&self) -> Option<&RealPath> {
         match &self.paths[..] {
             [only] => Some(only),
             _ => None,
@@ -118,8 +118,8 @@ struct GroupKey {
 }
 
 impl GroupKey {
-    fn directory(&self) -> Boundary {
-        Boundary::from_entries(OsStr::from_bytes(&self.directory).into())
+    fn directory(&self) -> RealPath {
+        RealPath::new_unchecked(OsStr::from_bytes(&self.directory).into())
     }
 }
 
@@ -153,14 +153,14 @@ impl Granularity {
 pub struct AccessGroups {
     groups: FxHashMap<GroupKey, Group>,
     granularity: Granularity,
-    pub totals: Totals,
+    pub totals: LogTotals,
     /// Counts by time, in buckets of `1 << bucket_shift` seconds.
-    timeline: BTreeMap<i64, Totals>,
+    timeline: BTreeMap<i64, LogTotals>,
     bucket_shift: u32,
 }
 
 impl AccessGroups {
-    fn key(&self, record: &Record, directory: &[u8]) -> GroupKey {
+    fn key(&self, record: &LogRecord, directory: &[u8]) -> GroupKey {
         let mut hasher = FxHasher::default();
         (record.kind, record.result, record.resolution, &record.rule).hash(&mut hasher);
         if self.granularity != Granularity::RuleOnly {
@@ -176,10 +176,10 @@ impl AccessGroups {
         GroupKey { hash: hasher.finish(), directory: if directory.is_empty() { b"/".into() } else { directory.into() } }
     }
 
-    pub fn add(&mut self, record: Record) {
+    pub fn add(&mut self, record: LogRecord) {
         self.count(&record);
         let path = record.exact_path();
-        let call = present::named(&record);
+        let call = present::named_subject(&record);
         let last_slash = path.bytes().iter().rposition(|&byte| byte == b'/').unwrap_or(0);
         // A shell tries a refused command in each directory of its PATH, and the rows would all look the same.
         let directory = if record.argv.is_empty() { &path.bytes()[..last_slash] } else { b"/" };
@@ -224,10 +224,10 @@ impl AccessGroups {
     }
 
     /// Adds a record's accesses to the totals and to the timeline.
-    fn count(&mut self, record: &Record) {
+    fn count(&mut self, record: &LogRecord) {
         let bucket = self.timeline.entry(record.time.as_second() >> self.bucket_shift).or_default();
         for totals in [bucket, &mut self.totals] {
-            if record.result == Outcome::Blocked {
+            if record.result == AccessOutcome::Blocked {
                 totals.blocked += record.count;
             } else {
                 totals.allowed += record.count;
@@ -255,7 +255,7 @@ impl AccessGroups {
     }
 
     /// Counts for equal stretches of time, from the first record to the last, each with its start.
-    pub fn timeline(&self) -> Vec<(Timestamp, Totals)> {
+    pub fn timeline(&self) -> Vec<(Timestamp, LogTotals)> {
         let Some(buckets) = self.buckets() else { return Vec::new() };
         buckets
             .map(|bucket| {

@@ -77,7 +77,7 @@ fn row(overview: &Overview, group: &Group) -> String {
         escape(overview.subject(group)),
         escape(actor(record)),
         escape(present::layout::shorten(&record.process.command, 160)),
-        present::fate(record),
+        present::outcome(record),
         optional(record.rule.as_ref().map(Citation::as_str)),
         optional(record.reason.as_deref()),
     )

@@ -9,11 +9,11 @@ use super::groups::Group;
 use super::table::{Style, row};
 use super::{Overview, explanation};
 use crate::access::text::inert;
-use crate::access::{Boundary, is_temporary};
+use crate::access::{RealPath, is_temporary};
 use crate::host::OnDisk;
-use crate::journal::{Outcome, Record, Resolution};
-use crate::policy::edit::{self, Draft};
-use crate::policy::{Action, Gate, Policy, Role, Verdict};
+use crate::journal::{AccessOutcome, LogRecord, Resolution};
+use crate::policy::edit::{self, NewRule};
+use crate::policy::{Action, Gate, Policy, RuleRole, Verdict};
 use crate::present;
 use crate::session::scope;
 
@@ -33,7 +33,7 @@ enum UserInput {
 /// What has come of one group.
 enum Decision {
     /// These rules are to be saved. There is at least one.
-    Save(Vec<Draft>),
+    Save(Vec<NewRule>),
     Skip,
     Quit,
 }
@@ -47,7 +47,7 @@ pub fn walk(overview: &Overview, file: &Path, load: impl Fn() -> io::Result<Poli
     }
     writeln!(out, "Decisions are saved in {}, and hold wherever that policy does.", inert(file))?;
     let mut policy = load()?;
-    for group in overview.groups.sorted().into_iter().filter(|group| group.first.result == Outcome::Blocked) {
+    for group in overview.groups.sorted().into_iter().filter(|group| group.first.result == AccessOutcome::Blocked) {
         let decision = if group.first.kind.is_file() {
             decide_on_files(overview, group, &policy)?
         } else {
@@ -65,7 +65,7 @@ pub fn walk(overview: &Overview, file: &Path, load: impl Fn() -> io::Result<Poli
     Ok(())
 }
 
-fn save(file: &Path, drafts: &[Draft]) -> io::Result<()> {
+fn save(file: &Path, drafts: &[NewRule]) -> io::Result<()> {
     edit::save(file, drafts).map_err(io::Error::other)?;
     let verdict = if drafts[0].allow { "allow" } else { "deny" };
     writeln!(io::stdout(), "Saved: {verdict} {}", inert(drafts[0].patterns.join(", ")))
@@ -128,9 +128,9 @@ fn decide_on_files(overview: &Overview, group: &Group, policy: &Policy) -> io::R
         }
     };
     // If the access was to a wide directory itself, such as a listing of the home, the rule covers nothing beneath it.
-    let is_wide = |scope: &Boundary| scope::is_too_wide(scope, &overview.home, policy.workspace());
+    let is_wide = |scope: &RealPath| scope::is_too_wide(scope, &overview.home, policy.workspace());
     let directory_only = record.directory && scopes.iter().all(|scope| group.paths.contains(scope) && is_wide(scope));
-    let draft_for = |gate| Draft {
+    let draft_for = |gate| NewRule {
         allow,
         gate,
         comment: None,
@@ -144,10 +144,10 @@ fn decide_on_files(overview: &Overview, group: &Group, policy: &Policy) -> io::R
 
 /// The gates in which a new rule would allow the access: those that ask, and one that decides by its default.
 /// Gives `None` if no new rule can allow the access.
-fn gates_to_answer<'a>(record: &Record, verdict: &'a Verdict) -> Option<Vec<&'a Gate>> {
+fn gates_to_answer<'a>(record: &LogRecord, verdict: &'a Verdict) -> Option<Vec<&'a Gate>> {
     let mut gates: Vec<&Gate> = verdict.asking.iter().map(|rule| &rule.gate).collect();
     match &verdict.rule {
-        Some(rule) if rule.role == Role::Default => gates.push(&rule.gate),
+        Some(rule) if rule.role == RuleRole::Default => gates.push(&rule.gate),
         _ if verdict.action != Action::Ask => return None,
         _ => {}
     }
@@ -157,7 +157,7 @@ fn gates_to_answer<'a>(record: &Record, verdict: &'a Verdict) -> Option<Vec<&'a 
 }
 
 /// The scopes that are offered first: the group's directory where that is narrow enough, and else its paths one by one.
-fn first_scopes(group: &Group, policy: &Policy, is_guarded_by_name: bool) -> Vec<Boundary> {
+fn first_scopes(group: &Group, policy: &Policy, is_guarded_by_name: bool) -> Vec<RealPath> {
     let wants_directory = group.only_path().is_none_or(|path| path.file_name().is_some_and(is_temporary));
     let home = &policy.sources().places.home;
     if wants_directory && !is_guarded_by_name && !scope::is_too_wide(&group.directory, home, policy.workspace()) {
@@ -168,8 +168,8 @@ fn first_scopes(group: &Group, policy: &Policy, is_guarded_by_name: bool) -> Vec
 }
 
 /// The entry of `scope` that is, or leads to, `path`. If `scope` is `path` already, it stays.
-fn one_level_towards(path: &Boundary, scope: &Boundary) -> Boundary {
-    path.and_above().take_while(|above| above != scope).last().unwrap_or_else(|| path.clone())
+fn one_level_towards(path: &RealPath, scope: &RealPath) -> RealPath {
+    path.with_ancestors().take_while(|above| above != scope).last().unwrap_or_else(|| path.clone())
 }
 
 /// Asks about a group of commands, tool calls or connections, unless the policy has an answer by now.
@@ -180,7 +180,7 @@ fn decide_on_call(overview: &Overview, group: &Group, policy: &Policy) -> io::Re
     // If no rule speaks of the call now, the session had a further layer, such as a preset. A rule of the user's
     // comes after that layer, so it is still worth saving.
     let is_decided =
-        verdict.action != Action::Ask && verdict.rule.as_ref().is_some_and(|rule| rule.role != Role::Default);
+        verdict.action != Action::Ask && verdict.rule.as_ref().is_some_and(|rule| rule.role != RuleRole::Default);
     if record.was_question() && is_decided {
         return Ok(Decision::Skip);
     }

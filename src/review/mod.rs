@@ -11,9 +11,9 @@ mod refusals;
 pub mod suggest;
 pub mod table;
 
-use crate::access::Boundary;
+use crate::access::RealPath;
 use crate::access::text::inert;
-use crate::journal::{Record, SessionInfo};
+use crate::journal::{LogRecord, SessionInfo};
 use crate::present::{self, local_time};
 use groups::{AccessGroups, Concern, Group};
 
@@ -30,7 +30,7 @@ pub struct Overview {
     pub groups: AccessGroups,
     /// How many approved accesses were left out of the groups.
     pub approved_unshown: u64,
-    pub home: Boundary,
+    pub home: RealPath,
 }
 
 impl Overview {
@@ -66,7 +66,7 @@ impl Overview {
             return present::path(path, &self.home);
         }
         let directory = present::path(&group.directory, &self.home);
-        let name_of = |path: &Boundary| inert(path.strip_prefix(&group.directory).unwrap_or(path));
+        let name_of = |path: &RealPath| inert(path.strip_prefix(&group.directory).unwrap_or(path));
         let names: Vec<String> = group.paths.iter().take(MAX_NAMES).map(name_of).collect();
         let more = if group.has_more || group.paths.len() > MAX_NAMES { ", …" } else { "" };
         format!("{}/{{{}{more}}}", directory.trim_end_matches('/'), names.join(", "))
@@ -94,7 +94,7 @@ fn heading(concern: Concern) -> &'static str {
 }
 
 /// Names the program, with the agent that it ran under.
-fn actor(record: &Record) -> String {
+fn actor(record: &LogRecord) -> String {
     let program = inert(record.process.name());
     match &record.agent {
         Some(agent) => format!("{program} [{}]", inert(agent)),
@@ -103,8 +103,8 @@ fn actor(record: &Record) -> String {
 }
 
 /// Says what came of an access, by which rule, and why.
-fn explanation(record: &Record) -> String {
-    let mut parts = vec![present::fate(record).to_owned()];
+fn explanation(record: &LogRecord) -> String {
+    let mut parts = vec![present::outcome(record).to_owned()];
     if let Some(rule) = &record.rule {
         parts.push(inert(rule.as_str()));
     }

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::calls::CallSuggester;
 use super::refusals::RefusedPaths;
-use crate::access::{Boundary, Kinds, Level, is_temporary};
-use crate::journal::{Outcome, Record, Resolution};
-use crate::policy::edit::{self, Draft};
+use crate::access::{Kinds, Level, RealPath, is_temporary};
+use crate::journal::{AccessOutcome, LogRecord, Resolution};
+use crate::policy::edit::{self, NewRule};
 use crate::policy::{Action, Domain, Gate, Policy, Rule};
 use crate::present;
 use crate::session::scope;
@@ -27,7 +27,7 @@ const MAX_MEMORY: usize = 12 << 20;
 const MAX_LEFT_OUT: usize = 20;
 
 /// Roughly how many bytes a path takes in a map.
-fn memory_of(path: &Boundary) -> usize {
+fn memory_of(path: &RealPath) -> usize {
     path.bytes().len() + 100
 }
 
@@ -46,13 +46,13 @@ struct RuleKey {
 }
 
 impl RuleKey {
-    fn draft(self, patterns: Vec<String>, coverage: Coverage) -> Draft {
+    fn draft(self, patterns: Vec<String>, coverage: Coverage) -> NewRule {
         let (gate, comment) = match self.gate {
             FileGate::Path => (Gate::path(), Some(PATH_GATE_WARNING)),
             FileGate::External => (Gate::external(), None),
         };
         let directory_only = coverage == Coverage::DirectoryOnly;
-        Draft { allow: true, gate, level: self.level, patterns, directory_only, comment }
+        NewRule { allow: true, gate, level: self.level, patterns, directory_only, comment }
     }
 }
 
@@ -66,13 +66,13 @@ enum Coverage {
 }
 
 /// The paths that one rule has to allow.
-type Wanted = BTreeMap<Boundary, Coverage>;
+type Wanted = BTreeMap<RealPath, Coverage>;
 
 /// Paths by their depth, and then by their directory.
-type SiblingsByDepth = BTreeMap<usize, BTreeMap<Boundary, Vec<Boundary>>>;
+type SiblingsByDepth = BTreeMap<usize, BTreeMap<RealPath, Vec<RealPath>>>;
 
-fn add_to_siblings(siblings: &mut SiblingsByDepth, path: &Boundary) {
-    if let Some(parent) = path.and_above().nth(1) {
+fn add_to_siblings(siblings: &mut SiblingsByDepth, path: &RealPath) {
+    if let Some(parent) = path.with_ancestors().nth(1) {
         siblings.entry(path.components().count()).or_default().entry(parent).or_default().push(path.clone());
     }
 }
@@ -86,11 +86,11 @@ pub struct Suggester<'a> {
     /// Roughly how many bytes `wanted` takes.
     memory: usize,
     /// Directories that stand for all that is wanted beneath them, because that was too much to keep.
-    collapsed: BTreeMap<RuleKey, BTreeSet<Boundary>>,
+    collapsed: BTreeMap<RuleKey, BTreeSet<RealPath>>,
     /// How many accesses found no room in `wanted`.
     unlisted: u64,
     /// The first few paths that get no rule, each with the cause.
-    left_out: BTreeMap<Boundary, &'static str>,
+    left_out: BTreeMap<RealPath, &'static str>,
     calls: CallSuggester,
 }
 
@@ -113,18 +113,18 @@ impl<'a> Suggester<'a> {
         }
     }
 
-    fn home(&self) -> &'a Boundary {
+    fn home(&self) -> &'a RealPath {
         &self.policy.sources().places.home
     }
 
-    fn leave_out(&mut self, path: Boundary, why: &'static str) {
+    fn leave_out(&mut self, path: RealPath, why: &'static str) {
         self.left_out.entry(path).or_insert(why);
         if self.left_out.len() > MAX_LEFT_OUT {
             self.left_out.pop_last();
         }
     }
 
-    pub fn add(&mut self, record: &Record) {
+    pub fn add(&mut self, record: &LogRecord) {
         if !record.kind.is_file() {
             self.calls.add(record, self.policy);
             return;
@@ -135,7 +135,7 @@ impl<'a> Suggester<'a> {
         }
         let path = record.exact_path();
         let is_by_user = record.resolution == Resolution::User;
-        if record.result == Outcome::Blocked && (is_by_user || !record.was_question()) {
+        if record.result == AccessOutcome::Blocked && (is_by_user || !record.was_question()) {
             self.refused.add(&path);
             self.leave_out(path, if is_by_user { "you refused it" } else { "a rule denies it" });
         } else if self.policy.judge(record.kind, &path, record.directory).action == Action::Deny {
@@ -151,8 +151,8 @@ impl<'a> Suggester<'a> {
         }
     }
 
-    fn want(&mut self, key: RuleKey, path: &Boundary, coverage: Coverage) {
-        if self.collapsed.get(&key).is_some_and(|trees| path.and_above().any(|above| trees.contains(&above))) {
+    fn want(&mut self, key: RuleKey, path: &RealPath, coverage: Coverage) {
+        if self.collapsed.get(&key).is_some_and(|trees| path.with_ancestors().any(|above| trees.contains(&above))) {
             return;
         }
         if self.memory > MAX_MEMORY {
@@ -190,7 +190,7 @@ impl<'a> Suggester<'a> {
         let mut wanted = self.wanted.remove(&key).unwrap_or_default();
         let mut trees = self.collapsed.remove(&key).unwrap_or_default();
         for path in wanted.keys().filter(|path| path.iter().count() == depth) {
-            if let Some(directory) = path.and_above().nth(1)
+            if let Some(directory) = path.with_ancestors().nth(1)
                 && self.may_cover(&directory)
                 && !trees.contains(&directory)
                 && !scope::is_repository(path)
@@ -198,7 +198,7 @@ impl<'a> Suggester<'a> {
                 trees.insert(directory);
             }
         }
-        let is_beneath_tree = |path: &Boundary| path.and_above().skip(1).any(|above| trees.contains(&above));
+        let is_beneath_tree = |path: &RealPath| path.with_ancestors().skip(1).any(|above| trees.contains(&above));
         wanted.extend(trees.iter().map(|tree| (tree.clone(), Coverage::Tree)));
         wanted.retain(|path, _| !is_beneath_tree(path));
         trees.retain(|tree| wanted.contains_key(tree));
@@ -207,7 +207,7 @@ impl<'a> Suggester<'a> {
     }
 
     /// Whether a rule may cover all beneath a directory.
-    fn may_cover(&self, directory: &Boundary) -> bool {
+    fn may_cover(&self, directory: &RealPath) -> bool {
         // A restriction with no anchor can match anywhere, and a later rule for the directory would overrule it there.
         let restricts_anywhere = |rule: &Rule| {
             rule.gate.domain == Domain::External && rule.restricts(Kinds::ALL) && rule.anchors().next().is_none()
@@ -246,7 +246,7 @@ impl<'a> Suggester<'a> {
     }
 
     /// Why no rule is suggested for `path`, or `None` if one is.
-    fn objection_to(&self, path: &Boundary, coverage: Coverage) -> Option<&'static str> {
+    fn objection_to(&self, path: &RealPath, coverage: Coverage) -> Option<&'static str> {
         if self.refused.has(path) {
             Some("it was refused")
         } else if coverage == Coverage::Tree && self.refused.has_at_or_beneath(path) {
@@ -261,9 +261,9 @@ impl<'a> Suggester<'a> {
     }
 
     /// The rules to suggest for files. A path that gets none is added to `left_out`.
-    fn file_drafts(&mut self) -> Vec<Draft> {
+    fn file_drafts(&mut self) -> Vec<NewRule> {
         let mut drafts = Vec::new();
-        let mut allowed_trees: BTreeMap<FileGate, BTreeSet<Boundary>> = BTreeMap::new();
+        let mut allowed_trees: BTreeMap<FileGate, BTreeSet<RealPath>> = BTreeMap::new();
         // Within a gate, changes come first, since what may be changed needs no rule for reading.
         for (key, wanted) in std::mem::take(&mut self.wanted).into_iter().rev() {
             let wanted = match key.gate {
@@ -275,7 +275,7 @@ impl<'a> Suggester<'a> {
             let mut directory_patterns = Vec::new();
             // A directory is sorted before the paths in it, so those are found to be covered.
             for (path, coverage) in wanted {
-                if path.and_above().any(|above| allowed.contains(&above)) {
+                if path.with_ancestors().any(|above| allowed.contains(&above)) {
                     continue;
                 }
                 if let Some(why) = self.objection_to(&path, coverage) {

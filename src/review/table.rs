@@ -4,9 +4,9 @@ use std::io::{self, Write};
 
 use super::groups::{Concern, Group};
 use super::{Overview, actor, explanation, heading, local_time, run_time};
-use crate::access::Boundary;
+use crate::access::RealPath;
 use crate::access::text::inert;
-use crate::journal::{Record, SessionInfo};
+use crate::journal::{LogRecord, SessionInfo};
 use crate::present::{self, layout};
 
 /// How many groups are shown under one heading, on a terminal.
@@ -118,11 +118,11 @@ pub(super) fn row(overview: &Overview, group: &Group, style: Style) -> String {
 }
 
 /// The line for one record as it comes, for `--follow`.
-pub fn record_line(record: &Record, home: &Boundary, style: Style) -> String {
+pub fn record_line(record: &LogRecord, home: &RealPath, style: Style) -> String {
     let times = if record.count > 1 { format!(" ({}×)", record.count) } else { String::new() };
     let time_of_day = &local_time(record.time)["YYYY-MM-DD ".len()..];
     let lead = format!("{time_of_day} {:6} {}: ", present::words(record.kind).name, actor(record));
-    style.fit(&lead, &format!("{}{times} · {}", present::subject(record, home), present::fate(record)))
+    style.fit(&lead, &format!("{}{times} · {}", present::subject(record, home), present::outcome(record)))
 }
 
 /// The line for one session, for `--sessions`.

@@ -6,14 +6,14 @@ use rustix::fs::{self, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::mount::MountAttrFlags;
 
-use crate::access::Boundary;
+use crate::access::RealPath;
 use crate::policy::Lane;
-use crate::sys::namespace::{attach, copy_of, place};
+use crate::sys::namespace::{attach, clone_mounts, open_beneath};
 
 /// Mounts programs from the guarded view over their files in lanes. It lives in the keeper.
 pub struct ProgramBinder {
     /// The path of each lane, with the directory of the guarded view that the lane covers. Outer lanes come first.
-    covered: Vec<(Boundary, OwnedFd)>,
+    covered: Vec<(RealPath, OwnedFd)>,
 }
 
 impl ProgramBinder {
@@ -21,7 +21,7 @@ impl ProgramBinder {
     pub fn new(view: &OwnedFd, lanes: &[Lane]) -> Self {
         let mut covered = Vec::new();
         for lane in lanes {
-            if let Ok(directory) = place(view, &lane.path) {
+            if let Ok(directory) = open_beneath(view, &lane.path) {
                 covered.push((lane.path.clone(), directory));
             }
         }
@@ -29,17 +29,17 @@ impl ProgramBinder {
     }
 
     /// Binds a file, unless it is bound already. The kernel takes the mount away when the host replaces the file.
-    pub fn bind(&self, file: &Boundary) -> Result<()> {
+    pub fn bind(&self, file: &RealPath) -> Result<()> {
         let (rest, covered) = self
             .covered
             .iter()
             .find_map(|(lane, covered)| Some((file.strip_prefix(lane).ok()?, covered)))
             .ok_or(Errno::INVAL)?;
-        let target = place(fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?, file)?;
-        let source = place(covered, rest)?;
+        let target = open_beneath(fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?, file)?;
+        let source = open_beneath(covered, rest)?;
         if fs::fstat(&target)?.st_dev == fs::fstat(&source)?.st_dev {
             return Ok(());
         }
-        attach(&copy_of(source, MountAttrFlags::MOUNT_ATTR_RDONLY)?, target)
+        attach(&clone_mounts(source, MountAttrFlags::MOUNT_ATTR_RDONLY)?, target)
     }
 }

@@ -15,7 +15,7 @@ use rustix::thread::{self, CapabilitiesSecureBits, CapabilitySet};
 
 use super::error::OrCannot;
 use super::launch::{Launch, TerminalSpec};
-use super::messages::{InitMessage, Report};
+use super::messages::{InitMessage, SandboxReport};
 use super::mounts::NewRoot;
 use super::supervisor::Supervisor;
 use crate::access::Problem;
@@ -25,16 +25,16 @@ use crate::network::PROXY_VARIABLES;
 use crate::policy::Network;
 use crate::policy::pattern::matches_name;
 use crate::sys::features::Feature;
-use crate::sys::link::Link;
-use crate::sys::process::{close_extra_on_exec, exit_now, fork, keep_only};
+use crate::sys::message_socket::MessageSocket;
+use crate::sys::process::{close_extra_on_exec, exit_now, fork, release_descriptors_except};
 use crate::sys::signal::{self, Signals};
 
 /// Runs init. `proxies` are variables that the command gets in place of the user's.
-pub fn run(launch: &Launch, link: &Link, root: NewRoot, query: UnixListener, proxies: &[(&str, String)]) -> ! {
+pub fn run(launch: &Launch, link: &MessageSocket, root: NewRoot, query: UnixListener, proxies: &[(&str, String)]) -> ! {
     let terminal = or_exit(link, prepare(launch, link, root, query));
     let mut needed = vec![link.as_fd()];
     needed.extend(terminal.as_ref().map(AsFd::as_fd));
-    or_exit(link, keep_only(&needed).or_cannot("let go of the keeper's files"));
+    or_exit(link, release_descriptors_except(&needed).or_cannot("let go of the keeper's files"));
     let signals = or_exit(link, Signals::catch(&[Signal::CHILD]).or_cannot("catch signals"));
     if !matches!(link.receive(), Some((InitMessage::Start, _))) {
         exit_now(0);
@@ -48,18 +48,23 @@ pub fn run(launch: &Launch, link: &Link, root: NewRoot, query: UnixListener, pro
 }
 
 /// Gives the value, or reports the failure to the guard and exits.
-fn or_exit<T>(link: &Link, result: Result<T, Problem>) -> T {
+fn or_exit<T>(link: &MessageSocket, result: Result<T, Problem>) -> T {
     match result {
         Ok(value) => value,
         Err(problem) => {
-            link.send(&Report::Failed(problem), &[]);
+            link.send(&SandboxReport::Failed(problem), &[]);
             exit_now(0)
         }
     }
 }
 
 /// Enters the sandbox for good and reports that it is ready. Gives the inner side of its terminal, if it has one.
-fn prepare(launch: &Launch, link: &Link, root: NewRoot, query: UnixListener) -> Result<Option<OwnedFd>, Problem> {
+fn prepare(
+    launch: &Launch,
+    link: &MessageSocket,
+    root: NewRoot,
+    query: UnixListener,
+) -> Result<Option<OwnedFd>, Problem> {
     process::set_parent_process_death_signal(Some(Signal::KILL)).or_cannot("watch the keeper")?;
     let view = root.bare_view()?;
     root.enter()?;
@@ -73,7 +78,7 @@ fn prepare(launch: &Launch, link: &Link, root: NewRoot, query: UnixListener) -> 
     process::chdir(&*launch.plan.cwd)
         .or_cannot(format_args!("enter {} inside the sandbox", launch.plan.cwd.display()))?;
     drop_privileges(launch.plan.network).or_cannot("give up privileges")?;
-    link.send(&Report::Ready, &descriptors);
+    link.send(&SandboxReport::Ready, &descriptors);
     Ok(terminal.map(|terminal| terminal.inside))
 }
 
@@ -115,19 +120,19 @@ fn drop_privileges(network: Network) -> std::io::Result<()> {
         }
     }
     thread::set_no_new_privs(true)?;
-    crate::sys::thread::shed_capabilities(CapabilitySet::empty())?;
+    crate::sys::thread::drop_capabilities(CapabilitySet::empty())?;
     // This process is a copy of the guard: its memory and descriptors must stay out of reach.
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     // A network namespace has abstract sockets of its own, and a Landlock domain would only hinder nested ones.
     if network == Network::Open {
-        confine(Scope::AbstractUnixSocket)?;
+        enter_landlock_domain(Scope::AbstractUnixSocket)?;
     }
     Ok(close_extra_on_exec()?)
 }
 
 /// Enters a Landlock domain with one scope. It has no filesystem rules, since those would break nested sandboxes.
 /// No domain lets its processes trace those outside it. Before Linux 6.12 this does nothing.
-pub fn confine(scope: Scope) -> std::io::Result<()> {
+pub fn enter_landlock_domain(scope: Scope) -> std::io::Result<()> {
     if Feature::Landlock.is_wanted() {
         Ruleset::default()
             .scope(scope)

@@ -12,16 +12,16 @@ use rustix::termios::{OptionalActions, tcsetattr};
 use super::binder::ProgramBinder;
 use super::error::{GUARD_FAILED, OrCannot};
 use super::launch::Launch;
-use super::messages::{Errand, Report};
+use super::messages::{KeeperRequest, SandboxReport};
 use super::mounts::{Mounted, NewRoot};
 use super::namespaces::Namespaces;
 use super::stdin::ProtectedStdin;
 use super::tmp_files::TmpFiles;
 use super::{init, namespaces};
 use crate::access::Problem;
-use crate::network::{NamespaceSetup, Wired, proxy_environment};
-use crate::sys::link::Link;
-use crate::sys::process::{exit_now, fork, keep_only};
+use crate::network::{NamespaceSetup, NamespaceSockets, proxy_environment};
+use crate::sys::message_socket::MessageSocket;
+use crate::sys::process::{exit_now, fork, release_descriptors_except};
 use crate::sys::signal::{self, Signals};
 use crate::sys::wait::is_readable;
 
@@ -30,10 +30,10 @@ const TERMINAL_RESET: &[u8] =
     b"\x1b7\x1b[r\x1b[?1049l\x1b[?25h\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[?2004l\x1b[0m";
 
 /// Runs the keeper. `requests` brings the guard's [`KeeperRequest`]s, and `link` is shared with init.
-pub fn run(launch: &Launch, link: Link, requests: Link, guard: Pid) -> ! {
+pub fn run(launch: &Launch, link: MessageSocket, requests: MessageSocket, guard: Pid) -> ! {
     let mut needed = vec![link.as_fd(), requests.as_fd()];
     needed.extend(launch.terminal.as_ref().map(|terminal| terminal.real));
-    let closed_others = keep_only(&needed).or_cannot("let go of the guard's files");
+    let closed_others = release_descriptors_except(&needed).or_cannot("let go of the guard's files");
     // The directory is opened now, since the host's files will be out of view at the end.
     let socket_directory = launch
         .control_socket
@@ -42,7 +42,7 @@ pub fn run(launch: &Launch, link: Link, requests: Link, guard: Pid) -> ! {
     let has_guard_died = match closed_others.and_then(|()| run_sandbox(launch, &link, requests, guard)) {
         Ok(has_guard_died) => has_guard_died,
         Err(problem) => {
-            link.send(&Report::Failed(problem), &[]);
+            link.send(&SandboxReport::Failed(problem), &[]);
             false
         }
     };
@@ -59,14 +59,14 @@ pub fn run(launch: &Launch, link: Link, requests: Link, guard: Pid) -> ! {
 }
 
 /// Sets the sandbox up, and serves the guard's requests until init has ended. Gives true if the guard has died first.
-fn run_sandbox(launch: &Launch, link: &Link, requests: Link, guard: Pid) -> Result<bool, Problem> {
+fn run_sandbox(launch: &Launch, link: &MessageSocket, requests: MessageSocket, guard: Pid) -> Result<bool, Problem> {
     // The keeper leaves the guard's process group, so that what kills the whole job leaves someone to clean up.
     process::setpgid(None, None).or_cannot("leave the process group")?;
     signal::block(&[Signal::TTOU]);
     signal::restore_default(Signal::CHILD);
     let signals = Signals::catch(&[Signal::CHILD, Signal::TERM]).or_cannot("catch signals")?;
     let Namespaces { device, view, network_setup } = namespaces::enter(launch.plan.network)?;
-    link.send(&Report::Ready, &[device.as_fd()]);
+    link.send(&SandboxReport::Ready, &[device.as_fd()]);
     drop(device);
     process::set_parent_process_death_signal(Some(Signal::TERM)).or_cannot("watch the guard")?;
     let mut input = ProtectedStdin::protect()?;
@@ -118,21 +118,21 @@ fn run_sandbox(launch: &Launch, link: &Link, requests: Link, guard: Pid) -> Resu
 
 /// Does what the guard has asked for, and gives the descriptor that goes with the reply, if any.
 fn perform(
-    request: Errand,
+    request: KeeperRequest,
     binder: &ProgramBinder,
     tmp_files: Option<&mut TmpFiles>,
 ) -> Result<Option<OwnedFd>, Errno> {
     match request {
-        Errand::Bind(file) => binder.bind(&file).map(|()| None),
-        Errand::Carry(file) => {
+        KeeperRequest::Bind(file) => binder.bind(&file).map(|()| None),
+        KeeperRequest::Carry(file) => {
             let path = file.strip_prefix("/tmp").map_err(|_| Errno::INVAL)?;
             tmp_files.ok_or(Errno::INVAL)?.mount(path).map(|()| None)
         }
-        Errand::Socket { is_v6 } => new_socket(is_v6).map(Some),
+        KeeperRequest::Socket { is_v6 } => new_socket(is_v6).map(Some),
     }
 }
 
-fn reply(link: &Link, result: Result<Option<OwnedFd>, Errno>) {
+fn reply(link: &MessageSocket, result: Result<Option<OwnedFd>, Errno>) {
     match result {
         Ok(descriptor) => link.send(&Ok::<(), i32>(()), descriptor.as_ref().map(AsFd::as_fd).as_slice()),
         Err(errno) => link.send(&Err::<(), i32>(errno.raw_os_error()), &[]),
@@ -140,10 +140,13 @@ fn reply(link: &Link, result: Result<Option<OwnedFd>, Errno>) {
 }
 
 /// Sends the network's sockets to the guard. Gives the variables that the command needs to find the guard, if any.
-fn hand_over_network(network_setup: NamespaceSetup, link: &Link) -> Result<Vec<(&'static str, String)>, Problem> {
-    let Wired { sockets, fallback } = network_setup.finish().or_cannot("set up the guarded network")?;
+fn hand_over_network(
+    network_setup: NamespaceSetup,
+    link: &MessageSocket,
+) -> Result<Vec<(&'static str, String)>, Problem> {
+    let NamespaceSockets { sockets, fallback } = network_setup.finish().or_cannot("set up the guarded network")?;
     let proxies = if fallback.is_some() { proxy_environment() } else { Vec::new() };
-    link.send(&Report::Wired(fallback), &sockets.iter().map(AsFd::as_fd).collect::<Vec<_>>());
+    link.send(&SandboxReport::Wired(fallback), &sockets.iter().map(AsFd::as_fd).collect::<Vec<_>>());
     Ok(proxies)
 }
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use rustix::termios::{Termios, Winsize};
 
-use super::plan::Plan;
+use super::plan::MountPlan;
 
 /// The user's terminal, after which the sandbox's pseudo-terminal is modelled.
 pub struct TerminalSpec<'a> {
@@ -17,7 +17,7 @@ pub struct TerminalSpec<'a> {
 
 /// Everything that is needed to start a sandbox.
 pub struct Launch<'a> {
-    pub plan: &'a Plan,
+    pub plan: &'a MountPlan,
     pub command: &'a [OsString],
     /// Environment variables to set.
     pub environment: &'a [(&'static str, String)],

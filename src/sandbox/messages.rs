@@ -3,11 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use crate::access::text::excerpt;
-use crate::access::{Boundary, Problem};
+use crate::access::{Problem, RealPath};
 
 /// A message from the keeper or from init to the guard.
 #[derive(Serialize, Deserialize)]
-pub enum Report {
+pub enum SandboxReport {
     /// A stage of the set-up is done, and its descriptors come along.
     Ready,
     /// The guarded network is set up, and its sockets come along. A problem says why it relies on proxy variables.
@@ -55,11 +55,11 @@ pub enum InitMessage {
 
 /// A request from the guard to the keeper, which replies with the number of an error, if any.
 #[derive(Serialize, Deserialize)]
-pub enum Errand {
+pub enum KeeperRequest {
     /// Shows a file of the host's `/tmp` in the private one.
-    Carry(Boundary),
+    Carry(RealPath),
     /// Shows a program in a lane through the guarded view.
-    Bind(Boundary),
+    Bind(RealPath),
     /// Makes a TCP socket in the sandbox's network, which comes with the reply.
     Socket { is_v6: bool },
 }

@@ -27,29 +27,29 @@ use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, waitpid};
 
 pub use error::GUARD_FAILED;
-pub use init::{confine, exec_as_a_shell_would};
+pub use init::{enter_landlock_domain, exec_as_a_shell_would};
 pub use launch::{Launch, TerminalSpec};
-pub use messages::{Errand, Leftovers, Report};
-pub use plan::{Plan, QUERY_SOCKET, SHARED_FILES};
-pub use trial::rehearse;
+pub use messages::{KeeperRequest, Leftovers, SandboxReport};
+pub use plan::{MountPlan, QUERY_SOCKET, SHARED_FILES};
+pub use trial::try_setup;
 
 use crate::access::Problem;
-use crate::network::Wired;
-use crate::sys::link::Link;
+use crate::network::NamespaceSockets;
+use crate::sys::message_socket::MessageSocket;
 use error::OrCannot;
 use messages::InitMessage;
 
 /// The guard's end of a sandbox.
 pub struct Sandbox {
     /// Carries the reports of the keeper and of init, and the messages to init.
-    link: Link,
+    link: MessageSocket,
     keeper: Pid,
     /// Leads to the keeper alone. Its lock is held from a request until the reply, and no other is taken meanwhile.
-    keeper_link: Arc<Mutex<Link>>,
+    keeper_link: Arc<Mutex<MessageSocket>>,
 }
 
 /// What the guard needs from a sandbox whose mounts are in place.
-pub struct Doors {
+pub struct SandboxDescriptors {
     /// The listening socket at [`QUERY_SOCKET`].
     pub query_socket: OwnedFd,
     /// The guarded view, with nothing mounted on it.
@@ -68,8 +68,8 @@ struct StageReport {
 impl Sandbox {
     /// Forks the keeper. The caller must have no threads yet.
     pub fn start(launch: &Launch) -> Result<Self, Problem> {
-        let (link, far) = Link::pair().or_cannot("make a socket pair")?;
-        let (keeper_link, far_keeper_link) = Link::pair().or_cannot("make a socket pair")?;
+        let (link, far) = MessageSocket::pair().or_cannot("make a socket pair")?;
+        let (keeper_link, far_keeper_link) = MessageSocket::pair().or_cannot("make a socket pair")?;
         let guard = rustix::process::getpid();
         match crate::sys::process::fork().or_cannot("start a process")? {
             Some(keeper) => Ok(Self { link, keeper, keeper_link: Arc::new(keeper_link.into()) }),
@@ -80,9 +80,9 @@ impl Sandbox {
     /// Waits for the next stage of the set-up.
     fn receive_stage(&self) -> Result<StageReport, Problem> {
         match self.link.receive() {
-            Some((Report::Ready, descriptors)) => Ok(StageReport { descriptors, fallback: None }),
-            Some((Report::Wired(fallback), descriptors)) => Ok(StageReport { descriptors, fallback }),
-            Some((Report::Failed(cause), _)) => Err(cause),
+            Some((SandboxReport::Ready, descriptors)) => Ok(StageReport { descriptors, fallback: None }),
+            Some((SandboxReport::Wired(fallback), descriptors)) => Ok(StageReport { descriptors, fallback }),
+            Some((SandboxReport::Failed(cause), _)) => Err(cause),
             _ => Err(Problem::new(
                 "the sandbox ended while it was being set up",
                 "`pathward doctor` checks this machine",
@@ -91,24 +91,24 @@ impl Sandbox {
     }
 
     /// Waits for the FUSE device. Nothing more happens in the sandbox until that is served.
-    pub fn device(&self) -> Result<OwnedFd, Problem> {
+    pub fn receive_device(&self) -> Result<OwnedFd, Problem> {
         let device = self.receive_stage()?.descriptors.pop();
         device.ok_or_else(|| Problem::new("the FUSE device did not arrive", "raise `ulimit -n`"))
     }
 
     /// Waits for the sockets of a guarded network, which come after the device and before the other descriptors.
-    pub fn network(&self) -> Result<Wired, Problem> {
+    pub fn receive_network(&self) -> Result<NamespaceSockets, Problem> {
         let StageReport { descriptors, fallback } = self.receive_stage()?;
-        Ok(Wired { sockets: descriptors, fallback })
+        Ok(NamespaceSockets { sockets: descriptors, fallback })
     }
 
     /// Waits until the mounts are in place, which is the last stage of the set-up.
-    pub fn doors(&self) -> Result<Doors, Problem> {
+    pub fn receive_descriptors(&self) -> Result<SandboxDescriptors, Problem> {
         let mut descriptors = self.receive_stage()?.descriptors.into_iter();
         let (Some(query_socket), Some(view)) = (descriptors.next(), descriptors.next()) else {
             return Err(Problem::new("the query socket did not arrive", "raise `ulimit -n`"));
         };
-        Ok(Doors { query_socket, view, terminal: descriptors.next() })
+        Ok(SandboxDescriptors { query_socket, view, terminal: descriptors.next() })
     }
 
     /// The process that owns the sandbox's namespaces.
@@ -117,7 +117,7 @@ impl Sandbox {
     }
 
     /// Gives a function that sends the keeper a request and waits for the reply, which may hold a descriptor.
-    pub fn errands(&self) -> impl Fn(Errand) -> Result<Option<OwnedFd>, Errno> + use<> {
+    pub fn keeper_client(&self) -> impl Fn(KeeperRequest) -> Result<Option<OwnedFd>, Errno> + use<> {
         let keeper_link = self.keeper_link.clone();
         move |request| {
             let link = keeper_link.lock();
@@ -129,7 +129,7 @@ impl Sandbox {
     }
 
     /// Lets the command start.
-    pub fn release(&self) {
+    pub fn start_command(&self) {
         self.link.send(&InitMessage::Start, &[]);
     }
 
@@ -139,7 +139,7 @@ impl Sandbox {
     }
 
     /// Waits for the next report. `None` means that the sandbox has ended without one.
-    pub fn report(&self) -> Option<Report> {
+    pub fn receive_report(&self) -> Option<SandboxReport> {
         self.link.receive().map(|(report, _)| report)
     }
 }
@@ -156,7 +156,7 @@ impl Drop for Sandbox {
         self.link.send(&InitMessage::End, &[]);
         self.link.hang_up();
         // A FUSE device that is still on its way must be closed, or the keeper waits on it for ever.
-        while self.report().is_some() {}
+        while self.receive_report().is_some() {}
         while matches!(waitpid(Some(self.keeper), WaitOptions::empty()), Err(Errno::INTR)) {}
     }
 }

@@ -13,11 +13,11 @@ use super::binder::ProgramBinder;
 use super::error::OrCannot;
 use super::plan::source_of;
 use super::tmp_files::TmpFiles;
-use super::{Plan, QUERY_SOCKET, SHARED_FILES};
+use super::{MountPlan, QUERY_SOCKET, SHARED_FILES};
 use crate::access::Problem;
 use crate::host::OnDisk;
 use crate::sys::fd_path;
-use crate::sys::namespace::{attach, copy_of, place, restrict_mount};
+use crate::sys::namespace::{attach, clone_mounts, open_beneath, restrict_mount};
 
 const NOSUID_NODEV: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
 const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
@@ -67,7 +67,7 @@ fn make_mount_point(root: &OwnedFd, path: &Path, is_dir: bool) -> Result<OwnedFd
     let has_right_type = |found: &OwnedFd| {
         fs::fstat(found).is_ok_and(|stat| fs::FileType::from_raw_mode(stat.st_mode).is_dir() == is_dir)
     };
-    if let Some(found) = place(root, path).ok().filter(has_right_type) {
+    if let Some(found) = open_beneath(root, path).ok().filter(has_right_type) {
         return Ok(found);
     }
     let parent = path.parent().ok_or(Errno::INVAL)?;
@@ -86,7 +86,7 @@ fn make_mount_point(root: &OwnedFd, path: &Path, is_dir: bool) -> Result<OwnedFd
         fs::mknodat(&parent, name, fs::FileType::RegularFile, Mode::RUSR, 0)
     };
     match made {
-        Ok(()) | Err(Errno::EXIST) => place(root, path),
+        Ok(()) | Err(Errno::EXIST) => open_beneath(root, path),
         Err(errno) => Err(errno),
     }
 }
@@ -116,7 +116,7 @@ pub struct NewRoot {
 
 impl NewRoot {
     /// Attaches the view and all that goes on top of it, except `/proc`.
-    pub fn build(plan: &Plan, view: OwnedFd) -> std::result::Result<Mounted, Problem> {
+    pub fn build(plan: &MountPlan, view: OwnedFd) -> std::result::Result<Mounted, Problem> {
         let host = fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).or_cannot("open /")?;
         let root = Self { host, view };
 
@@ -127,7 +127,7 @@ impl NewRoot {
         }
         let mut binds = root.copy_sys_and_tmp(plan)?;
         let from_host = root.copy_lanes_sockets_and_devices(plan)?;
-        place(&root.host, STAGING_POINT.as_ref())
+        open_beneath(&root.host, STAGING_POINT.as_ref())
             .and_then(|target| attach(&root.view, target))
             .or_cannot("attach the guarded view")?;
 
@@ -150,12 +150,12 @@ impl NewRoot {
     }
 
     fn copy_from_host(&self, path: &Path, restrictions: MountAttrFlags) -> std::result::Result<OwnedFd, Problem> {
-        place(&self.host, path)
-            .and_then(|source| copy_of(source, restrictions))
+        open_beneath(&self.host, path)
+            .and_then(|source| clone_mounts(source, restrictions))
             .or_cannot(format_args!("take {} from the host", path.display()))
     }
 
-    fn copy_sys_and_tmp<'a>(&self, plan: &'a Plan) -> std::result::Result<Vec<Bind<'a>>, Problem> {
+    fn copy_sys_and_tmp<'a>(&self, plan: &'a MountPlan) -> std::result::Result<Vec<Bind<'a>>, Problem> {
         let path = Path::new("/sys");
         let mut binds = vec![Bind { path, tree: self.copy_from_host(path, NOSUID_NODEV | READ_ONLY)?, is_dir: true }];
         if let Some(directory) = &plan.private_tmp {
@@ -165,7 +165,7 @@ impl NewRoot {
         Ok(binds)
     }
 
-    fn copy_lanes_sockets_and_devices<'a>(&self, plan: &'a Plan) -> std::result::Result<Vec<Bind<'a>>, Problem> {
+    fn copy_lanes_sockets_and_devices<'a>(&self, plan: &'a MountPlan) -> std::result::Result<Vec<Bind<'a>>, Problem> {
         let mut binds = Vec::new();
         for lane in &plan.lanes {
             let restrictions = if lane.writable { NOSUID_NODEV } else { NOSUID_NODEV | READ_ONLY };
@@ -183,34 +183,35 @@ impl NewRoot {
         Ok(binds)
     }
 
-    fn copy_carried<'a>(&self, plan: &'a Plan) -> std::result::Result<Vec<Bind<'a>>, Problem> {
+    fn copy_carried<'a>(&self, plan: &'a MountPlan) -> std::result::Result<Vec<Bind<'a>>, Problem> {
         let mut binds = Vec::new();
         for entry in &plan.carried {
             // An entry that the policy hides has nothing to carry in.
-            let Ok(source) = place(&self.view, entry) else { continue };
+            let Ok(source) = open_beneath(&self.view, entry) else { continue };
             let is_dir = fs::fstat(&source).is_ok_and(|stat| fs::FileType::from_raw_mode(stat.st_mode).is_dir());
-            let tree = copy_of(source, NOSUID_NODEV).or_cannot(format_args!("carry {} in", entry.display()))?;
+            let tree = clone_mounts(source, NOSUID_NODEV).or_cannot(format_args!("carry {} in", entry.display()))?;
             binds.push(Bind { path: entry, tree, is_dir });
         }
         Ok(binds)
     }
 
-    fn copy_reowned<'a>(&self, plan: &'a Plan) -> std::result::Result<Vec<Bind<'a>>, Problem> {
+    fn copy_reowned<'a>(&self, plan: &'a MountPlan) -> std::result::Result<Vec<Bind<'a>>, Problem> {
         let mut binds = Vec::new();
         for file in &plan.reowned {
-            let Ok(source) = place(&self.view, file) else { continue };
-            let tree = copy_of(source, NOSUID_NODEV | READ_ONLY).or_cannot(format_args!("show {}", file.display()))?;
+            let Ok(source) = open_beneath(&self.view, file) else { continue };
+            let tree =
+                clone_mounts(source, NOSUID_NODEV | READ_ONLY).or_cannot(format_args!("show {}", file.display()))?;
             binds.push(Bind { path: file, tree, is_dir: false });
         }
         Ok(binds)
     }
 
-    fn cover_resolver_files(&self, plan: &Plan) -> std::result::Result<(), Problem> {
+    fn cover_resolver_files(&self, plan: &MountPlan) -> std::result::Result<(), Problem> {
         for (path, name) in &plan.covered {
             // Where the host has no such file, lookups go to the guard by themselves.
-            let Ok(target) = place(&self.view, path) else { continue };
-            place(&self.view, &Path::new(SHARED_FILES).join(name))
-                .and_then(|source| attach(&copy_of(source, NOSUID_NODEV | READ_ONLY)?, target))
+            let Ok(target) = open_beneath(&self.view, path) else { continue };
+            open_beneath(&self.view, &Path::new(SHARED_FILES).join(name))
+                .and_then(|source| attach(&clone_mounts(source, NOSUID_NODEV | READ_ONLY)?, target))
                 .or_cannot(format_args!("cover {}", path.display()))?;
         }
         Ok(())
@@ -223,9 +224,9 @@ impl NewRoot {
     }
 
     /// Mounts and fills a new `/dev`. Gives its mount, which is still writable, and the query socket.
-    fn build_dev(&self, plan: &Plan, devices: Vec<(&str, OwnedFd)>) -> std::io::Result<(OwnedFd, UnixListener)> {
+    fn build_dev(&self, plan: &MountPlan, devices: Vec<(&str, OwnedFd)>) -> std::io::Result<(OwnedFd, UnixListener)> {
         let dev = new_filesystem("tmpfs", &[("mode", "755")], NOSUID_NODEV)?;
-        attach(&dev, place(&self.view, "/dev".as_ref())?)?;
+        attach(&dev, open_beneath(&self.view, "/dev".as_ref())?)?;
         let mount_at = |name: &str, tree: OwnedFd, is_dir| {
             attach(&tree, make_mount_point(&self.view, &Path::new("/dev").join(name), is_dir)?)
         };
@@ -269,13 +270,13 @@ impl NewRoot {
             let is_writable_by_root = found.mode() & 0o200 != 0;
             // What only root may read is hidden, and what root may write is made read-only.
             let source = if found.is_file() && !is_readable_by_all {
-                place(&self.view, "/dev/null".as_ref())?
+                open_beneath(&self.view, "/dev/null".as_ref())?
             } else if found.is_dir() || is_writable_by_root {
-                place(proc, name.as_ref())?
+                open_beneath(proc, name.as_ref())?
             } else {
                 continue;
             };
-            attach(&copy_of(source, READ_ONLY)?, place(proc, name.as_ref())?)?;
+            attach(&clone_mounts(source, READ_ONLY)?, open_beneath(proc, name.as_ref())?)?;
         }
         Ok(())
     }
@@ -283,7 +284,7 @@ impl NewRoot {
     /// Mounts `/proc` and makes the view the root. Must be called in the new PID namespace.
     pub fn enter(self) -> std::result::Result<(), Problem> {
         let proc = new_proc()?;
-        place(&self.view, "/proc".as_ref()).and_then(|target| attach(&proc, target)).or_cannot("mount /proc")?;
+        open_beneath(&self.view, "/proc".as_ref()).and_then(|target| attach(&proc, target)).or_cannot("mount /proc")?;
         if rustix::process::geteuid().is_root() {
             self.cover_proc(&proc).or_cannot("make /proc read-only")?;
         }

@@ -12,7 +12,7 @@ use rustix::pipe::{self, PipeFlags, SpliceFlags};
 use super::error::OrCannot;
 use crate::access::Problem;
 use crate::sys::fd_path;
-use crate::sys::namespace::copy_of;
+use crate::sys::namespace::clone_mounts;
 
 const PAGE: usize = 4096;
 
@@ -158,7 +158,7 @@ fn reopen_read_only(real: &OwnedFd, file_type: FileType) -> Option<OwnedFd> {
     }
     let path = std::fs::read_link(fd_path(real)).ok()?;
     let named = fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
-    let mount = copy_of(named, MountAttrFlags::MOUNT_ATTR_RDONLY).ok()?;
+    let mount = clone_mounts(named, MountAttrFlags::MOUNT_ATTR_RDONLY).ok()?;
     if identity(&mount) != identity(real) {
         return None;
     }

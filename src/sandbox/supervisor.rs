@@ -8,9 +8,9 @@ use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
 use rustix::termios;
 
 use super::error::GUARD_FAILED;
-use super::messages::{InitMessage, Leftovers, Report};
+use super::messages::{InitMessage, Leftovers, SandboxReport};
 use crate::host;
-use crate::sys::link::Link;
+use crate::sys::message_socket::MessageSocket;
 use crate::sys::signal::{self, Signals};
 use crate::sys::wait::wait;
 
@@ -22,7 +22,7 @@ const ENDING_SIGNALS: [Signal; 4] = [Signal::HUP, Signal::INT, Signal::QUIT, Sig
 /// Watches over all processes of a sandbox, as their init.
 pub struct Supervisor<'a> {
     pub command: Pid,
-    pub link: &'a Link,
+    pub link: &'a MessageSocket,
     pub signals: Signals,
     pub terminal: Option<&'a OwnedFd>,
 }
@@ -70,7 +70,7 @@ impl Supervisor<'_> {
         let status = ending.exit_status().unwrap_or(128 + ending.terminating_signal().unwrap_or(0));
         let mut others = self.wait_for_others(Some(Instant::now() + EXIT_GRACE));
         if others == Others::StillRunning && waits_for_all && !was_told_to_end && ending.exited() {
-            self.link.send(&Report::Waiting(Leftovers::among(host::other_commands())), &[]);
+            self.link.send(&SandboxReport::Waiting(Leftovers::among(host::other_commands())), &[]);
             self.take_terminal();
             others = self.wait_for_others(None);
         }
@@ -79,7 +79,7 @@ impl Supervisor<'_> {
             Others::StillRunning => host::other_commands(),
             Others::Exit(own_status) => return own_status,
         };
-        self.link.send(&Report::Exited(status, Leftovers::among(killed)), &[]);
+        self.link.send(&SandboxReport::Exited(status, Leftovers::among(killed)), &[]);
         0
     }
 
@@ -91,7 +91,7 @@ impl Supervisor<'_> {
                 continue;
             }
             match status.stopping_signal() {
-                Some(signal) => self.link.send(&Report::Stopped(signal), &[]),
+                Some(signal) => self.link.send(&SandboxReport::Stopped(signal), &[]),
                 None => return Some(status),
             }
         }

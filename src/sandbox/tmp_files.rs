@@ -8,7 +8,7 @@ use rustix::fs::{self, AtFlags, FileType, Mode};
 use rustix::io::{Errno, Result};
 use rustix::mount::{MountAttrFlags, UnmountFlags, unmount};
 
-use crate::sys::namespace::{attach, copy_of, place};
+use crate::sys::namespace::{attach, clone_mounts, open_beneath};
 
 const MAX_FILES: usize = 1000;
 
@@ -29,7 +29,7 @@ struct CreatedEntry {
 impl TmpFiles {
     /// Must be called while the guarded view's `/tmp` is not covered yet.
     pub fn new(view: &OwnedFd) -> Result<Self> {
-        Ok(Self { guarded_tmp: place(view, "/tmp".as_ref())?, created: Vec::new(), mount_count: 0 })
+        Ok(Self { guarded_tmp: open_beneath(view, "/tmp".as_ref())?, created: Vec::new(), mount_count: 0 })
     }
 
     /// Mounts the file at `path`, which is relative to `/tmp`. What the sandbox has there is covered, never removed.
@@ -38,8 +38,9 @@ impl TmpFiles {
             return Err(Errno::NOSPC);
         }
         let restrictions = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
-        let file = copy_of(place(&self.guarded_tmp, path)?, restrictions)?;
-        let mut here = place(fs::open("/", fs::OFlags::PATH | fs::OFlags::CLOEXEC, Mode::empty())?, "/tmp".as_ref())?;
+        let file = clone_mounts(open_beneath(&self.guarded_tmp, path)?, restrictions)?;
+        let mut here =
+            open_beneath(fs::open("/", fs::OFlags::PATH | fs::OFlags::CLOEXEC, Mode::empty())?, "/tmp".as_ref())?;
         let mut names = path.iter().peekable();
         while let Some(name) = names.next() {
             let is_dir = names.peek().is_some();
@@ -49,7 +50,7 @@ impl TmpFiles {
                 fs::mknodat(&here, name, FileType::RegularFile, Mode::RUSR, 0)
             };
             let parent = here;
-            here = place(&parent, name.as_ref())?;
+            here = open_beneath(&parent, name.as_ref())?;
             if created.is_ok() {
                 self.created.push(CreatedEntry { parent, name: name.into(), is_dir });
             }

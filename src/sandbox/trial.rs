@@ -3,11 +3,11 @@
 use rustix::process::{WaitOptions, waitpid};
 
 use super::error::OrCannot;
-use super::messages::Report;
+use super::messages::SandboxReport;
 use super::{mounts, namespaces};
 use crate::access::Problem;
 use crate::policy::Network;
-use crate::sys::link::Link;
+use crate::sys::message_socket::MessageSocket;
 use crate::sys::process::{exit_now, fork};
 
 /// Enters the namespaces, and forks to mount a `/proc` in them. After the fork, only the child returns.
@@ -28,13 +28,13 @@ fn try_in_this_process(network: Network) -> Result<(), Problem> {
 
 /// Tries, in a throwaway process, the parts of `run` that a system can forbid. For a guarded network, it is a
 /// failure to have to rely on proxy variables.
-pub fn rehearse(network: Network) -> Result<(), Problem> {
-    let (near, far) = Link::pair().or_cannot("make a socket pair")?;
+pub fn try_setup(network: Network) -> Result<(), Problem> {
+    let (near, far) = MessageSocket::pair().or_cannot("make a socket pair")?;
     let Some(child) = fork().or_cannot("start a process")? else {
         drop(near);
         let report = match try_in_this_process(network) {
-            Ok(()) => Report::Ready,
-            Err(problem) => Report::Failed(problem),
+            Ok(()) => SandboxReport::Ready,
+            Err(problem) => SandboxReport::Failed(problem),
         };
         far.send(&report, &[]);
         exit_now(0)
@@ -43,8 +43,8 @@ pub fn rehearse(network: Network) -> Result<(), Problem> {
     let report = near.receive();
     let _ = waitpid(Some(child), WaitOptions::empty());
     match report {
-        Some((Report::Ready, _)) => Ok(()),
-        Some((Report::Failed(cause), _)) => Err(cause),
+        Some((SandboxReport::Ready, _)) => Ok(()),
+        Some((SandboxReport::Failed(cause), _)) => Err(cause),
         _ => Err(Problem::new(
             "the trial of a sandbox was killed",
             "look for a seccomp filter or a security module in `dmesg`",

@@ -2,18 +2,18 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::sys::wait::Bell;
+use crate::sys::wait::Wakeup;
 
 /// The bell that the upkeep thread waits on.
 pub struct Alarm {
-    pub bell: Bell,
+    pub bell: Wakeup,
     /// Whether the upkeep thread sleeps with no timeout.
     is_idle: AtomicBool,
 }
 
 impl Alarm {
     pub fn new() -> rustix::io::Result<Self> {
-        Ok(Self { bell: Bell::new()?, is_idle: false.into() })
+        Ok(Self { bell: Wakeup::new()?, is_idle: false.into() })
     }
 
     pub fn set_idle(&self, is_idle: bool) {
@@ -23,7 +23,7 @@ impl Alarm {
     /// Wakes the upkeep thread if it sleeps with no timeout. A thread that is ticking wakes soon by itself.
     pub fn wake_if_idle(&self) {
         if self.is_idle.swap(false, Ordering::SeqCst) {
-            self.bell.ring();
+            self.bell.wake();
         }
     }
 }

@@ -6,19 +6,19 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use super::grant::{Extent, Grant, Lifetime, Standing};
+use super::grant::{Grant, GrantOrRefusal, Lifetime, Revocation};
 use super::grants::{AskContext, Grants, Lease, Ownership, Settlement};
 use super::need::Need;
 use super::own::OwnFiles;
 use super::saved;
-use crate::access::{Actor, Boundary, Call, Problem, ProcessId};
+use crate::access::{Actor, Call, Problem, ProcessId, RealPath};
 use crate::host::places::Places;
 use crate::host::{ancestry, identify};
 
 /// All that can settle an `ask` without a question.
 pub struct Answers {
     places: Places,
-    workspace: Boundary,
+    workspace: RealPath,
     /// This lock is taken after `Questions::gateway`. No I/O is done under it, and the only lock that is taken under it
     /// is that of a `once` answer's last use.
     grants: Mutex<Grants>,
@@ -31,7 +31,7 @@ pub struct Answers {
 
 impl Answers {
     /// Starts with the saved grants that hold in `workspace`.
-    pub fn load(places: &Places, workspace: &Boundary) -> Result<Self, Problem> {
+    pub fn load(places: &Places, workspace: &RealPath) -> Result<Self, Problem> {
         let grants = Mutex::new(Grants::new(saved::load(places, workspace)?));
         Ok(Self {
             places: places.clone(),
@@ -113,9 +113,9 @@ impl Answers {
     }
 
     /// Takes back each grant and refusal within `extent`, and says how many there were.
-    pub fn revoke(&self, extent: &Extent) -> Result<usize, Problem> {
+    pub fn revoke(&self, extent: &Revocation) -> Result<usize, Problem> {
         let saved = saved::remove(&self.places, &self.workspace, extent)?;
-        if let Extent::Beneath(scope) = extent {
+        if let Revocation::Beneath(scope) = extent {
             self.own_files.revoke(scope);
         }
         Ok(saved + self.change(|grants| grants.revoke(extent)))
@@ -128,12 +128,12 @@ impl Answers {
         self.grants.lock().drop_expired(&ended, Instant::now());
     }
 
-    pub fn has_grant_beneath(&self, directory: &Boundary) -> bool {
+    pub fn has_grant_beneath(&self, directory: &RealPath) -> bool {
         self.grants.lock().has_grant_beneath(directory)
     }
 
-    pub fn standings(&self) -> Vec<Standing> {
-        self.grants.lock().standings()
+    pub fn grants_and_refusals(&self) -> Vec<GrantOrRefusal> {
+        self.grants.lock().grants_and_refusals()
     }
 }
 

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::need::Need;
-use crate::access::call::Seen;
+use crate::access::call::CallOrigin;
 use crate::access::{Actor, Call, ProcessId};
 use crate::policy::RuleId;
 
@@ -40,11 +40,13 @@ impl Approval {
     /// the call.
     fn covers(&self, call: &Call, need: &Need, actor: &Actor, ancestry: &[ProcessId], now: Instant) -> bool {
         let is_held = match &self.holder {
-            ApprovalHolder::Process(process) if call.seen == Seen::Unreadable => ancestry.first() == Some(process),
+            ApprovalHolder::Process(process) if call.origin == CallOrigin::Unreadable => {
+                ancestry.first() == Some(process)
+            }
             ApprovalHolder::Process(process) => ancestry.contains(process),
             ApprovalHolder::ToolCall { until, command, .. } => {
                 let is_theirs = command.is_none() || *command == actor.command.as_ref().map(|top| top.id);
-                call.seen == Seen::Starting && now < *until && is_theirs
+                call.origin == CallOrigin::Starting && now < *until && is_theirs
             }
         };
         let is_same = if self.is_open_ended { call.words.starts_with(&self.words) } else { call.words == self.words };

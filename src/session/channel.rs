@@ -9,12 +9,12 @@ pub trait Channel: Send + Sync {
     /// Whether a question could be answered here now. This method must not block.
     fn is_attended(&self) -> bool;
     /// Tells the channel to look at the open questions again. This method must not block.
-    fn notify(&self, event: Event);
+    fn notify(&self, event: ChannelEvent);
 }
 
 /// Why a channel is notified.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Event {
+pub enum ChannelEvent {
     /// A question came or went.
     Changed,
     /// A question ran out of time, so the person is probably away.
@@ -38,7 +38,7 @@ impl Channels {
         self.0.lock().iter().any(|channel| channel.is_attended())
     }
 
-    pub(super) fn notify_all(&self, event: Event) {
+    pub(super) fn notify_all(&self, event: ChannelEvent) {
         for channel in self.0.lock().iter() {
             channel.notify(event);
         }

@@ -11,11 +11,11 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use rustix::io::Errno;
 
-use crate::access::Boundary;
+use crate::access::RealPath;
 use crate::command::Programs;
 use crate::host::places::WORKSPACE_POLICY;
 use crate::host::{OnDisk, disk};
-use crate::policy::Sources;
+use crate::policy::PolicySources;
 use crate::sys::features::Feature;
 use crate::sys::filesystem::Filesystem;
 
@@ -48,7 +48,7 @@ struct EditWatches {
 const WORKSPACE_FILE: usize = 2;
 
 /// Detects edits to the policy's files and to the saved grants.
-pub struct Edits {
+pub struct EditDetector {
     /// The watched files, in the order that [`WORKSPACE_FILE`] describes.
     files: Vec<PathBuf>,
     /// The files as they were when they were last put in force.
@@ -67,10 +67,10 @@ pub struct EditedFiles {
     pub workspace_file: bool,
 }
 
-impl Edits {
+impl EditDetector {
     /// Takes the first stamps. Call this before the files are read, so that no edit falls in between.
-    pub fn of(sources: &Sources) -> Self {
-        let Sources { places, workspace, .. } = sources;
+    pub fn of(sources: &PolicySources) -> Self {
+        let PolicySources { places, workspace, .. } = sources;
         let mut files = vec![places.shared_grants(), places.grants(workspace), workspace.join(WORKSPACE_POLICY)];
         files.extend(sources.watched_files());
         let applied = stamps(&files);
@@ -132,8 +132,8 @@ impl Edits {
 /// Watches a file, and the entries of each directory that it is found through. Returns `None` if a change could go
 /// unnoticed.
 fn watch_with_ancestors(instance: &OwnedFd, file: &Path, events: WatchFlags) -> Option<()> {
-    let watch = |path: &Boundary, events: WatchFlags| {
-        let path = disk::reach(path);
+    let watch = |path: &RealPath, events: WatchFlags| {
+        let path = disk::bypassing_mount(path);
         match inotify::add_watch(instance, &*path, events | WatchFlags::MASK_ADD) {
             Ok(_) => (Filesystem::at(&path) == Ok(Filesystem::Local)).then_some(()),
             // The watch on the directory above sees a missing file appear.
@@ -141,10 +141,10 @@ fn watch_with_ancestors(instance: &OwnedFd, file: &Path, events: WatchFlags) -> 
         }
     };
     let mut links = Vec::new();
-    let real = Boundary::root().trace(file, &mut links).ok()?;
+    let real = RealPath::root().resolve_noting_links(file, &mut links).ok()?;
     // From the top down, so that a directory made meanwhile raises an event in the one above.
-    let mut directories: Vec<Boundary> =
-        links.iter().chain([&real]).flat_map(|path| path.and_above().skip(1)).collect();
+    let mut directories: Vec<RealPath> =
+        links.iter().chain([&real]).flat_map(|path| path.with_ancestors().skip(1)).collect();
     directories.sort();
     directories.dedup();
     for directory in &directories {
@@ -155,7 +155,7 @@ fn watch_with_ancestors(instance: &OwnedFd, file: &Path, events: WatchFlags) -> 
 
 fn stamps(files: &[PathBuf]) -> EditStamps {
     let stamp = |file: &PathBuf| {
-        let metadata = Boundary::root().resolve(file).ok()?.lstat().ok()?;
+        let metadata = RealPath::root().resolve(file).ok()?.lstat().ok()?;
         Some(EditStamp {
             inode: metadata.ino(),
             size: metadata.size(),

@@ -27,7 +27,7 @@ pub fn explain(
         }
         Settlement::Yolo => plain.settled(Action::Allow, "yolo mode answers it"),
     };
-    if subject.kind().is_file() { settled.beside_lanes(lanes) } else { settled }
+    if subject.kind().is_file() { settled.with_lanes(lanes) } else { settled }
 }
 
 /// Explains the strictest of the calls that one shell text or one tool call makes. Among equally strict calls, the

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::need::Request;
+use super::need::ApprovalRequest;
 use super::question::Question;
 
 /// The most requests that may wait at once.
@@ -15,7 +15,7 @@ pub const MAX_WAITING: usize = 4096;
 pub struct Waiter<R> {
     /// The kernel's number for the request.
     pub id: u64,
-    pub request: Arc<Request>,
+    pub request: Arc<ApprovalRequest>,
     pub resume: R,
     /// Whether the calling thread has got a signal.
     pub is_interrupted: bool,
@@ -25,7 +25,7 @@ pub struct Waiter<R> {
 struct OpenQuestion<R> {
     question: Question,
     /// The request that the question describes, which may have left meanwhile.
-    request: Arc<Request>,
+    request: Arc<ApprovalRequest>,
     deadline: Instant,
     waiters: Vec<Waiter<R>>,
 }
@@ -57,7 +57,7 @@ impl<R> Gateway<R> {
     }
 
     /// An open question, and the request that it describes.
-    pub fn get(&self, id: u64) -> Option<(&Question, &Arc<Request>)> {
+    pub fn get(&self, id: u64) -> Option<(&Question, &Arc<ApprovalRequest>)> {
         self.open.get(&id).map(|open| (&open.question, &open.request))
     }
 

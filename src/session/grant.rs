@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::need::{Need, gates_of};
 use crate::access::text::inert;
-use crate::access::{Access, Boundary, GateKey, HostPattern, Kind, Level, Party, Subject, call};
+use crate::access::{Access, GateKey, HostPattern, Kind, Level, Party, RealPath, Subject, call};
 use crate::command::tools::is_mcp_server;
 use crate::host::OnDisk;
 use crate::policy::{Gate, Policy, Rule};
@@ -26,14 +26,14 @@ pub enum Lifetime {
 pub struct Grant {
     /// The path that is granted. For a command or a tool, it only says which program was asked about. For hosts it
     /// means nothing.
-    pub scope: Boundary,
+    pub scope: RealPath,
     /// Whether the grant also covers all beneath the scope or, for a command, any further words.
     pub recursive: bool,
     pub level: Level,
     pub gates: Vec<GateKey>,
     /// The commands, the tool or the hosts that are granted. A grant for files leaves this empty.
     #[serde(flatten)]
-    pub call: Named,
+    pub call: NamedTarget,
     /// The patterns of the `[[command]]` rules that the grant answers. If the list is empty, the grant answers all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub patterns: Vec<String>,
@@ -42,7 +42,7 @@ pub struct Grant {
 /// What a grant or a refusal is about, unless that is files: the first words of some commands, the name of a tool, or
 /// some hosts. For files, all three fields are empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Named {
+pub struct NamedTarget {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub argv: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -51,7 +51,7 @@ pub struct Named {
     pub host: Option<HostPattern>,
 }
 
-impl Named {
+impl NamedTarget {
     pub fn of(subject: &Subject) -> Self {
         match subject {
             Subject::File { .. } => Self::default(),
@@ -116,14 +116,14 @@ impl Named {
 }
 
 /// What `revoke` takes back.
-pub enum Extent {
-    Beneath(Boundary),
-    Named(Named),
+pub enum Revocation {
+    Beneath(RealPath),
+    Named(NamedTarget),
 }
 
-impl Extent {
+impl Revocation {
     /// Whether the answer that has this scope and this named target is to be taken back.
-    pub fn has(&self, scope: &Boundary, call: &Named) -> bool {
+    pub fn covers(&self, scope: &RealPath, call: &NamedTarget) -> bool {
         match self {
             Self::Beneath(top) => scope.starts_with(top),
             Self::Named(name) => name.includes(call),
@@ -134,7 +134,7 @@ impl Extent {
 impl Grant {
     /// A grant for a tool, for some hosts, or for all commands that begin with some words, in each gate that may
     /// ask about them.
-    pub fn for_named(policy: &Policy, call: Named) -> Self {
+    pub fn for_named(policy: &Policy, call: NamedTarget) -> Self {
         let shared_gate = match (&call.tool, &call.host) {
             (_, Some(_)) => Gate::host(),
             (Some(_), None) => Gate::tool(),
@@ -147,7 +147,7 @@ impl Grant {
         gates.sort_by_key(ToString::to_string);
         gates.dedup();
         Self {
-            scope: Boundary::root(),
+            scope: RealPath::root(),
             recursive: !call.argv.is_empty(),
             level: Level::Change,
             gates,
@@ -157,7 +157,7 @@ impl Grant {
     }
 
     /// A grant for all beneath `scope`, in the external gate and in those that ask about `scope` itself.
-    pub fn for_tree(policy: &Policy, scope: Boundary, level: Level) -> Self {
+    pub fn for_tree(policy: &Policy, scope: RealPath, level: Level) -> Self {
         let access = Access::new(level.kinds(), &scope, scope.is_directory());
         let need_of_each_party =
             |subject: Subject| Party::BOTH.map(|party| Need::under(policy, subject.clone(), party));
@@ -166,13 +166,13 @@ impl Grant {
         gates.push(Gate::external().key(None, None));
         gates.sort_by_key(ToString::to_string);
         gates.dedup();
-        Self { scope, recursive: true, level, gates, call: Named::default(), patterns: Vec::new() }
+        Self { scope, recursive: true, level, gates, call: NamedTarget::default(), patterns: Vec::new() }
     }
 
     /// What the grant allows, as the prompt displays it.
-    pub fn describe(&self, home: &Boundary) -> String {
+    pub fn describe(&self, home: &RealPath) -> String {
         if !self.call.is_empty() {
-            return self.call.describe(self.recursive) + &self.limit();
+            return self.call.describe(self.recursive) + &self.rule_clause();
         }
         let reach = if self.recursive { "all in " } else { "" };
         format!("{} {reach}{}", present::level(self.level), present::path(&self.scope, home))
@@ -180,7 +180,7 @@ impl Grant {
 
     /// A clause that names the rules which the grant answers. The clause is empty if those rules say no more than the
     /// grant's own words.
-    pub fn limit(&self) -> String {
+    pub fn rule_clause(&self) -> String {
         let is_about_words = |pattern: &String| *pattern == self.call.argv.join(" ") + " *";
         if self.patterns.iter().all(is_about_words) {
             String::new()
@@ -191,7 +191,8 @@ impl Grant {
 
     /// Whether the grant answers `rule`, given that it covers the subject.
     pub fn answers(&self, rule: &Rule) -> bool {
-        let is_meant = self.patterns.is_empty() || rule.gate.is_of_pi() || self.patterns.contains(&rule.pattern);
+        let is_meant =
+            self.patterns.is_empty() || rule.gate.is_from_pi_config() || self.patterns.contains(&rule.pattern);
         is_meant && self.gates.contains(&rule.gate_key())
     }
 
@@ -203,7 +204,7 @@ impl Grant {
     }
 
     /// Whether the grant is for files, and covers `path` at `level`.
-    pub fn covers_path(&self, path: &Boundary, level: Level) -> bool {
+    pub fn covers_path(&self, path: &RealPath, level: Level) -> bool {
         let holds_path = if self.recursive { path.starts_with(&self.scope) } else { *path == self.scope };
         self.call.is_empty() && level <= self.level && holds_path
     }
@@ -213,8 +214,8 @@ impl Grant {
         match subject {
             Subject::File { path, .. } => self.covers_path(path, subject.level()),
             Subject::Connect(connection) => self.call.host.as_ref().is_some_and(|hosts| hosts.can_allow(connection)),
-            Subject::Call(call) if call.kind() == Kind::Tool => self.call.includes(&Named::of(subject)),
-            Subject::Call(call) if !call.is_told_by_words() || self.call.argv.is_empty() => false,
+            Subject::Call(call) if call.kind() == Kind::Tool => self.call.includes(&NamedTarget::of(subject)),
+            Subject::Call(call) if !call.is_identified_by_words() || self.call.argv.is_empty() => false,
             Subject::Call(call) if self.recursive => call.words.starts_with(&self.call.argv),
             Subject::Call(call) => call.words == self.call.argv,
         }
@@ -224,17 +225,17 @@ impl Grant {
 /// A grant or a remembered refusal, as `grants` lists it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
-pub enum Standing {
+pub enum GrantOrRefusal {
     Grant {
         lifetime: Lifetime,
         #[serde(flatten)]
         grant: Grant,
     },
     Refusal {
-        scope: Boundary,
+        scope: RealPath,
         level: Level,
         reason: Option<String>,
         #[serde(flatten)]
-        call: Named,
+        call: NamedTarget,
     },
 }

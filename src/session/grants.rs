@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::approvals::Approvals;
-use super::grant::{Extent, Grant, Lifetime, Named, Standing};
+use super::grant::{Grant, GrantOrRefusal, Lifetime, NamedTarget, Revocation};
 use super::need::Need;
-use crate::access::{Actor, Boundary, GateKey, Kind, Level, ProcessId, Subject, Zone};
+use crate::access::{Actor, GateKey, Kind, Level, ProcessId, RealPath, Subject, Zone};
 use crate::inspect::Digest;
 use crate::policy::{Rule, RuleId};
 
@@ -44,7 +44,7 @@ struct Once {
     gates: Vec<GateKey>,
     /// The one inspected change, call or endpoint that the answer is for.
     digest: Option<Digest>,
-    name: Named,
+    name: NamedTarget,
     /// When the answer was last used. Each lease holds a reference to this value. No other lock is taken under this
     /// one.
     last_use: Arc<Mutex<Instant>>,
@@ -143,8 +143,8 @@ struct RefusedPath {
 
 /// The remembered refusal of a command, a tool call or a connection.
 struct RefusedName {
-    program: Boundary,
-    name: Named,
+    program: RealPath,
+    name: NamedTarget,
     reason: Option<String>,
 }
 
@@ -153,11 +153,11 @@ struct RefusedName {
 pub struct Grants {
     session: Vec<Grant>,
     saved: Vec<Grant>,
-    refused_paths: BTreeMap<Boundary, RefusedPath>,
+    refused_paths: BTreeMap<RealPath, RefusedPath>,
     refused_names: BTreeMap<Digest, RefusedName>,
     pub approvals: Approvals,
     /// The `once` answers, by pid and path.
-    once: HashMap<(u32, Boundary), Vec<Once>>,
+    once: HashMap<(u32, RealPath), Vec<Once>>,
     /// The answers that last as long as a top-level command, oldest first.
     commands: HashMap<ProcessId, Vec<CommandAnswer>>,
 }
@@ -288,7 +288,8 @@ impl Grants {
         if let Some(digest) = digest
             && !need.subject.kind().is_file()
         {
-            self.refused_names.insert(digest, RefusedName { program: path, name: Named::of(&need.subject), reason });
+            self.refused_names
+                .insert(digest, RefusedName { program: path, name: NamedTarget::of(&need.subject), reason });
         } else {
             self.refused_paths.insert(path, RefusedPath { level: need.subject.level(), reason });
         }
@@ -303,7 +304,7 @@ impl Grants {
             level: need.subject.level(),
             gates: need.gates(),
             digest: need.digest(),
-            name: Named::of(&need.subject),
+            name: NamedTarget::of(&need.subject),
             last_use: Arc::new(Mutex::new(now)),
         };
         let lease = once.lease(now);
@@ -356,25 +357,25 @@ impl Grants {
     ///
     /// Returns how many were taken back. The count leaves out saved grants, and any `once` that is not for a
     /// connection.
-    pub fn revoke(&mut self, extent: &Extent) -> usize {
+    pub fn revoke(&mut self, extent: &Revocation) -> usize {
         let count = |grants: &Self| grants.session.len() + grants.refused_paths.len() + grants.refused_names.len();
         let before = count(self) + self.commands.len();
         self.commands = HashMap::new();
-        let no_call = Named::default();
+        let no_call = NamedTarget::default();
         self.approvals = Approvals::default();
         let connections = self.revoke_once(extent);
-        self.session.retain(|grant| !extent.has(&grant.scope, &grant.call));
-        self.saved.retain(|grant| !extent.has(&grant.scope, &grant.call));
-        self.refused_paths.retain(|path, _| !extent.has(path, &no_call));
-        self.refused_names.retain(|_, refused| !extent.has(&refused.program, &refused.name));
+        self.session.retain(|grant| !extent.covers(&grant.scope, &grant.call));
+        self.saved.retain(|grant| !extent.covers(&grant.scope, &grant.call));
+        self.refused_paths.retain(|path, _| !extent.covers(path, &no_call));
+        self.refused_names.retain(|_, refused| !extent.covers(&refused.program, &refused.name));
         before - count(self) + connections
     }
 
     /// Takes back the `once` answers within `extent`. Returns how many endpoints had a `once` and no grant.
-    fn revoke_once(&mut self, extent: &Extent) -> usize {
+    fn revoke_once(&mut self, extent: &Revocation) -> usize {
         let mut endpoints = BTreeSet::new();
         for ((_, path), answers) in &mut self.once {
-            for once in answers.extract_if(.., |once| extent.has(path, &once.name)) {
+            for once in answers.extract_if(.., |once| extent.covers(path, &once.name)) {
                 let is_granted = self.session.iter().chain(&self.saved).any(|grant| grant.call.includes(&once.name));
                 if let Some(digest) = once.digest
                     && once.name.host.is_some()
@@ -388,26 +389,26 @@ impl Grants {
     }
 
     /// Whether the scope of some grant for files lies at or beneath `directory`.
-    pub fn has_grant_beneath(&self, directory: &Boundary) -> bool {
+    pub fn has_grant_beneath(&self, directory: &RealPath) -> bool {
         self.session.iter().chain(&self.saved).any(|grant| grant.call.is_empty() && grant.scope.starts_with(directory))
     }
 
     /// All grants and refusals, as `pathward grants` lists them.
-    pub fn standings(&self) -> Vec<Standing> {
+    pub fn grants_and_refusals(&self) -> Vec<GrantOrRefusal> {
         let mut all = Vec::new();
         for (lifetime, list) in [(Lifetime::Always, &self.saved), (Lifetime::Session, &self.session)] {
-            all.extend(list.iter().map(|grant| Standing::Grant { lifetime, grant: grant.clone() }));
+            all.extend(list.iter().map(|grant| GrantOrRefusal::Grant { lifetime, grant: grant.clone() }));
         }
         for (scope, RefusedPath { level, reason }) in &self.refused_paths {
-            all.push(Standing::Refusal {
+            all.push(GrantOrRefusal::Refusal {
                 scope: scope.clone(),
                 level: *level,
                 reason: reason.clone(),
-                call: Named::default(),
+                call: NamedTarget::default(),
             });
         }
         for RefusedName { program, name, reason } in self.refused_names.values() {
-            all.push(Standing::Refusal {
+            all.push(GrantOrRefusal::Refusal {
                 scope: program.clone(),
                 level: Level::Change,
                 reason: reason.clone(),

@@ -9,12 +9,12 @@ use rustix::io::Errno;
 
 use super::answers::Answers;
 use super::grants::{Lease, Ownership, Settlement};
-use super::need::{Need, Request};
+use super::need::{ApprovalRequest, Need};
 use super::recorder::Recorder;
 use super::rules::{Rulebook, Rules};
-use crate::access::{Access, Actor, Boundary, Kind, Kinds, Party, Subject, TopCommand};
+use crate::access::{Access, Actor, Kind, Kinds, Party, RealPath, Subject, TopCommand};
 use crate::host::Agent;
-use crate::inspect::{Case, Change, Inspector, Progress};
+use crate::inspect::{InspectedFile, Inspector, ProposedChange, WriteProgress};
 use crate::journal::Resolution;
 use crate::policy::{Action, Policy, Rule, Verdict};
 
@@ -34,14 +34,14 @@ pub struct Pass {
 }
 
 /// Why an operation does not go on.
-pub enum Stop {
+pub enum NotAllowed {
     /// The operation fails with this error.
     Fail(Errno),
     /// The operation has to wait for an answer.
-    Ask(Box<Request>),
+    Ask(Box<ApprovalRequest>),
 }
 
-impl From<Errno> for Stop {
+impl From<Errno> for NotAllowed {
     fn from(errno: Errno) -> Self {
         Self::Fail(errno)
     }
@@ -101,7 +101,7 @@ impl<'a> Judge<'a> {
 
     /// The judge for a process that could not be found. Such a process may belong to any subagent, so the rules of all
     /// subagents hold for it.
-    pub fn for_stranger(self) -> Self {
+    pub fn for_unknown_process(self) -> Self {
         let memberships = self.rules.all_memberships();
         self.for_actor(Actor { memberships, ..Actor::default() })
     }
@@ -117,26 +117,28 @@ impl<'a> Judge<'a> {
 
     /// Whether git's settings may refer to `path` and so guard it. [`Self::allowed_to_all`] does not take that into
     /// account.
-    pub fn may_be_guarded(&self, path: &Boundary) -> bool {
-        self.inspector().may_guard(self.base(), path)
+    pub fn may_be_guarded(&self, path: &RealPath) -> bool {
+        self.inspector().may_guard(self.session_policy(), path)
     }
 
     /// Whether a rule inspects what is written at `path`.
-    pub fn inspects(&self, path: &Boundary, is_dir: bool) -> bool {
+    pub fn inspects(&self, path: &RealPath, is_dir: bool) -> bool {
         let may_ask = !self.allowed_to_all(path, is_dir).contains(Kind::Write) || self.may_be_guarded(path);
         may_ask && self.verdict(Kind::Write, path, is_dir).is_inspected()
     }
 
     /// Calls `work` with what the inspector needs to know about `path`.
-    fn with_case<T>(&self, path: &Boundary, work: impl FnOnce(&Case) -> T) -> T {
-        let may_read = |path: &Boundary| self.would_pass(Subject::file(Kind::Read, path, false));
-        work(&Case { policy: self.base(), path, may_read: &may_read })
+    fn with_case<T>(&self, path: &RealPath, work: impl FnOnce(&InspectedFile) -> T) -> T {
+        let may_read = |path: &RealPath| self.would_pass(Subject::file(Kind::Read, path, false));
+        work(&InspectedFile { policy: self.session_policy(), path, may_read: &may_read })
     }
 
     /// Whether `bytes`, the start of a file that is being written, are enough to be judged yet.
-    pub fn progress(&self, path: &Boundary, bytes: &[u8]) -> Progress {
+    pub fn progress(&self, path: &RealPath, bytes: &[u8]) -> WriteProgress {
         let asking = self.verdict(Kind::Write, path, false).asking;
-        let Some(inspection) = asking.iter().find_map(|rule| rule.inspection.as_ref()) else { return Progress::Whole };
+        let Some(inspection) = asking.iter().find_map(|rule| rule.inspection.as_ref()) else {
+            return WriteProgress::Whole;
+        };
         self.with_case(path, |case| self.inspector().progress(case, inspection, bytes))
     }
 
@@ -147,7 +149,7 @@ impl<'a> Judge<'a> {
 
     /// The session's policy without those of subagents. What the kernel caches for all callers may depend on this
     /// policy alone.
-    pub fn base(&self) -> &Policy {
+    pub fn session_policy(&self) -> &Policy {
         &self.rules.base
     }
 
@@ -157,22 +159,22 @@ impl<'a> Judge<'a> {
     }
 
     /// The kinds in which no caller at all is restricted at `path`.
-    pub fn allowed_to_all(&self, path: &Boundary, is_dir: bool) -> Kinds {
+    pub fn allowed_to_all(&self, path: &RealPath, is_dir: bool) -> Kinds {
         self.rules.allowed_to_all(path, is_dir)
     }
 
     /// Whether every caller is allowed every kind of access at `path`.
-    pub fn is_free(&self, path: &Boundary, is_dir: bool) -> bool {
+    pub fn is_free(&self, path: &RealPath, is_dir: bool) -> bool {
         self.allowed_to_all(path, is_dir) == Kinds::ALL
     }
 
     /// Whether a symlink in the workspace is restricted by its name, or is on the way to a name that is.
-    pub fn guards_link(&self, path: &Boundary) -> bool {
+    pub fn guards_link(&self, path: &RealPath) -> bool {
         let is_restricted = || {
-            self.allowed_to_all(path, false) != self.allowed_to_all(self.base().workspace(), true)
-                || !self.base().engine.restricted_beneath(path).is_empty()
+            self.allowed_to_all(path, false) != self.allowed_to_all(self.session_policy().workspace(), true)
+                || !self.session_policy().engine.restricted_beneath(path).is_empty()
         };
-        path.starts_with(self.base().workspace()) && is_restricted()
+        path.starts_with(self.session_policy().workspace()) && is_restricted()
     }
 
     /// Gives `subject` its verdict for this caller.
@@ -185,7 +187,7 @@ impl<'a> Judge<'a> {
         Need::new(self.rules.verdict(&self.memberships, &subject, || party), subject)
     }
 
-    pub fn verdict(&self, kind: Kind, path: &Boundary, is_dir: bool) -> Verdict {
+    pub fn verdict(&self, kind: Kind, path: &RealPath, is_dir: bool) -> Verdict {
         self.need(Subject::file(kind, path, is_dir)).verdict
     }
 
@@ -206,7 +208,7 @@ impl<'a> Judge<'a> {
 
     /// What would become of a need that asks. Nothing is logged.
     pub fn settle(&self, need: &Need) -> Settlement {
-        self.answers.settle(need, self.actor(), self.base().settings.yolo)
+        self.answers.settle(need, self.actor(), self.session_policy().settings.yolo)
     }
 
     /// Whether a subject would pass with no question. Nothing is logged.
@@ -220,19 +222,21 @@ impl<'a> Judge<'a> {
     }
 
     /// Whether `path` is one of the session's own files, for this caller.
-    pub fn owns(&self, path: &Boundary) -> bool {
+    pub fn owns(&self, path: &RealPath) -> bool {
         matches!(self.answers.own_files.ownership(path, &self.memberships), Ownership::Own)
     }
 
     /// Makes what the caller has just created the session's own, where that could spare a question.
-    pub fn claim(&self, path: Boundary, is_dir: bool) {
+    pub fn claim(&self, path: RealPath, is_dir: bool) {
         if self.is_free(&path, is_dir) {
             return;
         }
-        self.inspector().note_made(self.base(), &path, is_dir, false);
+        self.inspector().note_made(self.session_policy(), &path, is_dir, false);
         // A new file holds no credential yet, so only the patterns can say whether reading it may come to ask.
-        let may_ask = self.base().judge(Kind::Read, &path, is_dir).asking.iter().any(|rule| rule.only_for_credentials);
-        if may_ask || Kind::ALL.into_iter().any(|kind| self.verdict(kind, &path, is_dir).action != Action::Allow) {
+        let may_ask =
+            self.session_policy().judge(Kind::Read, &path, is_dir).asking.iter().any(|rule| rule.only_for_credentials);
+        if may_ask || Kind::FILE_KINDS.into_iter().any(|kind| self.verdict(kind, &path, is_dir).action != Action::Allow)
+        {
             let asking = if is_dir { self.verdict(Kind::Write, &path, true).asking } else { Vec::new() };
             self.answers.own_files.claim(path, self.memberships.clone(), asking.iter().map(|rule| rule.id()).collect());
         }
@@ -287,7 +291,7 @@ impl<'a> Judge<'a> {
     }
 
     /// The needs of the files that come into force when `directory` becomes a git directory.
-    pub fn needs_of_new_git_dir(&self, directory: &Boundary) -> Vec<Need> {
+    pub fn needs_of_new_git_dir(&self, directory: &RealPath) -> Vec<Need> {
         let found = self.with_case(directory, |case| self.inspector().review_new_git_dir(case));
         found
             .into_iter()
@@ -296,36 +300,37 @@ impl<'a> Judge<'a> {
     }
 
     /// The need of changing a file in place, if that would change it in a package cache too.
-    pub fn need_of_linked(&self, path: &Boundary) -> Option<Need> {
-        Some(self.need_of_side_effect(&self.inspector().rule_for_linked(self.base(), path)?, path))
+    pub fn need_of_linked(&self, path: &RealPath) -> Option<Need> {
+        Some(self.need_of_side_effect(&self.inspector().rule_for_linked(self.session_policy(), path)?, path))
     }
 
     /// The need of destroying a file that the history cannot keep.
-    pub fn need_of_loss(&self, kind: Kind, path: &Boundary, reason: String) -> Need {
-        let need = self.need_of_side_effect(&Arc::new(Rule::against_loss(reason)), path);
+    pub fn need_of_loss(&self, kind: Kind, path: &RealPath, reason: String) -> Need {
+        let need = self.need_of_side_effect(&Arc::new(Rule::asking_before_loss(reason)), path);
         Need { subject: Subject::file(kind, path, false), ..need }
     }
 
     /// The need of writing a file that `rule` asks about, although no verdict says so.
-    fn need_of_side_effect(&self, rule: &Arc<Rule>, path: &Boundary) -> Need {
-        let mut verdict = Verdict::allow(self.base().judge(Kind::Write, path, false).location);
+    fn need_of_side_effect(&self, rule: &Arc<Rule>, path: &RealPath) -> Need {
+        let mut verdict = Verdict::allow(self.session_policy().judge(Kind::Write, path, false).location);
         verdict.add(Action::Ask, rule);
         Need { is_side_effect: true, ..Need::new(verdict, Subject::file(Kind::Write, path, false)) }
     }
 
     /// Inspects `change` for a need to write. The rules that let the change pass are removed from the need, and the
     /// need gets the review of the others.
-    fn inspect(&self, need: &mut Need, change: &Change, case: &Case, pass: &mut Pass) {
-        let is_opening = matches!(change, Change::Open | Change::NewFile);
+    fn inspect(&self, need: &mut Need, change: &ProposedChange, case: &InspectedFile, pass: &mut Pass) {
+        let is_opening = matches!(change, ProposedChange::Open | ProposedChange::NewFile);
         let is_granted = is_opening && matches!(self.settle(need), Settlement::Granted);
-        let is_drafted =
-            is_opening && !is_granted && (matches!(change, Change::NewFile) || Inspector::can_follow_writes(case));
+        let is_drafted = is_opening
+            && !is_granted
+            && (matches!(change, ProposedChange::NewFile) || Inspector::can_follow_writes(case));
         if is_drafted {
             pass.draft_for = Some(self.actor().clone().into());
         }
         if is_granted {
             self.inspector().note_touched(case.path);
-        } else if (is_drafted && matches!(change, Change::Open)) || Inspector::changes_nothing(case, change) {
+        } else if (is_drafted && matches!(change, ProposedChange::Open)) || Inspector::changes_nothing(case, change) {
             // The other rules that ask wait for the content too, so that there is one question.
             self.inspector().note_touched(case.path);
             need.verdict.drop_asking(|_| true);
@@ -345,7 +350,7 @@ impl<'a> Judge<'a> {
 
     /// Lets the needs of one operation pass, or says why not. The needs share at most one question. `changes` says what
     /// would be written at which path.
-    pub fn decide(&self, mut needs: Vec<Need>, changes: &[(Boundary, Change)]) -> Result<Pass, Stop> {
+    pub fn decide(&self, mut needs: Vec<Need>, changes: &[(RealPath, ProposedChange)]) -> Result<Pass, NotAllowed> {
         let mut pass = Pass::default();
         self.inspect_all(&mut needs, changes, &mut pass);
         needs.retain(|need| need.verdict.action == Action::Ask);
@@ -372,7 +377,11 @@ impl<'a> Judge<'a> {
             }
         }
         if !open.is_empty() {
-            return Err(Stop::Ask(Box::new(Request { needs: open, actor: self.actor().clone(), epoch: self.epoch })));
+            return Err(NotAllowed::Ask(Box::new(ApprovalRequest {
+                needs: open,
+                actor: self.actor().clone(),
+                epoch: self.epoch,
+            })));
         }
 
         for (need, resolution) in to_log {
@@ -383,10 +392,10 @@ impl<'a> Judge<'a> {
     }
 
     /// Inspects each need that a rule wants inspected and that has no review yet.
-    fn inspect_all(&self, needs: &mut [Need], changes: &[(Boundary, Change)], pass: &mut Pass) {
+    fn inspect_all(&self, needs: &mut [Need], changes: &[(RealPath, ProposedChange)], pass: &mut Pass) {
         for need in needs.iter_mut().filter(|need| need.verdict.is_inspected() && need.review.is_none()) {
             let path = need.subject.path().clone();
-            let unknown = Change::Unknown(String::new());
+            let unknown = ProposedChange::Unknown(String::new());
             let change = changes.iter().find(|(at, _)| *at == path).map_or(&unknown, |(_, change)| change);
             pass.is_inspected = true;
             self.with_case(&path, |case| match need.subject.kind() {
@@ -411,7 +420,7 @@ impl<'a> Judge<'a> {
     }
 
     /// Logs that `rule`, which is in no gate, forbids this change to `path`. Returns the error for the caller.
-    pub fn forbid(&self, path: &Boundary, rule: &Arc<Rule>) -> Errno {
+    pub fn forbid(&self, path: &RealPath, rule: &Arc<Rule>) -> Errno {
         let mut need = self.need(Subject::file(Kind::Write, path, false));
         need.verdict = Verdict::allow(need.verdict.location);
         need.verdict.add(Action::Deny, rule);
@@ -420,7 +429,7 @@ impl<'a> Judge<'a> {
 
     /// Logs the refusal of a rename or link that would have taken `subject` out from under `verdict`, or put it there.
     /// Returns the error for the caller.
-    pub fn forbid_move(&self, subject: Subject, to: &Boundary, verdict: Verdict) -> Errno {
+    pub fn forbid_move(&self, subject: Subject, to: &RealPath, verdict: Verdict) -> Errno {
         let mut need = self.need(subject);
         need.verdict = Verdict { location: need.verdict.location, ..verdict };
         self.recorder.deny_move(&need, self.actor(), to)

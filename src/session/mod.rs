@@ -33,23 +33,23 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 pub use answers::Answers;
-pub use channel::{Channel, Event};
-pub use edits::Edits;
+pub use channel::{Channel, ChannelEvent};
+pub use edits::EditDetector;
 pub use explain::{explain, explain_calls};
-pub use grant::{Extent, Grant, Lifetime, Named, Standing};
+pub use grant::{Grant, GrantOrRefusal, Lifetime, NamedTarget, Revocation};
 pub use grants::Lease;
-pub use judge::{Judge, Pass, Stop};
-pub use need::{Need, Request};
+pub use judge::{Judge, NotAllowed, Pass};
+pub use need::{ApprovalRequest, Need};
 pub use own::{OwnFile, OwnFiles};
 pub use question::{Answer, Question};
-pub use subagent::Mark;
+pub use subagent::SubagentMark;
 pub use upkeep::Upkeep;
 
 use crate::access::{Actor, Problem};
 use crate::history::keeping::History;
 use crate::host::Agent;
 use crate::host::places::Places;
-use crate::journal::{Journal, Limits};
+use crate::journal::{SandboxLimits, SessionLog};
 use crate::policy::{Lane, Network, Policy};
 use alarm::Alarm;
 use questions::Questions;
@@ -74,7 +74,7 @@ impl Session {
     /// Starts a session. If `may_ask` is false, no channel is ever used, and whatever would ask is refused.
     pub fn new(
         policy: Arc<Policy>,
-        journal: Journal,
+        journal: SessionLog,
         lanes: Vec<Lane>,
         agent: Agent,
         may_ask: bool,
@@ -118,8 +118,8 @@ impl Session {
     /// The network mode that the sandbox was started with. A later edit to the policy does not change it.
     pub fn network(&self) -> Network {
         match self.recorder.journal.info().limits {
-            Some(Limits { network: false, .. }) => Network::Off,
-            Some(Limits { guarded_network: true, .. }) => Network::Guarded,
+            Some(SandboxLimits { network: false, .. }) => Network::Off,
+            Some(SandboxLimits { guarded_network: true, .. }) => Network::Guarded,
             _ => Network::Open,
         }
     }
@@ -138,7 +138,7 @@ impl Session {
     pub fn finish(&self, status: Option<i32>) {
         self.questions.stop();
         if let Some(history) = &self.history {
-            history.keeper.scribe.rest();
+            history.recorder.writer.flush_all();
         }
         self.recorder.warn_if_failed(self.recorder.journal.finish(status));
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::access::{Actor, GateKey, Party, Subject};
-use crate::inspect::{Digest, Review, digest};
+use crate::inspect::{ChangeReview, Digest, digest};
 use crate::policy::{Policy, RuleId, Verdict};
 
 /// A subject with its verdict. An operation keeps the needs that the policy does not simply allow.
@@ -12,7 +12,7 @@ pub struct Need {
     pub subject: Subject,
     pub verdict: Verdict,
     /// The change in question, if a rule has inspected it.
-    pub review: Option<Arc<Review>>,
+    pub review: Option<Arc<ChangeReview>>,
     /// Whether the need arises from a side effect of the operation, such as losing a file that the history cannot keep.
     /// Judging the subject alone would not give this verdict.
     pub is_side_effect: bool,
@@ -32,7 +32,7 @@ impl Need {
     /// two endpoints. A file that was not inspected has none.
     pub fn digest(&self) -> Option<Digest> {
         match &self.subject {
-            Subject::Call(call) if call.is_told_by_words() => Some(digest(call.words.join("\0").as_bytes())),
+            Subject::Call(call) if call.is_identified_by_words() => Some(digest(call.words.join("\0").as_bytes())),
             Subject::Call(_) => self.digest_of_tool_call(),
             Subject::Connect(connection) => Some(digest(format!("\0\0{}", connection.endpoint).as_bytes())),
             Subject::File { .. } => self.review.as_ref().map(|review| review.digest),
@@ -68,7 +68,7 @@ pub fn gates_of<'a>(needs: impl IntoIterator<Item = &'a Need>) -> Vec<GateKey> {
 }
 
 /// The needs of one operation that no earlier answer has settled.
-pub struct Request {
+pub struct ApprovalRequest {
     /// There is at least one need, and the question is about the first.
     pub(super) needs: Vec<Need>,
     pub(super) actor: Actor,
@@ -76,7 +76,7 @@ pub struct Request {
     pub(super) epoch: u64,
 }
 
-impl Request {
+impl ApprovalRequest {
     /// Whether one question can stand for both requests.
     pub(super) fn can_share_question_with(&self, other: &Self) -> bool {
         let same =

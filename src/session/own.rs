@@ -11,7 +11,7 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 
 use super::grants::Ownership;
-use crate::access::Boundary;
+use crate::access::RealPath;
 use crate::host::OnDisk;
 use crate::policy::RuleId;
 
@@ -85,7 +85,7 @@ impl OwnFile {
     }
 
     /// Whether this file is at `path`, and is still the session's own.
-    fn is_at(&self, path: &Boundary) -> bool {
+    fn is_at(&self, path: &RealPath) -> bool {
         self.verify(&mut self.state.lock(), || path.lstat())
     }
 
@@ -114,11 +114,11 @@ impl OwnFile {
 
 /// The session's own files, by path. No other lock is taken under this one.
 #[derive(Default)]
-pub struct OwnFiles(Mutex<BTreeMap<Boundary, Arc<OwnFile>>>);
+pub struct OwnFiles(Mutex<BTreeMap<RealPath, Arc<OwnFile>>>);
 
 impl OwnFiles {
     /// Notes that a process in `memberships` has just created `path`, although `rules` ask about that.
-    pub fn claim(&self, path: Boundary, memberships: Vec<usize>, rules: Arc<[RuleId]>) {
+    pub fn claim(&self, path: RealPath, memberships: Vec<usize>, rules: Arc<[RuleId]>) {
         let Ok(metadata) = path.lstat() else { return };
         let state = Mutex::new(State { stamp: WriteStamp::of(&metadata), changes_under_way: 0, is_lost: false });
         let mut files = self.0.lock();
@@ -128,21 +128,21 @@ impl OwnFiles {
     }
 
     /// What was claimed at `path`, whether or not that is still there.
-    pub fn get(&self, path: &Boundary) -> Option<Arc<OwnFile>> {
+    pub fn get(&self, path: &RealPath) -> Option<Arc<OwnFile>> {
         self.0.lock().get(path).cloned()
     }
 
     /// Whether `path` is an own file for a caller in `memberships`. A subagent owns a file only if the file's creator
     /// was under that subagent's rules too.
-    pub fn ownership(&self, path: &Boundary, memberships: &[usize]) -> Ownership {
-        let own = |path: &Boundary| {
+    pub fn ownership(&self, path: &RealPath, memberships: &[usize]) -> Ownership {
+        let own = |path: &RealPath| {
             let file = self.get(path)?;
             (memberships.iter().all(|number| file.memberships.contains(number)) && file.is_at(path)).then_some(file)
         };
         if own(path).is_some() {
             return Ownership::Own;
         }
-        match path.and_above().nth(1).as_ref().and_then(own) {
+        match path.with_ancestors().nth(1).as_ref().and_then(own) {
             Some(directory) if path.lstat().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) => {
                 Ownership::NewInOwnDirectory(directory.rules.clone())
             }
@@ -151,7 +151,7 @@ impl OwnFiles {
     }
 
     /// Ends the right to make things in the session's own directories at or beneath `scope`.
-    pub fn revoke(&self, scope: &Boundary) {
+    pub fn revoke(&self, scope: &RealPath) {
         let opens_directory = |file: &OwnFile| !file.rules.is_empty();
         self.0.lock().retain(|path, file| !(path.starts_with(scope) && opens_directory(file)));
     }
@@ -159,10 +159,10 @@ impl OwnFiles {
     /// Follows a rename of `from` and of all beneath it. If `to` is `None`, those files are forgotten. That is for a
     /// removal, and for a rename onto a file that was not the session's, since saving over a file must not make it the
     /// session's own.
-    pub fn follow(&self, from: &Boundary, to: Option<&Boundary>) {
+    pub fn follow_rename(&self, from: &RealPath, to: Option<&RealPath>) {
         let mut files = self.0.lock();
         let onwards = files.range((Bound::Included(from), Bound::Unbounded)).map(|(path, _)| path);
-        let paths: Vec<Boundary> = onwards.take_while(|path| path.starts_with(from)).cloned().collect();
+        let paths: Vec<RealPath> = onwards.take_while(|path| path.starts_with(from)).cloned().collect();
         let moved: Vec<_> = paths.iter().filter_map(|path| files.remove_entry(path)).collect();
         for (path, file) in moved {
             if let (Some(to), Ok(rest)) = (to, path.strip_prefix(from)) {

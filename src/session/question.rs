@@ -6,11 +6,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::grant::{Grant, Named};
-use super::need::{Need, Request, gates_of};
+use super::grant::{Grant, NamedTarget};
+use super::need::{ApprovalRequest, Need, gates_of};
 use super::scope::Offer;
 use crate::access::{
-    Actor, Boundary, Citation, Connection, Endpoint, Host, HostPattern, Kind, Level, Location, Problem, Process,
+    Actor, Citation, Connection, Endpoint, Host, HostPattern, Kind, Level, Location, Problem, Process, RealPath,
     Subject, TopCommand,
 };
 use crate::host::places::Places;
@@ -22,7 +22,7 @@ use crate::journal::{SessionInfo, exact_bytes};
 pub struct Question {
     pub id: u64,
     pub session: String,
-    pub workspace: Boundary,
+    pub workspace: RealPath,
     pub kind: Kind,
     pub path: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -43,9 +43,9 @@ pub struct Question {
     pub hosts: Vec<HostPattern>,
     pub location: Location,
     /// What `session` and `always` cover unless they name another scope.
-    pub scope: Boundary,
+    pub scope: RealPath,
     /// Each scope that an answer may name, from the path itself up to the root.
-    pub scopes: Vec<Boundary>,
+    pub scopes: Vec<RealPath>,
     pub level: Level,
     /// The exact grant that `session` or `always` would make for each of `scopes`, or of `hosts`.
     #[serde(default)]
@@ -74,7 +74,7 @@ pub struct Question {
 impl Question {
     /// Builds the question about a request. The id is 0 until the gateway assigns one.
     pub(super) fn new(
-        Request { needs, actor, .. }: &Request,
+        ApprovalRequest { needs, actor, .. }: &ApprovalRequest,
         offer: Offer,
         info: &SessionInfo,
         timeout: Duration,
@@ -89,7 +89,7 @@ impl Question {
         let mut gates = gates_of(same);
         gates.sort_by_key(ToString::to_string);
         let scopes = scopes_to_offer(subject, &offer.scope);
-        let grant = |scope: &Boundary| Grant {
+        let grant = |scope: &RealPath| Grant {
             scope: scope.clone(),
             recursive: scope != path || offer.covers_contents,
             level: offer.level,
@@ -99,13 +99,15 @@ impl Question {
         };
         let hosts: Vec<HostPattern> = subject.connection().map(hosts_to_offer).unwrap_or_default();
         let grants = match subject.connection() {
-            Some(_) => hosts.iter().map(|hosts| Grant { call: Named::hosts(hosts.clone()), ..grant(path) }).collect(),
+            Some(_) => {
+                hosts.iter().map(|hosts| Grant { call: NamedTarget::hosts(hosts.clone()), ..grant(path) }).collect()
+            }
             None => scopes.iter().map(grant).collect(),
         };
         let diff: String = needs.iter().filter_map(|need| need.review.as_ref()?.diff(need.subject.path())).collect();
         Self {
             id: 0,
-            diff: (!diff.is_empty()).then(|| inspect::shorten(diff)),
+            diff: (!diff.is_empty()).then(|| inspect::shorten_diff(diff)),
             session: info.id.clone(),
             workspace: info.workspace.clone(),
             kind: subject.kind(),
@@ -126,7 +128,7 @@ impl Question {
             command: top_command_to_show(subject, actor),
             agent: actor.subagent.clone(),
             rule: rule.map(|rule| rule.cite(path)),
-            patterns: rule.map(|rule| rule.patterns_beyond(path).to_vec()).unwrap_or_default(),
+            patterns: rule.map(|rule| rule.entry_patterns_to_show(path).to_vec()).unwrap_or_default(),
             reason: rule.and_then(|rule| rule.reason.clone()),
             also: others.iter().map(|other| OtherNeed::of(&other.subject)).collect(),
             expires: Timestamp::now().saturating_add(timeout).unwrap_or(Timestamp::MAX),
@@ -143,7 +145,7 @@ impl Question {
     }
 
     /// The grant for `scope`, or `None` unless that is the path in question or a directory above it.
-    pub(super) fn grant_for(&self, scope: &Boundary) -> Option<Grant> {
+    pub(super) fn grant_for(&self, scope: &RealPath) -> Option<Grant> {
         let narrowest = self.grants.first().filter(|narrowest| narrowest.scope.starts_with(scope))?;
         if !narrowest.call.is_empty() {
             return Some(narrowest.clone());
@@ -159,7 +161,7 @@ impl Question {
         if !hosts.can_allow(&Connection::to(endpoint.clone())) {
             return Err(Problem::new(format!("{hosts} does not cover {endpoint}"), "name that, or its domain"));
         }
-        Ok(Grant { call: Named::hosts(hosts.clone()), ..narrowest.clone() })
+        Ok(Grant { call: NamedTarget::hosts(hosts.clone()), ..narrowest.clone() })
     }
 
     /// The grant that an answer makes, or `None` for an answer such as `once`, which makes none. Fails if the answer's
@@ -186,7 +188,7 @@ impl Question {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OtherNeed {
     pub kind: Kind,
-    pub path: Boundary,
+    pub path: RealPath,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub argv: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -204,12 +206,12 @@ const SCOPES_AT_EACH_END: usize = 8;
 
 /// The scopes that a question lists, narrowest first. The middle of a deep path is left out, since a list of all
 /// ancestors would grow with the square of the depth.
-fn scopes_to_offer(subject: &Subject, default_scope: &Boundary) -> Vec<Boundary> {
+fn scopes_to_offer(subject: &Subject, default_scope: &RealPath) -> Vec<RealPath> {
     if subject.call().is_some() {
         return vec![subject.path().clone()];
     }
     let mut scopes = Vec::new();
-    for (distance, scope) in subject.path().and_above().enumerate() {
+    for (distance, scope) in subject.path().with_ancestors().enumerate() {
         if distance < SCOPES_AT_EACH_END || scope.components().count() <= SCOPES_AT_EACH_END || scope == *default_scope
         {
             scopes.push(scope);
@@ -230,7 +232,7 @@ fn top_command_to_show(subject: &Subject, actor: &Actor) -> Option<TopCommand> {
 
 /// The host patterns that could allow a connection, narrowest first.
 fn hosts_to_offer(connection: &Connection) -> Vec<HostPattern> {
-    HostPattern::around(&connection.endpoint).into_iter().filter(|hosts| hosts.can_allow(connection)).collect()
+    HostPattern::widening_from(&connection.endpoint).into_iter().filter(|hosts| hosts.can_allow(connection)).collect()
 }
 
 /// The input of the subject's tool call, unless that is empty or the command line shows it already.
@@ -245,12 +247,12 @@ fn input_of(subject: &Subject) -> Option<String> {
 pub enum Answer {
     Once,
     Session {
-        scope: Option<Boundary>,
+        scope: Option<RealPath>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         host: Option<HostPattern>,
     },
     Always {
-        scope: Option<Boundary>,
+        scope: Option<RealPath>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         host: Option<HostPattern>,
     },
@@ -304,7 +306,7 @@ impl Answer {
 
 /// The scope that follows the first word of a typed answer. At most one field is set.
 struct TypedScope {
-    path: Option<Boundary>,
+    path: Option<RealPath>,
     host: Option<HostPattern>,
 }
 

@@ -11,11 +11,11 @@ use rustix::io::Errno;
 
 use super::alarm::Alarm;
 use super::answers::Answers;
-use super::channel::{Channels, Event};
+use super::channel::{ChannelEvent, Channels};
 use super::gateway::{self, Gateway, MAX_WAITING, ParkOutcome};
 use super::grant::{Grant, Lifetime};
 use super::grants::{CommandDecision, Lease, Settlement};
-use super::need::Request;
+use super::need::ApprovalRequest;
 use super::question::{Answer, Question};
 use super::recorder::Recorder;
 use super::rules::Rulebook;
@@ -87,7 +87,7 @@ impl Questions {
     }
 
     /// Holds a request until it is answered. `resume` is called exactly once, on some thread.
-    pub fn park(&self, id: u64, request: Box<Request>, resume: Resume) {
+    pub fn park(&self, id: u64, request: Box<ApprovalRequest>, resume: Resume) {
         let policy = self.rulebook.policy();
         let waiter = Waiter { id, request: request.into(), resume, is_interrupted: false };
         // The offer looks at the disk, so it is made only if someone may see it, and outside the lock.
@@ -113,8 +113,8 @@ impl Questions {
         drop(gateway);
         match parked {
             ParkOutcome::Asked => {
-                self.channels.notify_all(Event::Changed);
-                self.alarm.bell.ring();
+                self.channels.notify_all(ChannelEvent::Changed);
+                self.alarm.bell.wake();
             }
             ParkOutcome::Joined => {}
             ParkOutcome::TooMany(waiter) => {
@@ -125,7 +125,7 @@ impl Questions {
     }
 
     /// Logs the refusal of a request for which there is no room to wait, and returns its error.
-    pub fn turn_away(&self, request: &Request, reason: String) -> Errno {
+    pub fn refuse_without_asking(&self, request: &ApprovalRequest, reason: String) -> Errno {
         self.recorder.refuse(&request.needs[0], &request.actor, Resolution::Unavailable, Some(reason))
     }
 
@@ -189,7 +189,7 @@ impl Questions {
     /// Logs the user's approval for each waiter, and resumes it with a `once` for each of its needs.
     fn approve(&self, waiters: Vec<Waiter>) {
         for Waiter { request, resume, .. } in waiters {
-            let Request { needs, actor, .. } = &*request;
+            let ApprovalRequest { needs, actor, .. } = &*request;
             let logged = needs.iter().try_for_each(|need| self.recorder.approve(need, actor, Resolution::User));
             match logged {
                 Ok(()) => resume(Ok(needs.iter().map(|need| self.answers.allow_once(actor, need)).collect())),
@@ -201,7 +201,7 @@ impl Questions {
     /// Logs a refusal for each waiter, and fails its operation.
     fn fail(&self, waiters: Vec<Waiter>, resolution: Resolution, reason: Option<String>) {
         if !waiters.is_empty() {
-            let event = if resolution == Resolution::Timeout { Event::TimedOut } else { Event::Changed };
+            let event = if resolution == Resolution::Timeout { ChannelEvent::TimedOut } else { ChannelEvent::Changed };
             self.channels.notify_all(event);
         }
         for Waiter { request, resume, .. } in waiters {
@@ -212,7 +212,11 @@ impl Questions {
 
     /// Takes out the waiters for which both tests hold. `is_candidate` is called under the gateway's lock. `is_over` is
     /// called with no lock held, so it may do I/O.
-    fn release_where(&self, is_candidate: impl Fn(&Waiter) -> bool, is_over: impl Fn(&Request) -> bool) -> Vec<Waiter> {
+    fn release_where(
+        &self,
+        is_candidate: impl Fn(&Waiter) -> bool,
+        is_over: impl Fn(&ApprovalRequest) -> bool,
+    ) -> Vec<Waiter> {
         let gateway = self.gateway.lock();
         let candidates = gateway.waiters().filter(|waiter| is_candidate(waiter));
         let candidates: Vec<_> = candidates.map(|waiter| (waiter.id, waiter.request.clone())).collect();
@@ -224,12 +228,12 @@ impl Questions {
     /// Resumes each request that needs no question any more, because of a grant, a refusal or a new policy.
     pub(super) fn release_settled(&self) {
         let settled = self.release_where(|_| true, |request| self.is_settled(request));
-        self.channels.notify_all(Event::Changed);
+        self.channels.notify_all(ChannelEvent::Changed);
         judge_again(settled);
     }
 
     /// Whether judging the request again would end without a question.
-    fn is_settled(&self, Request { needs, actor, .. }: &Request) -> bool {
+    fn is_settled(&self, ApprovalRequest { needs, actor, .. }: &ApprovalRequest) -> bool {
         let rules = self.rulebook.current();
         let mut is_open = false;
         for parked in needs {
@@ -260,7 +264,7 @@ impl Questions {
     /// Notes that the thread behind a request got a signal. Says whether the request is parked here.
     pub fn interrupt(&self, id: u64) -> bool {
         let is_parked = self.gateway.lock().interrupt(id);
-        self.alarm.bell.ring();
+        self.alarm.bell.wake();
         is_parked
     }
 
@@ -273,7 +277,8 @@ impl Questions {
     /// Ends the waits that are over: because of a signal, because of the deadline, or because nobody is left to ask.
     pub(super) fn end_waits(&self) {
         // The kernel interrupts a request only once, so a later SIGKILL has to be looked for.
-        let is_dying = |request: &Request| Task::read(request.actor.tid).is_none_or(|task| task.is_told_to_end());
+        let is_dying =
+            |request: &ApprovalRequest| Task::read(request.actor.tid).is_none_or(|task| task.is_told_to_end());
         let dying = self.release_where(|waiter| waiter.is_interrupted, is_dying);
         self.fail(dying, Resolution::Cancelled, None);
         let late = self.gateway.lock().expire(Instant::now());

@@ -10,8 +10,8 @@ use rustix::io::Errno;
 use super::alarm::Alarm;
 use super::need::Need;
 use crate::access::text::inert;
-use crate::access::{Actor, Boundary, Problem};
-use crate::journal::{Journal, Outcome, Record, Resolution, exact_bytes};
+use crate::access::{Actor, Problem, RealPath};
+use crate::journal::{AccessOutcome, LogRecord, Resolution, SessionLog, exact_bytes};
 use crate::present;
 
 /// How many warnings `status` can show.
@@ -19,14 +19,14 @@ const MAX_WARNINGS: usize = 20;
 
 /// Writes the log's records, and prints warnings.
 pub struct Recorder {
-    pub journal: Journal,
+    pub journal: SessionLog,
     /// The latest warnings. No other lock is taken under this one.
     warnings: Mutex<Vec<String>>,
     alarm: Arc<Alarm>,
 }
 
 impl Recorder {
-    pub(super) fn new(journal: Journal, alarm: Arc<Alarm>) -> Self {
+    pub(super) fn new(journal: SessionLog, alarm: Arc<Alarm>) -> Self {
         Self { journal, warnings: Mutex::default(), alarm }
     }
 
@@ -34,13 +34,13 @@ impl Recorder {
         &self,
         Need { subject, verdict, .. }: &Need,
         actor: &Actor,
-        result: Outcome,
+        result: AccessOutcome,
         resolution: Resolution,
-    ) -> Record {
+    ) -> LogRecord {
         let rule = verdict.rule.as_ref();
         let path = subject.path();
-        Record {
-            v: Record::VERSION,
+        LogRecord {
+            v: LogRecord::VERSION,
             time: Timestamp::now(),
             session: self.journal.info().id.clone(),
             kind: subject.kind(),
@@ -67,17 +67,23 @@ impl Recorder {
         }
     }
 
-    fn record_of_question(&self, need: &Need, actor: &Actor, result: Outcome, resolution: Resolution) -> Record {
-        Record { gates: need.gates(), ..self.record_of(need, actor, result, resolution) }
+    fn record_of_question(
+        &self,
+        need: &Need,
+        actor: &Actor,
+        result: AccessOutcome,
+        resolution: Resolution,
+    ) -> LogRecord {
+        LogRecord { gates: need.gates(), ..self.record_of(need, actor, result, resolution) }
     }
 
-    fn record_of_denial(&self, need: &Need, actor: &Actor) -> Record {
+    fn record_of_denial(&self, need: &Need, actor: &Actor) -> LogRecord {
         let resolution = if need.verdict.is_protection() { Resolution::SelfProtection } else { Resolution::Policy };
-        self.record_of(need, actor, Outcome::Blocked, resolution)
+        self.record_of(need, actor, AccessOutcome::Blocked, resolution)
     }
 
     /// Logs a record, and returns whether that worked. A refusal is counted in any case.
-    fn log(&self, record: Record) -> bool {
+    fn log(&self, record: LogRecord) -> bool {
         let logged = self.journal.record(record);
         self.alarm.wake_if_idle();
         self.warn_if_failed(logged)
@@ -93,18 +99,23 @@ impl Recorder {
 
     /// Logs an approval. One that cannot be logged becomes a refusal.
     pub(super) fn approve(&self, need: &Need, actor: &Actor, resolution: Resolution) -> Result<(), Errno> {
-        let record = self.record_of_question(need, actor, Outcome::Allowed, resolution);
+        let record = self.record_of_question(need, actor, AccessOutcome::Allowed, resolution);
         if self.log(record.clone()) {
             return Ok(());
         }
-        self.log(Record { result: Outcome::Blocked, resolution: Resolution::Unavailable, unlogged: true, ..record });
+        self.log(LogRecord {
+            result: AccessOutcome::Blocked,
+            resolution: Resolution::Unavailable,
+            unlogged: true,
+            ..record
+        });
         Err(Errno::ACCESS)
     }
 
     /// Logs that a question did not get a yes, and returns the error for the caller. `reason` replaces the rule's
     /// reason. A refusal by the user never carries the rule's reason.
     pub(super) fn refuse(&self, need: &Need, actor: &Actor, resolution: Resolution, reason: Option<String>) -> Errno {
-        let mut record = self.record_of_question(need, actor, Outcome::Blocked, resolution);
+        let mut record = self.record_of_question(need, actor, AccessOutcome::Blocked, resolution);
         if reason.is_some() || resolution == Resolution::User {
             record.reason = reason;
         }
@@ -119,9 +130,13 @@ impl Recorder {
     }
 
     /// Logs a rename or link that would have changed the verdict on a file, and returns the error for the caller.
-    pub(super) fn deny_move(&self, need: &Need, actor: &Actor, to: &Boundary) -> Errno {
+    pub(super) fn deny_move(&self, need: &Need, actor: &Actor, to: &RealPath) -> Errno {
         let denial = self.record_of_denial(need, actor);
-        self.log(Record { reason: Some(present::LAUNDERING.into()), destination: Some(to.clone()), ..denial });
+        self.log(LogRecord {
+            reason: Some(present::MOVE_REFUSAL_REASON.into()),
+            destination: Some(to.clone()),
+            ..denial
+        });
         Errno::XDEV
     }
 

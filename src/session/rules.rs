@@ -5,8 +5,8 @@ use std::sync::{Arc, OnceLock};
 use arc_swap::{ArcSwap, Guard};
 use parking_lot::Mutex;
 
-use super::subagent::{MAX_CHILDREN, MAX_DEPTH, Mark};
-use crate::access::{Boundary, Kinds, Party, Problem, Subject};
+use super::subagent::{MAX_CHILDREN, MAX_DEPTH, SubagentMark};
+use crate::access::{Kinds, Party, Problem, RealPath, Subject};
 use crate::command::Programs;
 use crate::inspect::Inspector;
 use crate::policy::load::links;
@@ -21,7 +21,7 @@ const MAX_LINKS: usize = 256;
 struct Subagent {
     name: String,
     policy: Arc<Policy>,
-    mark: Mark,
+    mark: SubagentMark,
     /// The index of the subagent that started this one, or `None` if the session's own agent did.
     parent: Option<usize>,
 }
@@ -52,7 +52,7 @@ impl Rules {
         if self.subagents.is_empty() {
             return Vec::new();
         }
-        let mark = Mark::of(tid);
+        let mark = SubagentMark::of(tid);
         (0..self.subagents.len()).filter(|&index| mark.is_within(self.subagents[index].mark)).collect()
     }
 
@@ -82,7 +82,7 @@ impl Rules {
     }
 
     /// The kinds in which no caller at all is restricted at `path`.
-    pub fn allowed_to_all(&self, path: &Boundary, is_dir: bool) -> Kinds {
+    pub fn allowed_to_all(&self, path: &RealPath, is_dir: bool) -> Kinds {
         let all = [&self.base].into_iter().chain(self.subagents.iter().map(|agent| &agent.policy));
         all.fold(Kinds::ALL, |kinds, policy| kinds & policy.engine.position(path, is_dir).allowed())
     }
@@ -169,7 +169,7 @@ impl Rulebook {
     }
 
     /// Extends the rules that restrict a symlink in the workspace to its target, unless they cover that already.
-    pub fn learn_link(&self, link: &Boundary) -> Result<(), Problem> {
+    pub fn learn_link(&self, link: &RealPath) -> Result<(), Problem> {
         let rules = self.current();
         let mut all = [&rules.base].into_iter().chain(rules.subagents.iter().map(|agent| &agent.policy));
         if rules.base.sources().known_links.len() >= MAX_LINKS {
@@ -180,7 +180,7 @@ impl Rulebook {
     }
 
     /// Loads each policy again, after adding `link` to its known symlinks.
-    fn reload_with_link(&self, link: Option<&Boundary>) -> Result<(), Problem> {
+    fn reload_with_link(&self, link: Option<&RealPath>) -> Result<(), Problem> {
         let _updating = self.update_lock.lock();
         let mut rules = self.current().next_edition();
         for policy in rules.subagents.iter_mut().map(|agent| &mut agent.policy).chain([&mut rules.base]) {
@@ -203,7 +203,7 @@ impl Rulebook {
     }
 
     /// Gives the mark that puts process `pid` under the rules of `name` as well as its present ones.
-    pub fn start_subagent(&self, pid: u32, name: &str) -> Result<Mark, Problem> {
+    pub fn start_subagent(&self, pid: u32, name: &str) -> Result<SubagentMark, Problem> {
         let _updating = self.update_lock.lock();
         let mut rules = self.current().next_edition();
         let enclosing = rules.memberships(pid);
@@ -214,7 +214,7 @@ impl Rulebook {
         }
         let parent_mark = match parent {
             Some(index) => rules.subagents[index].mark,
-            None => Mark::top(),
+            None => SubagentMark::top(),
         };
         let mark = if rules.subagents.len() < MAX_SUBAGENTS {
             parent_mark.child(siblings().count() as u64, enclosing.len() as u32 + 1)

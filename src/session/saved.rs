@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::grant::{Extent, Grant, Lifetime};
-use crate::access::{Boundary, Problem};
+use super::grant::{Grant, Lifetime, Revocation};
+use crate::access::{Problem, RealPath};
 use crate::host::places::Places;
 use crate::host::{disk, file};
 
@@ -19,7 +19,7 @@ const LIFETIMES: [Lifetime; 2] = [Lifetime::Everywhere, Lifetime::Always];
 #[derive(Serialize, Deserialize)]
 struct GrantsFile {
     v: u32,
-    workspace: Boundary,
+    workspace: RealPath,
     grants: Vec<Grant>,
 }
 
@@ -39,7 +39,7 @@ fn read(path: &Path) -> io::Result<Vec<Grant>> {
 }
 
 /// The file that holds the grants of that lifetime.
-fn file_of(places: &Places, workspace: &Boundary, lifetime: Lifetime) -> PathBuf {
+fn file_of(places: &Places, workspace: &RealPath, lifetime: Lifetime) -> PathBuf {
     match lifetime {
         Lifetime::Everywhere => places.shared_grants(),
         _ => places.grants(workspace),
@@ -47,7 +47,7 @@ fn file_of(places: &Places, workspace: &Boundary, lifetime: Lifetime) -> PathBuf
 }
 
 /// The saved grants that hold in a workspace, each with its lifetime.
-pub fn list(places: &Places, workspace: &Boundary) -> Result<Vec<(Lifetime, Grant)>, Problem> {
+pub fn list(places: &Places, workspace: &RealPath) -> Result<Vec<(Lifetime, Grant)>, Problem> {
     let mut all = Vec::new();
     for lifetime in LIFETIMES {
         let path = file_of(places, workspace, lifetime);
@@ -58,7 +58,7 @@ pub fn list(places: &Places, workspace: &Boundary) -> Result<Vec<(Lifetime, Gran
 }
 
 /// The saved grants that hold in a workspace.
-pub fn load(places: &Places, workspace: &Boundary) -> Result<Vec<Grant>, Problem> {
+pub fn load(places: &Places, workspace: &RealPath) -> Result<Vec<Grant>, Problem> {
     Ok(list(places, workspace)?.into_iter().map(|(_, grant)| grant).collect())
 }
 
@@ -66,17 +66,17 @@ pub fn load(places: &Places, workspace: &Boundary) -> Result<Vec<Grant>, Problem
 /// meanwhile, so that concurrent sessions lose none of each other's grants.
 fn update(
     places: &Places,
-    workspace: &Boundary,
+    workspace: &RealPath,
     lifetime: Lifetime,
     change: impl FnOnce(&mut Vec<Grant>),
 ) -> Result<usize, Problem> {
     let path = file_of(places, workspace, lifetime);
     // The file for all workspaces names the root as its workspace.
-    let workspace = if lifetime == Lifetime::Everywhere { Boundary::root() } else { workspace.clone() };
+    let workspace = if lifetime == Lifetime::Everywhere { RealPath::root() } else { workspace.clone() };
     let attempt = || {
         let directory = path.parent().unwrap_or(&path);
         disk::make_private_dir(directory)?;
-        let lock = File::open(disk::reach(directory))?;
+        let lock = File::open(disk::bypassing_mount(directory))?;
         lock.lock()?;
         let mut grants = read(&path)?;
         let before = grants.len();
@@ -91,7 +91,7 @@ fn update(
 }
 
 /// Saves a grant, unless it is saved already.
-pub fn add(places: &Places, workspace: &Boundary, grant: Grant, lifetime: Lifetime) -> Result<(), Problem> {
+pub fn add(places: &Places, workspace: &RealPath, grant: Grant, lifetime: Lifetime) -> Result<(), Problem> {
     if lifetime == Lifetime::Everywhere && grant.call.host.is_none() {
         return Err(Problem::new("only a host can be granted for every workspace", "write a rule in your policy"));
     }
@@ -104,8 +104,8 @@ pub fn add(places: &Places, workspace: &Boundary, grant: Grant, lifetime: Lifeti
 }
 
 /// Removes the grants within `extent` that hold in a workspace, and says how many there were.
-pub fn remove(places: &Places, workspace: &Boundary, extent: &Extent) -> Result<usize, Problem> {
-    let remove = |grants: &mut Vec<Grant>| grants.retain(|grant| !extent.has(&grant.scope, &grant.call));
+pub fn remove(places: &Places, workspace: &RealPath, extent: &Revocation) -> Result<usize, Problem> {
+    let remove = |grants: &mut Vec<Grant>| grants.retain(|grant| !extent.covers(&grant.scope, &grant.call));
     let mut removed = 0;
     for lifetime in LIFETIMES {
         removed += update(places, workspace, lifetime, remove)?;

@@ -1,9 +1,9 @@
 //! Chooses the scope that a question offers first for a `session` or `always` answer.
 
-use super::grant::Named;
-use super::need::{Need, Request, gates_of};
-use crate::access::{Boundary, Call, Kind, Level, Process};
-use crate::command::{Pattern, Prefix};
+use super::grant::NamedTarget;
+use super::need::{ApprovalRequest, Need, gates_of};
+use crate::access::{Call, Kind, Level, Process, RealPath};
+use crate::command::{CommandPattern, CommandPrefix};
 use crate::host::OnDisk;
 use crate::host::places::Places;
 
@@ -14,11 +14,11 @@ const DOCUMENT_DIRECTORIES: [&str; 3] = ["Downloads", "Documents", "Desktop"];
 
 /// What `session` and `always` would grant.
 pub struct Offer {
-    pub scope: Boundary,
+    pub scope: RealPath,
     pub level: Level,
     /// Whether a grant for the path itself also covers all beneath it or, for a command, any further words.
     pub covers_contents: bool,
-    pub call: Named,
+    pub call: NamedTarget,
     /// The patterns of the `[[command]]` rules that ask. Allowing `git push` does not answer a separate rule about
     /// `--force`.
     pub patterns: Vec<String>,
@@ -28,18 +28,19 @@ pub struct Offer {
 /// asks is about more.
 fn offer_for_call(call: &Call, need: &Need) -> Offer {
     let asking = || need.verdict.asking.iter();
-    let literal_words =
-        asking().filter_map(|rule| Pattern::parse(&rule.pattern, true).ok()).map(|pattern| pattern.literal_words());
-    let prefix = if asking().all(|rule| rule.gate.is_of_pi()) {
-        Prefix::of_call_in_pi(call)
+    let literal_words = asking()
+        .filter_map(|rule| CommandPattern::parse(&rule.pattern, true).ok())
+        .map(|pattern| pattern.literal_word_count());
+    let prefix = if asking().all(|rule| rule.gate.is_from_pi_config()) {
+        CommandPrefix::of_call_in_pi(call)
     } else {
-        Prefix::of_call(call, literal_words.max().unwrap_or(1))
+        CommandPrefix::of_call(call, literal_words.max().unwrap_or(1))
     };
     let name = match call.kind() {
-        Kind::Tool => Named::of(&need.subject),
-        _ => Named { argv: prefix.words, ..Named::default() },
+        Kind::Tool => NamedTarget::of(&need.subject),
+        _ => NamedTarget { argv: prefix.words, ..NamedTarget::default() },
     };
-    let own_rules = asking().filter(|rule| call.kind() == Kind::Command && !rule.gate.is_of_pi());
+    let own_rules = asking().filter(|rule| call.kind() == Kind::Command && !rule.gate.is_from_pi_config());
     Offer {
         scope: call.program.clone(),
         level: Level::Change,
@@ -51,7 +52,7 @@ fn offer_for_call(call: &Call, need: &Need) -> Offer {
 
 /// Whether a directory is too much to open up by default: the home directory or one above it, one that many
 /// programs share, a top-level directory, or an ancestor of the workspace.
-pub fn is_too_wide(directory: &Boundary, home: &Boundary, workspace: &Boundary) -> bool {
+pub fn is_too_wide(directory: &RealPath, home: &RealPath, workspace: &RealPath) -> bool {
     directory.components().count() <= 2
         || home.starts_with(directory)
         || workspace.starts_with(directory)
@@ -59,16 +60,16 @@ pub fn is_too_wide(directory: &Boundary, home: &Boundary, workspace: &Boundary) 
 }
 
 /// Whether `directory` is the top of a git work tree, or a bare repository.
-pub fn is_repository(directory: &Boundary) -> bool {
+pub fn is_repository(directory: &RealPath) -> bool {
     let has = |name| directory.child(name).lstat().is_ok();
     has(".git") || (!directory.ends_with(".git") && has("HEAD") && has("objects") && has("refs"))
 }
 
 /// The directory of the one program that keeps `path`, such as `~/.ccache` or `~/.cache/ccache`.
-fn tool_directory(path: &Boundary, is_dir: bool, places: &Places) -> Option<Boundary> {
-    let xdg_bases: Vec<Boundary> =
+fn tool_directory(path: &RealPath, is_dir: bool, places: &Places) -> Option<RealPath> {
+    let xdg_bases: Vec<RealPath> =
         places.xdg_bases().iter().filter_map(|base| places.home.resolve(base).ok()).collect();
-    let is_of_tool = |directory: &Boundary| {
+    let is_of_tool = |directory: &RealPath| {
         let is_dotted =
             directory.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".") && name != ".local");
         let parent = directory.parent();
@@ -79,12 +80,12 @@ fn tool_directory(path: &Boundary, is_dir: bool, places: &Places) -> Option<Boun
 }
 
 /// The directories above `path`, nearest first. If `path` is a directory, it comes first itself.
-fn enclosing_directories(path: &Boundary, is_dir: bool) -> impl Iterator<Item = Boundary> {
-    path.and_above().skip(if is_dir { 0 } else { 1 })
+fn enclosing_directories(path: &RealPath, is_dir: bool) -> impl Iterator<Item = RealPath> {
+    path.with_ancestors().skip(if is_dir { 0 } else { 1 })
 }
 
 /// Whether the caller, or a program that started it, has the directory's name.
-fn is_named_like(process: &Process, directory: &Boundary) -> bool {
+fn is_named_like(process: &Process, directory: &RealPath) -> bool {
     let name = directory.file_name().unwrap_or_default().to_string_lossy();
     process
         .parents
@@ -94,7 +95,11 @@ fn is_named_like(process: &Process, directory: &Boundary) -> bool {
 }
 
 /// The offer for a request. docs/asking.md has the table of cases, in this order.
-pub(super) fn offer(Request { needs, actor, .. }: &Request, places: &Places, workspace: &Boundary) -> Offer {
+pub(super) fn offer(
+    ApprovalRequest { needs, actor, .. }: &ApprovalRequest,
+    places: &Places,
+    workspace: &RealPath,
+) -> Offer {
     let subject = &needs[0].subject;
     if let Some(call) = subject.call() {
         return offer_for_call(call, &needs[0]);
@@ -105,7 +110,7 @@ pub(super) fn offer(Request { needs, actor, .. }: &Request, places: &Places, wor
         scope: path.clone(),
         level: subject.level(),
         covers_contents: false,
-        call: Named::of(subject),
+        call: NamedTarget::of(subject),
         patterns: Vec::new(),
     };
     if subject.connection().is_some() {
@@ -115,7 +120,7 @@ pub(super) fn offer(Request { needs, actor, .. }: &Request, places: &Places, wor
     if gates_of(needs.iter().filter(|need| need.subject.path() == path)).iter().any(|gate| !gate.is_external) {
         return path_alone;
     }
-    let is_narrow = |directory: &Boundary| !is_too_wide(directory, &places.home, workspace);
+    let is_narrow = |directory: &RealPath| !is_too_wide(directory, &places.home, workspace);
     let path_alone = Offer { covers_contents: is_dir && is_narrow(path), ..path_alone };
     if let Some(scope) = tool_directory(path, is_dir, places).filter(is_narrow) {
         // A tool reads its settings or its cache first, and then writes there.

@@ -18,9 +18,9 @@ pub const MAX_DEPTH: u32 = 3;
 
 /// The hard limits that mark a subagent's processes, in the order of `RESOURCES`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Mark([u64; 2]);
+pub struct SubagentMark([u64; 2]);
 
-impl Mark {
+impl SubagentMark {
     /// Whether a process with this mark belongs to the subagent that has the mark `other`.
     pub(super) fn is_within(self, other: Self) -> bool {
         self.0[0] <= other.0[0] && self.0[1] <= other.0[1]
@@ -69,7 +69,7 @@ mod tests {
 
     #[test]
     fn a_mark_is_within_those_of_its_ancestors_and_no_others() {
-        let mut all = vec![(Vec::new(), Mark([200_000; 2]))];
+        let mut all = vec![(Vec::new(), SubagentMark([200_000; 2]))];
         for depth in 1..=MAX_DEPTH {
             for (path, mark) in all.clone().into_iter().filter(|(path, _)| path.len() as u32 == depth - 1) {
                 for index in [0, 1, 7, MAX_CHILDREN - 2, MAX_CHILDREN - 1] {

@@ -8,10 +8,10 @@ use proptest::sample::select;
 
 use super::gateway::{Gateway, MAX_WAITING, ParkOutcome, Waiter};
 use super::grants::{AskContext, CommandDecision, Grants, Ownership, Settlement};
-use super::need::{Need, Request};
+use super::need::{ApprovalRequest, Need};
 use super::question::{Answer, Question};
 use super::scope;
-use crate::access::{Actor, Boundary, Kind, Level, Location, ProcessId, Subject, TopCommand};
+use crate::access::{Actor, Kind, Level, Location, ProcessId, RealPath, Subject, TopCommand};
 use crate::host::places::Places;
 use crate::journal::SessionInfo;
 use crate::policy::{Action, Gate, Rule, Verdict};
@@ -19,8 +19,8 @@ use crate::testing::seeded;
 
 const SECOND: Duration = Duration::from_secs(1);
 
-fn path(text: &str) -> Boundary {
-    Boundary::root().child(text)
+fn path(text: &str) -> RealPath {
+    RealPath::root().child(text)
 }
 
 /// Outside `/h/w` the external gate asks, and the path gate asks at and beneath each `.env` and `.husky`.
@@ -52,8 +52,8 @@ fn settle(grants: &Grants, need: &Need, actor: &Actor, now: Instant) -> Settleme
 }
 
 /// The question about one need, with its request. The home is `/h`, and the workspace `/h/w`.
-fn question(need: Need) -> (Question, Arc<Request>) {
-    let request = Request { needs: vec![need], actor: actor(1, 1), epoch: 0 };
+fn question(need: Need) -> (Question, Arc<ApprovalRequest>) {
+    let request = ApprovalRequest { needs: vec![need], actor: actor(1, 1), epoch: 0 };
     let places = Places { home: path("/h"), cwd: path("/h/w"), config: "/h/c".into(), state: "/h/s".into() };
     let offer = scope::offer(&request, &places, &places.cwd);
     (Question::new(&request, offer, &SessionInfo::begin(places.cwd, String::new()), SECOND), request.into())
@@ -109,7 +109,7 @@ fn refusing_a_read_refuses_a_change_until_it_is_revoked() {
     let write = need(Kind::Write, "/o/x", false);
     grants.refuse(&[need(Kind::Read, "/o/x", false)], Some("no".into()));
     assert!(matches!(settle(&grants, &write, &actor(1, 1), now), Settlement::Refused(Some(_))));
-    assert_eq!(grants.revoke(&super::Extent::Beneath(path("/o"))), 1);
+    assert_eq!(grants.revoke(&super::Revocation::Beneath(path("/o"))), 1);
     assert!(matches!(settle(&grants, &write, &actor(1, 1), now), Settlement::Open));
 }
 
@@ -148,7 +148,7 @@ fn past_the_limit_a_request_is_handed_back() {
 
 fn any_need() -> impl Strategy<Value = Need> {
     let names = prop::collection::vec(select(&["a", ".env", ".husky"][..]), 1..3);
-    (select(&Kind::ALL[..]), select(&["/h/w", "/h", "/h/.cache", "/o/a"][..]), names, any::<bool>())
+    (select(&Kind::FILE_KINDS[..]), select(&["/h/w", "/h", "/h/.cache", "/o/a"][..]), names, any::<bool>())
         .prop_map(|(kind, top, names, is_dir)| need(kind, &format!("{top}/{}", names.join("/")), is_dir))
         .prop_filter("it must ask", |need| need.verdict.action == Action::Ask)
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags};
 
 use super::Session;
-use super::edits::{EditedFiles, Edits};
+use super::edits::{EditDetector, EditedFiles};
 use crate::history::store::Store;
 use crate::host::places::WORKSPACE_POLICY;
 use crate::journal::SessionInfo;
@@ -22,7 +22,7 @@ const CALM_TICK: Duration = Duration::from_millis(500);
 /// What the upkeep thread works on.
 pub struct Upkeep {
     pub session: Arc<Session>,
-    pub edits: Edits,
+    pub edits: EditDetector,
 }
 
 impl Upkeep {
@@ -62,7 +62,7 @@ impl Upkeep {
             let mut sources = [PollFd::new(&alarm.bell, PollFlags::IN), inotify, mount_table];
             wait(&mut sources, None);
             // Silencing the bell lets a whole tick pass next, during which repeated records are counted together.
-            alarm.bell.silence();
+            alarm.bell.reset();
             may_be_edit = sources[1..].iter().any(|source| !source.revents().is_empty());
         }
         alarm.set_idle(false);
@@ -73,7 +73,7 @@ impl Upkeep {
     fn tick(&mut self, pause: Duration) {
         let Session { alarm, questions, answers, recorder, .. } = &*self.session;
         wait(&mut [PollFd::new(&alarm.bell, PollFlags::IN)], Some(pause));
-        alarm.bell.silence();
+        alarm.bell.reset();
         questions.end_waits();
         answers.drop_expired();
         self.session.rulebook.refresh_programs();
@@ -88,7 +88,7 @@ impl Upkeep {
         if policy {
             self.reload();
         }
-        if workspace_file && rulebook.policy().sources().lag_behind() {
+        if workspace_file && rulebook.policy().sources().is_workspace_policy_stale() {
             recorder.warn(format_args!(
                 "{WORKSPACE_POLICY} has changed; that takes effect in the next session, or after `pathward trust`"
             ));

@@ -4,8 +4,8 @@
 pub mod fanotify;
 pub mod features;
 pub mod filesystem;
-pub mod link;
 pub mod lock;
+pub mod message_socket;
 pub mod namespace;
 pub mod panic;
 pub mod process;

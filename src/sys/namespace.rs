@@ -37,7 +37,7 @@ pub fn restrict_mount(mount: impl AsFd, add: MountAttrFlags, recursive: bool) ->
 }
 
 /// Gives a detached copy of the mounts at and beneath `source`, with restrictions added.
-pub fn copy_of(source: impl AsFd, restrictions: MountAttrFlags) -> Result<OwnedFd> {
+pub fn clone_mounts(source: impl AsFd, restrictions: MountAttrFlags) -> Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
         | OpenTreeFlags::AT_RECURSIVE
@@ -53,7 +53,7 @@ pub fn attach(tree: &OwnedFd, target: impl AsFd) -> Result<()> {
 }
 
 /// Opens `path` beneath `root` with `O_PATH`, through no symlink.
-pub fn place(root: impl AsFd, path: &Path) -> Result<OwnedFd> {
+pub fn open_beneath(root: impl AsFd, path: &Path) -> Result<OwnedFd> {
     let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
     openat2(root, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), resolve)
 }

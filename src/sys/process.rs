@@ -31,7 +31,7 @@ pub fn exit_now(status: i32) -> ! {
 ///
 /// No descriptor's number is freed: each then stands for an empty pipe. A value that owns one can therefore still use
 /// and close it, and never reaches a file that is opened later.
-pub fn keep_only(keep: &[BorrowedFd]) -> Result<()> {
+pub fn release_descriptors_except(keep: &[BorrowedFd]) -> Result<()> {
     // An inherited descriptor may lie above the soft limit, where none can be replaced.
     let limit = getrlimit(Resource::Nofile);
     raise_descriptor_limit();

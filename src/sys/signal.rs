@@ -64,7 +64,7 @@ pub fn suspend(whole_job: bool) {
 }
 
 /// A signal that arrived.
-pub struct Received {
+pub struct ReceivedSignal {
     pub signal: Signal,
     /// The terminal sent the signal, and so meant it for a whole process group.
     pub from_terminal: bool,
@@ -86,12 +86,12 @@ impl Signals {
     }
 
     /// Takes the next pending signal, without waiting.
-    pub fn take(&self) -> Option<Received> {
+    pub fn take(&self) -> Option<ReceivedSignal> {
         let mut info = [0; size_of::<libc::signalfd_siginfo>()];
         rustix::io::read(&self.0, &mut info).ok()?;
         // The structure begins with four 32-bit fields: `ssi_signo`, `ssi_errno`, `ssi_code` and `ssi_pid`.
         let fields = info.as_chunks().0;
-        Some(Received {
+        Some(ReceivedSignal {
             signal: Signal::from_named_raw(i32::from_ne_bytes(fields[0]))?,
             from_terminal: i32::from_ne_bytes(fields[2]) == libc::SI_KERNEL,
             sender: Pid::from_raw(i32::from_ne_bytes(fields[3])),

@@ -64,14 +64,14 @@ pub fn as_root<T>(work: impl FnOnce() -> T) -> T {
 
 /// Gives up every capability of this thread, and of those that it starts. The ones in `reserve` stay permitted, so that
 /// [`with_reserved_capabilities`] can take them up again.
-pub fn shed_capabilities(reserve: CapabilitySet) -> Result<()> {
+pub fn drop_capabilities(reserve: CapabilitySet) -> Result<()> {
     let none = CapabilitySet::empty();
     let permitted = capabilities(None)?.permitted & reserve;
     set_capabilities(None, CapabilitySets { effective: none, permitted, inheritable: none })
 }
 
 /// Runs `work` with the capabilities that this thread holds in reserve.
-pub fn with_reserve<T>(work: impl FnOnce() -> T) -> Result<T> {
+pub fn with_reserved_capabilities<T>(work: impl FnOnce() -> T) -> Result<T> {
     let before = capabilities(None)?;
     set_capabilities(None, CapabilitySets { effective: before.permitted, ..before })?;
     let result = work();

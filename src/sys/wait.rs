@@ -17,23 +17,23 @@ pub fn is_readable(source: impl AsFd) -> bool {
 }
 
 /// An eventfd by which one thread wakes another that polls. It is readable from [`Self::wake`] until [`Self::reset`].
-pub struct Bell(OwnedFd);
+pub struct Wakeup(OwnedFd);
 
-impl Bell {
+impl Wakeup {
     pub fn new() -> Result<Self> {
         eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map(Self)
     }
 
-    pub fn ring(&self) {
+    pub fn wake(&self) {
         let _ = io::write(&self.0, &1u64.to_ne_bytes());
     }
 
-    pub fn silence(&self) {
+    pub fn reset(&self) {
         let _ = io::read(&self.0, &mut [0; 8]);
     }
 }
 
-impl AsFd for Bell {
+impl AsFd for Wakeup {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }

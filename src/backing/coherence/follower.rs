@@ -31,7 +31,7 @@ const SHORT_WAITS_IN_FLOOD: u32 = 20;
 /// How much later a [`Repeat`] is made.
 const REPEAT_AFTER: Duration = Duration::from_millis(15);
 /// Past this many nodes, the kernel is asked to let go of the files that nobody uses.
-const MOST_NODES: usize = 2_000_000;
+const MAX_NODES: usize = 2_000_000;
 /// The shortest time between two such trims.
 const TRIM_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -107,7 +107,7 @@ impl HostFollower {
         let start = Instant::now();
         wait(&mut sources, self.has_work_left.then_some(PAUSE));
         self.short_waits = if start.elapsed() < PAUSE { self.short_waits.saturating_add(1) } else { 0 };
-        self.coherence.wakeup.silence();
+        self.coherence.wakeup.reset();
         sources[0].revents().contains(PollFlags::PRI)
     }
 
@@ -116,7 +116,7 @@ impl HostFollower {
         let coherence = &self.coherence;
         if coherence.is_sweep_wanted.swap(false, SeqCst) {
             coherence.in_round(|round| round.sweep(NameRemoval::Expire, Priority::Background));
-        } else if self.last_trim.elapsed() > TRIM_INTERVAL && coherence.nodes.table.len() > MOST_NODES {
+        } else if self.last_trim.elapsed() > TRIM_INTERVAL && coherence.nodes.table.len() > MAX_NODES {
             coherence.in_round(|round| round.sweep(NameRemoval::Drop, Priority::Background));
             self.last_trim = Instant::now();
         }

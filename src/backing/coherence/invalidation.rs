@@ -115,7 +115,7 @@ impl Invalidation<'_> {
 
     /// The attributes of the file that is under the name by now, if there is one.
     fn stat(&self, name: &Name) -> Option<Stat> {
-        self.nodes.host.identify(&self.nodes.path(name)).ok()
+        self.nodes.host.cached_stat(&self.nodes.path(name)).ok()
     }
 
     /// Drops the node's attributes, if the kernel may be keeping any.
@@ -250,7 +250,7 @@ impl Invalidation<'_> {
             && let Some(stat) = stat
             && stat.is_dir()
         {
-            for node in self.nodes.table.of_file(stat) {
+            for node in self.nodes.table.nodes_of_file(stat) {
                 if let Some(moved) = self.nodes.follow_move(&node, stat, name.clone()) {
                     self.moves.push(moved);
                     break;
@@ -295,7 +295,7 @@ impl Invalidation<'_> {
         // The name may lead elsewhere by now, and the file may be known under other names too.
         let displaced =
             self.nodes.child(&name.parent, &name.name).filter(|node| stat.is_none_or(|stat| !node.is(stat)));
-        let present = stat.into_iter().flat_map(|stat| self.nodes.table.of_file(stat));
+        let present = stat.into_iter().flat_map(|stat| self.nodes.table.nodes_of_file(stat));
         for node in present.chain(displaced) {
             let mut cache = node.cache();
             if change.has_new_content {

@@ -40,16 +40,16 @@ pub use kernel::Kernel;
 pub use refresh::Refresh;
 pub use watcher::{HostEvent, HostWatcher};
 
-use super::halt::{Context, HaltResult, Result};
+use super::halt::{HaltResult, RequestContext, Result};
 use super::handle::Handle;
 use super::ids::{HandleId, NodeId};
 use super::nodes::{Cache, Correction, DirectoryMove, Name, Node, Nodes, Target, Watch};
 use super::sqlite::{self, SqliteRole};
 use super::stat::{ContentVersion, Stat};
-use crate::access::Boundary;
+use crate::access::RealPath;
 use crate::sys::features::Feature;
 use crate::sys::filesystem::Filesystem;
-use crate::sys::wait::Bell;
+use crate::sys::wait::Wakeup;
 use invalidation::{Invalidation, Repeat};
 use listings::Listings;
 use moves::RecentMoves;
@@ -61,7 +61,7 @@ const UNWATCHED_TIMEOUT: Duration = Duration::from_millis(60);
 /// How long the kernel may cache what is watched. This bounds the effect of a change that raises no event.
 const WATCHED_TIMEOUT: Duration = Duration::from_secs(600);
 /// The largest file whose content goes along with its first open.
-const MOST_SENT_BYTES: u64 = 64 << 10;
+const MAX_SENT_BYTES: u64 = 64 << 10;
 
 /// Decides what the kernel may cache and for how long, and corrects its caches after the host's changes.
 pub struct Coherence {
@@ -71,7 +71,7 @@ pub struct Coherence {
     pub replayer: Arc<Replayer>,
     /// Empty until [`Self::connect`] is called. Until then the kernel is told nothing.
     kernel: OnceLock<Arc<dyn Kernel>>,
-    workspace: Boundary,
+    workspace: RealPath,
     started: Instant,
     may_watch: bool,
     /// Watching begins a moment after the start, or as soon as the workspace is used.
@@ -90,7 +90,7 @@ pub struct Coherence {
     own_changes: Mutex<Vec<Name>>,
     is_sweep_wanted: AtomicBool,
     /// Wakes the thread that follows the host.
-    wakeup: Bell,
+    wakeup: Wakeup,
 }
 
 /// Marks a change of the guard's own, until it is dropped. See [`Coherence::own_change`]. It is empty where no mark is
@@ -110,7 +110,7 @@ impl Drop for OwnChange<'_> {
 
 impl Coherence {
     /// `mountpoints` are the paths in the view on which something else is mounted.
-    pub fn new(nodes: Arc<Nodes>, workspace: Boundary, mountpoints: Vec<Boundary>) -> Result<Self> {
+    pub fn new(nodes: Arc<Nodes>, workspace: RealPath, mountpoints: Vec<RealPath>) -> Result<Self> {
         let notifier = Arc::new(Notifier::default());
         Ok(Self {
             replayer: Arc::new(Replayer::new(nodes.clone(), notifier.clone(), mountpoints)),
@@ -129,7 +129,7 @@ impl Coherence {
             recent_moves: RecentMoves::default(),
             own_changes: Mutex::default(),
             is_sweep_wanted: false.into(),
-            wakeup: Bell::new()?,
+            wakeup: Wakeup::new()?,
         })
     }
 
@@ -154,7 +154,7 @@ impl Coherence {
             directory.node.directory().watch = Watch::Failed;
             return Watch::Failed;
         }
-        let Ok((file, stat)) = self.nodes.reach(directory, OFlags::PATH) else { return known };
+        let Ok((file, stat)) = self.nodes.open_verified(directory, OFlags::PATH) else { return known };
         let is_local = self.nodes.host.filesystem(&file, &stat) == Filesystem::Local;
         let watch = if is_local { self.watcher.watch(&directory.node, &file) } else { Watch::Failed };
         directory.node.directory().watch = watch;
@@ -249,7 +249,7 @@ impl Coherence {
     /// Notes attributes that are about to be sent, and says for how long the kernel may keep them.
     pub fn report_attributes(&self, node: &Node, stat: &Stat, may_keep: bool) -> Duration {
         // The kernel takes two nodes for two files, and would miss changes made through the other.
-        let has_second_node = stat.has_other_names() && self.nodes.table.of_file(stat).nth(1).is_some();
+        let has_second_node = stat.has_other_names() && self.nodes.table.nodes_of_file(stat).nth(1).is_some();
         let may_keep = may_keep && !has_second_node && !node.has_handle(|handle| handle.sqlite == SqliteRole::Shared);
         let timeout = if self.is_watched(node, stat) { WATCHED_TIMEOUT } else { UNWATCHED_TIMEOUT };
         let is_kept = node.cache().report(stat.stamp(), stat.raw.stx_size, may_keep, self.now());
@@ -268,9 +268,9 @@ impl Coherence {
     }
 
     /// Raises the kernel's size safely, if the file has grown. This must come before attributes are sent.
-    pub fn follow_growth(&self, context: Context, node: &Arc<Node>, stat: &Stat) -> HaltResult<()> {
+    pub fn follow_growth(&self, context: RequestContext, node: &Arc<Node>, stat: &Stat) -> HaltResult<()> {
         if self.has_grown_under_reader(node, stat) {
-            context.allow_waiting()?;
+            context.ensure_may_wait()?;
             self.raise_size(&Refresh::begin(node), node, *stat);
         }
         Ok(())
@@ -297,7 +297,7 @@ impl Coherence {
 
     /// Applies all that the host has finished by now. A request that holds a directory's lock in the kernel
     /// cannot wait for names to be dropped, and passes `with_names` as false.
-    pub fn catch_up(&self, context: Context, with_names: bool) -> HaltResult<()> {
+    pub fn catch_up(&self, context: RequestContext, with_names: bool) -> HaltResult<()> {
         // An event is in the queue, in a round or with the notifier, and is looked for in that order.
         if self.watcher.has_events() || self.is_in_round.load(SeqCst) {
             self.apply_events();
@@ -306,19 +306,25 @@ impl Coherence {
             && let Some(kernel) = self.kernel.get()
             && self.notifier.may_have_urgent()
         {
-            context.allow_waiting()?;
+            context.ensure_may_wait()?;
             self.notifier.flush(kernel);
         }
         Ok(())
     }
 
     /// Makes the kernel's attributes agree with a file that is being opened. Gives the attributes.
-    pub fn prepare_open(&self, context: Context, node: &Arc<Node>, file: &OwnedFd, stat: Stat) -> HaltResult<Stat> {
+    pub fn prepare_open(
+        &self,
+        context: RequestContext,
+        node: &Arc<Node>,
+        file: &OwnedFd,
+        stat: Stat,
+    ) -> HaltResult<Stat> {
         self.correct_cache(context, node, file, stat, Cache::correction_for_open)
     }
 
     /// Makes the kernel's attributes and pages agree with a file that has just been locked.
-    pub fn prepare_lock(&self, context: Context, node: &Arc<Node>, file: &OwnedFd) -> HaltResult<()> {
+    pub fn prepare_lock(&self, context: RequestContext, node: &Arc<Node>, file: &OwnedFd) -> HaltResult<()> {
         self.correct_cache(context, node, file, Stat::of(file)?, Cache::correction_for_lock)?;
         Ok(())
     }
@@ -326,7 +332,7 @@ impl Coherence {
     /// Makes the correction that `correction_for` asks for, and gives the attributes that the kernel then agrees with.
     fn correct_cache(
         &self,
-        context: Context,
+        context: RequestContext,
         node: &Arc<Node>,
         file: &OwnedFd,
         stat: Stat,
@@ -355,7 +361,7 @@ impl Coherence {
         if correct_without_waiting(&stat, None) {
             return Ok(stat);
         }
-        context.allow_waiting()?;
+        context.ensure_may_wait()?;
         let refresh = Refresh::begin(node);
         // The file may have changed during the wait, and another thread may have made the correction.
         let stat = Stat::of(file)?;
@@ -368,7 +374,7 @@ impl Coherence {
     /// Puts a small file into the kernel's cache, which spares its first open the request for its content. Says whether
     /// the kernel now has the content.
     pub fn send_content(&self, node: &Arc<Node>, handle: &Handle, version: ContentVersion) -> bool {
-        if (1..=MOST_SENT_BYTES).contains(&version.size)
+        if (1..=MAX_SENT_BYTES).contains(&version.size)
             && let Some(kernel) = self.kernel.get()
             && let Some(_permit) = self.sending_permits.iter().find_map(Mutex::try_lock)
             && let Some(refresh) = Refresh::begin_if_still(node, version)
@@ -391,7 +397,7 @@ impl Coherence {
         let is_kept = self.listings.end(&**kernel, directory, may_keep);
         if !is_kept {
             self.round.lock().push(Repeat::Listing(directory));
-            self.wakeup.ring();
+            self.wakeup.wake();
         }
     }
 
@@ -404,7 +410,7 @@ impl Coherence {
         }
     }
 
-    pub fn take_back_all_listings(&self) {
+    pub fn invalidate_all_listings(&self) {
         if let Some(kernel) = self.kernel.get() {
             self.listings.invalidate_where(&**kernel, |_| true);
         }
@@ -488,7 +494,7 @@ impl Coherence {
     /// Has the kernel look a name up again, once the request at hand has let go of its directory.
     pub fn expire_name(&self, name: &Name) {
         self.notifier.add(name.parent.id, Notification::Expire(name.name.clone()), Priority::Urgent);
-        self.wakeup.ring();
+        self.wakeup.wake();
     }
 
     /// Notes that a request which keeps a directory locked starts or stops waiting for an answer.
@@ -527,9 +533,9 @@ impl Coherence {
     // Rounds
 
     /// Asks the thread that follows the host to have the kernel drop all that it has cached about names and attributes.
-    pub fn sweep(&self) {
+    pub fn request_sweep(&self) {
         self.is_sweep_wanted.store(true, SeqCst);
-        self.wakeup.ring();
+        self.wakeup.wake();
     }
 
     /// Runs `work` as one round, and then deals with what it has found: changed directories, moves and repeats.
@@ -559,7 +565,7 @@ impl Coherence {
         self.note_moves(round.moves);
         if !round.repeats.is_empty() {
             repeats.append(&mut round.repeats);
-            self.wakeup.ring();
+            self.wakeup.wake();
         }
         self.is_in_round.store(false, SeqCst);
         drop(repeats);

@@ -16,7 +16,7 @@ use super::kernel::Kernel;
 use crate::backing::ids::NodeId;
 use crate::sys::schedule;
 
-const MOST_THREADS: usize = 64;
+const MAX_THREADS: usize = 64;
 /// When no notification has been sent for this long, another thread is started.
 const STALLED_AFTER: Duration = Duration::from_millis(5);
 /// Nobody waits for a directory whose lock has been held for this long.
@@ -175,7 +175,7 @@ impl Notifier {
     /// Starts a thread if a batch is ready and no thread is getting anywhere. Says whether anything is still queued.
     pub fn ensure_sending(self: &Arc<Self>, kernel: &Arc<dyn Kernel>) -> bool {
         let mut state = self.state.lock();
-        if state.is_stalled() && state.threads < MOST_THREADS && state.next_ready().is_some() {
+        if state.is_stalled() && state.threads < MAX_THREADS && state.next_ready().is_some() {
             let notifier = self.clone();
             let kernel = kernel.clone();
             let started = schedule::spawn("notify", move || notifier.send_all(&*kernel));

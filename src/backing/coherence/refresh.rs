@@ -126,7 +126,7 @@ impl AwaitedThread<'_> {
         let tid = self.thread.tid;
         match Task::read(tid) {
             Some(task) if task.is_runnable() => {
-                let run_time = Task::time_run(tid);
+                let run_time = Task::cpu_time(tid);
                 let first_run_time = *self.first_run_time.get_or_insert(run_time);
                 if run_time > first_run_time + RUN_TIME_TO_PASS { ReadProgress::Past } else { ReadProgress::Running }
             }

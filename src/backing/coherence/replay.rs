@@ -12,8 +12,8 @@ use parking_lot::{Condvar, MappedMutexGuard, Mutex, MutexGuard};
 
 use super::notifier::Notifier;
 use super::refresh::Refresh;
-use crate::access::Boundary;
-use crate::backing::halt::{Context, HaltResult};
+use crate::access::RealPath;
+use crate::backing::halt::{HaltResult, RequestContext};
 use crate::backing::ids::NodeId;
 use crate::backing::nodes::{Name, Node, Nodes};
 use crate::helper::Helper;
@@ -21,7 +21,7 @@ use crate::helper::replay::{self, FileEdits, ReplayCall, ReplayOrder};
 use crate::sys::schedule;
 
 /// Past this many waiting changes, further ones are left out, as in an inotify queue that overflows.
-const MOST_WAITING: usize = 200_000;
+const MAX_WAITING: usize = 200_000;
 /// How far back an edit is looked for that a new one can join.
 const MERGE_DEPTH: usize = 8;
 /// How long a change waits before it is tried again, when its directory is locked by a question.
@@ -33,14 +33,14 @@ const SHORT_QUEUE: usize = 32;
 /// How long the helper stays out of a mount that is about to be unmounted.
 const UNMOUNT_PAUSE: Duration = Duration::from_secs(4);
 /// A change at a longer path is left out, since the helper opens each path in one call.
-const MOST_PATH_BYTES: usize = 4000;
+const MAX_PATH_BYTES: usize = 4000;
 
 /// What the replayer needs from the layers above.
-pub trait Audience: Send + Sync {
+pub trait ReplayDestination: Send + Sync {
     /// A descriptor of the mount's root, for as long as it is mounted.
     fn mount(&self) -> Option<OwnedFd>;
     /// Whether the processes inside may learn of a change at this path.
-    fn may_see(&self, path: &Boundary, is_dir: bool) -> bool;
+    fn may_see(&self, path: &RealPath, is_dir: bool) -> bool;
 }
 
 /// What the host has done to a name.
@@ -126,14 +126,14 @@ pub struct Replayer {
     notifier: Arc<Notifier>,
     helper: Helper,
     /// The paths on which the sandbox has mounted something. Replaying a change of such a name would detach the mount.
-    mountpoints: Vec<Boundary>,
+    mountpoints: Vec<RealPath>,
     /// This is locked before the notifier's state and before any lock of a node.
     state: Mutex<State>,
     changed: Condvar,
 }
 
 impl Replayer {
-    pub fn new(nodes: Arc<Nodes>, notifier: Arc<Notifier>, mountpoints: Vec<Boundary>) -> Self {
+    pub fn new(nodes: Arc<Nodes>, notifier: Arc<Notifier>, mountpoints: Vec<RealPath>) -> Self {
         Self {
             nodes,
             notifier,
@@ -145,7 +145,7 @@ impl Replayer {
     }
 
     /// Starts the thread that replays the queued changes.
-    pub fn start(self: &Arc<Self>, destination: Box<dyn Audience>) -> std::io::Result<()> {
+    pub fn start(self: &Arc<Self>, destination: Box<dyn ReplayDestination>) -> std::io::Result<()> {
         let replayer = self.clone();
         schedule::spawn("replay", move || replayer.serve(&*destination))?;
         Ok(())
@@ -169,7 +169,7 @@ impl Replayer {
     }
 
     /// Whether dropping the name at `path` would detach a mount.
-    pub fn holds_mount(&self, path: &Boundary) -> bool {
+    pub fn holds_mount(&self, path: &RealPath) -> bool {
         self.mountpoints.iter().any(|mountpoint| mountpoint.starts_with(path))
     }
 
@@ -182,7 +182,7 @@ impl Replayer {
             old.written |= new.written;
             old.attributes |= new.attributes;
             old.closed |= new.closed;
-        } else if state.waiting.len() < MOST_WAITING {
+        } else if state.waiting.len() < MAX_WAITING {
             state.added += 1;
             state.waiting.push_back(change);
             self.changed.notify_all();
@@ -195,11 +195,11 @@ impl Replayer {
     }
 
     /// Waits until the changes that are queued have been replayed, unless there are many.
-    pub fn flush(&self, context: Context) -> HaltResult<()> {
+    pub fn flush(&self, context: RequestContext) -> HaltResult<()> {
         let mut state = self.state.lock();
         let added = state.added;
         if state.done < added && state.waiting.len() <= SHORT_QUEUE {
-            context.allow_waiting()?;
+            context.ensure_may_wait()?;
             self.changed.wait_while_for(&mut state, |state| state.done < added, TIMEOUT);
         }
         Ok(())
@@ -215,7 +215,7 @@ impl Replayer {
         self.changed.wait_while_for(&mut self.state.lock(), |state| state.is_opening(node), TIMEOUT);
     }
 
-    fn serve(&self, destination: &dyn Audience) {
+    fn serve(&self, destination: &dyn ReplayDestination) {
         loop {
             let change = self.take_next();
             for visible in self.visible_parts(change, destination) {
@@ -248,11 +248,11 @@ impl Replayer {
     }
 
     /// What may be shown of a change. A rename that cannot be replayed as such becomes a removal and a creation.
-    fn visible_parts(&self, change: HostChange, destination: &dyn Audience) -> Vec<HostChange> {
+    fn visible_parts(&self, change: HostChange, destination: &dyn ReplayDestination) -> Vec<HostChange> {
         let is_edit = matches!(change.kind, ChangeKind::Edit(_));
         let is_visible = |name: &Name| {
             let path = self.nodes.path(name);
-            path.bytes().len() < MOST_PATH_BYTES
+            path.bytes().len() < MAX_PATH_BYTES
                 && (is_edit || !self.holds_mount(&path))
                 && destination.may_see(&path, change.is_dir)
         };
@@ -278,9 +278,9 @@ impl Replayer {
     }
 
     /// Has the helper replay one change, and waits for that.
-    fn replay(&self, mut change: HostChange, destination: &dyn Audience) {
+    fn replay(&self, mut change: HostChange, destination: &dyn ReplayDestination) {
         let Some(mount) = destination.mount() else { return };
-        let path_in_mount = |name: &Name| name.path(&Boundary::root());
+        let path_in_mount = |name: &Name| name.path(&RealPath::root());
         let mut state = self.state.lock();
         // An `execve` adds its handle before it asks `is_opening`, so one of the two sees the other.
         let present = self.nodes.child(&change.name.parent, &change.name.name);

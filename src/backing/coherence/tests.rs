@@ -8,8 +8,8 @@ use crate::backing::halt::Halt;
 use crate::backing::ids::RequestId;
 use crate::backing::nodes::tests::Tree;
 
-const WORKER: Context = Context { request: RequestId(0), tid: 1, may_wait: false };
-const MAY_WAIT: Context = Context { request: RequestId(0), tid: 1, may_wait: true };
+const WORKER: RequestContext = RequestContext { request: RequestId(0), tid: 1, may_wait: false };
+const MAY_WAIT: RequestContext = RequestContext { request: RequestId(0), tid: 1, may_wait: true };
 
 /// Notes what the kernel is told, and can keep one directory locked.
 #[derive(Default)]
@@ -74,7 +74,7 @@ impl Fixture {
         assert!(status.unwrap().success());
     }
 
-    fn lock(&self, context: Context) -> HaltResult<()> {
+    fn lock(&self, context: RequestContext) -> HaltResult<()> {
         self.coherence.catch_up(context, true)?;
         self.coherence.prepare_lock(context, &self.file, &fs::File::open(self.tree.path("f")).unwrap().into())
     }
@@ -124,7 +124,7 @@ fn a_write_is_noticed_although_its_directory_has_moved_since() {
     let inner = fixture.tree.look_up("d/g");
     assert!(fixture.coherence.watch_new(&inner.name().unwrap().parent));
     let host_tree = &fixture.tree.nodes.host;
-    let stat = host_tree.identify(&inner.path(&host_tree.top)).unwrap();
+    let stat = host_tree.cached_stat(&inner.path(&host_tree.top)).unwrap();
     fixture.coherence.report_attributes(&inner, &stat, true);
     fixture.run_on_host("echo more >> d/g; mv d e");
     fixture.coherence.catch_up(MAY_WAIT, true).unwrap();

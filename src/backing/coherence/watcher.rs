@@ -27,9 +27,9 @@ use crate::sys::features::Feature;
 use crate::sys::wait::wait;
 
 /// How many fanotify groups are made at most.
-const MOST_GROUPS: usize = 8;
+const MAX_GROUPS: usize = 8;
 /// One look reads at most this many events from a queue. The kernel's default limit for a queue is 16,384.
-const MOST_READ: usize = 1 << 16;
+const MAX_READ: usize = 1 << 16;
 /// How long the second half of a rename is waited for. That half never comes if the new directory is not watched.
 const SECOND_HALF_TIMEOUT: Duration = Duration::from_millis(20);
 
@@ -177,7 +177,7 @@ impl HostWatcher {
                 other => return other,
             }
         }
-        if state.groups.len() == MOST_GROUPS || !Feature::Fanotify.is_wanted() {
+        if state.groups.len() == MAX_GROUPS || !Feature::Fanotify.is_wanted() {
             return Err(Errno::XDEV);
         }
         let group = Fanotify::new()?;
@@ -269,7 +269,7 @@ impl State {
         };
         for group in &self.groups {
             let mut count = 0;
-            while count < MOST_READ {
+            while count < MAX_READ {
                 let had_events = group.read(&mut self.buffer, |event| {
                     count += 1;
                     if with_own || !event.is_own {
@@ -290,7 +290,7 @@ impl State {
         let mut buffer = [MaybeUninit::uninit(); 16384];
         let mut reader = inotify::Reader::new(instance, &mut buffer);
         let mut found: Vec<InotifyEvent> = Vec::new();
-        while found.len() < MOST_READ {
+        while found.len() < MAX_READ {
             // The host may be just between the two halves of a rename.
             let is_halfway = found.last().is_some_and(|last| last.mask & libc::FAN_MOVED_FROM != 0);
             if is_halfway && reader.is_buffer_empty() {

@@ -32,15 +32,15 @@ use super::halt::Result;
 use super::host::{HostTree, has_moved, reopen, stale_if_moved};
 use super::ids::NodeId;
 use super::stat::Stat;
-use crate::access::Boundary;
+use crate::access::RealPath;
 use crate::sys::filesystem::Filesystem;
 use table::Table;
 
 /// How many working directories are held open.
-const MOST_WORKING_DIRECTORIES: usize = 64;
+const MAX_WORKING_DIRECTORIES: usize = 64;
 
 /// Says whether a path is free of all restrictions, and so may share its node with other names of the file.
-pub type IsFree<'a> = &'a dyn Fn(&Boundary) -> bool;
+pub type IsFree<'a> = &'a dyn Fn(&RealPath) -> bool;
 
 /// A directory that the host has moved.
 pub struct DirectoryMove {
@@ -69,11 +69,11 @@ pub struct Nodes {
 
 impl Nodes {
     /// Makes a table with only the root. Files on the filesystem of `workspace` will keep their inode numbers.
-    pub fn new(host: HostTree, workspace: &Boundary) -> Result<Self> {
+    pub fn new(host: HostTree, workspace: &RealPath) -> Result<Self> {
         let top = host.open(&host.top, OFlags::PATH)?;
         let stat = Stat::of(&top)?;
         let root = Node::new(NodeId::ROOT, &stat, host.filesystem(&top, &stat) == Filesystem::Remote, None);
-        let table = Table::new(root, host.identify(workspace)?.device);
+        let table = Table::new(root, host.cached_stat(workspace)?.device);
         Ok(Self { host, table, moving: Mutex::default(), working_directories: Mutex::default() })
     }
 
@@ -97,7 +97,7 @@ impl Nodes {
 
     /// The node that stands for the file `stat` under a name.
     pub fn find_by_name(&self, stat: &Stat, parent: &Node, name: &OsStr) -> Option<Arc<Node>> {
-        self.table.of_file(stat).find(|node| node.has_name(parent, name))
+        self.table.nodes_of_file(stat).find(|node| node.has_name(parent, name))
     }
 
     /// Gives a node with the path by which it is judged.
@@ -112,14 +112,14 @@ impl Nodes {
         Target::new(node, &self.host.top)
     }
 
-    pub fn path(&self, name: &Name) -> Boundary {
+    pub fn path(&self, name: &Name) -> RealPath {
         name.path(&self.host.top)
     }
 
     /// Whether `name` still leads to the node's file on the host. An error that shows no move, such as `EACCES`, counts
     /// as yes.
     pub fn leads_to(&self, name: &Name, node: &Node) -> bool {
-        match self.host.identify(&self.path(name)) {
+        match self.host.cached_stat(&self.path(name)) {
             Ok(stat) => node.is(&stat),
             Err(errno) => !has_moved(errno),
         }
@@ -140,7 +140,7 @@ impl Nodes {
 
     /// Opens a node's file with `flags`, by the judged path, and makes sure that it is that file. The call fails with
     /// `ESTALE` if the path leads elsewhere by now. A removed file is opened through a descriptor, if there is one.
-    pub fn reach(&self, target: &Target, flags: OFlags) -> Result<(OwnedFd, Stat)> {
+    pub fn open_verified(&self, target: &Target, flags: OFlags) -> Result<(OwnedFd, Stat)> {
         let node = &target.node;
         let opened = if !node.is_removed() {
             self.host.open(&target.path, flags)
@@ -160,7 +160,7 @@ impl Nodes {
 
     /// Opens a node's file with `O_PATH`, by the path that it has now, for the guard's own use.
     pub(super) fn open_by_present_path(&self, node: &Arc<Node>) -> Result<OwnedFd> {
-        let (file, _) = self.reach(&self.target(node.clone()), OFlags::PATH)?;
+        let (file, _) = self.open_verified(&self.target(node.clone()), OFlags::PATH)?;
         Ok(file)
     }
 
@@ -175,7 +175,7 @@ impl Nodes {
         match target.node.any_handle() {
             Some(handle) => action(handle.file()?),
             None => {
-                let (file, _) = self.reach(target, OFlags::PATH)?;
+                let (file, _) = self.open_verified(target, OFlags::PATH)?;
                 action(&file)
             }
         }
@@ -192,7 +192,7 @@ impl Nodes {
     ) -> (Arc<Node>, Option<DirectoryMove>) {
         let mut known = None;
         let mut moved = None;
-        for node in self.table.of_file(stat) {
+        for node in self.table.nodes_of_file(stat) {
             let has_taken_name = if node.is_dir() && !node.has_name(&name.parent, &name.name) {
                 moved = self.follow_move(&node, stat, name.clone());
                 moved.is_some()
@@ -284,7 +284,7 @@ impl Nodes {
         let reopened = reopen(file, OFlags::PATH);
         let mut held = self.working_directories.lock();
         held.retain(|directory| directory.id != node.id);
-        held.truncate(MOST_WORKING_DIRECTORIES - 1);
+        held.truncate(MAX_WORKING_DIRECTORIES - 1);
         if let Ok(file) = reopened {
             held.push_front(WorkingDirectory { id: node.id, file: Arc::new(file) });
         }
@@ -304,7 +304,7 @@ impl Nodes {
 
     /// The directories at, above and beneath `node` of which a descriptor is held, each with its present path on the
     /// host.
-    fn host_paths_around(&self, node: &Arc<Node>) -> Vec<(Arc<Node>, Boundary)> {
+    fn host_paths_around(&self, node: &Arc<Node>) -> Vec<(Arc<Node>, RealPath)> {
         let mut found = Vec::new();
         let working_directories = self.working_directories.lock().clone();
         for WorkingDirectory { id, file } in working_directories {
@@ -327,7 +327,7 @@ impl Nodes {
 
     /// Looks up each directory on the way to `path`, which gives those that have moved their new names. The moves are
     /// added to `moves`.
-    fn follow_moves_along(&self, path: &Boundary, moves: &mut Vec<DirectoryMove>) {
+    fn follow_moves_along(&self, path: &RealPath, moves: &mut Vec<DirectoryMove>) {
         let Ok(names) = path.strip_prefix(&self.host.top) else { return };
         let Ok(mut parent) = self.get(NodeId::ROOT) else { return };
         let mut counted = Vec::new();

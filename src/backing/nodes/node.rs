@@ -12,14 +12,14 @@ use rustix::fs::FileType;
 
 use super::cache::Cache;
 use super::directory::Directory;
-use crate::access::{Boundary, Kinds};
+use crate::access::{Kinds, RealPath};
 use crate::backing::handle::Handle;
 use crate::backing::ids::{HandleId, NodeId};
 use crate::backing::reader::ReadTracker;
 use crate::backing::stat::Stat;
 
 /// How many names of one file are kept. A further one displaces the oldest, which then counts as lost.
-const MOST_NAMES: usize = 16;
+const MAX_NAMES: usize = 16;
 
 /// Counts changes of name. While it stands still, so does the path of every node.
 static RENAMES: AtomicU64 = AtomicU64::new(1);
@@ -45,7 +45,7 @@ impl Name {
     }
 
     /// The path of this name beneath `top`, the path of the root node.
-    pub fn path(&self, top: &Boundary) -> Boundary {
+    pub fn path(&self, top: &RealPath) -> RealPath {
         self.parent.path(top).child(&*self.name)
     }
 }
@@ -234,7 +234,7 @@ impl Node {
 
     /// The node's path beneath `top`, the path of the root node. It is put together from the end, so that
     /// only one node is locked at a time.
-    pub fn path(&self, top: &Boundary) -> Boundary {
+    pub fn path(&self, top: &RealPath) -> RealPath {
         let mut reversed = Vec::with_capacity(256);
         // This closure adds a node's name, backwards, and gives its parent.
         let mut push_name = |node: &Node| {
@@ -253,7 +253,7 @@ impl Node {
             reversed.extend(top.bytes().iter().rev());
         }
         reversed.reverse();
-        Boundary::from_entries(OsString::from_vec(reversed).into())
+        RealPath::new_unchecked(OsString::from_vec(reversed).into())
     }
 
     /// Makes `name` the first of the node's names. A directory keeps no other.
@@ -271,7 +271,7 @@ impl Node {
         } else if let Some(previous) = previous {
             let others = &mut state.extra().other_names;
             others.insert(0, previous);
-            displaced = others.split_off(others.len().min(MOST_NAMES - 1));
+            displaced = others.split_off(others.len().min(MAX_NAMES - 1));
             if !displaced.is_empty() {
                 state.extra().lost_name_at = Some(Instant::now());
             }
@@ -316,7 +316,7 @@ impl Node {
     }
 
     /// The file's device and inode on the host.
-    pub fn key(&self) -> (u64, u64) {
+    pub fn device_and_inode(&self) -> (u64, u64) {
         (self.device, self.inode)
     }
 

@@ -71,7 +71,7 @@ impl Table {
     }
 
     /// The `st_ino` that a file shows inside.
-    pub fn number(&self, device: u64, inode: u64) -> u64 {
+    pub fn inode_number(&self, device: u64, inode: u64) -> u64 {
         if device == self.workspace_device {
             return inode;
         }
@@ -92,15 +92,15 @@ impl Table {
     }
 
     /// Every node of the file that `stat` describes.
-    pub fn of_file(&self, stat: &Stat) -> impl Iterator<Item = Arc<Node>> {
-        let number = self.number(stat.device, stat.raw.stx_ino);
+    pub fn nodes_of_file(&self, stat: &Stat) -> impl Iterator<Item = Arc<Node>> {
+        let number = self.inode_number(stat.device, stat.raw.stx_ino);
         let aliases = self.aliases.get(number).unwrap_or_default();
         self.by_id.get(number).into_iter().chain(aliases).filter(|node| node.is(stat))
     }
 
     /// Whether the kernel may know the node's file by another id as well.
     pub fn is_aliased(&self, node: &Node) -> bool {
-        let number = self.number(node.device, node.inode);
+        let number = self.inode_number(node.device, node.inode);
         self.aliases.lock_shard(number).contains_key(&number)
     }
 
@@ -117,7 +117,7 @@ impl Table {
     /// Makes a node with one lookup. If another thread has just made a node for that file and name, the lookup is
     /// counted there instead.
     pub fn create(&self, stat: &Stat, is_remote: bool, name: Name) -> Arc<Node> {
-        let number = self.number(stat.device, stat.raw.stx_ino);
+        let number = self.inode_number(stat.device, stat.raw.stx_ino);
         if is_remote {
             self.has_had_remote.store(true, Relaxed);
         }
@@ -161,7 +161,7 @@ impl Table {
             name.parent.directory().remove(&name.name, id);
         }
         if id.0 & ALIAS != 0 {
-            let number = self.number(node.device, node.inode);
+            let number = self.inode_number(node.device, node.inode);
             let mut aliases = self.aliases.lock_shard(number);
             let of_file = aliases.entry(number).or_default();
             of_file.retain(|alias| alias.id != id);

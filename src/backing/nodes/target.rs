@@ -4,13 +4,13 @@ use std::ffi::OsStr;
 use std::sync::Arc;
 
 use super::node::{AllowedKinds, Name, Node, rename_count};
-use crate::access::{Boundary, Kinds};
+use crate::access::{Kinds, RealPath};
 
 /// A node with the path by which it is judged, and then reached.
 #[derive(Clone)]
 pub struct Target {
     pub node: Arc<Node>,
-    pub path: Boundary,
+    pub path: RealPath,
     /// The count of renames at which `path` was the node's path. It is `None` if the count rose while the path was put
     /// together.
     renames: Option<u64>,
@@ -20,12 +20,12 @@ pub struct Target {
 pub struct Child<'a> {
     pub parent: Target,
     pub name: &'a OsStr,
-    pub path: Boundary,
+    pub path: RealPath,
 }
 
 impl Target {
     /// `top` is the path of the root node.
-    pub(super) fn new(node: Arc<Node>, top: &Boundary) -> Self {
+    pub(super) fn new(node: Arc<Node>, top: &RealPath) -> Self {
         let before = rename_count();
         let path = node.path(top);
         let renames = (before == rename_count()).then_some(before);
@@ -38,7 +38,7 @@ impl Target {
 
     /// The kinds of access that `judge` allows at the path. The node keeps the result until the rules' `edition` or any
     /// name changes, which spares each later open the matching of its path.
-    pub fn allowed(&self, edition: u32, judge: impl FnOnce() -> Kinds) -> Kinds {
+    pub fn allowed_kinds(&self, edition: u32, judge: impl FnOnce() -> Kinds) -> Kinds {
         let Some(renames) = self.renames else { return judge() };
         let cached = self.node.allowed_kinds();
         if cached.renames == renames && cached.edition == edition {

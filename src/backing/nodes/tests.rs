@@ -16,7 +16,7 @@ impl Tree {
     /// Makes each path, as a directory if it ends in a slash and else as a file.
     pub fn with(paths: &[&str]) -> Self {
         let scratch = tempfile::tempdir_in("/var/tmp").unwrap();
-        let top = Boundary::root().resolve(scratch.path()).unwrap();
+        let top = RealPath::root().resolve(scratch.path()).unwrap();
         for path in paths {
             if path.ends_with('/') {
                 fs::create_dir(top.join(path)).unwrap();
@@ -37,7 +37,7 @@ impl Tree {
         let mut node = self.nodes.get(NodeId::ROOT).unwrap();
         for name in path.split('/') {
             let name = Name::new(&node, name.as_ref());
-            let stat = self.nodes.host.identify(&self.nodes.path(&name)).unwrap();
+            let stat = self.nodes.host.cached_stat(&self.nodes.path(&name)).unwrap();
             node = self.nodes.record_lookup(name, &stat, false, &|path| !path.ends_with("secret")).0;
         }
         node
@@ -78,9 +78,9 @@ fn a_node_is_suspect_for_a_while_after_the_host_has_taken_any_of_its_names() {
 fn a_replaced_file_is_never_reached_through_its_old_node() {
     let tree = Tree::with(&["a", "b"]);
     let target = tree.nodes.target(tree.look_up("a"));
-    assert!(tree.nodes.reach(&target, OFlags::RDONLY).is_ok());
+    assert!(tree.nodes.open_verified(&target, OFlags::RDONLY).is_ok());
     fs::rename(tree.path("b"), tree.path("a")).unwrap();
-    assert_eq!(tree.nodes.reach(&target, OFlags::RDONLY).err(), Some(Errno::STALE));
+    assert_eq!(tree.nodes.open_verified(&target, OFlags::RDONLY).err(), Some(Errno::STALE));
 }
 
 #[test]

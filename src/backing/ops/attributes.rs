@@ -10,7 +10,7 @@ use rustix::io::Errno;
 
 use super::entry::{Entry, describe};
 use crate::backing::host::reopen;
-use crate::backing::{Backing, Context, HaltResult, Handle, Node, NodeId, Result, Stat, Target};
+use crate::backing::{Backing, HaltResult, Handle, Node, NodeId, RequestContext, Result, Stat, Target};
 use crate::sys::fd_path;
 use crate::sys::filesystem::Filesystem;
 
@@ -46,7 +46,7 @@ fn timespec(time: Option<Time>) -> Timespec {
 }
 
 /// Gives a node's attributes, through `handle` if the request has come with one.
-pub fn get(backing: &Backing, context: Context, id: NodeId, handle: Option<&Handle>) -> HaltResult<Entry> {
+pub fn get(backing: &Backing, context: RequestContext, id: NodeId, handle: Option<&Handle>) -> HaltResult<Entry> {
     let node = backing.nodes.get(id)?;
     let look = |file: &OwnedFd| {
         let stat = Stat::of(file)?;
@@ -67,7 +67,7 @@ pub fn of_draft(backing: &Backing, handle: &Handle, size: u64) -> Result<Entry> 
     let mut entry = describe(backing, &node, file, Stat::of(file)?);
     node.cache().note_kernel_only_change(size);
     entry.stat.raw.stx_size = size;
-    entry.attributes_last = Duration::ZERO;
+    entry.attribute_timeout = Duration::ZERO;
     Ok(entry)
 }
 
@@ -150,7 +150,7 @@ pub fn access(backing: &Backing, target: &Target, mode: fs::Access) -> Result<()
     })
 }
 
-pub fn space(backing: &Backing, target: &Target) -> Result<StatVfs> {
+pub fn statfs(backing: &Backing, target: &Target) -> Result<StatVfs> {
     backing.nodes.with_file(target, |file| fs::fstatvfs(file))
 }
 

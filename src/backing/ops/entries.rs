@@ -10,12 +10,12 @@ use super::entry::{Entry, Parent};
 use super::sqlite_index;
 use crate::backing::host::open_in;
 use crate::backing::nodes::IsFree;
-use crate::backing::{Backing, Child, Context, HaltResult, NodeId, Result, Stat, Target};
+use crate::backing::{Backing, Child, HaltResult, NodeId, RequestContext, Result, Stat, Target};
 use crate::sys::{fd_path, thread::with_umask};
 
 /// Something to make, other than an open file.
 #[derive(Clone, Copy)]
-pub enum Making<'a> {
+pub enum NewEntry<'a> {
     Directory { mode: u32, umask: u32 },
     Special { mode: u32, umask: u32, device: u32 },
     Symlink(&'a Path),
@@ -23,14 +23,14 @@ pub enum Making<'a> {
 
 /// What a lookup has found.
 #[allow(clippy::large_enum_variant, reason = "it is only passed on, and a box would cost each lookup an allocation")]
-pub enum Found {
+pub enum LookupResult {
     Entry(Entry),
     /// There is no such name, which the kernel may remember for this long.
-    Nothing(Duration),
+    Missing(Duration),
 }
 
 /// Looks a name up. If it exists, one lookup of its node is counted.
-pub fn lookup(backing: &Backing, context: Context, child: &Child, is_free: IsFree) -> HaltResult<Found> {
+pub fn lookup(backing: &Backing, context: RequestContext, child: &Child, is_free: IsFree) -> HaltResult<LookupResult> {
     sqlite_index::before_lookup(backing, context, child, is_free)?;
     let parent = Parent::open(backing, &child.parent).map_err(|errno| match errno {
         // After any failure but `ENOMEM` to confirm a name, the kernel may detach the mounts beneath it.
@@ -52,7 +52,9 @@ pub fn lookup(backing: &Backing, context: Context, child: &Child, is_free: IsFre
         Ok(stat) if !parent.is_hidden_as_pseudo(child.name, &stat)? => stat,
         Ok(_) | Err(Errno::NOENT) => {
             backing.retries.found_nothing(context.tid);
-            return Ok(Found::Nothing(backing.coherence.negative_entry_timeout(&child.to_name(), parent.changes)));
+            return Ok(LookupResult::Missing(
+                backing.coherence.negative_entry_timeout(&child.to_name(), parent.changes),
+            ));
         }
         Err(errno) => return Err(errno.into()),
     };
@@ -64,7 +66,7 @@ pub fn lookup(backing: &Backing, context: Context, child: &Child, is_free: IsFre
     if let Some(file) = held {
         backing.retries.hold_file(context.tid, node.id, file);
     }
-    Ok(Found::Entry(entry))
+    Ok(LookupResult::Entry(entry))
 }
 
 /// Takes back lookups, which the kernel has made or which never reached it.
@@ -83,17 +85,17 @@ pub fn forget(backing: &Backing, id: NodeId, lookups: u64) {
 }
 
 /// Makes a directory, a special file or a symlink, and counts one lookup of it.
-pub fn make(backing: &Backing, child: &Child, what: Making, is_free: IsFree) -> Result<Entry> {
+pub fn make(backing: &Backing, child: &Child, what: NewEntry, is_free: IsFree) -> Result<Entry> {
     let parent = Parent::open_to_change(backing, child)?;
     let _own = backing.coherence.own_change(|| Some(child.to_name()));
     backing.reaper.retry_if_full(|| match what {
-        Making::Directory { mode, umask } => {
+        NewEntry::Directory { mode, umask } => {
             with_umask(mode, umask, |mode| fs::mkdirat(&parent.file, child.name, mode))
         }
-        Making::Special { mode, umask, device } => with_umask(mode, umask, |bits| {
+        NewEntry::Special { mode, umask, device } => with_umask(mode, umask, |bits| {
             fs::mknodat(&parent.file, child.name, FileType::from_raw_mode(mode), bits, device.into())
         }),
-        Making::Symlink(text) => fs::symlinkat(text, &parent.file, child.name),
+        NewEntry::Symlink(text) => fs::symlinkat(text, &parent.file, child.name),
     })?;
     let (node, entry) = parent.record_lookup(child.name, parent.stat_entry(child.name)?, is_free)?;
     node.mark_new();
@@ -103,7 +105,7 @@ pub fn make(backing: &Backing, child: &Child, what: Making, is_free: IsFree) -> 
 /// Gives the file `source` the further name `child`, and counts one lookup of that.
 pub fn link(backing: &Backing, source: &Target, child: &Child, is_free: IsFree) -> Result<Entry> {
     let parent = Parent::open_to_change(backing, child)?;
-    let (file, _) = backing.nodes.reach(source, OFlags::PATH)?;
+    let (file, _) = backing.nodes.open_verified(source, OFlags::PATH)?;
     let _own = backing.coherence.own_change(|| Some(child.to_name()));
     let link = || fs::linkat(CWD, fd_path(&file), &parent.file, child.name, AtFlags::SYMLINK_FOLLOW);
     backing.reaper.retry_if_full(link)?;
@@ -118,12 +120,12 @@ pub fn link(backing: &Backing, source: &Target, child: &Child, is_free: IsFree) 
 
 /// Has the kernel fetch attributes again for the file's other nodes, which it takes for other files.
 pub(super) fn drop_attributes_of_others(backing: &Backing, stat: &Stat, except: NodeId) {
-    for node in backing.nodes.table.of_file(stat).filter(|node| node.id != except) {
+    for node in backing.nodes.table.nodes_of_file(stat).filter(|node| node.id != except) {
         backing.coherence.drop_attributes(&node);
     }
 }
 
 pub fn read_link(backing: &Backing, target: &Target) -> Result<Vec<u8>> {
-    let (link, _) = backing.nodes.reach(target, OFlags::PATH)?;
+    let (link, _) = backing.nodes.open_verified(target, OFlags::PATH)?;
     Ok(fs::readlinkat(link, "", Vec::new())?.into_bytes())
 }

@@ -10,29 +10,29 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use crate::backing::nodes::{IsFree, Name};
-use crate::backing::{Backing, Child, Context, HaltResult, Node, NodeId, Result, Stat, Target};
+use crate::backing::{Backing, Child, HaltResult, Node, NodeId, RequestContext, Result, Stat, Target};
 use crate::sys::filesystem::Filesystem;
 
 /// A file's attributes, and for how long the kernel may rely on them and on its name.
 pub struct Entry {
     pub id: NodeId,
     /// The file's `st_ino`.
-    pub number: u64,
+    pub inode_number: u64,
     pub stat: Stat,
-    pub name_lasts: Duration,
-    pub attributes_last: Duration,
+    pub entry_timeout: Duration,
+    pub attribute_timeout: Duration,
 }
 
 impl Entry {
     /// An entry whose name and attributes the kernel must not keep. It may stand for no node.
     pub fn uncached(id: NodeId, stat: Stat) -> Self {
-        Self { id, number: id.0, stat, name_lasts: Duration::ZERO, attributes_last: Duration::ZERO }
+        Self { id, inode_number: id.0, stat, entry_timeout: Duration::ZERO, attribute_timeout: Duration::ZERO }
     }
 }
 
 /// Prepares the attributes of a file that is open, and notes that the kernel gets them.
 pub(super) fn describe(backing: &Backing, node: &Node, file: &OwnedFd, mut stat: Stat) -> Entry {
-    let attributes_last = backing.coherence.report_attributes(node, &stat, true);
+    let attribute_timeout = backing.coherence.report_attributes(node, &stat, true);
     if let Some(groups) = &backing.groups {
         stat = groups.shown(file, stat);
     }
@@ -40,12 +40,18 @@ pub(super) fn describe(backing: &Backing, node: &Node, file: &OwnedFd, mut stat:
     if node.is_in_history() && node.is_removed() {
         stat.raw.stx_nlink = stat.raw.stx_nlink.saturating_sub(1);
     }
-    Entry { id: node.id, number: inode_number(backing, &stat), stat, name_lasts: Duration::ZERO, attributes_last }
+    Entry {
+        id: node.id,
+        inode_number: inode_number(backing, &stat),
+        stat,
+        entry_timeout: Duration::ZERO,
+        attribute_timeout: attribute_timeout,
+    }
 }
 
 /// The `st_ino` that the file shows inside.
 fn inode_number(backing: &Backing, stat: &Stat) -> u64 {
-    backing.nodes.table.number(stat.device, stat.raw.stx_ino)
+    backing.nodes.table.inode_number(stat.device, stat.raw.stx_ino)
 }
 
 /// A directory whose entries are being looked at or changed. It is watched from before the first look.
@@ -63,7 +69,7 @@ pub(super) struct Parent<'a> {
 impl<'a> Parent<'a> {
     /// Opens the directory by its path.
     pub fn open(backing: &'a Backing, target: &'a Target) -> Result<Self> {
-        Self::open_with(backing, target, || backing.nodes.reach(target, OFlags::PATH | OFlags::DIRECTORY))
+        Self::open_with(backing, target, || backing.nodes.open_verified(target, OFlags::PATH | OFlags::DIRECTORY))
     }
 
     /// Watches the directory, and then gets its descriptor and attributes from `open`.
@@ -87,7 +93,7 @@ impl<'a> Parent<'a> {
         }
         parent.node.cache().note_own_change();
         // The kernel does not hear of every such change, nor of one made where the directory is mounted a second time.
-        for node in backing.nodes.table.of_file(&parent.stat) {
+        for node in backing.nodes.table.nodes_of_file(&parent.stat) {
             backing.coherence.invalidate_listing(&node);
         }
         Ok(parent)
@@ -109,8 +115,8 @@ impl<'a> Parent<'a> {
     }
 
     /// Must come before [`Self::record_lookup`] where the entry may be a file that is open already.
-    pub fn follow_growth(&self, context: Context, stat: &Stat) -> HaltResult<()> {
-        for node in self.backing.nodes.table.of_file(stat) {
+    pub fn follow_growth(&self, context: RequestContext, stat: &Stat) -> HaltResult<()> {
+        for node in self.backing.nodes.table.nodes_of_file(stat) {
             self.backing.coherence.follow_growth(context, &node, stat)?;
         }
         Ok(())
@@ -143,15 +149,21 @@ impl<'a> Parent<'a> {
         let number = inode_number(self.backing, &stat);
         // The reply shows an alias's id as its number, so the kernel has to ask again.
         let is_alias = node.id.0 != number;
-        let mut attributes_last = coherence.report_attributes(&node, &stat, !is_alias && !is_from_cache);
-        let name_lasts = coherence.entry_timeout(&name, node.kind, self.changes);
+        let mut attribute_timeout = coherence.report_attributes(&node, &stat, !is_alias && !is_from_cache);
+        let entry_timeout = coherence.entry_timeout(&name, node.kind, self.changes);
         if self.node.directory().changes != self.changes {
-            attributes_last = Duration::ZERO;
+            attribute_timeout = Duration::ZERO;
         }
         if !is_from_cache && let Some(groups) = groups {
             stat = groups.shown_at(&self.file, Path::new(&*name.name), stat);
         }
-        let entry = Entry { id: node.id, number, stat, name_lasts, attributes_last };
+        let entry = Entry {
+            id: node.id,
+            inode_number: number,
+            stat,
+            entry_timeout: entry_timeout,
+            attribute_timeout: attribute_timeout,
+        };
         Ok((node, entry))
     }
 }

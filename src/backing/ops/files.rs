@@ -10,13 +10,13 @@ use rustix::io::{self, Errno};
 
 use super::entry::{Entry, Parent, describe};
 use super::sqlite_index;
-use crate::access::Boundary;
+use crate::access::RealPath;
 use crate::backing::host::{open_in, reopen, stale_if_moved};
 use crate::backing::nodes::IsFree;
 use crate::backing::retry::OpenFallback;
 use crate::backing::sqlite::{self, SqliteRole};
 use crate::backing::{
-    Backing, Child, Context, DRAFT, EXEC, HaltResult, Handle, HandleId, LockOwner, Node, Result, Stat, Target,
+    Backing, Child, DRAFT, EXEC, HaltResult, Handle, HandleId, LockOwner, Node, RequestContext, Result, Stat, Target,
 };
 use crate::sys::{fd_path, thread::with_umask};
 
@@ -47,7 +47,7 @@ fn host_flags(flags: OFlags) -> OFlags {
 pub fn open_to_list(backing: &Backing, tid: u32, target: &Target) -> Result<Opened> {
     let is_watched = backing.coherence.watch(target).is_active();
     let flags = OFlags::RDONLY | OFlags::DIRECTORY;
-    let (file, stat) = backing.nodes.reach(target, flags)?;
+    let (file, stat) = backing.nodes.open_verified(target, flags)?;
     let name = target.path.file_name().unwrap_or_default();
     // A copy of a directory gets its hidden group or ACL only if the guard sees each listing of the original.
     let must_be_seen = match &backing.groups {
@@ -80,7 +80,7 @@ fn note_use(backing: &Backing, handle: &Handle) {
 /// Opens a file or a directory.
 pub fn open(
     backing: &Backing,
-    context: Context,
+    context: RequestContext,
     target: &Target,
     flags: OFlags,
     is_free: IsFree,
@@ -89,7 +89,7 @@ pub fn open(
     let coherence = &backing.coherence;
     // Replaying the file's creation displaces its entry, and a program that had been started through that
     // entry would find its own path deleted. So an `execve` waits for the replay, and then starts again.
-    if flags.contains(EXEC) && coherence.has_new_name(node) && backing.retries.can_send_back(context.tid) {
+    if flags.contains(EXEC) && coherence.has_new_name(node) && backing.retries.can_retry(context.tid) {
         coherence.replayer.flush(context)?;
         return Err(Errno::STALE.into());
     }
@@ -98,7 +98,7 @@ pub fn open(
     }
     let (file, stat) = open_on_host(backing, context, target, flags)?;
     // The old file can still be reached through its other names, or through a descriptor that is open.
-    if coherence.may_have_stale_name(node) && backing.retries.can_send_back(context.tid) {
+    if coherence.may_have_stale_name(node) && backing.retries.can_retry(context.tid) {
         return Err(Errno::STALE.into());
     }
     sqlite_index::before_open(backing, context, target, &stat, flags, is_free)?;
@@ -130,7 +130,7 @@ pub fn open(
         opened.keep_cache |= is_sent;
     }
     if flags.contains(EXEC) && coherence.replayer.is_opening(node.id) {
-        if let Err(halt) = context.allow_waiting() {
+        if let Err(halt) = context.ensure_may_wait() {
             abandon(backing, &opened.handle);
             return Err(halt);
         }
@@ -140,8 +140,13 @@ pub fn open(
 }
 
 /// Opens the node's file by its path or, in a second attempt for which that fails, through a descriptor.
-fn open_on_host(backing: &Backing, context: Context, target: &Target, flags: OFlags) -> HaltResult<(OwnedFd, Stat)> {
-    let file = match backing.nodes.reach(target, host_flags(flags)) {
+fn open_on_host(
+    backing: &Backing,
+    context: RequestContext,
+    target: &Target,
+    flags: OFlags,
+) -> HaltResult<(OwnedFd, Stat)> {
+    let file = match backing.nodes.open_verified(target, host_flags(flags)) {
         Err(Errno::STALE) => match backing.retries.fallback(context.tid, target.node.id) {
             OpenFallback::Retry => return Err(Errno::STALE.into()),
             OpenFallback::Found(file) => reopen(file, host_flags(flags))?,
@@ -152,8 +157,8 @@ fn open_on_host(backing: &Backing, context: Context, target: &Target, flags: OFl
         },
         // The host has a lease on the file, whose break a plain open waits for.
         Err(Errno::AGAIN) if target.node.kind == FileType::RegularFile && !flags.contains(OFlags::NONBLOCK) => {
-            context.allow_waiting()?;
-            let (file, _) = backing.nodes.reach(target, OFlags::PATH)?;
+            context.ensure_may_wait()?;
+            let (file, _) = backing.nodes.open_verified(target, OFlags::PATH)?;
             reopen(file, host_flags(flags) - OFlags::NONBLOCK)?
         }
         other => return Ok(other?),
@@ -166,7 +171,7 @@ fn open_on_host(backing: &Backing, context: Context, target: &Target, flags: OFl
 /// fails with `ESTALE` once, and the lookup of the kernel's second attempt sets it.
 fn confirm_size(
     backing: &Backing,
-    context: Context,
+    context: RequestContext,
     node: &Node,
     stat: &Stat,
     flags: OFlags,
@@ -178,7 +183,7 @@ fn confirm_size(
     }
     if backing.retries.is_second_open_of(context.tid, node.id) {
         node.cache().confirm_size(stat.version());
-    } else if uses_cache && backing.retries.can_send_back(context.tid) {
+    } else if uses_cache && backing.retries.can_retry(context.tid) {
         return Err(Errno::STALE);
     }
     Ok(())
@@ -188,7 +193,7 @@ fn confirm_size(
 fn sqlite_role(
     backing: &Backing,
     node: &Node,
-    path: &Boundary,
+    path: &RealPath,
     flags: OFlags,
     file: &OwnedFd,
     stat: &Stat,
@@ -281,9 +286,9 @@ pub fn create(
         SqliteRole::Shared if is_new && !sqlite::could_have_made(child.name, mode) => SqliteRole::None,
         role => role,
     };
-    let attributes_last = if role == SqliteRole::Shared { Duration::ZERO } else { entry.attributes_last };
+    let attribute_timeout = if role == SqliteRole::Shared { Duration::ZERO } else { entry.attribute_timeout };
     let opened = add_handle(backing, &node, file, &stat, flags, role);
-    Ok((Entry { attributes_last, ..entry }, Opened { is_new, ..opened }))
+    Ok((Entry { attribute_timeout: attribute_timeout, ..entry }, Opened { is_new, ..opened }))
 }
 
 /// Creates a file with no name, which is judged as `child` until it is linked.
@@ -305,7 +310,7 @@ pub fn create_unnamed(
     node.set_pin(pin);
     node.mark_unnamed();
     node.mark_new();
-    let entry = Entry { attributes_last: Duration::ZERO, ..describe(backing, &node, &file, stat) };
+    let entry = Entry { attribute_timeout: Duration::ZERO, ..describe(backing, &node, &file, stat) };
     Ok((entry, add_handle(backing, &node, file, &stat, flags, SqliteRole::None)))
 }
 
@@ -320,7 +325,7 @@ pub fn flush(backing: &Backing, handle: &Handle, owner: LockOwner) -> Result<()>
 }
 
 /// Whether a handle's release can wait a moment: it holds no lock, no answer and no unsent data.
-pub fn can_linger(handle: &Handle) -> bool {
+pub fn can_postpone_release(handle: &Handle) -> bool {
     !handle.is_remote
         && handle.attachment.get().is_none()
         && handle.draft.get().is_none()

@@ -6,8 +6,8 @@ use std::os::unix::fs::FileExt;
 use rustix::fs::{self, FallocateFlags, OFlags};
 use rustix::io::{self, ReadWriteFlags};
 
-use super::removal::{Doomed, Removal};
-use crate::backing::reader::{PendingRead, Wants};
+use super::removal::{Removal, Unlinking};
+use crate::backing::reader::{PendingRead, ReadRequestKind};
 use crate::backing::{Backing, Handle, HandleId, Node, NodeId, Result, Stat, Target};
 
 /// What a write has achieved. A disk can fill up in the middle of one.
@@ -23,14 +23,14 @@ pub struct Written {
 
 impl Written {
     /// A write that has gone into a draft.
-    pub fn privately(length: usize) -> Self {
+    pub fn to_draft(length: usize) -> Self {
         Self { length, failure: None, leaves_stale_pages: false, was_direct: true }
     }
 }
 
 /// Notes a request with which a read through the cache begins, or goes on. The result must be kept until the reply has
 /// been sent. It is `None` for a handle that is unknown or bypasses the cache.
-pub fn begin_read(backing: &Backing, id: HandleId, tid: u32, kind: Wants) -> Option<PendingRead> {
+pub fn begin_read(backing: &Backing, id: HandleId, tid: u32, kind: ReadRequestKind) -> Option<PendingRead> {
     let handle = backing.handles.get(id).ok()?;
     if handle.is_direct {
         return None;
@@ -128,7 +128,7 @@ pub fn copy(
 }
 
 /// Notes that the kernel's idea of a file's size and pages is that of a draft, which ends at `end`.
-pub fn note_private_change(backing: &Backing, node: &Node, end: u64) {
+pub fn note_draft_change(backing: &Backing, node: &Node, end: u64) {
     node.cache().note_kernel_only_change(end);
     backing.coherence.drop_attributes(node);
 }
@@ -150,7 +150,7 @@ pub fn replace_content(backing: &Backing, handle: &Handle, bytes: &[u8]) -> Resu
         written.map_err(|error| io::Errno::from_io_error(&error).unwrap_or(io::Errno::IO))?;
     }
     fs::ftruncate(file, bytes.len() as u64)?;
-    note_private_change(backing, &node, bytes.len() as u64);
+    note_draft_change(backing, &node, bytes.len() as u64);
     Ok(())
 }
 
@@ -165,7 +165,7 @@ pub fn remove_if_unused(backing: &Backing, target: &Target, handle: &Handle) -> 
     if !backing.nodes.leads_to(&name, &target.node) {
         return Ok(());
     }
-    let unlink = |unlinking: Doomed| -> Result<bool> {
+    let unlink = |unlinking: Unlinking| -> Result<bool> {
         fs::unlinkat(unlinking.directory, &*name.name, fs::AtFlags::empty())?;
         // The file gets no name in the history.
         Ok(false)

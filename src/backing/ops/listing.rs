@@ -9,10 +9,10 @@ use rustix::fs::{self, Dir, FileType, OFlags, RawDir, RawDirEntry, SeekFrom};
 use rustix::io::{Errno, fcntl_dupfd_cloexec};
 
 use super::entry::{Entry, Parent};
-use crate::access::Boundary;
+use crate::access::RealPath;
 use crate::backing::host::reopen;
 use crate::backing::nodes::IsFree;
-use crate::backing::{Backing, Context, Halt, HaltResult, Handle, NodeId, Result, Stat, Target};
+use crate::backing::{Backing, Halt, HaltResult, Handle, NodeId, RequestContext, Result, Stat, Target};
 use crate::sys::filesystem::Filesystem;
 
 /// The size of `struct fuse_direntplus`, without its name.
@@ -28,13 +28,13 @@ pub struct Listed {
 }
 
 /// Says whether a path, which is a directory or not, appears in listings.
-pub type IsShown<'a> = &'a dyn Fn(&Boundary, bool) -> bool;
+pub type IsShown<'a> = &'a dyn Fn(&RealPath, bool) -> bool;
 
 /// The entries from `offset` on, as many as fit into a reply of `room` bytes. One lookup is counted for each that has a
 /// node.
 pub fn list(
     backing: &Backing,
-    context: Context,
+    context: RequestContext,
     (target, handle): (&Target, &Handle),
     (offset, mut room): (u64, usize),
     (is_shown, is_free): (IsShown, IsFree),
@@ -81,9 +81,9 @@ fn end_early(listed: Vec<Listed>, halt: Halt) -> HaltResult<Vec<Listed>> {
 /// The entry for a name in `parent`, whose path is `path`. `None` leaves the name out of the listing.
 fn entry_for(
     backing: &Backing,
-    context: Context,
+    context: RequestContext,
     parent: &Parent,
-    path: &Boundary,
+    path: &RealPath,
     found: &RawDirEntry,
     is_shown: IsShown,
     is_free: IsFree,
@@ -91,7 +91,7 @@ fn entry_for(
     let name = OsStr::from_bytes(found.file_name().to_bytes());
     let table = &backing.nodes.table;
     if name == "." || name == ".." {
-        return Ok(Some(Entry::uncached(NodeId(table.number(parent.stat.device, found.ino())), parent.stat)));
+        return Ok(Some(Entry::uncached(NodeId(table.inode_number(parent.stat.device, found.ino())), parent.stat)));
     }
     let looked = parent.stat_entry(name);
     let is_dir = looked.map_or(found.file_type() == FileType::Directory, |stat| stat.is_dir());
@@ -112,7 +112,7 @@ fn entry_for(
 
 /// The names in a directory, each with its sort, for the guard's own use. The call fails on a filesystem with a server,
 /// which might be stuck, unless the caller is working on that `device` anyway.
-pub fn names_in(backing: &Backing, path: &Boundary, device: u64) -> Result<Vec<(OsString, FileType)>> {
+pub fn names_in(backing: &Backing, path: &RealPath, device: u64) -> Result<Vec<(OsString, FileType)>> {
     let host = &backing.nodes.host;
     let directory = host.open(path, OFlags::PATH | OFlags::DIRECTORY)?;
     let stat = Stat::cached_of(&directory)?;
@@ -139,7 +139,8 @@ pub fn sync(backing: &Backing, target: &Target) -> Result<()> {
     if let Some(handle) = target.node.any_handle() {
         return handle.sync(false);
     }
-    let open = |target: &Target| backing.nodes.reach(target, OFlags::RDONLY | OFlags::DIRECTORY).map(|(file, _)| file);
+    let open =
+        |target: &Target| backing.nodes.open_verified(target, OFlags::RDONLY | OFlags::DIRECTORY).map(|(file, _)| file);
     let errno = match open(target).and_then(fs::fsync) {
         Err(errno @ (Errno::ACCESS | Errno::STALE)) => errno,
         other => return other,

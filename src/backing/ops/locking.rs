@@ -1,10 +1,10 @@
 //! Taking a lock, which also brings the kernel's cache up to date.
 
 use crate::backing::sqlite::SqliteRole;
-use crate::backing::{Backing, Context, HaltResult, Handle, Lock};
+use crate::backing::{Backing, HaltResult, Handle, Lock, RequestContext};
 
 /// Takes or gives up a lock. The call fails with `EAGAIN` if another is in the way.
-pub fn lock(backing: &Backing, context: Context, handle: &Handle, lock: Lock) -> HaltResult<()> {
+pub fn lock(backing: &Backing, context: RequestContext, handle: &Handle, lock: Lock) -> HaltResult<()> {
     let was_claimed = backing.locks.is_claimed(handle.node);
     backing.locks.apply(handle, lock)?;
     if lock.is_unlock() {

@@ -7,6 +7,6 @@ pub mod files;
 pub mod io;
 pub mod listing;
 pub mod locking;
-pub mod pretence;
 pub mod removal;
+pub mod replayed;
 mod sqlite_index;

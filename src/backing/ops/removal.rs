@@ -10,12 +10,12 @@ use rustix::io::Errno;
 
 use super::entries::drop_attributes_of_others;
 use super::entry::Parent;
-use crate::access::Boundary;
+use crate::access::RealPath;
 use crate::backing::host::{has_moved, open_in};
 use crate::backing::{Backing, Child, Node, Result, Stat};
 
 /// The largest file that a rename is compared with.
-const MOST_COMPARED: u64 = 1 << 20;
+const MAX_COMPARED: u64 = 1 << 20;
 
 /// A removal that is ready to be judged: it holds the file that is about to lose a name, and its directory.
 pub struct Removal<'a> {
@@ -41,12 +41,12 @@ impl<'a> Removal<'a> {
     /// instead.
     pub fn perform<E>(
         self,
-        take_away: impl FnOnce(Doomed) -> std::result::Result<bool, E>,
+        take_away: impl FnOnce(Unlinking) -> std::result::Result<bool, E>,
     ) -> std::result::Result<(), E> {
         let Self { backing, child, parent, file, stat } = self;
         let _own = backing.coherence.own_change(|| Some(child.to_name()));
         let mut file = Some(file);
-        let is_in_history = take_away(Doomed { directory: &parent.file, file: &mut file, stat: &stat })?;
+        let is_in_history = take_away(Unlinking { directory: &parent.file, file: &mut file, stat: &stat })?;
         let pin = file.and_then(|file| pin_for(&parent, file));
         note_removed(backing, child, &stat, pin, is_in_history);
         Ok(())
@@ -54,7 +54,7 @@ impl<'a> Removal<'a> {
 }
 
 /// A file whose name in `directory` is to go.
-pub struct Doomed<'a> {
+pub struct Unlinking<'a> {
     pub directory: &'a OwnedFd,
     /// The file, opened with `O_PATH`. On a network filesystem it must be closed first, as [`pin_for`] says.
     pub file: &'a mut Option<OwnedFd>,
@@ -95,8 +95,8 @@ fn note_removed(backing: &Backing, child: &Child, stat: &Stat, pin: Option<Owned
 }
 
 /// The sort of file that is at a path now, or `None` if there is none.
-pub fn kind_at(backing: &Backing, path: &Boundary) -> Result<Option<FileType>> {
-    match backing.nodes.host.identify(path) {
+pub fn kind_at(backing: &Backing, path: &RealPath) -> Result<Option<FileType>> {
+    match backing.nodes.host.cached_stat(path) {
         Ok(stat) => Ok(Some(stat.kind())),
         Err(errno) if has_moved(errno) => Ok(None),
         Err(errno) => Err(errno),
@@ -167,7 +167,7 @@ pub fn rename(
 /// Whether `from` is a small file that nobody is writing, with the mode and the content of `to`.
 pub fn is_finished_copy(backing: &Backing, from: &Child, to: &Child) -> bool {
     let Ok(node) = node_of(backing, from) else { return false };
-    let is_closed = soon(|| !node.has_handle(|handle| handle.writable));
+    let is_closed = wait_for_close(|| !node.has_handle(|handle| handle.writable));
     if !is_closed {
         return false;
     }
@@ -179,17 +179,17 @@ pub fn is_finished_copy(backing: &Backing, from: &Child, to: &Child) -> bool {
 fn mode_and_content(backing: &Backing, child: &Child) -> Option<(u16, Vec<u8>)> {
     let file = backing.nodes.host.open(&child.path, OFlags::RDONLY | OFlags::NONBLOCK).ok()?;
     let stat = Stat::of(&file).ok()?;
-    if stat.raw.stx_size > MOST_COMPARED || stat.has_other_names() {
+    if stat.raw.stx_size > MAX_COMPARED || stat.has_other_names() {
         return None;
     }
     let mut bytes = Vec::new();
-    std::fs::File::from(file).take(MOST_COMPARED + 1).read_to_end(&mut bytes).ok()?;
+    std::fs::File::from(file).take(MAX_COMPARED + 1).read_to_end(&mut bytes).ok()?;
     Some((stat.raw.stx_mode, bytes))
 }
 
 /// The node of the file that is under a name now. The call fails with `ESTALE` if the kernel knows another there.
 fn node_of(backing: &Backing, child: &Child) -> Result<Arc<Node>> {
-    let stat = backing.nodes.host.identify(&child.path)?;
+    let stat = backing.nodes.host.cached_stat(&child.path)?;
     backing.nodes.find_by_name(&stat, &child.parent.node, child.name).ok_or(Errno::STALE)
 }
 
@@ -198,13 +198,13 @@ fn node_of(backing: &Backing, child: &Child) -> Result<Arc<Node>> {
 pub fn rename_by_discarding<E: From<Errno>>(
     backing: &Backing,
     (from, to): (&Child, &Child),
-    take_away: impl FnOnce(Doomed) -> std::result::Result<bool, E>,
+    take_away: impl FnOnce(Unlinking) -> std::result::Result<bool, E>,
 ) -> std::result::Result<(), E> {
     let node = node_of(backing, from)?;
     let parent = Parent::open_to_change(backing, from)?;
     let _own = backing.coherence.own_change(|| Some(from.to_name()));
     let (file, stat) = open_entry(&parent, from)?;
-    take_away(Doomed { directory: &parent.file, file: &mut Some(file), stat: &stat })?;
+    take_away(Unlinking { directory: &parent.file, file: &mut Some(file), stat: &stat })?;
     // The kernel moves its entry. That node is now stale, and its next use finds the real one.
     backing.nodes.rename(&node, Some(from), to.to_name());
     backing.coherence.drop_attributes(&node);
@@ -212,7 +212,7 @@ pub fn rename_by_discarding<E: From<Errno>>(
 }
 
 /// Waits up to 20 ms for `is_closed` to hold, and says whether it does. The kernel reports a close a moment late.
-pub fn soon(is_closed: impl Fn() -> bool) -> bool {
+pub fn wait_for_close(is_closed: impl Fn() -> bool) -> bool {
     for _ in 0..20 {
         if is_closed() {
             return true;

@@ -8,7 +8,7 @@ use rustix::io::Errno;
 use super::entry::Parent;
 use crate::backing::nodes::{IsFree, Name};
 use crate::backing::sqlite::{SqliteRole, database_of_index};
-use crate::backing::{Backing, Child, Context, HaltResult, Stat, Target};
+use crate::backing::{Backing, Child, HaltResult, RequestContext, Stat, Target};
 use crate::host::Task;
 use crate::sys::thread::with_umask;
 
@@ -35,7 +35,12 @@ fn shared_database(backing: &Backing, tid: u32, index: &Name, is_free: IsFree) -
 ///
 /// Nothing can be mounted on a name while the kernel creates it. So the index is made here, as an empty file with the
 /// database's mode, which SQLite takes for a new one.
-pub(super) fn before_lookup(backing: &Backing, context: Context, child: &Child, is_free: IsFree) -> HaltResult<()> {
+pub(super) fn before_lookup(
+    backing: &Backing,
+    context: RequestContext,
+    child: &Child,
+    is_free: IsFree,
+) -> HaltResult<()> {
     if database_of_index(child.name).is_none() {
         return Ok(());
     }
@@ -57,7 +62,7 @@ pub(super) fn before_lookup(backing: &Backing, context: Context, child: &Child, 
 /// `ESTALE`, and the kernel's second attempt gets the host's own file.
 pub(super) fn before_open(
     backing: &Backing,
-    context: Context,
+    context: RequestContext,
     target: &Target,
     stat: &Stat,
     flags: OFlags,
@@ -67,11 +72,11 @@ pub(super) fn before_open(
     let is_possible = database_of_index(&name.name).is_some()
         && stat.is_file()
         && stat.raw.stx_nlink == 1
-        && backing.retries.can_send_back(context.tid)
+        && backing.retries.can_retry(context.tid)
         && !backing.locks.is_claimed(target.node.id)
         && shared_database(backing, context.tid, &name, is_free).is_some();
     if is_possible {
-        context.allow_waiting()?;
+        context.ensure_may_wait()?;
         let writable = flags & OFlags::ACCMODE != OFlags::RDONLY;
         let is_mounted = backing.handover.begin(context.tid, &name, &target.path, stat, writable);
         if is_mounted {

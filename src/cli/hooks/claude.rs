@@ -85,7 +85,7 @@ fn skills(policy: &Policy) -> Vec<String> {
         Some(directory) => places.cwd.join(directory),
         None => places.home.join(".claude"),
     };
-    let homes = places.cwd.and_above().map(|directory| directory.join(".claude")).chain([users_directory]);
+    let homes = places.cwd.with_ancestors().map(|directory| directory.join(".claude")).chain([users_directory]);
     let folders = homes.flat_map(|home| [home.join("skills"), home.join("commands")]);
     let entries = folders.filter_map(|folder| std::fs::read_dir(folder).ok()).flatten().flatten();
     let names = entries.filter_map(|entry| entry.file_name().into_string().ok());

@@ -6,7 +6,7 @@ use ignore::gitignore::GitignoreBuilder;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use crate::access::Boundary;
+use crate::access::RealPath;
 use crate::host::file;
 
 /// A directory with one of these names holds nothing but bulk.
@@ -35,13 +35,13 @@ const MAX_GITIGNORE_BYTES: usize = 1 << 20;
 pub struct BulkDetector {
     /// Whether git ignores each directory. This saves reading `.gitignore` files for each file that a build writes.
     /// No other lock is taken under this one.
-    ignored: Mutex<FxHashMap<Boundary, bool>>,
+    ignored: Mutex<FxHashMap<RealPath, bool>>,
 }
 
 impl BulkDetector {
     /// The number of components of `path` that lead to the top directory of its bulk, or 0 outside bulk.
     /// A directory may be that top itself.
-    pub fn depth_of(&self, path: &Boundary, is_dir: bool, workspace: &Boundary) -> u16 {
+    pub fn depth_of(&self, path: &RealPath, is_dir: bool, workspace: &RealPath) -> u16 {
         let Some(rest) = path.bytes().strip_prefix(workspace.bytes()).and_then(|rest| rest.strip_prefix(b"/")) else {
             return 0;
         };
@@ -56,7 +56,7 @@ impl BulkDetector {
                 continue;
             }
             let depth = workspace.iter().count() + index + 1;
-            let directory = || Boundary::from_entries(path.iter().take(depth).collect());
+            let directory = || RealPath::new_unchecked(path.iter().take(depth).collect());
             if is_always_bulk || self.is_ignored(directory(), workspace) {
                 return depth.try_into().unwrap_or(0);
             }
@@ -64,13 +64,13 @@ impl BulkDetector {
         0
     }
 
-    fn is_ignored(&self, directory: Boundary, workspace: &Boundary) -> bool {
+    fn is_ignored(&self, directory: RealPath, workspace: &RealPath) -> bool {
         if let Some(&known) = self.ignored.lock().get(&directory) {
             return known;
         }
         // The nearest `.gitignore` that has a rule for the directory decides.
         let is_ignored = directory
-            .and_above()
+            .with_ancestors()
             .skip(1)
             .take_while(|above| above.starts_with(workspace))
             .find_map(|above| gitignore_verdict(&above, &directory))
@@ -84,7 +84,7 @@ impl BulkDetector {
 }
 
 /// Whether the `.gitignore` in `above` ignores `directory`. Gives `None` if it has no rule that matches.
-fn gitignore_verdict(above: &Boundary, directory: &Boundary) -> Option<bool> {
+fn gitignore_verdict(above: &RealPath, directory: &RealPath) -> Option<bool> {
     let bytes = file::read_small(&above.child(".gitignore"), MAX_GITIGNORE_BYTES).ok()?;
     let text = String::from_utf8_lossy(&bytes);
     let name = directory.file_name().and_then(OsStr::to_str)?;

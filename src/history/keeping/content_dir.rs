@@ -11,8 +11,8 @@ use rustix::io::Errno;
 
 use crate::history::copy::FileRange;
 use crate::history::record::{ChangeId, Kept, WriterId};
-use crate::history::snapshot::{Found, device_of, stat_at};
-use crate::history::store::Folder;
+use crate::history::snapshot::{FileWithStat, device_of, stat_at};
+use crate::history::store::HistoryDir;
 use crate::sys::fd_path;
 
 /// A copy of up to this size goes into the pack, because making a file takes longer than copying this much.
@@ -31,10 +31,10 @@ pub struct ContentDir {
 }
 
 impl ContentDir {
-    pub fn open(folder: &Folder, is_bulk: bool, writer: WriterId) -> io::Result<Self> {
+    pub fn open(folder: &HistoryDir, is_bulk: bool, writer: WriterId) -> io::Result<Self> {
         let directory = fs::open(folder.content_dir(is_bulk), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
         let stat = stat_at(&directory, "")?;
-        let pack = create(directory.as_fd(), &Folder::pack_name(writer), OFlags::empty())?;
+        let pack = create(directory.as_fd(), &HistoryDir::pack_name(writer), OFlags::empty())?;
         Ok(Self {
             directory,
             device: device_of(&stat),
@@ -56,7 +56,7 @@ impl ContentDir {
 
     /// Makes the subdirectory for a change's content. This must come before a file is given its name there.
     pub fn make_subdirectory(&self, id: ChangeId) -> io::Result<()> {
-        let number = Folder::subdirectory_of(id);
+        let number = HistoryDir::subdirectory_of(id);
         if self.last_subdirectory.load(Ordering::SeqCst) != number {
             match fs::mkdirat(&self.directory, number.to_string(), Mode::RWXU) {
                 Ok(()) | Err(Errno::EXIST) => self.last_subdirectory.store(number, Ordering::SeqCst),
@@ -67,21 +67,21 @@ impl ContentDir {
     }
 
     /// Keeps the file itself, by giving it a hard link here.
-    pub fn link(&self, id: ChangeId, found: Found) -> io::Result<Kept> {
+    pub fn link(&self, id: ChangeId, found: FileWithStat) -> io::Result<Kept> {
         self.make_subdirectory(id)?;
-        fs::linkat(CWD, fd_path(&found.file), &self.directory, Folder::content_name(id), AtFlags::SYMLINK_FOLLOW)?;
+        fs::linkat(CWD, fd_path(&found.file), &self.directory, HistoryDir::content_name(id), AtFlags::SYMLINK_FOLLOW)?;
         Ok(Kept::Moved)
     }
 
     /// Keeps a copy of a regular file. A sparse file is never packed, since it would lose its holes.
-    pub fn copy(&self, id: ChangeId, Found { file, stat }: Found) -> io::Result<Kept> {
+    pub fn copy(&self, id: ChangeId, FileWithStat { file, stat }: FileWithStat) -> io::Result<Kept> {
         let is_sparse = stat.stx_blocks * 512 + 4096 < stat.stx_size;
         if stat.stx_size <= MAX_PACKED_BYTES && !is_sparse {
             return self.copy_into_pack(file, stat.stx_size);
         }
         let content = FileRange { file: File::open(fd_path(&file))?, offset: 0, length: stat.stx_size };
         self.make_subdirectory(id)?;
-        let copy = create(self.directory(), &Folder::content_name(id), OFlags::EXCL)?;
+        let copy = create(self.directory(), &HistoryDir::content_name(id), OFlags::EXCL)?;
         if let Err(error) = content.copy_to(&copy) {
             self.drop_content(id);
             return Err(error);
@@ -105,7 +105,7 @@ impl ContentDir {
 
     /// Removes the file that was kept for a change, if there is one. Packed content stays.
     pub fn drop_content(&self, id: ChangeId) {
-        let _ = fs::unlinkat(&self.directory, Folder::content_name(id), AtFlags::empty());
+        let _ = fs::unlinkat(&self.directory, HistoryDir::content_name(id), AtFlags::empty());
     }
 
     /// Frees the space of a discarded pack, which its open descriptor would otherwise hold on to.

@@ -3,11 +3,11 @@
 use std::io;
 
 use super::content_dir::{ContentDir, MAX_PACKED_BYTES};
-use super::context::{Act, Obstacle, Taking};
+use super::context::{ChangeContext, KeepMethod, NotRecorded};
 use super::room::{Admission, Reservation, Room};
 use crate::access::Problem;
 use crate::history::record::{ChangeId, Kept};
-use crate::history::snapshot::Found;
+use crate::history::snapshot::FileWithStat;
 
 /// The two directories for a history's kept content.
 pub struct ContentDirs {
@@ -30,20 +30,20 @@ impl ContentDirs {
         &self,
         room: &Room,
         id: ChangeId,
-        context: &Act,
-        file: Found,
-        method: Taking,
-    ) -> Result<(Kept, Reservation), Obstacle> {
+        context: &ChangeContext,
+        file: FileWithStat,
+        method: KeepMethod,
+    ) -> Result<(Kept, Reservation), NotRecorded> {
         let stat = file.stat;
-        let is_bulk = context.bulk > 0;
+        let is_bulk = context.bulk_depth > 0;
         let content_dir = self.of(is_bulk);
         // If the file has another name, that would show a count of links that is too high. Only package managers do
         // not mind that.
         let may_stay_linked = stat.stx_nlink == 1 || is_bulk;
-        let is_copy = method == Taking::Copy || !may_stay_linked || !content_dir.shares_mount_with(stat);
+        let is_copy = method == KeepMethod::Copy || !may_stay_linked || !content_dir.shares_mount_with(stat);
         let is_small = stat.stx_size <= MAX_PACKED_BYTES;
         if is_copy && !is_small && !context.may_wait {
-            return Err(Obstacle::MustWait);
+            return Err(NotRecorded::MustWait);
         }
 
         let bytes = if is_copy && is_small { stat.stx_size } else { stat.stx_blocks * 512 };
@@ -51,8 +51,8 @@ impl ContentDirs {
         self.reserve(room, reservation, context)?;
 
         let kept = match method {
-            Taking::Move if !is_copy => content_dir.make_subdirectory(id).map(|()| Kept::Moved),
-            Taking::Link if !is_copy => content_dir.link(id, file),
+            KeepMethod::Move if !is_copy => content_dir.make_subdirectory(id).map(|()| Kept::Moved),
+            KeepMethod::Link if !is_copy => content_dir.link(id, file),
             _ => content_dir.copy(id, file),
         };
         let cause = match kept {
@@ -61,20 +61,20 @@ impl ContentDirs {
         };
         room.release(reservation);
         if is_copy {
-            Err(Obstacle::CannotKeep(Problem::plain("it cannot be copied into the history").because(cause)))
+            Err(NotRecorded::CannotKeep(Problem::plain("it cannot be copied into the history").because(cause)))
         } else {
-            self.keep(room, id, context, file, Taking::Copy)
+            self.keep(room, id, context, file, KeepMethod::Copy)
         }
     }
 
     /// Gets the room for some content. Only a thread that may wait discards other content for it.
-    fn reserve(&self, room: &Room, reservation: Reservation, context: &Act) -> Result<(), Obstacle> {
+    fn reserve(&self, room: &Room, reservation: Reservation, context: &ChangeContext) -> Result<(), NotRecorded> {
         let is_granted = match room.try_reserve(reservation) {
             Admission::Granted => true,
             Admission::Refused => false,
             Admission::NeedsDiscarding if context.may_wait => room.reserve_by_discarding(reservation, &self.bulk),
-            Admission::NeedsDiscarding => return Err(Obstacle::MustWait),
+            Admission::NeedsDiscarding => return Err(NotRecorded::MustWait),
         };
-        if is_granted { Ok(()) } else { Err(Obstacle::CannotKeep(Problem::plain("the history has no room for it"))) }
+        if is_granted { Ok(()) } else { Err(NotRecorded::CannotKeep(Problem::plain("the history has no room for it"))) }
     }
 }

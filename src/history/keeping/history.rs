@@ -10,9 +10,9 @@ use parking_lot::{Mutex, MutexGuard, RwLock};
 use super::bulk::BulkDetector;
 use super::recorder::ChangeRecorder;
 use super::room::Room;
-use super::steps::{Assignment, Call, Steps};
+use super::steps::{Assignment, StepCall, Steps};
 use crate::access::text::excerpt;
-use crate::access::{Boundary, Problem, TopCommand, secrets};
+use crate::access::{Problem, RealPath, TopCommand, secrets};
 use crate::history::record::{GUARD, HistoryRecord};
 use crate::history::store::Store;
 use crate::journal::SessionInfo;
@@ -25,14 +25,14 @@ const MAX_FOLLOWED: usize = 1_000_000;
 
 /// The history that the guard writes.
 pub struct History {
-    pub keeper: ChangeRecorder,
+    pub recorder: ChangeRecorder,
     /// This lock is held while a step's record is written, so that no change of the step comes before that record.
     /// It therefore comes before `HistoryWriter::state`.
     steps: Mutex<Steps>,
     bulk: BulkDetector,
     /// The places that the policy leaves out of the history, but to which something covered has been moved.
     /// No other lock is taken under this one.
-    followed: RwLock<BTreeSet<Boundary>>,
+    followed: RwLock<BTreeSet<RealPath>>,
 }
 
 impl History {
@@ -40,7 +40,7 @@ impl History {
         let store = Store::of(&policy.sources().places);
         let room = Room::new(store.clone(), store.history(&session.id), GUARD, Some(policy.settings.history.max_size));
         Self {
-            keeper: ChangeRecorder::new(session.clone(), room, warn),
+            recorder: ChangeRecorder::new(session.clone(), room, warn),
             steps: Mutex::default(),
             bulk: BulkDetector::default(),
             followed: RwLock::default(),
@@ -48,18 +48,18 @@ impl History {
     }
 
     /// Whether `path` lies at or beneath a followed place.
-    pub fn follows(&self, path: &Boundary) -> bool {
+    pub fn follows(&self, path: &RealPath) -> bool {
         let followed = self.followed.read();
-        !followed.is_empty() && path.and_above().any(|top| followed.contains(&top))
+        !followed.is_empty() && path.with_ancestors().any(|top| followed.contains(&top))
     }
 
     /// Whether a followed place lies at or beneath `directory`.
-    pub fn follows_beneath(&self, directory: &Boundary) -> bool {
+    pub fn follows_beneath(&self, directory: &RealPath) -> bool {
         self.followed.read().range(directory..).next().is_some_and(|top| top.starts_with(directory))
     }
 
     /// Covers a place from now on, because something that was covered has been moved there.
-    pub fn follow(&self, place: &Boundary) {
+    pub fn follow(&self, place: &RealPath) {
         let mut followed = self.followed.write();
         if followed.len() < MAX_FOLLOWED {
             followed.insert(place.clone());
@@ -67,7 +67,7 @@ impl History {
     }
 
     /// The number of components of `path` that lead to the top directory of its bulk, or 0 outside bulk.
-    pub fn bulk_depth(&self, path: &Boundary, is_dir: bool, workspace: &Boundary) -> u16 {
+    pub fn bulk_depth(&self, path: &RealPath, is_dir: bool, workspace: &RealPath) -> u16 {
         self.bulk.depth_of(path, is_dir, workspace)
     }
 
@@ -86,7 +86,7 @@ impl History {
         };
         let assignment = steps.assign(command.as_deref(), now);
         let step = assignment.step();
-        let writer = &self.keeper.scribe;
+        let writer = &self.recorder.writer;
         // If the journal cannot be written, recording the change itself reports that.
         let _ = match assignment {
             Assignment::Known(_) => Ok(()),
@@ -98,9 +98,9 @@ impl History {
         step
     }
 
-    pub fn begin_call(&self, call: Call) {
+    pub fn begin_call(&self, call: StepCall) {
         let text = excerpt(&secrets::mask(&call.text), MAX_COMMAND_CHARS);
-        self.steps.lock().begin_call(Call { text, ..call }, Instant::now());
+        self.steps.lock().begin_call(StepCall { text, ..call }, Instant::now());
     }
 
     pub fn end_call(&self) {
@@ -108,8 +108,8 @@ impl History {
     }
 
     /// Ends the current step, since an undo is about to change files or has just done so.
-    pub fn break_off(&self) {
+    pub fn end_step(&self) {
         self.steps.lock().end_step();
-        self.keeper.scribe.rest();
+        self.recorder.writer.flush_all();
     }
 }

@@ -7,7 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use rustix::fs::{FallocateFlags, fallocate};
 
 use crate::history::record::HistoryRecord;
-use crate::history::store::Folder;
+use crate::history::store::HistoryDir;
 
 /// This much of the disk is allocated ahead, so that the journal can still be written after its disk has filled up.
 const RESERVE: u64 = 256 << 10;
@@ -27,7 +27,7 @@ pub struct JournalFile {
 
 impl JournalFile {
     /// Opens the journal with a shared lock, which keeps the history from being discarded.
-    pub fn open(&mut self, folder: &Folder) -> io::Result<()> {
+    pub fn open(&mut self, folder: &HistoryDir) -> io::Result<()> {
         let file = File::options().append(true).create(true).mode(0o600).open(folder.journal())?;
         file.lock_shared()?;
         self.file = Some(file);

@@ -17,9 +17,9 @@ mod state;
 mod steps;
 mod writer;
 
-pub use context::{APPEND, ATTRIBUTES, Act, Obstacle, Taking};
+pub use context::{AT_END, ATTRIBUTES_ONLY, ChangeContext, KeepMethod, NotRecorded};
 pub use history::History;
-pub use pending::Pending;
+pub use pending::PendingChange;
 pub use recorder::ChangeRecorder;
 pub use room::Room;
-pub use steps::Call;
+pub use steps::StepCall;

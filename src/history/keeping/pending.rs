@@ -9,7 +9,7 @@ use super::state::{InodeKey, WriterState, key_of};
 use super::writer::HistoryWriter;
 use crate::history::record::{ChangeId, HistoryRecord};
 use crate::history::snapshot::{file_type_of, stat_at};
-use crate::history::store::Folder;
+use crate::history::store::HistoryDir;
 
 /// What becomes of a change's record if the change fails.
 #[derive(Clone, Copy, PartialEq)]
@@ -22,7 +22,7 @@ pub(super) enum OnFailure {
 
 /// A change that is being made. If this is dropped before it is told of success, the change counts as failed.
 #[must_use]
-pub struct Pending<'a> {
+pub struct PendingChange<'a> {
     writer: &'a HistoryWriter,
     id: ChangeId,
     /// The file that the change may alter. It counts as in flight until the drop.
@@ -37,7 +37,7 @@ pub struct Pending<'a> {
     pub(super) renames_directory: bool,
 }
 
-impl<'a> Pending<'a> {
+impl<'a> PendingChange<'a> {
     pub(super) fn new(
         writer: &'a HistoryWriter,
         state: &mut WriterState,
@@ -59,36 +59,36 @@ impl<'a> Pending<'a> {
         }
         let is_bulk = self.reservation?.is_bulk;
         let content_dir = self.writer.content_dirs.get()?.of(is_bulk);
-        Some((content_dir.directory(), Folder::content_name(self.id)))
+        Some((content_dir.directory(), HistoryDir::content_name(self.id)))
     }
 
     /// Notes that the change has made a file with the attributes `stat`.
-    pub fn made(mut self, stat: &Statx) {
+    pub fn note_made(mut self, stat: &Statx) {
         self.withdraws_on_drop = false;
         self.writer.state.lock().note_made(self.id, stat);
     }
 
     /// Whether the store gets the file itself, and not a copy.
-    pub fn is_kept_whole(&self) -> bool {
+    pub fn keeps_file_itself(&self) -> bool {
         self.reservation.is_some_and(|reservation| !reservation.is_copy)
     }
 
     /// Notes that the file, whose attributes were `was`, has lost its name. Gives whether it has one in the store
     /// instead.
-    pub fn unlinked(mut self, was: &Statx, file: Option<BorrowedFd>) -> bool {
+    pub fn note_unlinked(mut self, was: &Statx, file: Option<BorrowedFd>) -> bool {
         self.withdraws_on_drop = false;
         let has_other_names = was.stx_nlink > 1 && file_type_of(was) != FileType::Directory;
         if has_other_names {
             self.note_left_if_open(file);
         }
-        if !has_other_names || self.is_kept_whole() {
+        if !has_other_names || self.keeps_file_itself() {
             self.writer.state.lock().forget(key_of(was));
         }
-        self.is_kept_whole()
+        self.keeps_file_itself()
     }
 
     /// Notes that the change has failed, and drops what was kept for it.
-    pub fn failed(mut self, file: Option<BorrowedFd>) {
+    pub fn note_failed(mut self, file: Option<BorrowedFd>) {
         self.writer.drop_kept(self.id, self.reservation.take());
         // Removing the file's hard link from the store has changed its stamp.
         self.note_left_if_open(file);
@@ -111,12 +111,12 @@ impl<'a> Pending<'a> {
         }
     }
 
-    pub fn succeeded(mut self) {
+    pub fn note_succeeded(mut self) {
         self.withdraws_on_drop = false;
     }
 }
 
-impl Drop for Pending<'_> {
+impl Drop for PendingChange<'_> {
     fn drop(&mut self) {
         if self.key.is_none() && !self.withdraws_on_drop {
             return;

@@ -8,19 +8,19 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use rustix::fs::{FileType, Statx};
 
 use super::content_dir::MAX_PACKED_BYTES;
-use super::context::{ATTRIBUTES, Act, Obstacle, Taking};
-use super::pending::{OnFailure, Pending};
+use super::context::{ATTRIBUTES_ONLY, ChangeContext, KeepMethod, NotRecorded};
+use super::pending::{OnFailure, PendingChange};
 use super::room::{Reservation, Room};
 use super::state::{InodeKey, ONLY_ENTRIES_CHANGED, WriterState, key_of};
 use super::writer::HistoryWriter;
-use crate::access::{Boundary, Problem};
+use crate::access::{Problem, RealPath};
 use crate::history::record::{Before, ChangeId, ChangeOp, ChangeRecord, HistoryRecord, Kept};
-use crate::history::snapshot::{Found, Snapshot, file_type_of};
+use crate::history::snapshot::{FileWithStat, Snapshot, file_type_of};
 use crate::journal::SessionInfo;
 
 /// Records the changes of one writer: the guard, an undo or a redo.
 pub struct ChangeRecorder {
-    pub scribe: Arc<HistoryWriter>,
+    pub writer: Arc<HistoryWriter>,
     /// How many ids of changes have been given out.
     serial: AtomicU64,
 }
@@ -41,42 +41,42 @@ impl Backup {
 impl ChangeRecorder {
     /// `warn` is called when changes can no longer be recorded.
     pub fn new(session: SessionInfo, room: Room, warn: impl Fn(Problem) + Send + Sync + 'static) -> Self {
-        Self { scribe: HistoryWriter::new(session, room, warn), serial: AtomicU64::new(0) }
+        Self { writer: HistoryWriter::new(session, room, warn), serial: AtomicU64::new(0) }
     }
 
     /// Whether the file has been touched in this step.
-    pub fn knows(&self, key: InodeKey) -> bool {
-        self.scribe.state.lock().unkept(key).is_some()
+    pub fn has_touched(&self, key: InodeKey) -> bool {
+        self.writer.state.lock().unkept(key).is_some()
     }
 
     /// Notes that a file is being opened. Its attributes show whether someone else has changed it.
-    pub fn notice(&self, stat: &Statx) {
-        self.scribe.state.lock().forget_if_foreign(stat);
+    pub fn note_opened(&self, stat: &Statx) {
+        self.writer.state.lock().forget_if_foreign(stat);
     }
 
     /// How many bytes at the file's start have not been kept yet. Gives `None` if this step has not touched the file,
     /// or if someone else has changed it since.
     fn unkept_unless_foreign(&self, stat: &Statx) -> Option<u64> {
-        let mut state = self.scribe.state.lock();
+        let mut state = self.writer.state.lock();
         state.forget_if_foreign(stat);
         state.unkept(key_of(stat))
     }
 
     fn next_id(&self) -> ChangeId {
-        ChangeId::new(self.scribe.room.writer, self.serial.fetch_add(1, Ordering::Relaxed) + 1)
+        ChangeId::new(self.writer.room.writer, self.serial.fetch_add(1, Ordering::Relaxed) + 1)
     }
 
     /// The change's path, which is worked out again if a directory has been renamed meanwhile.
-    fn current_path(&self, context: &Act) -> Boundary {
+    fn current_path(&self, context: &ChangeContext) -> RealPath {
         match context.relocation {
-            Some((renames_before, find_path)) if renames_before != self.scribe.moves() => find_path(),
+            Some((renames_before, find_path)) if renames_before != self.writer.directory_renames() => find_path(),
             _ => context.path.clone(),
         }
     }
 
     /// Appends a change's record in memory, unless the journal is full.
-    fn append(&self, state: &mut WriterState, id: ChangeId, context: &Act, operation: ChangeOp) {
-        self.scribe.checkpoint_if_due(state);
+    fn append(&self, state: &mut WriterState, id: ChangeId, context: &ChangeContext, operation: ChangeOp) {
+        self.writer.checkpoint_if_due(state);
         if state.is_full {
             return;
         }
@@ -84,8 +84,8 @@ impl ChangeRecorder {
             id,
             step: context.step,
             path: self.current_path(context),
-            care: context.care,
-            bulk: context.bulk,
+            care: context.sensitivity,
+            bulk: context.bulk_depth,
             what: operation,
         }));
     }
@@ -95,35 +95,41 @@ impl ChangeRecorder {
         &self,
         state: &mut WriterState,
         id: ChangeId,
-        context: &Act,
+        context: &ChangeContext,
         operation: ChangeOp,
-    ) -> Result<(), Obstacle> {
+    ) -> Result<(), NotRecorded> {
         self.append(state, id, context, operation);
-        if context.may_lose {
-            self.scribe.flush_or_warn(state);
-        } else if let Err(problem) = self.scribe.flush(state) {
+        if context.may_lose_content {
+            self.writer.flush_or_warn(state);
+        } else if let Err(problem) = self.writer.flush(state) {
             state.journal.append(&HistoryRecord::Failed(id));
-            return Err(Obstacle::CannotKeep(problem));
+            return Err(NotRecorded::CannotKeep(problem));
         }
         Ok(())
     }
 
     /// Keeps a regular file's content. If that fails and the change may go ahead without it, the content counts as
     /// lost.
-    fn keep(&self, id: ChangeId, context: &Act, file: Found, method: Taking) -> Result<Backup, Obstacle> {
-        let content_dirs = self.scribe.open_content_dirs().map_err(Obstacle::CannotKeep);
-        match content_dirs.and_then(|dirs| dirs.keep(&self.scribe.room, id, context, file, method)) {
+    fn keep(
+        &self,
+        id: ChangeId,
+        context: &ChangeContext,
+        file: FileWithStat,
+        method: KeepMethod,
+    ) -> Result<Backup, NotRecorded> {
+        let content_dirs = self.writer.open_content_dirs().map_err(NotRecorded::CannotKeep);
+        match content_dirs.and_then(|dirs| dirs.keep(&self.writer.room, id, context, file, method)) {
             Ok((kept, reservation)) => Ok(Backup { kept: Some(kept), reservation: Some(reservation) }),
-            Err(Obstacle::CannotKeep(_)) if context.may_lose => Ok(Backup::LOST),
+            Err(NotRecorded::CannotKeep(_)) if context.may_lose_content => Ok(Backup::LOST),
             Err(obstacle) => Err(obstacle),
         }
     }
 
     /// Notes a directory's time before its entries change. The record is worth no `write` of its own, and goes to the
     /// disk with the next one.
-    pub fn before_entering(&self, context: &Act, stat: &Statx) {
+    pub fn before_changing_entries(&self, context: &ChangeContext, stat: &Statx) {
         let id = self.next_id();
-        let mut state = self.scribe.lock_with_stable_paths();
+        let mut state = self.writer.lock_with_stable_paths();
         if state.unkept(key_of(stat)).is_none() {
             let before = Before { was: Snapshot::from_stat(stat), kept: None, is_in_flux: true };
             self.append(&mut state, id, context, ChangeOp::Entered(before));
@@ -132,84 +138,95 @@ impl ChangeRecorder {
     }
 
     /// Records the making of a new file or directory.
-    pub fn before_making(&self, context: &Act, is_dir: bool) -> Result<Pending<'_>, Obstacle> {
+    pub fn before_making(&self, context: &ChangeContext, is_dir: bool) -> Result<PendingChange<'_>, NotRecorded> {
         let id = self.next_id();
-        let mut state = self.scribe.lock_with_stable_paths();
+        let mut state = self.writer.lock_with_stable_paths();
         self.write_ahead(&mut state, id, context, ChangeOp::Made { is_dir })?;
-        Ok(Pending::new(&self.scribe, &mut state, id, None, OnFailure::Withdraw))
+        Ok(PendingChange::new(&self.writer, &mut state, id, None, OnFailure::Withdraw))
     }
 
     /// Records a further name for the file of `stat`. `from` is a name that it has, if the history covers one.
-    pub fn before_linking(&self, context: &Act, from: Option<&Act>, stat: &Statx) -> Result<Pending<'_>, Obstacle> {
+    pub fn before_linking(
+        &self,
+        context: &ChangeContext,
+        from: Option<&ChangeContext>,
+        stat: &Statx,
+    ) -> Result<PendingChange<'_>, NotRecorded> {
         let id = self.next_id();
-        let mut state = self.scribe.lock_with_stable_paths();
+        let mut state = self.writer.lock_with_stable_paths();
         state.forget_if_foreign(stat);
         let file = prepare_before(&mut state, Snapshot::from_stat(stat), stat, None);
         let from = from.map(|from| self.current_path(from));
         self.write_ahead(&mut state, id, context, ChangeOp::Linked { from, file })?;
-        Ok(Pending::new(&self.scribe, &mut state, id, Some(key_of(stat)), OnFailure::Withdraw))
+        Ok(PendingChange::new(&self.writer, &mut state, id, Some(key_of(stat)), OnFailure::Withdraw))
     }
 
     /// Lets a change in place from `offset` on go ahead with no new record, if this step has kept all that it could
     /// destroy. Otherwise gives `None`. This saves a record for each `write` to a file but the first.
-    pub fn before_repeating(&self, key: InodeKey, offset: u64) -> Option<Pending<'_>> {
-        let mut state = self.scribe.state.lock();
+    pub fn before_altering_again(&self, key: InodeKey, offset: u64) -> Option<PendingChange<'_>> {
+        let mut state = self.writer.state.lock();
         let id = state.id_of(key)?;
         let unkept = state.unkept(key)?;
         if offset < unkept || unkept == ONLY_ENTRIES_CHANGED {
             return None;
         }
-        let needs_flush = self.scribe.checkpoint_if_due(&mut state);
+        let needs_flush = self.writer.checkpoint_if_due(&mut state);
         if needs_flush {
-            self.scribe.flush_or_warn(&mut state);
+            self.writer.flush_or_warn(&mut state);
         }
-        Some(Pending::new(&self.scribe, &mut state, id, Some(key), OnFailure::KeepRecord))
+        Some(PendingChange::new(&self.writer, &mut state, id, Some(key), OnFailure::KeepRecord))
     }
 
     /// Records a change in place that may reach the content from `offset` on. Without `has_name`, the file has lost
     /// the name in `context`.
     pub fn before_altering(
         &self,
-        context: &Act,
-        file: Found,
+        context: &ChangeContext,
+        file: FileWithStat,
         offset: u64,
         has_name: bool,
-    ) -> Result<Pending<'_>, Obstacle> {
+    ) -> Result<PendingChange<'_>, NotRecorded> {
         let key = key_of(file.stat);
         let unkept = match file_type_of(file.stat) {
             FileType::RegularFile => self.unkept_unless_foreign(file.stat).unwrap_or(file.stat.stx_size),
             _ => 0,
         };
-        if let Some(pending) = self.before_repeating(key, offset) {
+        if let Some(pending) = self.before_altering_again(key, offset) {
             return Ok(pending);
         }
         let id = self.next_id();
         let backup = if offset < unkept {
-            self.keep(id, context, file, Taking::Copy)?
-        } else if offset != ATTRIBUTES && (1..=MAX_PACKED_BYTES).contains(&unkept) {
+            self.keep(id, context, file, KeepMethod::Copy)?
+        } else if offset != ATTRIBUTES_ONLY && (1..=MAX_PACKED_BYTES).contains(&unkept) {
             // An append destroys nothing, but the user's next edit would. A small file is worth a copy for that.
             // If the copy fails, the content is not lost, since the file still holds it.
-            self.keep(id, &Act { may_lose: false, ..*context }, file, Taking::Copy).unwrap_or(Backup::NONE)
+            self.keep(id, &ChangeContext { may_lose_content: false, ..*context }, file, KeepMethod::Copy)
+                .unwrap_or(Backup::NONE)
         } else {
             Backup::NONE
         };
         let was = Snapshot::read(file);
-        let mut state = self.scribe.lock_with_stable_paths();
+        let mut state = self.writer.lock_with_stable_paths();
         if backup.kept.is_some() && state.unkept(key) == Some(0) {
             // Another thread has kept the file first, and has since begun to write, so this copy is of no use.
-            self.scribe.drop_kept(id, backup.reservation);
-            return Ok(Pending::new(&self.scribe, &mut state, id, Some(key), OnFailure::KeepRecord));
+            self.writer.drop_kept(id, backup.reservation);
+            return Ok(PendingChange::new(&self.writer, &mut state, id, Some(key), OnFailure::KeepRecord));
         }
         let before = prepare_before(&mut state, was, file.stat, backup.kept);
         let operation = if has_name { ChangeOp::Altered(before) } else { ChangeOp::Nameless(before) };
         self.write_ahead(&mut state, id, context, operation)?;
         let still_unkept = if backup.kept.is_some() { 0 } else { unkept };
         state.note_touched(id, file.stat, still_unkept);
-        Ok(Pending::new(&self.scribe, &mut state, id, Some(key), OnFailure::KeepRecord))
+        Ok(PendingChange::new(&self.writer, &mut state, id, Some(key), OnFailure::KeepRecord))
     }
 
     /// Records that a file loses its name, and keeps its content unless this step has kept or made the file.
-    pub fn before_removing(&self, context: &Act, file: Found, method: Taking) -> Result<Pending<'_>, Obstacle> {
+    pub fn before_removing(
+        &self,
+        context: &ChangeContext,
+        file: FileWithStat,
+        method: KeepMethod,
+    ) -> Result<PendingChange<'_>, NotRecorded> {
         let id = self.next_id();
         let is_regular = file_type_of(file.stat) == FileType::RegularFile;
         let is_kept_already = is_regular && self.unkept_unless_foreign(file.stat) == Some(0);
@@ -218,15 +235,16 @@ impl ChangeRecorder {
         let is_file_itself_kept = backup.kept == Some(Kept::Moved);
         let was =
             if is_kept_already || is_file_itself_kept { Snapshot::from_stat(file.stat) } else { Snapshot::read(file) };
-        let mut state = self.scribe.lock_with_stable_paths();
+        let mut state = self.writer.lock_with_stable_paths();
         let before = prepare_before(&mut state, was, file.stat, backup.kept);
         if let Err(obstacle) = self.write_ahead(&mut state, id, context, ChangeOp::Removed(before)) {
-            self.scribe.drop_kept(id, backup.reservation);
+            self.writer.drop_kept(id, backup.reservation);
             return Err(obstacle);
         }
-        let mut pending = Pending::new(&self.scribe, &mut state, id, Some(key_of(file.stat)), OnFailure::Withdraw);
+        let mut pending =
+            PendingChange::new(&self.writer, &mut state, id, Some(key_of(file.stat)), OnFailure::Withdraw);
         pending.reservation = backup.reservation;
-        pending.is_move = method == Taking::Move && is_file_itself_kept;
+        pending.is_move = method == KeepMethod::Move && is_file_itself_kept;
         Ok(pending)
     }
 
@@ -236,27 +254,29 @@ impl ChangeRecorder {
     /// One that `is_remote` does not, since a filesystem's server may never answer.
     pub fn before_renaming(
         &self,
-        [from, to]: [&Act; 2],
-        moved: Found,
-        exchanged: Option<Found>,
+        [from, to]: [&ChangeContext; 2],
+        moved: FileWithStat,
+        exchanged: Option<FileWithStat>,
         is_remote: bool,
-    ) -> Result<Pending<'_>, Obstacle> {
+    ) -> Result<PendingChange<'_>, NotRecorded> {
         let id = self.next_id();
         let moved_was = snapshot_for_rename(moved);
         let exchanged = exchanged.map(|file| (snapshot_for_rename(file), file.stat));
         let involves_directory = moved_was.is_dir() || exchanged.as_ref().is_some_and(|(was, _)| was.is_dir());
         let renames_directory = involves_directory && !is_remote;
 
-        let mut state = self.scribe.lock_with_stable_paths();
+        let mut state = self.writer.lock_with_stable_paths();
         let moved_before = prepare_before_rename(&mut state, moved_was, moved.stat);
         let other = exchanged.map(|(was, stat)| Box::new(prepare_before_rename(&mut state, was, stat)));
         let operation = ChangeOp::Renamed { to: self.current_path(to), moved: moved_before, other };
-        let context = Act { care: from.care.max(to.care), bulk: to.bulk, ..*from };
+        let context =
+            ChangeContext { sensitivity: from.sensitivity.max(to.sensitivity), bulk_depth: to.bulk_depth, ..*from };
         self.write_ahead(&mut state, id, &context, operation)?;
         if renames_directory {
             state.renaming_directories += 1;
         }
-        let mut pending = Pending::new(&self.scribe, &mut state, id, Some(key_of(moved.stat)), OnFailure::Withdraw);
+        let mut pending =
+            PendingChange::new(&self.writer, &mut state, id, Some(key_of(moved.stat)), OnFailure::Withdraw);
         pending.renames_directory = renames_directory;
         Ok(pending)
     }
@@ -278,7 +298,7 @@ fn prepare_before_rename(state: &mut WriterState, was: Snapshot, stat: &Statx) -
 }
 
 /// A regular file takes its extended attributes along, so they need not be read.
-fn snapshot_for_rename(file: Found) -> Snapshot {
+fn snapshot_for_rename(file: FileWithStat) -> Snapshot {
     match file_type_of(file.stat) {
         FileType::RegularFile => Snapshot::from_stat(file.stat),
         _ => Snapshot::read(file),

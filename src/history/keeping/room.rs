@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::content_dir::ContentDir;
 use crate::history::record::WriterId;
-use crate::history::store::{Folder, Store};
+use crate::history::store::{HistoryDir, Store};
 
 /// The store and its disk are measured again when this much more has been kept.
 const MAX_CREDIT: u64 = 16 << 20;
@@ -54,7 +54,7 @@ struct DiskSpace {
 /// Counts the bytes that one writer adds to a history, and holds them to the limits of the store and its disk.
 pub struct Room {
     store: Store,
-    pub(super) folder: Folder,
+    pub(super) folder: HistoryDir,
     pub(super) writer: WriterId,
     /// The most that all histories may take. An undo has no limit and discards nothing: what it replaces must be kept.
     limit: Option<u64>,
@@ -71,7 +71,7 @@ pub struct Room {
 }
 
 impl Room {
-    pub fn new(store: Store, folder: Folder, writer: WriterId, limit: Option<u64>) -> Self {
+    pub fn new(store: Store, folder: HistoryDir, writer: WriterId, limit: Option<u64>) -> Self {
         Self {
             store,
             folder,

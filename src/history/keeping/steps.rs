@@ -19,7 +19,7 @@ const MAX_REMEMBERED: usize = 4096;
 
 /// A tool call, as an agent's hook reports it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Call {
+pub struct StepCall {
     pub text: String,
     /// The call runs a command, whose later changes are still the call's.
     #[serde(default)]
@@ -28,7 +28,7 @@ pub struct Call {
 
 /// The latest of the calls that have begun, while any of them is running.
 struct OpenCall {
-    call: Call,
+    call: StepCall,
     since: Instant,
     /// The call's step, which begins only with its first change.
     step: Option<u32>,
@@ -82,7 +82,7 @@ pub struct Steps {
 }
 
 impl Steps {
-    pub fn begin_call(&mut self, call: Call, now: Instant) {
+    pub fn begin_call(&mut self, call: StepCall, now: Instant) {
         // The end of a call that was interrupted is never reported, so only recent calls count as running.
         let others = match &self.open_call {
             Some(open) if now < open.since + OVERLAP => open.running,
@@ -235,8 +235,8 @@ mod tests {
         TopCommand { id: ProcessId { pid, started: 0 }, line: line.into(), is_agent: line == "agent" }
     }
 
-    fn call(text: &str, is_shell: bool) -> Call {
-        Call { text: text.into(), is_shell }
+    fn call(text: &str, is_shell: bool) -> StepCall {
+        StepCall { text: text.into(), is_shell }
     }
 
     #[test]

@@ -9,12 +9,12 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::content_dir::MAX_PACKED_BYTES;
 use super::content_dirs::ContentDirs;
-use super::context::Obstacle;
+use super::context::NotRecorded;
 use super::room::{Reservation, Room};
 use super::state::{CHECKPOINT_INTERVAL, WriterState};
 use crate::access::Problem;
 use crate::history::record::{ChangeId, HistoryRecord};
-use crate::history::store::Folder;
+use crate::history::store::HistoryDir;
 use crate::journal::SessionInfo;
 use crate::sys::schedule;
 
@@ -62,12 +62,12 @@ impl HistoryWriter {
         })
     }
 
-    pub fn folder(&self) -> &Folder {
+    pub fn folder(&self) -> &HistoryDir {
         &self.room.folder
     }
 
     /// How many renames of directories have ended. A path that was worked out under a lower count may be out of date.
-    pub fn moves(&self) -> u64 {
+    pub fn directory_renames(&self) -> u64 {
         self.renamed_directories.load(Ordering::SeqCst)
     }
 
@@ -127,7 +127,7 @@ impl HistoryWriter {
     }
 
     /// Writes all that is still in memory, so that a reader of the journal finds every stamp.
-    pub fn rest(&self) {
+    pub fn flush_all(&self) {
         self.flush_all_locked(&mut self.state.lock());
     }
 
@@ -233,13 +233,13 @@ impl HistoryWriter {
     }
 
     /// Discards what may go, if the store's disk is nearly full. Gives whether that has freed anything.
-    pub fn make_room(&self, may_wait: bool) -> Result<bool, Obstacle> {
+    pub fn make_room(&self, may_wait: bool) -> Result<bool, NotRecorded> {
         let Some(content_dirs) = self.content_dirs.get() else { return Ok(false) };
         if !self.room.is_disk_nearly_full() {
             return Ok(false);
         }
         if !may_wait {
-            return Err(Obstacle::MustWait);
+            return Err(NotRecorded::MustWait);
         }
         Ok(self.room.free_up(&content_dirs.bulk))
     }

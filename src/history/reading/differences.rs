@@ -10,15 +10,15 @@ use serde::Serialize;
 use super::disk::Disk;
 use super::model::{FileIndex, Model, NodeIndex};
 use super::sources::{ContentSource, ContentSources};
-use crate::access::Boundary;
+use crate::access::RealPath;
 use crate::history::copy::FileRange;
-use crate::history::record::Care;
-use crate::history::snapshot::{Found, InodeStamp, Snapshot, file_type_of, xattrs_of};
+use crate::history::record::Sensitivity;
+use crate::history::snapshot::{FileWithStat, InodeStamp, Snapshot, file_type_of, xattrs_of};
 
 /// How a path differs from before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Kind {
+pub enum DifferenceKind {
     Deleted,
     Modified,
     Renamed,
@@ -27,8 +27,8 @@ pub enum Kind {
 
 /// One path that an undo would change.
 pub struct Difference {
-    pub path: Boundary,
-    pub kind: Kind,
+    pub path: RealPath,
+    pub kind: DifferenceKind,
     /// The node that belongs at the path. For a renamed directory, this is the node that is here and belongs elsewhere.
     pub(in crate::history) wanted: Option<NodeIndex>,
     /// The node that the session has left at the path.
@@ -65,7 +65,7 @@ impl Difference {
 
     /// Whether this counts as one file in totals and patches. A directory counts only if it was renamed.
     pub(in crate::history) fn counts_as_file(&self) -> bool {
-        !self.is_minor && (!self.is_dir || self.kind == Kind::Renamed)
+        !self.is_minor && (!self.is_dir || self.kind == DifferenceKind::Renamed)
     }
 
     /// Whether what is at the path on the disk is a directory.
@@ -73,7 +73,7 @@ impl Difference {
         self.found.as_ref().is_some_and(|found| found.is_dir())
     }
 
-    pub fn sensitivity(&self, model: &Model) -> Care {
+    pub fn sensitivity(&self, model: &Model) -> Sensitivity {
         self.nodes().filter_map(|node| model.file_of(node)).map(|file| file.sensitivity).max().unwrap_or_default()
     }
 
@@ -83,19 +83,19 @@ impl Difference {
     }
 
     /// The path that the file had before, if that was another.
-    pub fn old_path(&self, model: &Model) -> Option<Boundary> {
+    pub fn old_path(&self, model: &Model) -> Option<RealPath> {
         let path = model.original_path_of(self.old_node()?);
         (path.bytes() != self.path.bytes()).then_some(path)
     }
 
     /// The node whose old state a reader is to compare the path with.
     pub(in crate::history) fn old_node(&self) -> Option<NodeIndex> {
-        if self.kind == Kind::Renamed { self.current } else { self.wanted }
+        if self.kind == DifferenceKind::Renamed { self.current } else { self.wanted }
     }
 
     /// The path that a reader knows the file by. What was deleted from a renamed directory never had its new path.
-    pub fn shown_path(&self, model: &Model) -> Boundary {
-        if self.kind == Kind::Deleted
+    pub fn shown_path(&self, model: &Model) -> RealPath {
+        if self.kind == DifferenceKind::Deleted
             && let Some(old_path) = self.old_path(model)
         {
             return old_path;
@@ -140,7 +140,7 @@ impl Comparer {
     ) -> Vec<Difference> {
         self.disk.clear_cache();
         let nodes = || (1..model.nodes.len()).filter(|&node| model.nodes[node].file.is_some() && is_meant(node));
-        let mut unmatched: FxHashMap<Boundary, NodeIndex> = nodes()
+        let mut unmatched: FxHashMap<RealPath, NodeIndex> = nodes()
             .filter(|&node| model.is_present(node) && !is_surviving_directory(model, node))
             .map(|node| (model.path_of(node), node))
             .collect();
@@ -163,7 +163,7 @@ impl Comparer {
         }
 
         // The nodes that are left are at paths at which no original belongs.
-        let mut added: Vec<(Boundary, NodeIndex)> = unmatched.into_iter().collect();
+        let mut added: Vec<(RealPath, NodeIndex)> = unmatched.into_iter().collect();
         added.sort_unstable_by_key(|(_, node)| *node);
         all.extend(added.into_iter().filter_map(|(path, node)| self.compare(model, path, None, Some(node))));
 
@@ -173,12 +173,12 @@ impl Comparer {
     }
 
     /// The difference for the directory `node`, which is at `path` and belongs elsewhere.
-    fn renamed_directory(&mut self, model: &Model, path: Boundary, node: NodeIndex) -> Difference {
+    fn renamed_directory(&mut self, model: &Model, path: RealPath, node: NodeIndex) -> Difference {
         let found = self.disk.stat(&path).unwrap_or(None).map(|stat| Box::new(Snapshot::from_stat(&stat)));
         let is_foreign = found.as_ref().is_none_or(|found| !model.is_as_left(node, found.stamp));
         Difference {
             path,
-            kind: Kind::Renamed,
+            kind: DifferenceKind::Renamed,
             wanted: Some(node),
             current: Some(node),
             found,
@@ -194,7 +194,7 @@ impl Comparer {
     fn compare(
         &mut self,
         model: &Model,
-        path: Boundary,
+        path: RealPath,
         wanted: Option<NodeIndex>,
         current: Option<NodeIndex>,
     ) -> Option<Difference> {
@@ -242,9 +242,9 @@ impl Comparer {
             && found.is_some_and(|stat| file_type_of(&stat) == FileType::Directory);
         Some(Difference {
             kind: match (wanted, current) {
-                (Some(_), Some(_)) => Kind::Modified,
-                (Some(_), None) => Kind::Deleted,
-                (None, _) => Kind::Added,
+                (Some(_), Some(_)) => DifferenceKind::Modified,
+                (Some(_), None) => DifferenceKind::Deleted,
+                (None, _) => DifferenceKind::Added,
             },
             is_dir: nodes().all(|node| model.is_dir(node)),
             is_minor: likeness == Likeness::NearlySame && !is_displaced,
@@ -262,7 +262,7 @@ impl Comparer {
         &mut self,
         model: &Model,
         index: FileIndex,
-        path: &Boundary,
+        path: &RealPath,
         stat: &Statx,
     ) -> Likeness {
         let file = &model.files[index];
@@ -279,7 +279,7 @@ impl Comparer {
     }
 
     /// Compares the mode, the owner and the extended attributes. Those that are unknown or unreadable count as equal.
-    fn has_old_attributes(&mut self, before: &Snapshot, path: &Boundary, now: &Snapshot) -> bool {
+    fn has_old_attributes(&mut self, before: &Snapshot, path: &RealPath, now: &Snapshot) -> bool {
         if before.mode != now.mode || before.owner != now.owner {
             return false;
         }
@@ -296,15 +296,15 @@ impl Comparer {
         model: &Model,
         index: FileIndex,
         before: &Snapshot,
-        path: &Boundary,
+        path: &RealPath,
         now: &Snapshot,
     ) -> bool {
         match before.file_type() {
             FileType::RegularFile => before.size == now.size && self.has_old_bytes(model, index, path, now.size),
             FileType::Symlink => {
                 let opened = self.disk.open(path, OFlags::PATH).ok();
-                let target =
-                    opened.and_then(|(file, stat)| Snapshot::read(Found { file: file.as_fd(), stat: &stat }).target);
+                let target = opened
+                    .and_then(|(file, stat)| Snapshot::read(FileWithStat { file: file.as_fd(), stat: &stat }).target);
                 before.target.is_none() || target == before.target
             }
             _ => true,
@@ -312,7 +312,7 @@ impl Comparer {
     }
 
     /// Whether the file at `path` is known to hold the old content of the file `index`. Both have `size` bytes.
-    fn has_old_bytes(&mut self, model: &Model, index: FileIndex, path: &Boundary, size: u64) -> bool {
+    fn has_old_bytes(&mut self, model: &Model, index: FileIndex, path: &RealPath, size: u64) -> bool {
         if size == 0 {
             return true;
         }
@@ -340,7 +340,7 @@ fn in_tree_order(a: &[u8], b: &[u8]) -> Ordering {
 }
 
 /// Whether `path` lies at or beneath a directory that the session has moved there.
-fn is_in_renamed_directory(model: &Model, path: &Boundary) -> bool {
+fn is_in_renamed_directory(model: &Model, path: &RealPath) -> bool {
     let mut above = path.ancestors().filter_map(|above| model.node_at(above));
     above.any(|node| {
         model.is_dir(node) && model.nodes[node].origin.as_ref().is_some_and(|origin| *origin != model.nodes[node].place)
@@ -352,16 +352,16 @@ fn pair_renamed_files(all: &mut [Difference]) {
     let added_at: FxHashMap<NodeIndex, usize> = all
         .iter()
         .enumerate()
-        .filter(|(_, difference)| difference.kind == Kind::Added)
+        .filter(|(_, difference)| difference.kind == DifferenceKind::Added)
         .filter_map(|(index, difference)| Some((difference.current?, index)))
         .collect();
     for old_name in 0..all.len() {
-        if all[old_name].kind == Kind::Deleted
+        if all[old_name].kind == DifferenceKind::Deleted
             && let Some(node) = all[old_name].wanted
             && let Some(&new_name) = added_at.get(&node)
         {
             all[old_name].is_minor = true;
-            all[new_name].kind = Kind::Renamed;
+            all[new_name].kind = DifferenceKind::Renamed;
             all[new_name].is_saved = all[old_name].is_saved;
         }
     }

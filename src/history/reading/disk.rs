@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use rustix::fs::{Dir, FileType, OFlags, Statx};
 use rustix::io::{Errno, Result};
 
-use crate::access::Boundary;
+use crate::access::RealPath;
 use crate::history::snapshot::{file_type_of, stat_at};
 use crate::host::disk::open_without_links;
 
@@ -21,7 +21,7 @@ pub struct Disk {
 
 /// A name that `Disk::walk` has found.
 pub struct WalkEntry {
-    pub path: Boundary,
+    pub path: RealPath,
     pub inode_number: u64,
     pub is_dir: bool,
 }
@@ -35,7 +35,7 @@ pub enum Walk {
 
 impl Disk {
     /// The directory that holds `path`, and the name in it.
-    pub fn parent_of<'a>(&mut self, path: &'a Boundary) -> Result<(BorrowedFd<'_>, &'a OsStr)> {
+    pub fn parent_of<'a>(&mut self, path: &'a RealPath) -> Result<(BorrowedFd<'_>, &'a OsStr)> {
         let (directory, name) = path.split_name().ok_or(Errno::INVAL)?;
         let bytes = directory.as_os_str().as_encoded_bytes();
         if self.last_parent.as_ref().is_some_and(|(last, _)| last != bytes) {
@@ -52,7 +52,7 @@ impl Disk {
     }
 
     /// The attributes of what is at `path`, or `None` if nothing is. Nothing lies behind a symlink or a file.
-    pub fn stat(&mut self, path: &Boundary) -> Result<Option<Statx>> {
+    pub fn stat(&mut self, path: &RealPath) -> Result<Option<Statx>> {
         match self.parent_of(path).and_then(|(directory, name)| stat_at(directory, name)) {
             Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
             other => other.map(Some),
@@ -60,7 +60,7 @@ impl Disk {
     }
 
     /// Opens `path` without following a symlink or waiting for a FIFO, and gives its attributes too.
-    pub fn open(&mut self, path: &Boundary, flags: OFlags) -> Result<(OwnedFd, Statx)> {
+    pub fn open(&mut self, path: &RealPath, flags: OFlags) -> Result<(OwnedFd, Statx)> {
         let (directory, name) = self.parent_of(path)?;
         let flags = flags | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let file = rustix::fs::openat(directory, name, flags, rustix::fs::Mode::empty())?;
@@ -69,7 +69,7 @@ impl Disk {
     }
 
     /// Calls `visit` with each entry beneath `top`. A directory that cannot be read is passed over.
-    pub fn walk(top: &Boundary, mut visit: impl FnMut(&WalkEntry) -> Walk) {
+    pub fn walk(top: &RealPath, mut visit: impl FnMut(&WalkEntry) -> Walk) {
         let mut waiting = vec![top.clone()];
         while let Some(directory) = waiting.pop() {
             let Ok(entries) = open_without_links(&directory, OFlags::RDONLY | OFlags::DIRECTORY).and_then(Dir::new)
@@ -91,7 +91,7 @@ impl Disk {
         }
     }
 
-    fn is_dir(path: &Boundary) -> bool {
+    fn is_dir(path: &RealPath) -> bool {
         matches!(Self::default().stat(path), Ok(Some(stat)) if file_type_of(&stat) == FileType::Directory)
     }
 }

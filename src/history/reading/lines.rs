@@ -6,14 +6,14 @@ use std::ops::Range;
 use std::sync::mpsc::sync_channel;
 
 use crate::history::record::HistoryRecord;
-use crate::history::store::Folder;
+use crate::history::store::HistoryDir;
 
 /// How many records the parsing thread hands over at a time.
 const BATCH: usize = 512;
 
 /// Calls `visit` with each whole line that begins in `range`, and with its offset. Gives the offset after the last
 /// line.
-pub(super) fn read_lines(folder: &Folder, range: Range<u64>, mut visit: impl FnMut(&[u8], u64)) -> io::Result<u64> {
+pub(super) fn read_lines(folder: &HistoryDir, range: Range<u64>, mut visit: impl FnMut(&[u8], u64)) -> io::Result<u64> {
     let mut reader = BufReader::with_capacity(1 << 18, File::open(folder.journal())?);
     reader.seek(SeekFrom::Start(range.start))?;
     let mut line = Vec::new();
@@ -36,7 +36,7 @@ pub(super) fn read_lines(folder: &Folder, range: Range<u64>, mut visit: impl FnM
 /// Calls `visit` with each record in `range`, and gives the offset after the last line. Parsing takes as long as
 /// replaying, so another thread parses meanwhile.
 pub(super) fn read_records(
-    folder: &Folder,
+    folder: &HistoryDir,
     range: Range<u64>,
     mut visit: impl FnMut(HistoryRecord),
 ) -> io::Result<u64> {

@@ -8,7 +8,7 @@ mod outline;
 mod sources;
 
 pub(super) use differences::Likeness;
-pub use differences::{Comparer, Difference, Kind};
+pub use differences::{Comparer, Difference, DifferenceKind};
 pub(super) use disk::{Disk, Walk, WalkEntry};
 pub use model::Model;
 pub(super) use model::{FileIndex, NodeIndex};

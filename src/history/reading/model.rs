@@ -15,10 +15,10 @@ use rustc_hash::FxHashMap;
 use super::disk::{Disk, Walk};
 use super::lines::read_records;
 use super::outline::Outline;
-use crate::access::Boundary;
-use crate::history::record::{Before, Care, ChangeId, ChangeOp, ChangeRecord, GUARD, HistoryRecord, Kept};
+use crate::access::RealPath;
+use crate::history::record::{Before, ChangeId, ChangeOp, ChangeRecord, GUARD, HistoryRecord, Kept, Sensitivity};
 use crate::history::snapshot::{InodeId, InodeStamp, Snapshot};
-use crate::history::store::{Folder, Store};
+use crate::history::store::{HistoryDir, Store};
 
 /// An index into `Model::nodes`.
 pub type NodeIndex = usize;
@@ -92,7 +92,7 @@ pub struct ModelFile {
     /// Someone else has changed the file between two of the session's changes.
     pub is_foreign: bool,
     /// The highest sensitivity that any of the file's changes has recorded.
-    pub sensitivity: Care,
+    pub sensitivity: Sensitivity,
     pub nodes: Vec<NodeIndex>,
 }
 
@@ -114,7 +114,7 @@ pub struct Model {
 struct ChangeInfo {
     id: ChangeId,
     step: u32,
-    sensitivity: Care,
+    sensitivity: Sensitivity,
     bulk: u16,
     /// The change names a file that was out of the history's sight, as in the store. Moving it there has changed its
     /// stamp.
@@ -235,23 +235,23 @@ impl Model {
     }
 
     /// The path of `directory`, followed by `names`, which begin with the deepest.
-    fn path_beneath<'a>(&'a self, directory: NodeIndex, mut names: Vec<&'a OsStr>) -> Boundary {
+    fn path_beneath<'a>(&'a self, directory: NodeIndex, mut names: Vec<&'a OsStr>) -> RealPath {
         names.extend(self.and_ancestors(directory).map(|node| &*self.nodes[node].place.name));
         let mut path = OsString::with_capacity(names.iter().map(|name| name.len() + 1).sum());
         for name in names.iter().rev() {
             path.extend([OsStr::new("/"), name]);
         }
-        if path.is_empty() { Boundary::root() } else { Boundary::from_entries(path.into()) }
+        if path.is_empty() { RealPath::root() } else { RealPath::new_unchecked(path.into()) }
     }
 
     /// Where a node is, or last was.
-    pub fn path_of(&self, node: NodeIndex) -> Boundary {
+    pub fn path_of(&self, node: NodeIndex) -> RealPath {
         self.path_beneath(node, Vec::with_capacity(USUAL_DEPTH))
     }
 
     /// A path that ends with the node's original name. Each directory above goes by its own origin too for as long as
     /// `uses_origin` holds for it, and the remaining ones go by where they are now.
-    fn path_by_origin(&self, mut node: NodeIndex, uses_origin: impl Fn(NodeIndex) -> bool) -> Boundary {
+    fn path_by_origin(&self, mut node: NodeIndex, uses_origin: impl Fn(NodeIndex) -> bool) -> RealPath {
         let mut names = Vec::with_capacity(USUAL_DEPTH);
         while node != ROOT && (names.is_empty() || uses_origin(node)) {
             let Some(origin) = &self.nodes[node].origin else { break };
@@ -262,12 +262,12 @@ impl Model {
     }
 
     /// Where a node was before the first record.
-    pub fn original_path_of(&self, node: NodeIndex) -> Boundary {
+    pub fn original_path_of(&self, node: NodeIndex) -> RealPath {
         self.path_by_origin(node, |_| true)
     }
 
     /// Where an undo has to put a node, as long as the directories that have been renamed stay where they are.
-    pub fn undo_path_of(&self, node: NodeIndex) -> Boundary {
+    pub fn undo_path_of(&self, node: NodeIndex) -> RealPath {
         self.path_by_origin(node, |above| !self.is_present(above))
     }
 
@@ -277,7 +277,7 @@ impl Model {
     }
 
     /// Whether anything is or was at `path`, by the names that its directories have now.
-    pub fn mentions(&self, path: &Boundary) -> bool {
+    pub fn mentions(&self, path: &RealPath) -> bool {
         (1..self.nodes.len()).any(|node| self.path_of(node) == *path)
     }
 
@@ -310,7 +310,7 @@ impl Model {
 
     /// The node of something that is known to be at `path`. It is added if the model does not have it, and so are its
     /// directories.
-    fn find_or_add(&mut self, path: &Boundary) -> NodeIndex {
+    fn find_or_add(&mut self, path: &RealPath) -> NodeIndex {
         path.names().fold(ROOT, |parent, name| self.find_or_add_in(parent, name))
     }
 
@@ -327,7 +327,7 @@ impl Model {
     }
 
     /// The slot that `path` names. The directories on the way are added if the model does not have them.
-    fn slot_of(&mut self, path: &Boundary) -> Slot {
+    fn slot_of(&mut self, path: &RealPath) -> Slot {
         let mut names = path.names();
         let mut parent = ROOT;
         let mut last = names.next().unwrap_or_default();
@@ -426,7 +426,7 @@ impl Model {
     }
 
     /// Finds or adds the node at `path`, whose file `before` describes. Gives the node and its file.
-    fn observe(&mut self, change: &ChangeInfo, path: &Boundary, before: Before) -> (NodeIndex, FileIndex) {
+    fn observe(&mut self, change: &ChangeInfo, path: &RealPath, before: Before) -> (NodeIndex, FileIndex) {
         let mut node = self.find_or_add(path);
         if let Some(known) = self.nodes[node].file
             && self.files[known].stamp.is_none()
@@ -504,7 +504,7 @@ impl Model {
     }
 
     /// Adds a node for a name that a change has given to `file`.
-    fn add_name(&mut self, change: &ChangeInfo, path: &Boundary, file: FileIndex) {
+    fn add_name(&mut self, change: &ChangeInfo, path: &RealPath, file: FileIndex) {
         let slot = self.slot_of(path);
         let node = self.add_node(slot, false);
         self.give_file(node, file);
@@ -543,7 +543,7 @@ impl Model {
 
     /// Searches the workspace for the other names of each hard-linked file, since the journal has only the names
     /// through which it was changed. Build tools link all the time, so their files count only `with_bulk`.
-    pub fn find_other_names(&mut self, workspace: &Boundary, with_bulk: bool) {
+    pub fn find_other_names(&mut self, workspace: &RealPath, with_bulk: bool) {
         let mut sought_by_inode_number = FxHashMap::default();
         for (index, file) in self.files.iter().enumerate() {
             if self.has_unknown_names(file)
@@ -581,7 +581,7 @@ impl Model {
     }
 
     /// Adds a name that the journal does not mention. It counts as changed by whatever has changed the first name.
-    fn add_other_name(&mut self, path: &Boundary, file: FileIndex) {
+    fn add_other_name(&mut self, path: &RealPath, file: FileIndex) {
         let first = self.files[file].nodes[0];
         let node = self.find_or_add(path);
         self.nodes[node].steps = self.nodes[first].steps.clone();
@@ -591,7 +591,7 @@ impl Model {
 }
 
 /// The stamps of the files that the undos of other sessions have put back, each with the stamp that it stands for.
-fn read_stand_ins_of_others(store: &Store, own: &Folder) -> FxHashMap<InodeStamp, InodeStamp> {
+fn read_stand_ins_of_others(store: &Store, own: &HistoryDir) -> FxHashMap<InodeStamp, InodeStamp> {
     let mut stand_ins = FxHashMap::default();
     for other in store.all().iter().filter(|other| *other != own) {
         let text = std::fs::read(other.stand_ins()).unwrap_or_default();

@@ -9,10 +9,10 @@ use rustc_hash::FxHashSet;
 
 use super::disk::Disk;
 use super::lines::read_lines;
-use crate::access::Boundary;
+use crate::access::RealPath;
 use crate::history::record::{ChangeId, ChangeOp, ChangeRecord, GUARD, HistoryRecord, WriterId};
 use crate::history::snapshot::InodeStamp;
-use crate::history::store::Folder;
+use crate::history::store::HistoryDir;
 
 /// A kill can come between a record and its change once in each thread, so only the last few are in doubt.
 const MAX_IN_DOUBT: usize = 64;
@@ -41,14 +41,14 @@ pub struct Undo {
     /// The first step that the undo takes back. A redo has none.
     from: Option<u32>,
     /// The paths to which the undo is limited. An empty list means all paths.
-    paths: Vec<Boundary>,
+    paths: Vec<RealPath>,
     writer: WriterId,
     pub is_done: bool,
 }
 
 /// All that a journal says besides the changes themselves.
 pub struct Outline {
-    pub folder: Folder,
+    pub folder: HistoryDir,
     pub steps: Vec<Step>,
     pub undos: Vec<Undo>,
     /// The unfinished redo that replaces someone else's work. It joins `undos` once it is done.
@@ -71,7 +71,7 @@ pub struct Outline {
 
 impl Outline {
     /// Reads the journal in `folder`. Unless `guard_is_live`, a guard that was last busy counts as killed.
-    pub fn read(folder: &Folder, guard_is_live: bool) -> io::Result<Self> {
+    pub fn read(folder: &HistoryDir, guard_is_live: bool) -> io::Result<Self> {
         let mut outline = Self {
             folder: folder.clone(),
             steps: Vec::new(),
@@ -203,7 +203,7 @@ impl Outline {
             }
         })?;
         let mut disk = Disk::default();
-        let mut changed_later: Vec<Boundary> = Vec::new();
+        let mut changed_later: Vec<RealPath> = Vec::new();
         for ChangeRecord { id, path, what, .. } in changes.into_iter().rev() {
             let Ok(stat) = disk.stat(&path) else { continue };
             if self.failed.contains(&id) {
@@ -235,12 +235,12 @@ impl Outline {
     }
 
     /// Whether the step has been taken back at each of `paths` or, if that is empty, everywhere.
-    pub fn is_undone(&self, step: &Step, paths: &[Boundary]) -> bool {
+    pub fn is_undone(&self, step: &Step, paths: &[RealPath]) -> bool {
         let covers_step = |undo: &&Undo| {
             undo.is_done && undo.offset > step.offset && undo.from.is_some_and(|from| from <= step.number)
         };
         let undos = || self.undos.iter().filter(covers_step);
-        let is_undone_at = |path: &Boundary| undos().flat_map(|undo| &undo.paths).any(|top| path.starts_with(top));
+        let is_undone_at = |path: &RealPath| undos().flat_map(|undo| &undo.paths).any(|top| path.starts_with(top));
         undos().any(|undo| undo.paths.is_empty()) || (!paths.is_empty() && paths.iter().all(is_undone_at))
     }
 }

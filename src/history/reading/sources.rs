@@ -9,11 +9,11 @@ use rustix::io::Errno;
 
 use super::disk::Disk;
 use super::model::{FileIndex, KeptContent, Model, ModelFile};
-use crate::access::Boundary;
+use crate::access::RealPath;
 use crate::history::copy::FileRange;
 use crate::history::record::Kept;
 use crate::history::snapshot::{Snapshot, stat_at};
-use crate::history::store::Folder;
+use crate::history::store::HistoryDir;
 
 /// Where a file's old content is.
 #[derive(Clone, PartialEq)]
@@ -29,7 +29,7 @@ pub enum ContentSource {
         is_altered: bool,
     },
     /// The content is the start of what the file holds now, at this path.
-    Live(Boundary),
+    Live(RealPath),
     /// The file was empty, so nothing had to be kept.
     Empty,
 }
@@ -43,7 +43,7 @@ pub struct ContentSources {
 }
 
 impl ContentSources {
-    pub fn of(folder: &Folder) -> Self {
+    pub fn of(folder: &HistoryDir) -> Self {
         let open = |is_bulk| fs::open(folder.content_dir(is_bulk), OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok();
         Self { work: open(false), bulk: open(true), disk: Disk::default() }
     }
@@ -73,8 +73,8 @@ impl ContentSources {
         let KeptContent { id, kept, is_bulk, modified } = content;
         let (name, offset) = match kept {
             Kept::Lost => return None,
-            Kept::Packed(offset) => (Folder::pack_name(id.writer()), offset),
-            Kept::Moved | Kept::Copied => (Folder::content_name(id), 0),
+            Kept::Packed(offset) => (HistoryDir::pack_name(id.writer()), offset),
+            Kept::Moved | Kept::Copied => (HistoryDir::content_name(id), 0),
         };
         let stored = stat_at(self.content_dir(is_bulk).ok()?, &name).ok()?;
         if stored.stx_size < offset + size {

@@ -7,6 +7,6 @@ mod planner;
 mod repository;
 mod restorer;
 
-pub use planner::{Choice, Goal, Plan, Skip};
-pub use repository::is_only_a_cache;
-pub use restorer::{Outcome, restore};
+pub use planner::{Goal, SkipReason, UndoPlan, UndoPlanner};
+pub use repository::is_git_cache_file;
+pub use restorer::{UndoOutcome, restore};

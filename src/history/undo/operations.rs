@@ -10,19 +10,19 @@ use rustix::fs::{
 };
 use rustix::io::Errno;
 
-use crate::access::{Boundary, Problem};
+use crate::access::{Problem, RealPath};
 use crate::history::copy::FileRange;
-use crate::history::keeping::{ATTRIBUTES, Act, ChangeRecorder, Obstacle, Pending, Taking};
+use crate::history::keeping::{ATTRIBUTES_ONLY, ChangeContext, ChangeRecorder, KeepMethod, NotRecorded, PendingChange};
 use crate::history::reading::Disk;
-use crate::history::record::Care;
-use crate::history::snapshot::{Found, InodeStamp, Snapshot, Xattrs, file_type_of, stat_at, xattrs_of};
+use crate::history::record::Sensitivity;
+use crate::history::snapshot::{FileWithStat, InodeStamp, Snapshot, Xattrs, file_type_of, stat_at, xattrs_of};
 use crate::sys::fd_path;
 
-impl From<Obstacle> for Problem {
-    fn from(obstacle: Obstacle) -> Self {
+impl From<NotRecorded> for Problem {
+    fn from(obstacle: NotRecorded) -> Self {
         match obstacle {
-            Obstacle::CannotKeep(problem) => problem,
-            Obstacle::MustWait => Self::plain("the history is busy"),
+            NotRecorded::CannotKeep(problem) => problem,
+            NotRecorded::MustWait => Self::plain("the history is busy"),
         }
     }
 }
@@ -34,7 +34,7 @@ pub enum NewFileSource<'a> {
     /// The file `name` in a content directory is moved out of the store.
     Stored { content_dir: BorrowedFd<'a>, name: &'a str },
     /// The file at this path gets a hard link.
-    Link(&'a Boundary),
+    Link(&'a RealPath),
     /// A new file is filled with these bytes.
     Copy(FileRange),
     /// A directory, a symlink or a FIFO is made from the snapshot alone.
@@ -55,11 +55,11 @@ pub struct RecordedOps<'a> {
     pub recorder: &'a ChangeRecorder,
     pub disk: Disk,
     /// The sensitivity of the path that is being restored, which goes into the records.
-    pub sensitivity: Care,
+    pub sensitivity: Sensitivity,
     /// The depth of that path's bulk, which goes into the records too.
     pub bulk_depth: u16,
     /// The directory whose time was last noted. This saves a `statx` for each further file in it.
-    last_noted_directory: Option<Boundary>,
+    last_noted_directory: Option<RealPath>,
     /// How many temporary names have been given out.
     temporaries: u64,
 }
@@ -69,35 +69,38 @@ impl<'a> RecordedOps<'a> {
         Self {
             recorder,
             disk: Disk::default(),
-            sensitivity: Care::Plain,
+            sensitivity: Sensitivity::Plain,
             bulk_depth: 0,
             last_noted_directory: None,
             temporaries: 0,
         }
     }
 
-    fn context<'p>(&self, path: &'p Boundary) -> Act<'p> {
-        Act {
+    fn context<'p>(&self, path: &'p RealPath) -> ChangeContext<'p> {
+        ChangeContext {
             path,
             relocation: None,
             step: 0,
-            care: self.sensitivity,
-            bulk: self.bulk_depth,
+            sensitivity: self.sensitivity,
+            bulk_depth: self.bulk_depth,
             may_wait: true,
-            may_lose: false,
+            may_lose_content: false,
         }
     }
 
     /// Records the time of the directory that holds `path`, since its entries are about to change.
-    fn note_parent_time(&mut self, path: &Boundary) -> Result<()> {
+    fn note_parent_time(&mut self, path: &RealPath) -> Result<()> {
         let last_noted = self.last_noted_directory.as_ref().map(|directory| directory.as_os_str());
         if last_noted == path.split_name().map(|(parent, _)| parent.as_os_str()) {
             return Ok(());
         }
-        let Some(parent) = path.and_above().nth(1) else { return Ok(()) };
+        let Some(parent) = path.with_ancestors().nth(1) else { return Ok(()) };
         let (directory, _) = self.disk.parent_of(path)?;
         let stat = stat_at(directory, "")?;
-        self.recorder.before_entering(&Act { care: Care::Plain, ..self.context(&parent) }, &stat);
+        self.recorder.before_changing_entries(
+            &ChangeContext { sensitivity: Sensitivity::Plain, ..self.context(&parent) },
+            &stat,
+        );
         self.last_noted_directory = Some(parent);
         Ok(())
     }
@@ -109,20 +112,21 @@ impl<'a> RecordedOps<'a> {
     }
 
     /// A free name beside `path`.
-    pub fn temporary_beside(&mut self, path: &Boundary) -> Boundary {
+    pub fn temporary_beside(&mut self, path: &RealPath) -> RealPath {
         self.temporaries += 1;
-        Boundary::from_entries(path.with_file_name(format!(".pathward-{}-{}", std::process::id(), self.temporaries)))
+        RealPath::new_unchecked(path.with_file_name(format!(".pathward-{}-{}", std::process::id(), self.temporaries)))
     }
 
     /// Removes a name, and keeps what it held. A directory must be empty.
-    pub fn remove(&mut self, path: &Boundary) -> Result<()> {
+    pub fn remove(&mut self, path: &RealPath) -> Result<()> {
         self.note_parent_time(path)?;
         let (file, stat) = self.disk.open(path, OFlags::PATH)?;
         let context = self.context(path);
         let unlink_flags =
             if file_type_of(&stat) == FileType::Directory { AtFlags::REMOVEDIR } else { AtFlags::empty() };
-        for method in [Taking::Move, Taking::Copy] {
-            let pending = self.recorder.before_removing(&context, Found { file: file.as_fd(), stat: &stat }, method)?;
+        for method in [KeepMethod::Move, KeepMethod::Copy] {
+            let pending =
+                self.recorder.before_removing(&context, FileWithStat { file: file.as_fd(), stat: &stat }, method)?;
             let (directory, name) = self.disk.parent_of(path)?;
             match pending.destination() {
                 Some((content_dir, stored_name)) => {
@@ -133,13 +137,13 @@ impl<'a> RecordedOps<'a> {
                 }
                 None => fs::unlinkat(directory, name, unlink_flags)?,
             }
-            pending.unlinked(&stat, Some(file.as_fd()));
+            pending.note_unlinked(&stat, Some(file.as_fd()));
             break;
         }
         Ok(())
     }
 
-    pub fn rename(&mut self, from: &Boundary, to: &Boundary, mode: RenameMode) -> Result<()> {
+    pub fn rename(&mut self, from: &RealPath, to: &RealPath, mode: RenameMode) -> Result<()> {
         self.note_parent_time(from)?;
         self.note_parent_time(to)?;
         let (moved, moved_stat) = self.disk.open(from, OFlags::PATH)?;
@@ -147,12 +151,12 @@ impl<'a> RecordedOps<'a> {
             RenameMode::Replace => (Some(self.disk.open(to, OFlags::PATH)?), RenameFlags::empty()),
             RenameMode::NoReplace => (None, RenameFlags::NOREPLACE),
         };
-        let replaced = replaced.as_ref().map(|(file, stat)| Found { file: file.as_fd(), stat });
+        let replaced = replaced.as_ref().map(|(file, stat)| FileWithStat { file: file.as_fd(), stat });
         let removal = match replaced {
-            Some(replaced) => Some(self.recorder.before_removing(&self.context(to), replaced, Taking::Link)?),
+            Some(replaced) => Some(self.recorder.before_removing(&self.context(to), replaced, KeepMethod::Link)?),
             None => None,
         };
-        let source = Found { file: moved.as_fd(), stat: &moved_stat };
+        let source = FileWithStat { file: moved.as_fd(), stat: &moved_stat };
         let renaming = self.recorder.before_renaming([&self.context(from), &self.context(to)], source, None, false)?;
 
         // A `Disk` keeps only one directory open, and the rename needs two.
@@ -162,7 +166,7 @@ impl<'a> RecordedOps<'a> {
         rename_with_flags(old_parent, old_name.as_ref(), new_parent, new_name.as_ref(), flags)?;
 
         if let (Some(removal), Some(replaced)) = (removal, replaced) {
-            removal.unlinked(replaced.stat, Some(replaced.file));
+            removal.note_unlinked(replaced.stat, Some(replaced.file));
         }
         finish(renaming, &moved);
         if file_type_of(&moved_stat) == FileType::Directory {
@@ -173,7 +177,7 @@ impl<'a> RecordedOps<'a> {
 
     /// Gives the free name `path` a file in the state `wanted`, and gives that file's stamp. A directory gets its
     /// final attributes later, and stays accessible to its owner until then.
-    pub fn make(&mut self, path: &Boundary, wanted: &Snapshot, source: NewFileSource) -> Result<InodeStamp> {
+    pub fn make(&mut self, path: &RealPath, wanted: &Snapshot, source: NewFileSource) -> Result<InodeStamp> {
         self.note_parent_time(path)?;
         match source {
             NewFileSource::Stored { content_dir, name } => self.move_out_of_store(path, wanted, content_dir, name),
@@ -185,7 +189,7 @@ impl<'a> RecordedOps<'a> {
 
     fn move_out_of_store(
         &mut self,
-        path: &Boundary,
+        path: &RealPath,
         wanted: &Snapshot,
         content_dir: BorrowedFd,
         stored_name: &str,
@@ -195,34 +199,35 @@ impl<'a> RecordedOps<'a> {
         let stored = stat_at(content_dir, stored_name)?;
         let pending = self.recorder.before_linking(&context, None, &stored)?;
         rename_with_flags(content_dir, stored_name.as_ref(), directory, name.as_ref(), RenameFlags::NOREPLACE)?;
-        self.recorder.scribe.room.grow(-((stored.stx_blocks * 512) as i64));
+        self.recorder.writer.room.grow(-((stored.stx_blocks * 512) as i64));
         let stat = stat_at(directory, name)?;
         pending.note_left(&stat);
-        pending.succeeded();
+        pending.note_succeeded();
         let is_unchanged = wanted.xattrs.is_none() && has_attributes(&stat, wanted);
         if is_unchanged { Ok(InodeStamp::of(&stat)) } else { self.set_attributes(path, wanted) }
     }
 
-    fn link(&mut self, existing: &Boundary, path: &Boundary) -> Result<InodeStamp> {
+    fn link(&mut self, existing: &RealPath, path: &RealPath) -> Result<InodeStamp> {
         let context = self.context(path);
         let (directory, name) = self.disk.parent_of(path)?;
         let (file, stat) = Disk::default().open(existing, OFlags::PATH)?;
-        let pending = self.recorder.before_linking(&context, Some(&Act { path: existing, ..context }), &stat)?;
+        let pending =
+            self.recorder.before_linking(&context, Some(&ChangeContext { path: existing, ..context }), &stat)?;
         fs::linkat(CWD, fd_path(&file), directory, name, AtFlags::SYMLINK_FOLLOW)?;
         Ok(finish(pending, &file).unwrap_or(InodeStamp::of(&stat)))
     }
 
-    fn make_copy(&mut self, path: &Boundary, wanted: &Snapshot, content: &FileRange) -> Result<InodeStamp> {
+    fn make_copy(&mut self, path: &RealPath, wanted: &Snapshot, content: &FileRange) -> Result<InodeStamp> {
         let context = self.context(path);
         let (directory, name) = self.disk.parent_of(path)?;
         let pending = self.recorder.before_making(&context, false)?;
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let file = File::from(fs::openat(directory, name, flags, Mode::RUSR | Mode::WUSR)?);
-        pending.made(&stat_at(&file, "")?);
+        pending.note_made(&stat_at(&file, "")?);
         self.fill_or_remove(path, &file, wanted, Some(content))
     }
 
-    fn make_from_snapshot(&mut self, path: &Boundary, wanted: &Snapshot) -> Result<InodeStamp> {
+    fn make_from_snapshot(&mut self, path: &RealPath, wanted: &Snapshot) -> Result<InodeStamp> {
         let context = self.context(path);
         let (directory, name) = self.disk.parent_of(path)?;
         let pending = self.recorder.before_making(&context, wanted.is_dir())?;
@@ -232,7 +237,7 @@ impl<'a> RecordedOps<'a> {
             None => fs::mknodat(directory, name, wanted.file_type(), Mode::RUSR, 0)?,
         }
         let file = self.open(path, OFlags::PATH)?;
-        pending.made(&stat_at(&file, "")?);
+        pending.note_made(&stat_at(&file, "")?);
         if wanted.is_dir() {
             self.clear_caches();
             return Ok(InodeStamp::of(&stat_at(&file, "")?));
@@ -243,7 +248,7 @@ impl<'a> RecordedOps<'a> {
     /// Gives a new file its content and attributes. If that fails, the file is removed again.
     fn fill_or_remove(
         &mut self,
-        path: &Boundary,
+        path: &RealPath,
         file: &File,
         wanted: &Snapshot,
         content: Option<&FileRange>,
@@ -255,26 +260,26 @@ impl<'a> RecordedOps<'a> {
         filled
     }
 
-    fn open(&mut self, path: &Boundary, flags: OFlags) -> Result<File> {
+    fn open(&mut self, path: &RealPath, flags: OFlags) -> Result<File> {
         let (file, _) = self.disk.open(path, flags)?;
         Ok(file.into())
     }
 
     /// Gives the file at `path` the mode, owner, extended attributes and time of `wanted`.
-    pub fn set_attributes(&mut self, path: &Boundary, wanted: &Snapshot) -> Result<InodeStamp> {
+    pub fn set_attributes(&mut self, path: &RealPath, wanted: &Snapshot) -> Result<InodeStamp> {
         let file = self.open(path, OFlags::PATH)?;
         self.alter(path, &file, wanted, None)
     }
 
     /// Gives a directory the time of modification of `wanted`.
-    pub fn set_time(&mut self, directory: &Boundary, wanted: &Snapshot) -> Result<()> {
+    pub fn set_time(&mut self, directory: &RealPath, wanted: &Snapshot) -> Result<()> {
         let (file, stat) = self.disk.open(directory, OFlags::PATH)?;
-        self.recorder.before_entering(&self.context(directory), &stat);
+        self.recorder.before_changing_entries(&self.context(directory), &stat);
         Ok(set_time(file.as_fd(), wanted)?)
     }
 
     /// Lets the owner read and change a file or a directory, if its mode does not.
-    pub fn make_accessible(&mut self, path: &Boundary) -> Result<()> {
+    pub fn make_accessible(&mut self, path: &RealPath) -> Result<()> {
         let (file, stat) = self.disk.open(path, OFlags::PATH)?;
         let now = Snapshot::from_stat(&stat);
         let needed = if now.is_dir() { 0o700 } else { 0o600 };
@@ -286,7 +291,7 @@ impl<'a> RecordedOps<'a> {
     }
 
     /// Writes the content in place, so that all the file's names have it.
-    pub fn rewrite(&mut self, path: &Boundary, wanted: &Snapshot, content: &FileRange) -> Result<InodeStamp> {
+    pub fn rewrite(&mut self, path: &RealPath, wanted: &Snapshot, content: &FileRange) -> Result<InodeStamp> {
         self.make_accessible(path)?;
         let file = self.open(path, OFlags::RDWR)?;
         self.alter(path, &file, wanted, Some(content))
@@ -295,7 +300,7 @@ impl<'a> RecordedOps<'a> {
     /// Gives an open file the attributes of `wanted`, and `content` if there is any. Gives the file's new stamp.
     fn alter(
         &mut self,
-        path: &Boundary,
+        path: &RealPath,
         file: &File,
         wanted: &Snapshot,
         content: Option<&FileRange>,
@@ -306,10 +311,10 @@ impl<'a> RecordedOps<'a> {
             stat_at(&content.file, "")
                 .is_ok_and(|source| InodeStamp::of(&source).inode() == InodeStamp::of(&stat).inode())
         });
-        let offset = if content.is_some() { 0 } else { ATTRIBUTES };
+        let offset = if content.is_some() { 0 } else { ATTRIBUTES_ONLY };
         let pending = self.recorder.before_altering(
             &self.context(path),
-            Found { file: file.as_fd(), stat: &stat },
+            FileWithStat { file: file.as_fd(), stat: &stat },
             offset,
             true,
         )?;
@@ -327,12 +332,12 @@ impl<'a> RecordedOps<'a> {
 }
 
 /// Ends a change that has been made, and gives the stamp in which it has left `file`, if that can be read.
-fn finish(pending: Pending, file: impl AsFd) -> Option<InodeStamp> {
+fn finish(pending: PendingChange, file: impl AsFd) -> Option<InodeStamp> {
     let left = stat_at(file, "").ok();
     if let Some(stat) = &left {
         pending.note_left(stat);
     }
-    pending.succeeded();
+    pending.note_succeeded();
     left.as_ref().map(InodeStamp::of)
 }
 

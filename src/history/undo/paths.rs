@@ -8,9 +8,9 @@ use rustc_hash::FxHashMap;
 use rustix::fs::{FileType, OFlags};
 
 use super::operations::{NewFileSource, RecordedOps, RenameMode, Result};
-use super::planner::Skip;
+use super::planner::SkipReason;
 use super::repository;
-use crate::access::{Boundary, Problem};
+use crate::access::{Problem, RealPath};
 use crate::history::keeping::ChangeRecorder;
 use crate::history::reading::{Comparer, ContentSource, Difference, Disk, FileIndex, Likeness, Model, NodeIndex, Walk};
 use crate::history::snapshot::{InodeStamp, Snapshot, stat_at, xattrs_of};
@@ -21,9 +21,9 @@ pub struct PathRestorer<'a> {
     pub comparer: Comparer,
     force: bool,
     /// The directories that the session has made, but that stay because they hold something of someone else's.
-    pub kept: Vec<Boundary>,
+    pub kept: Vec<RealPath>,
     /// Where each file with several names has been put back.
-    restored: FxHashMap<FileIndex, Boundary>,
+    restored: FxHashMap<FileIndex, RealPath>,
     /// The stamp of each file that has been put back, with the earlier stamp that it stands for.
     stand_ins: Vec<(InodeStamp, InodeStamp)>,
 }
@@ -119,10 +119,10 @@ impl<'a> PathRestorer<'a> {
 
     /// Makes the missing directories above `path`. The user's own file may have lain in a directory that the session
     /// has made and removed again.
-    fn make_parents(&mut self, path: &Boundary) -> Result<()> {
+    fn make_parents(&mut self, path: &RealPath) -> Result<()> {
         if self.ops.disk.parent_of(path).err() == Some(rustix::io::Errno::NOENT) {
-            let missing: Vec<Boundary> = path
-                .and_above()
+            let missing: Vec<RealPath> = path
+                .with_ancestors()
                 .skip(1)
                 .take_while(|above| self.ops.disk.stat(above).is_ok_and(|found| found.is_none()))
                 .collect();
@@ -138,7 +138,7 @@ impl<'a> PathRestorer<'a> {
     fn restore_in_place(
         &mut self,
         model: &Model,
-        path: &Boundary,
+        path: &RealPath,
         file: FileIndex,
         wanted: &Snapshot,
         found: &Snapshot,
@@ -161,7 +161,7 @@ impl<'a> PathRestorer<'a> {
     fn create_and_rename(
         &mut self,
         model: &Model,
-        path: &Boundary,
+        path: &RealPath,
         file: FileIndex,
         wanted: &Snapshot,
         mode: RenameMode,
@@ -178,7 +178,7 @@ impl<'a> PathRestorer<'a> {
 
     /// Creates the file at the free name `path`. A copy that is cut short stays there, and the next undo finds it.
     /// Inside a unit, git or SQLite would trip over such a copy, so there it is made under a temporary name.
-    fn create(&mut self, model: &Model, path: &Boundary, file: FileIndex, wanted: &Snapshot) -> Result<InodeStamp> {
+    fn create(&mut self, model: &Model, path: &RealPath, file: FileIndex, wanted: &Snapshot) -> Result<InodeStamp> {
         if wanted.file_type() == FileType::RegularFile && repository::unit_of(path).is_some() {
             self.create_and_rename(model, path, file, wanted, RenameMode::NoReplace)
         } else {
@@ -187,14 +187,14 @@ impl<'a> PathRestorer<'a> {
     }
 
     fn source_of(&mut self, model: &Model, file: FileIndex) -> Result<ContentSource> {
-        self.comparer.sources.find(model, file).ok_or_else(|| Problem::plain(Skip::NotSaved))
+        self.comparer.sources.find(model, file).ok_or_else(|| Problem::plain(SkipReason::NotSaved))
     }
 
     /// Creates the file at `path`: by a link to another of its names, by moving it out of the store, or as a copy.
     fn create_directly(
         &mut self,
         model: &Model,
-        path: &Boundary,
+        path: &RealPath,
         file: FileIndex,
         wanted: &Snapshot,
     ) -> Result<InodeStamp> {
@@ -219,7 +219,7 @@ impl<'a> PathRestorer<'a> {
     }
 
     /// Another of the file's old names, at which it is in its old state.
-    fn other_name_of(&mut self, model: &Model, index: FileIndex) -> Option<Boundary> {
+    fn other_name_of(&mut self, model: &Model, index: FileIndex) -> Option<RealPath> {
         self.comparer.disk.clear_cache();
         if let Some(path) = self.restored.get(&index) {
             return Some(path.clone());
@@ -238,7 +238,7 @@ impl<'a> PathRestorer<'a> {
     }
 
     /// Makes a directory with the mode of its parent.
-    pub fn make_plain_directory(&mut self, path: &Boundary) -> Result<()> {
+    pub fn make_plain_directory(&mut self, path: &RealPath) -> Result<()> {
         let (parent, _) = self.ops.disk.parent_of(path)?;
         let like_parent = Snapshot::from_stat(&stat_at(parent, "")?);
         self.ops.make(path, &like_parent, NewFileSource::FromSnapshot)?;
@@ -267,7 +267,7 @@ pub fn is_in_place(model: &Model, difference: &Difference) -> bool {
 }
 
 /// Whether the directory can be read and is not empty.
-fn has_entries(directory: &Boundary) -> bool {
+fn has_entries(directory: &RealPath) -> bool {
     let mut has_entries = false;
     Disk::walk(directory, |_| {
         has_entries = true;

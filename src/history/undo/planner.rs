@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use rustc_hash::FxHashSet;
 
 use super::repository;
-use crate::access::Boundary;
-use crate::history::reading::{Difference, Disk, Kind, Model, NodeIndex};
+use crate::access::RealPath;
+use crate::history::reading::{Difference, DifferenceKind, Disk, Model, NodeIndex};
 use crate::history::snapshot::InodeStamp;
 
 /// The state to go back to.
@@ -23,7 +23,7 @@ pub enum Goal {
 
 /// Why a path is left as it is.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Skip {
+pub enum SkipReason {
     /// Someone else has changed the path.
     Foreign,
     /// The path's old content was not kept.
@@ -32,16 +32,16 @@ pub enum Skip {
     /// The path is a database whose log holds someone else's work, which the old content would not fit.
     DatabaseInUse,
     /// The path is a git directory or a database, and the part at this relative path cannot go back, for this reason.
-    PartOfUnit(PathBuf, Box<Skip>),
+    PartOfUnit(PathBuf, Box<SkipReason>),
     /// Something that has to stay is in the file's old place.
     InTheWay,
     /// Putting the path back has failed with this message.
     Failed(String),
 }
 
-impl Skip {
+impl SkipReason {
     /// The reason for skipping a whole unit, given the reason for skipping one part of it.
-    fn of_unit(unit: &Boundary, part: &Boundary, cause: Self) -> Self {
+    fn of_unit(unit: &RealPath, part: &RealPath, cause: Self) -> Self {
         if part == unit {
             return cause;
         }
@@ -58,7 +58,7 @@ impl Skip {
     }
 }
 
-impl fmt::Display for Skip {
+impl fmt::Display for SkipReason {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Foreign => f.write_str("someone else has changed it"),
@@ -76,10 +76,10 @@ impl fmt::Display for Skip {
 
 /// Makes the plans for one undo or redo, from what the user has asked for. The restorer plans again after each of its
 /// phases, and the first plan's decisions hold for the later ones.
-pub struct Choice {
+pub struct UndoPlanner {
     pub goal: Goal,
     /// The paths to which the undo is limited. An empty list means all paths.
-    pub paths: Vec<Boundary>,
+    pub paths: Vec<RealPath>,
     pub force: bool,
     /// The nodes that an earlier plan has chosen by `paths`. Their own paths change as directories go back.
     chosen: FxHashSet<NodeIndex>,
@@ -90,13 +90,13 @@ pub struct Choice {
 
 /// The differences that are to be reverted, and the paths that are skipped.
 #[derive(Default)]
-pub struct Plan {
+pub struct UndoPlan {
     pub work: Vec<Difference>,
-    pub skipped: Vec<(Boundary, Skip)>,
+    pub skipped: Vec<(RealPath, SkipReason)>,
 }
 
-impl Choice {
-    pub fn new(goal: Goal, paths: Vec<Boundary>, force: bool) -> Self {
+impl UndoPlanner {
+    pub fn new(goal: Goal, paths: Vec<RealPath>, force: bool) -> Self {
         Self { goal, paths, force, chosen: FxHashSet::default(), refused: FxHashSet::default(), has_planned: false }
     }
 
@@ -109,7 +109,7 @@ impl Choice {
             return true;
         }
         // Naming any part of a unit means all of it.
-        let widen = |path: &Boundary| repository::unit_of(path).unwrap_or_else(|| path.clone());
+        let widen = |path: &RealPath| repository::unit_of(path).unwrap_or_else(|| path.clone());
         let is_named = difference
             .nodes()
             .flat_map(|node| [model.original_path_of(node), model.path_of(node)])
@@ -117,7 +117,7 @@ impl Choice {
             .map(|name| widen(&name))
             .any(|name| self.paths.iter().any(|path| name.starts_with(widen(path))));
         // What is put back needs the directories that it was in.
-        let is_deleted_directory = difference.kind == Kind::Deleted && difference.is_dir;
+        let is_deleted_directory = difference.kind == DifferenceKind::Deleted && difference.is_dir;
         is_named || (is_deleted_directory && self.paths.iter().any(|path| path.starts_with(&difference.path)))
     }
 
@@ -125,23 +125,23 @@ impl Choice {
     pub(super) fn is_foreign_work(&self, model: &Model, difference: &Difference) -> bool {
         // To a redo, what the session has done since the undo is someone else's work too.
         let is_later_work = self.goal == Goal::Redo && !difference.is_dir && !difference.steps(model).is_empty();
-        (difference.is_foreign && !repository::is_only_a_cache(&difference.path)) || is_later_work
+        (difference.is_foreign && !repository::is_git_cache_file(&difference.path)) || is_later_work
     }
 
     /// Why a difference cannot be reverted, judged by itself.
-    fn own_skip_reason(&self, model: &Model, difference: &Difference) -> Option<Skip> {
+    fn own_skip_reason(&self, model: &Model, difference: &Difference) -> Option<SkipReason> {
         let is_foreign = self.is_foreign_work(model, difference);
         if !difference.is_saved {
-            Some(if is_foreign { Skip::ForeignAndNotSaved } else { Skip::NotSaved })
+            Some(if is_foreign { SkipReason::ForeignAndNotSaved } else { SkipReason::NotSaved })
         } else if is_foreign && !self.force {
-            Some(Skip::Foreign)
+            Some(SkipReason::Foreign)
         } else {
             None
         }
     }
 
     /// Sorts the differences into work and skips.
-    pub fn plan(&mut self, model: &Model, mut differences: Vec<Difference>) -> Plan {
+    pub fn plan(&mut self, model: &Model, mut differences: Vec<Difference>) -> UndoPlan {
         let is_first_plan = !self.has_planned;
         differences.retain(|difference| self.is_meant(model, difference));
         if self.force && is_first_plan {
@@ -150,7 +150,7 @@ impl Choice {
         differences.retain(|difference| !difference.nodes().any(|node| self.refused.contains(&node)));
 
         // `reasons[i]` says why `differences[i]` is skipped, if it is.
-        let mut reasons: Vec<Option<Skip>> =
+        let mut reasons: Vec<Option<SkipReason>> =
             differences.iter().map(|difference| self.own_skip_reason(model, difference)).collect();
         let mut skipped_units = BTreeMap::new();
         if is_first_plan {
@@ -159,7 +159,7 @@ impl Choice {
         }
         skip_other_halves_of_renames(&differences, &mut reasons);
 
-        let mut plan = Plan::default();
+        let mut plan = UndoPlan::default();
         for (difference, reason) in differences.into_iter().zip(reasons) {
             let is_in_skipped_unit = !skipped_units.is_empty()
                 && repository::unit_of(&difference.path).is_some_and(|unit| skipped_units.contains_key(&unit));
@@ -182,11 +182,11 @@ impl Choice {
         plan
     }
 
-    fn skip_databases_in_use(&self, model: &Model, differences: &[Difference], reasons: &mut [Option<Skip>]) {
+    fn skip_databases_in_use(&self, model: &Model, differences: &[Difference], reasons: &mut [Option<SkipReason>]) {
         let mut disk = Disk::default();
         for (difference, reason) in differences.iter().zip(reasons) {
             if self.has_foreign_log(model, difference, &mut disk) {
-                *reason = Some(Skip::DatabaseInUse);
+                *reason = Some(SkipReason::DatabaseInUse);
             }
         }
     }
@@ -200,8 +200,8 @@ impl Choice {
     }
 
     /// Each git directory among `differences` in which someone else has worked, with one file that shows it.
-    fn shared_repositories(&self, model: &Model, differences: &[Difference]) -> BTreeMap<Boundary, Boundary> {
-        let mut first_steps = BTreeMap::<Boundary, Option<u32>>::new();
+    fn shared_repositories(&self, model: &Model, differences: &[Difference]) -> BTreeMap<RealPath, RealPath> {
+        let mut first_steps = BTreeMap::<RealPath, Option<u32>>::new();
         for difference in differences.iter().filter(|difference| !difference.is_minor) {
             if let Some(git_dir) = repository::git_dir_of(&difference.path) {
                 let first = first_steps.entry(git_dir).or_default();
@@ -233,7 +233,8 @@ impl Choice {
 
     /// Whether the path is a database whose log someone else has written.
     fn has_foreign_log(&self, model: &Model, difference: &Difference, disk: &mut Disk) -> bool {
-        let may_be_database = difference.kind == Kind::Modified || repository::unit_of(&difference.path).is_some();
+        let may_be_database =
+            difference.kind == DifferenceKind::Modified || repository::unit_of(&difference.path).is_some();
         if difference.is_dir || difference.is_minor || !may_be_database {
             return false;
         }
@@ -249,20 +250,20 @@ impl Choice {
         &self,
         model: &Model,
         differences: &[Difference],
-        reasons: &[Option<Skip>],
-    ) -> BTreeMap<Boundary, Skip> {
+        reasons: &[Option<SkipReason>],
+    ) -> BTreeMap<RealPath, SkipReason> {
         let mut skipped = BTreeMap::new();
         for (difference, reason) in differences.iter().zip(reasons) {
             if let Some(reason) = reason
                 && let Some(unit) = repository::unit_of(&difference.path)
             {
-                let reason = Skip::of_unit(&unit, &difference.path, reason.clone());
+                let reason = SkipReason::of_unit(&unit, &difference.path, reason.clone());
                 skipped.entry(unit).or_insert(reason);
             }
         }
         if !self.force {
             for (git_dir, file) in self.shared_repositories(model, differences) {
-                let reason = Skip::of_unit(&git_dir, &file, Skip::Foreign);
+                let reason = SkipReason::of_unit(&git_dir, &file, SkipReason::Foreign);
                 skipped.entry(git_dir).or_insert(reason);
             }
         }
@@ -271,7 +272,7 @@ impl Choice {
 }
 
 /// A renamed file loses its new name and gets its old one, or neither. So if one name is skipped, the other is too.
-fn skip_other_halves_of_renames(differences: &[Difference], reasons: &mut [Option<Skip>]) {
+fn skip_other_halves_of_renames(differences: &[Difference], reasons: &mut [Option<SkipReason>]) {
     let staying: FxHashSet<NodeIndex> = differences
         .iter()
         .zip(reasons.iter())
@@ -279,16 +280,16 @@ fn skip_other_halves_of_renames(differences: &[Difference], reasons: &mut [Optio
         .flat_map(|(difference, _)| difference.nodes())
         .collect();
     for (difference, reason) in differences.iter().zip(reasons) {
-        let is_old_name = difference.is_minor && difference.kind == Kind::Deleted;
+        let is_old_name = difference.is_minor && difference.kind == DifferenceKind::Deleted;
         let moving = if is_old_name { difference.current.or(difference.wanted) } else { difference.current };
         if reason.is_none() && moving.is_some_and(|node| staying.contains(&node)) {
-            *reason = Some(Skip::InTheWay);
+            *reason = Some(SkipReason::InTheWay);
         }
     }
 }
 
 /// Whether the user is told of a skip. A time that someone else has changed is no loss worth naming. A renamed file is
 /// named once, by its new name, unless someone else has changed what is at the old one.
-fn is_worth_reporting(difference: &Difference, reason: &Skip) -> bool {
-    !difference.is_minor || (difference.kind != Kind::Modified && *reason == Skip::Foreign)
+fn is_worth_reporting(difference: &Difference, reason: &SkipReason) -> bool {
+    !difference.is_minor || (difference.kind != DifferenceKind::Modified && *reason == SkipReason::Foreign)
 }

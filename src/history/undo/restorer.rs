@@ -7,11 +7,11 @@ use rustc_hash::FxHashSet;
 
 use super::operations::{RenameMode, Result};
 use super::paths::{PathRestorer, is_in_place};
-use super::planner::{Choice, Goal, Plan, Skip};
+use super::planner::{Goal, SkipReason, UndoPlan, UndoPlanner};
 use super::repository;
-use crate::access::Boundary;
+use crate::access::RealPath;
 use crate::history::keeping::{ChangeRecorder, Room};
-use crate::history::reading::{Difference, Disk, FileIndex, Kind, Model, NodeIndex, Walk};
+use crate::history::reading::{Difference, DifferenceKind, Disk, FileIndex, Model, NodeIndex, Walk};
 use crate::history::record::HistoryRecord;
 use crate::history::snapshot::Snapshot;
 use crate::history::store::Store;
@@ -22,20 +22,20 @@ const MAX_ROUNDS: usize = 64;
 const MAX_SKIPS_COMPARED: usize = 1000;
 
 /// What an undo or a redo has to report.
-pub struct Outcome {
-    pub skipped: Vec<(Boundary, Skip)>,
+pub struct UndoOutcome {
+    pub skipped: Vec<(RealPath, SkipReason)>,
     /// The directories that the session has made, but that stay because they hold something of someone else's.
-    pub kept: Vec<Boundary>,
+    pub kept_directories: Vec<RealPath>,
     /// Someone else's work has been replaced.
-    pub replaces: bool,
+    pub has_replaced_foreign_work: bool,
 }
 
 /// One undo or redo in progress.
 struct Restorer<'a> {
     model: Model,
-    planner: Choice,
+    planner: UndoPlanner,
     paths: PathRestorer<'a>,
-    skipped: Vec<(Boundary, Skip)>,
+    skipped: Vec<(RealPath, SkipReason)>,
     /// The directories that the undo has made accessible, with their states before that.
     opened: Vec<(NodeIndex, Snapshot)>,
     progress: &'a mut dyn FnMut(usize, usize),
@@ -45,10 +45,10 @@ struct Restorer<'a> {
 pub fn restore(
     store: &Store,
     model: Model,
-    planner: Choice,
-    plan: Plan,
+    planner: UndoPlanner,
+    plan: UndoPlan,
     progress: &mut dyn FnMut(usize, usize),
-) -> Result<Outcome> {
+) -> Result<UndoOutcome> {
     let outline = &model.outline;
     let time = Timestamp::now();
     let writer = outline.last_writer + 1;
@@ -56,10 +56,10 @@ pub fn restore(
     // An undo needs no warnings, since each of its changes fails if it cannot be recorded.
     let recorder = ChangeRecorder::new(outline.folder.session()?, room, |_warning| {});
     for &id in &outline.unmade {
-        recorder.scribe.withdraw(id)?;
+        recorder.writer.withdraw(id)?;
     }
     for killed in outline.killed_writers() {
-        recorder.scribe.write_record(&HistoryRecord::Settled { writer: killed })?;
+        recorder.writer.write_record(&HistoryRecord::Settled { writer: killed })?;
     }
 
     let replaces =
@@ -68,20 +68,24 @@ pub fn restore(
         Goal::Undo(from) => HistoryRecord::Undo { writer, time, from, paths: planner.paths.clone() },
         Goal::Redo => HistoryRecord::Redo { writer, time, replaces },
     };
-    recorder.scribe.begin_step(&opening)?;
+    recorder.writer.begin_step(&opening)?;
 
     let paths = PathRestorer::new(&recorder, &model, planner.force);
     let mut restorer = Restorer { model, planner, paths, skipped: plan.skipped, opened: Vec::new(), progress };
     let result = restorer.run(plan.work);
     restorer.paths.save_stand_ins(&restorer.model);
-    recorder.scribe.rest();
+    recorder.writer.flush_all();
     result?;
     // What has failed, as on a full disk, may work next time, and then belongs to the same undo.
-    if !restorer.skipped.iter().any(|(_, skip)| matches!(skip, Skip::Failed(_))) {
+    if !restorer.skipped.iter().any(|(_, skip)| matches!(skip, SkipReason::Failed(_))) {
         let has_skipped = restorer.skipped.iter().any(|(_, skip)| skip.yields_to_force());
-        recorder.scribe.write_record(&HistoryRecord::Done { writer, has_skipped })?;
+        recorder.writer.write_record(&HistoryRecord::Done { writer, has_skipped })?;
     }
-    Ok(Outcome { skipped: restorer.skipped, kept: restorer.paths.kept, replaces })
+    Ok(UndoOutcome {
+        skipped: restorer.skipped,
+        kept_directories: restorer.paths.kept,
+        has_replaced_foreign_work: replaces,
+    })
 }
 
 impl Restorer<'_> {
@@ -109,7 +113,7 @@ impl Restorer<'_> {
 
     /// Brings the model up to date with the undo's own changes.
     fn catch_up(&mut self) -> Result<()> {
-        self.paths.ops.recorder.scribe.rest();
+        self.paths.ops.recorder.writer.flush_all();
         Ok(self.model.catch_up()?)
     }
 
@@ -125,7 +129,7 @@ impl Restorer<'_> {
     }
 
     /// Notes a skipped path. What lies beneath a path that has been named needs no line of its own.
-    fn skip(&mut self, path: &Boundary, reason: Skip) {
+    fn skip(&mut self, path: &RealPath, reason: SkipReason) {
         let is_implied = self.skipped.iter().rev().take(MAX_SKIPS_COMPARED).any(|(known, _)| path.starts_with(known));
         if !is_implied {
             self.skipped.push((path.clone(), reason));
@@ -140,7 +144,7 @@ impl Restorer<'_> {
         match work(self) {
             Ok(()) => true,
             Err(problem) => {
-                self.skip(&difference.path, Skip::Failed(problem.fact().into()));
+                self.skip(&difference.path, SkipReason::Failed(problem.fact().into()));
                 false
             }
         }
@@ -196,7 +200,7 @@ impl Restorer<'_> {
     fn move_directories_back(&mut self, work: &[Difference]) -> Result<()> {
         let movable: FxHashSet<NodeIndex> = work
             .iter()
-            .filter(|difference| !difference.is_dir || difference.kind != Kind::Modified)
+            .filter(|difference| !difference.is_dir || difference.kind != DifferenceKind::Modified)
             .filter_map(|difference| difference.current)
             .collect();
         let mut moves: Vec<&Difference> = work.iter().filter(|difference| is_renamed_directory(difference)).collect();
@@ -208,7 +212,7 @@ impl Restorer<'_> {
             self.attempt(difference, |this| {
                 let is_clear = this.clear_way(node, &movable)?;
                 if !is_clear {
-                    this.skip(&difference.path, Skip::InTheWay);
+                    this.skip(&difference.path, SkipReason::InTheWay);
                     return Ok(());
                 }
                 this.paths.ops.rename(&this.model.path_of(node), &this.model.undo_path_of(node), RenameMode::NoReplace)
@@ -225,7 +229,7 @@ impl Restorer<'_> {
         let old_parent = |&node: &NodeIndex| Some(self.model.nodes[node].origin.as_ref()?.parent);
         let old_parents = std::iter::successors(old_parent(&node), old_parent);
         let missing = old_parents.take_while(|&above| !self.model.is_present(above)).count();
-        let way: Vec<Boundary> = destination.and_above().take(missing + 1).collect();
+        let way: Vec<RealPath> = destination.with_ancestors().take(missing + 1).collect();
         for path in way.iter().rev() {
             let is_parent = *path != destination;
             if let Some(stat) = self.paths.ops.disk.stat(path)? {
@@ -252,7 +256,7 @@ impl Restorer<'_> {
     }
 
     /// Whether all that a new directory holds is `movable`. An original directory in it moves as a whole.
-    fn holds_only_movable(&self, directory: &Boundary, movable: &FxHashSet<NodeIndex>) -> bool {
+    fn holds_only_movable(&self, directory: &RealPath, movable: &FxHashSet<NodeIndex>) -> bool {
         let mut is_all_movable = true;
         Disk::walk(directory, |entry| {
             let Some(node) = self.model.node_at(&entry.path).filter(|node| movable.contains(node)) else {
@@ -319,7 +323,7 @@ impl Restorer<'_> {
     fn finish_directories(&mut self, work: &[Difference]) {
         let mut finished = FxHashSet::default();
         for difference in work.iter().rev() {
-            if difference.kind != Kind::Modified || !difference.is_dir_on_disk() {
+            if difference.kind != DifferenceKind::Modified || !difference.is_dir_on_disk() {
                 continue;
             }
             let Some(file) = difference.wanted.and_then(|node| self.model.file_of(node)) else { continue };
@@ -392,5 +396,5 @@ fn order_of_work<'a>(model: &Model, work: &'a [Difference]) -> Vec<&'a Differenc
 }
 
 fn is_renamed_directory(difference: &Difference) -> bool {
-    difference.kind == Kind::Renamed && difference.is_dir
+    difference.kind == DifferenceKind::Renamed && difference.is_dir
 }

@@ -5,16 +5,16 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::access::text::inert;
-use crate::access::{Boundary, Problem};
+use crate::access::{Problem, RealPath};
 use crate::history::reading::{Comparer, Difference, Model, Outline};
-use crate::history::store::{Folder, Store};
+use crate::history::store::{HistoryDir, Store};
 use crate::journal::SessionInfo;
 use crate::present;
 
 /// The format in which `pathward changes` answers.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Form {
+pub enum ChangesFormat {
     Summary,
     Json,
     Diff,
@@ -23,11 +23,11 @@ pub enum Form {
 
 /// What `pathward changes` is asked for.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Wish {
-    pub form: Form,
+pub struct ChangesRequest {
+    pub form: ChangesFormat,
     /// The paths to which the answer is limited. An empty list means all paths.
     #[serde(default)]
-    pub paths: Vec<Boundary>,
+    pub paths: Vec<RealPath>,
     /// The first step to show. `None` means the whole session.
     #[serde(default)]
     pub from: Option<u32>,
@@ -41,11 +41,11 @@ pub struct Wish {
 /// The differences between the moment before a step and now.
 pub struct Changes {
     pub session: SessionInfo,
-    pub home: Boundary,
+    pub home: RealPath,
     pub model: Model,
     pub differences: Vec<Difference>,
     /// The paths that the reader has named.
-    pub paths: Vec<Boundary>,
+    pub paths: Vec<RealPath>,
     pub(super) comparer: Comparer,
 }
 
@@ -65,10 +65,10 @@ impl Changes {
     /// Reads the changes from step `from` on. `is_live` says whether the session's guard is still running.
     pub fn read(
         store: &Store,
-        folder: &Folder,
+        folder: &HistoryDir,
         is_live: bool,
         from: Option<u32>,
-        home: &Boundary,
+        home: &RealPath,
     ) -> Result<Self, Problem> {
         // A history of another version has to be refused before its journal is read.
         folder.session()?;
@@ -83,7 +83,7 @@ impl Changes {
         store: &Store,
         outline: Outline,
         offset: u64,
-        home: &Boundary,
+        home: &RealPath,
         is_for_undo: bool,
     ) -> Result<Self, Problem> {
         let session = outline.folder.session()?;
@@ -102,8 +102,8 @@ impl Changes {
 
     /// Drops all differences but those at or beneath `paths`, by their old names or their new ones. An empty list drops
     /// none.
-    pub fn narrow(&mut self, paths: &[Boundary]) {
-        let is_meant = |path: &Boundary| paths.iter().any(|top| path.starts_with(top));
+    pub fn narrow(&mut self, paths: &[RealPath]) {
+        let is_meant = |path: &RealPath| paths.iter().any(|top| path.starts_with(top));
         if !paths.is_empty() {
             self.differences.retain(|difference| {
                 is_meant(&difference.path) || difference.old_path(&self.model).as_ref().is_some_and(is_meant)
@@ -123,10 +123,10 @@ impl Changes {
 }
 
 /// A path as it is shown: relative to the workspace if it lies there, and with nothing that can act on a terminal.
-pub fn label(path: &Path, workspace: &Boundary, home: &Boundary) -> String {
+pub fn label(path: &Path, workspace: &RealPath, home: &RealPath) -> String {
     match path.strip_prefix(workspace) {
         Ok(rest) if rest.as_os_str().is_empty() => ".".into(),
         Ok(rest) => inert(rest),
-        Err(_) => present::path(&Boundary::from_entries(path.into()), home),
+        Err(_) => present::path(&RealPath::new_unchecked(path.into()), home),
     }
 }

@@ -8,15 +8,15 @@ use std::os::unix::ffi::OsStrExt;
 use rustc_hash::FxHashSet;
 use rustix::fs::{FileType, OFlags};
 
-use super::changes::{Changes, Wish};
+use super::changes::{Changes, ChangesRequest};
 use super::git_format::{FileVersion, SYMLINK_MODE, write_patch};
 use super::style;
-use crate::access::Boundary;
+use crate::access::RealPath;
 use crate::access::text::inert;
 use crate::history::copy::FileRange;
 use crate::history::reading::{Difference, Disk, NodeIndex, Walk, WalkEntry};
-use crate::history::record::Care;
-use crate::history::snapshot::{Found, Snapshot};
+use crate::history::record::Sensitivity;
+use crate::history::snapshot::{FileWithStat, Snapshot};
 
 /// A larger file is only named.
 const MAX_BYTES: u64 = 16 << 20;
@@ -26,7 +26,7 @@ type WhyNotShown = &'static str;
 
 /// The patch of one path.
 pub struct FilePatch {
-    pub path: Boundary,
+    pub path: RealPath,
     pub text: Result<Vec<u8>, WhyNotShown>,
 }
 
@@ -44,8 +44,8 @@ impl FilePatch {
 
 pub(super) fn write(
     changes: &mut Changes,
-    request: &Wish,
-    may_read: &dyn Fn(&Boundary) -> bool,
+    request: &ChangesRequest,
+    may_read: &dyn Fn(&RealPath) -> bool,
     out: &mut impl Write,
 ) -> io::Result<()> {
     let home = changes.home.clone();
@@ -94,7 +94,7 @@ pub struct Patches<'a> {
     /// Patches for a reader have no binary data, and leave out the bulk unless paths are named.
     pub is_for_reader: bool,
     /// Whether the reader may see a path's content.
-    pub may_read: &'a dyn Fn(&Boundary) -> bool,
+    pub may_read: &'a dyn Fn(&RealPath) -> bool,
 }
 
 impl Patches<'_> {
@@ -104,7 +104,7 @@ impl Patches<'_> {
         // The differences are taken out for the loop, since making a patch borrows the rest of `changes` mutably.
         let mut differences = std::mem::take(&mut self.changes.differences);
         differences.sort_by_key(|difference| difference.kind);
-        let listed: FxHashSet<&Boundary> = differences
+        let listed: FxHashSet<&RealPath> = differences
             .iter()
             .filter(|difference| !difference.is_minor && difference.current.is_some())
             .map(|difference| &difference.path)
@@ -134,12 +134,12 @@ impl Patches<'_> {
         }
         let model = &self.changes.model;
         let is_routine =
-            (is_in_git_dir && difference.sensitivity(model) == Care::Plain) || difference.bulk_depth(model) > 0;
+            (is_in_git_dir && difference.sensitivity(model) == Sensitivity::Plain) || difference.bulk_depth(model) > 0;
         is_routine && self.changes.paths.is_empty()
     }
 
     /// The name of `path` in a patch. A path outside the workspace has one only for a reader, without its first slash.
-    fn name_of(&self, path: &Boundary, is_for_reader: bool) -> Result<Vec<u8>, WhyNotShown> {
+    fn name_of(&self, path: &RealPath, is_for_reader: bool) -> Result<Vec<u8>, WhyNotShown> {
         match path.strip_prefix(&self.changes.session.workspace) {
             Ok(rest) => Ok(rest.as_os_str().as_bytes().into()),
             Err(_) if is_for_reader => Ok(path.bytes()[1..].into()),
@@ -150,7 +150,7 @@ impl Patches<'_> {
     fn patch_of(&mut self, difference: &Difference) -> Result<Vec<u8>, WhyNotShown> {
         let is_for_reader = self.is_for_reader;
         let old_path = difference.old_path(&self.changes.model).unwrap_or_else(|| difference.path.clone());
-        if difference.sensitivity(&self.changes.model) == Care::Secret
+        if difference.sensitivity(&self.changes.model) == Sensitivity::Secret
             || !(self.may_read)(&difference.path)
             || !(self.may_read)(&old_path)
         {
@@ -192,9 +192,9 @@ impl Patches<'_> {
     }
 
     /// The file at `path` as it is. Gives `None` if there is no file that git knows.
-    fn new_version(&mut self, path: &Boundary, name: Vec<u8>) -> Result<Option<FileVersion>, WhyNotShown> {
+    fn new_version(&mut self, path: &RealPath, name: Vec<u8>) -> Result<Option<FileVersion>, WhyNotShown> {
         let Ok((file, stat)) = self.changes.comparer.disk.open(path, OFlags::PATH) else { return Ok(None) };
-        version(name, &Snapshot::read(Found { file: file.as_fd(), stat: &stat }), || {
+        version(name, &Snapshot::read(FileWithStat { file: file.as_fd(), stat: &stat }), || {
             let file = std::fs::File::open(crate::sys::fd_path(&file)).map_err(|_| "it cannot be read")?;
             Ok(FileRange { file, offset: 0, length: stat.stx_size })
         })
@@ -202,7 +202,7 @@ impl Patches<'_> {
 
     /// A rename for each file that has only moved along with a directory, since git knows no directories.
     /// The `listed` paths have patches of their own.
-    fn renamed_contents(&self, directory: &Difference, listed: &FxHashSet<&Boundary>) -> Vec<FilePatch> {
+    fn renamed_contents(&self, directory: &Difference, listed: &FxHashSet<&RealPath>) -> Vec<FilePatch> {
         let model = &self.changes.model;
         let old_directory = directory.old_path(model).unwrap_or_else(|| directory.path.clone());
         let mut patches = Vec::new();
@@ -225,7 +225,7 @@ impl Patches<'_> {
     }
 
     /// A patch that only renames a file.
-    fn rename_patch(&self, from: &Boundary, to: &Boundary) -> Result<Vec<u8>, WhyNotShown> {
+    fn rename_patch(&self, from: &RealPath, to: &RealPath) -> Result<Vec<u8>, WhyNotShown> {
         let old = FileVersion { name: self.name_of(from, false)?, mode: 0, bytes: Vec::new() };
         let new = FileVersion { name: self.name_of(to, false)?, mode: 0, bytes: Vec::new() };
         let mut text = Vec::new();

@@ -5,10 +5,10 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 use super::changes::Changes;
-use super::totals::Totals;
-use crate::access::Boundary;
-use crate::history::reading::{Difference, Kind};
-use crate::history::record::Care;
+use super::totals::ChangeTotals;
+use crate::access::RealPath;
+use crate::history::reading::{Difference, DifferenceKind};
+use crate::history::record::Sensitivity;
 use crate::present;
 
 /// The most rows of a section, unless the reader has named paths.
@@ -33,12 +33,12 @@ pub enum Section {
 }
 
 impl Section {
-    fn of_kind(kind: Kind) -> Self {
+    fn of_kind(kind: DifferenceKind) -> Self {
         match kind {
-            Kind::Deleted => Self::Deleted,
-            Kind::Modified => Self::Modified,
-            Kind::Renamed => Self::Renamed,
-            Kind::Added => Self::Added,
+            DifferenceKind::Deleted => Self::Deleted,
+            DifferenceKind::Modified => Self::Modified,
+            DifferenceKind::Renamed => Self::Renamed,
+            DifferenceKind::Added => Self::Added,
         }
     }
 
@@ -68,7 +68,7 @@ pub struct Row {
 
 /// A difference within its section.
 struct Member<'a> {
-    path: Boundary,
+    path: RealPath,
     difference: &'a Difference,
     /// The path of the member's row has at most this many components, counting the root.
     depth: usize,
@@ -77,7 +77,7 @@ struct Member<'a> {
 impl Member<'_> {
     /// The path of the member's row, if no row is deeper than `max_depth`.
     fn row_path(&self, max_depth: usize) -> &OsStr {
-        self.path.top(self.depth.min(max_depth))
+        self.path.prefix(self.depth.min(max_depth))
     }
 }
 
@@ -111,13 +111,13 @@ pub fn rows_of(changes: &Changes) -> Vec<Row> {
 fn sort_into_sections(changes: &Changes, named_depth: Option<usize>) -> BTreeMap<Section, Vec<Member<'_>>> {
     let mut sections: BTreeMap<Section, Vec<Member>> = BTreeMap::new();
     // Machinery that was deleted as a whole is listed among the deletions. Its top directory comes before its files.
-    let mut last_deleted_machinery: Option<Boundary> = None;
+    let mut last_deleted_machinery: Option<RealPath> = None;
     for difference in changes.shown() {
         let path = difference.shown_path(&changes.model);
         let machinery =
             machinery_depth(changes, difference, &path).filter(|&depth| named_depth.is_none_or(|named| named < depth));
         let own_depth = path.names().count() + 1;
-        let is_deleted_machinery = machinery.is_some() && difference.kind == Kind::Deleted;
+        let is_deleted_machinery = machinery.is_some() && difference.kind == DifferenceKind::Deleted;
         if is_deleted_machinery && machinery == Some(own_depth) {
             last_deleted_machinery = Some(path.clone());
         }
@@ -138,15 +138,15 @@ fn sort_into_sections(changes: &Changes, named_depth: Option<usize>) -> BTreeMap
 }
 
 /// Whether the difference is of a file that the policy restricts or that lies outside the workspace, and is not bulk.
-fn is_sensitive(changes: &Changes, difference: &Difference, path: &Boundary) -> bool {
-    let is_restricted = difference.sensitivity(&changes.model) != Care::Plain;
+fn is_sensitive(changes: &Changes, difference: &Difference, path: &RealPath) -> bool {
+    let is_restricted = difference.sensitivity(&changes.model) != Sensitivity::Plain;
     let is_outside = !path.is_within(&changes.session.workspace);
     (is_restricted || is_outside) && difference.bulk_depth(&changes.model) == 0 && !difference.is_dir
 }
 
 /// How many components of `path`, counting the root, lead to the top of the bulk or to the git directory that it lies
 /// in.
-fn machinery_depth(changes: &Changes, difference: &Difference, path: &Boundary) -> Option<usize> {
+fn machinery_depth(changes: &Changes, difference: &Difference, path: &RealPath) -> Option<usize> {
     match difference.bulk_depth(&changes.model) {
         0 => path.names().position(|name| name == ".git").map(|index| index + 2),
         depth => Some(depth.into()),
@@ -184,7 +184,7 @@ fn deepest_fitting_depth(members: &[Member], min_depth: usize, max_rows: usize) 
 
 /// The row for a group of members, which all lie at or beneath `top`.
 fn row_of(changes: &Changes, section: Section, top: &Path, group: &[Member]) -> Row {
-    let totals = Totals::of(group.iter().map(|member| member.difference));
+    let totals = ChangeTotals::of(group.iter().map(|member| member.difference));
     let says_kind = matches!(section, Section::Sensitive | Section::Machinery);
     let mut details = Vec::new();
     let label = match group {
@@ -194,7 +194,7 @@ fn row_of(changes: &Changes, section: Section, top: &Path, group: &[Member]) -> 
                 details.push(super::totals::word(difference.kind).into());
             }
             let label = changes.label(path) + slash;
-            if difference.kind == Kind::Renamed
+            if difference.kind == DifferenceKind::Renamed
                 && let Some(old_path) = difference.old_path(&changes.model)
             {
                 format!("{}{slash} → {label}", changes.label(&old_path))
@@ -229,7 +229,7 @@ fn fold_whole_directories(members: &mut Vec<Member>) {
         };
         let depth = first.depth;
         let group = &mut members[at..=at + beneath];
-        if Totals::of(group.iter().map(|member| member.difference)).files() > FEW_FILES {
+        if ChangeTotals::of(group.iter().map(|member| member.difference)).files() > FEW_FILES {
             for member in group {
                 member.depth = member.depth.min(depth);
             }

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use super::changes::Changes;
 use super::rows::{Row, Section, rows_of};
 use super::style;
-use super::totals::Totals;
+use super::totals::ChangeTotals;
 use crate::access::text::inert;
 use crate::history::reading::{Difference, Step};
 use crate::present::{self, layout};
@@ -28,7 +28,7 @@ pub(super) fn write(changes: &Changes, has_colour: bool, out: &mut impl Write) -
             if changes.model.outline.undos.is_empty() { "" } else { " `pathward redo` takes back the last undo." };
         writeln!(out, "Nothing differs from before.{undone}")?;
     } else {
-        writeln!(out, "Files: {}", Totals::of(changes.shown()).by_kind())?;
+        writeln!(out, "Files: {}", ChangeTotals::of(changes.shown()).by_kind())?;
         write_rows(changes, &rows, has_colour, out)?;
     }
     if changes.model.outline.is_full {
@@ -102,7 +102,7 @@ pub(super) fn write_steps(changes: &Changes, out: &mut impl Write) -> io::Result
     for step in outline.steps.iter().filter(|step| changes.paths.is_empty() || by_step.contains_key(&step.number)) {
         let effect = match by_step.get(&step.number) {
             _ if outline.is_undone(step, &changes.paths) => "undone".into(),
-            Some(differences) => present::count(Totals::of(differences.iter().copied()).files(), "file", "files"),
+            Some(differences) => present::count(ChangeTotals::of(differences.iter().copied()).files(), "file", "files"),
             None => "-".into(),
         };
         writeln!(out, "{:>4}  {}  {effect:>12}  {}", step.number, present::local_time(step.time), command_of(step))?;

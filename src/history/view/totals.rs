@@ -2,19 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use crate::history::reading::{Difference, Kind};
+use crate::history::reading::{Difference, DifferenceKind};
 
 /// How many files have changed in each way. A directory counts only if it was renamed.
 #[derive(Default)]
-pub struct Totals {
-    pub by_kind: BTreeMap<Kind, u64>,
+pub struct ChangeTotals {
+    pub by_kind: BTreeMap<DifferenceKind, u64>,
     /// How many of the files cannot be put back.
     pub unsaved: u64,
     /// How many of the files someone else has changed too.
     pub foreign: u64,
 }
 
-impl Totals {
+impl ChangeTotals {
     pub fn of<'a>(differences: impl IntoIterator<Item = &'a Difference>) -> Self {
         let mut totals = Self::default();
         for difference in differences.into_iter().filter(|difference| difference.counts_as_file()) {
@@ -36,11 +36,11 @@ impl Totals {
     }
 }
 
-pub(super) fn word(kind: Kind) -> &'static str {
+pub(super) fn word(kind: DifferenceKind) -> &'static str {
     match kind {
-        Kind::Deleted => "deleted",
-        Kind::Modified => "modified",
-        Kind::Renamed => "renamed",
-        Kind::Added => "added",
+        DifferenceKind::Deleted => "deleted",
+        DifferenceKind::Modified => "modified",
+        DifferenceKind::Renamed => "renamed",
+        DifferenceKind::Added => "added",
     }
 }

@@ -11,7 +11,7 @@ use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
 
 use super::layout::{self, is_named};
 use super::scan::{CONFIG_CAUSE, HOOK_CAUSE, HOOKS_PATH_CAUSE, Reference, Scan};
-use crate::access::Boundary;
+use crate::access::RealPath;
 use crate::host::{OnDisk, disk};
 use crate::policy::Inspection;
 use crate::sys::filesystem::has_server;
@@ -85,7 +85,7 @@ impl Index {
     }
 
     /// The reference to `path`, or to a tree that holds it. Of several, this gives one that lets the least pass.
-    fn find(&self, path: &Boundary) -> Option<&Reference> {
+    fn find(&self, path: &RealPath) -> Option<&Reference> {
         let bytes = path.bytes();
         let references_to = |path: &[u8]| self.by_path.get(path).into_iter().flatten();
         // git never runs a sample hook, so no tree covers one.
@@ -101,7 +101,7 @@ impl Index {
 
 struct State {
     /// The scan of each known repository, by its top: that of its work tree, or its git directory if it is bare.
-    scans: BTreeMap<Boundary, Scan>,
+    scans: BTreeMap<RealPath, Scan>,
     index: Arc<Index>,
     /// The directories that have been checked for being a top since the last refresh. This saves several calls of
     /// `lstat` for each directory above each changed file.
@@ -124,26 +124,26 @@ impl State {
 
 /// Knows the repositories that the session has come across, and the files that their settings refer to.
 pub struct GitFileFinder {
-    workspace: Boundary,
-    home: Boundary,
+    workspace: RealPath,
+    home: RealPath,
     /// The settings of repositories are read under this lock. No other lock is taken under it.
     state: Mutex<State>,
 }
 
 /// Whether `directory` is the top of a work tree, or a bare repository.
-fn is_top(directory: &Boundary) -> bool {
+fn is_top(directory: &RealPath) -> bool {
     directory.child(".git").lstat().is_ok() || (!is_named(directory, ".git") && layout::is_git_dir(directory))
 }
 
 /// The device that `path` lies on. Finding it waits for no filesystem's server.
-fn device_of(path: &Boundary) -> Option<u64> {
+fn device_of(path: &RealPath) -> Option<u64> {
     let flags = AtFlags::STATX_DONT_SYNC | AtFlags::NO_AUTOMOUNT | AtFlags::SYMLINK_NOFOLLOW;
-    let found = statx(CWD, &*disk::reach(path), flags, StatxFlags::TYPE).ok()?;
+    let found = statx(CWD, &*disk::bypassing_mount(path), flags, StatxFlags::TYPE).ok()?;
     Some(makedev(found.stx_dev_major, found.stx_dev_minor))
 }
 
 impl GitFileFinder {
-    pub fn new(workspace: Boundary, home: Boundary) -> Self {
+    pub fn new(workspace: RealPath, home: RealPath) -> Self {
         let now = Instant::now();
         let state = State {
             scans: BTreeMap::new(),
@@ -182,7 +182,7 @@ impl GitFileFinder {
     }
 
     /// Scans those of `tops` that are new, and builds the index again.
-    fn add(&self, state: &mut State, tops: impl IntoIterator<Item = Boundary>) {
+    fn add(&self, state: &mut State, tops: impl IntoIterator<Item = RealPath>) {
         for top in tops {
             state.scans.entry(top).or_insert_with_key(|top| Scan::of(top, &self.home));
         }
@@ -195,18 +195,18 @@ impl GitFileFinder {
         if Instant::now() >= state.fresh_until {
             self.refresh(&mut state);
         }
-        let unchecked: Vec<Boundary> = directory
+        let unchecked: Vec<RealPath> = directory
             .ancestors()
             .take_while(|above| !state.checked_directories.contains(above.as_os_str().as_encoded_bytes()))
-            .map(|above| Boundary::from_entries(above.into()))
+            .map(|above| RealPath::new_unchecked(above.into()))
             .collect();
         if unchecked.is_empty() {
             return state.index.clone();
         }
-        let unscanned: Vec<&Boundary> = unchecked.iter().filter(|above| !state.scans.contains_key(*above)).collect();
+        let unscanned: Vec<&RealPath> = unchecked.iter().filter(|above| !state.scans.contains_key(*above)).collect();
         drop(state);
 
-        let tops: Vec<Boundary> =
+        let tops: Vec<RealPath> =
             unscanned.into_iter().filter(|above| is_top(above) && self.may_scan(above)).cloned().collect();
 
         let mut state = self.state.lock();
@@ -219,7 +219,7 @@ impl GitFileFinder {
 
     /// Whether the repository at `top` may be scanned. One on another filesystem with a server may not, since each
     /// refresh would wait for that server.
-    fn may_scan(&self, top: &Boundary) -> bool {
+    fn may_scan(&self, top: &RealPath) -> bool {
         device_of(top) == device_of(&self.workspace) || !device_of(top).is_some_and(has_server)
     }
 
@@ -238,7 +238,7 @@ impl GitFileFinder {
     }
 
     /// The repositories among the workspace's first `max_names` names, from the top down and on its own filesystem.
-    fn tops_in_workspace(&self, max_names: usize) -> Vec<Boundary> {
+    fn tops_in_workspace(&self, max_names: usize) -> Vec<RealPath> {
         let device = device_of(&self.workspace);
         let mut tops = Vec::new();
         let mut waiting = VecDeque::from([self.workspace.clone()]);
@@ -247,10 +247,12 @@ impl GitFileFinder {
             && let Some(directory) = waiting.pop_front()
         {
             let mut may_be_top = false;
-            for entry in std::fs::read_dir(disk::reach(&directory)).into_iter().flatten().flatten().take(names_left) {
+            for entry in
+                std::fs::read_dir(disk::bypassing_mount(&directory)).into_iter().flatten().flatten().take(names_left)
+            {
                 names_left -= 1;
                 let name = entry.file_name();
-                if name == ".git" || layout::is_marker(&name) {
+                if name == ".git" || layout::is_git_dir_marker(&name) {
                     may_be_top = true;
                 }
                 if entry.file_type().is_ok_and(|kind| kind.is_dir()) && name != ".git" && name != "node_modules" {
@@ -268,9 +270,9 @@ impl GitFileFinder {
     }
 
     /// Why git would run `path` or take settings from it. Gives `None` if git would do neither.
-    pub fn find(&self, path: &Boundary) -> Option<GuardReason> {
+    pub fn find(&self, path: &RealPath) -> Option<GuardReason> {
         let directory = path.parent()?;
-        let is_git_dir = |path: &Path| layout::is_git_dir(&Boundary::from_entries(path.into()));
+        let is_git_dir = |path: &Path| layout::is_git_dir(&RealPath::new_unchecked(path.into()));
         if path.starts_with(&self.workspace) {
             self.search_if_due(Search::Quick);
         }
@@ -297,14 +299,14 @@ impl GitFileFinder {
     }
 
     /// Examples of the guarded names beneath `path`.
-    pub fn beneath(&self, path: &Boundary) -> Vec<Boundary> {
-        let Some(directory) = path.and_above().nth(1) else { return Vec::new() };
+    pub fn beneath(&self, path: &RealPath) -> Vec<RealPath> {
+        let Some(directory) = path.with_ancestors().nth(1) else { return Vec::new() };
         let index = self.index_for(&directory);
         let held = index.references().filter(|reference| reference.path.starts_with(path));
         let example = |reference: &Reference| {
             if reference.is_tree { reference.path.child(layout::HOOKS[0]) } else { reference.path.clone() }
         };
-        let mut names: Vec<Boundary> = held.map(example).filter(|name| name != path).collect();
+        let mut names: Vec<RealPath> = held.map(example).filter(|name| name != path).collect();
         if is_named(path, "hooks") && layout::is_git_dir(&directory) {
             names.push(path.child(layout::HOOKS[0]));
         }
@@ -321,7 +323,7 @@ impl GitFileFinder {
 
     /// A file outside `directory` that a repository in it refers to by a relative path. After a move, that path
     /// would lead elsewhere.
-    pub fn left_behind_by(&self, directory: &Boundary) -> Option<Boundary> {
+    pub fn left_behind_by(&self, directory: &RealPath) -> Option<RealPath> {
         let index = self.index_for(directory);
         let starts_there =
             |reference: &&Reference| reference.base.as_ref().is_some_and(|base| base.starts_with(directory));

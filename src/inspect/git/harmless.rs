@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use crate::host::git_config::Entry;
+use crate::host::git_config::GitConfigEntry;
 
 /// The keys that are harmless with any value.
 #[rustfmt::skip]
@@ -59,7 +59,7 @@ fn is_plain_url(url: &[u8], path_checks: &PathChecks) -> bool {
     }
 }
 
-fn is_harmless(entry: &Entry, path_checks: &PathChecks) -> bool {
+fn is_harmless(entry: &GitConfigEntry, path_checks: &PathChecks) -> bool {
     if entry.is_among(URLS) || entry.is_among(REMOTE_NAMES) {
         is_plain_url(entry.text(), path_checks)
     } else if entry.is_among(&["submodule.*.update"]) {
@@ -74,7 +74,7 @@ fn is_harmless(entry: &Entry, path_checks: &PathChecks) -> bool {
 }
 
 /// The entries that give each remote and each submodule its address, by their section and subsection.
-fn addresses(entries: &[Entry]) -> BTreeMap<(&str, &Option<Vec<u8>>), Vec<&Entry>> {
+fn addresses(entries: &[GitConfigEntry]) -> BTreeMap<(&str, &Option<Vec<u8>>), Vec<&GitConfigEntry>> {
     let mut addresses = BTreeMap::<_, Vec<_>>::new();
     for entry in entries.iter().filter(|entry| entry.is_among(URLS) || entry.is_among(PUSH_SETTINGS)) {
         addresses.entry((&*entry.section, &entry.subsection)).or_default().push(entry);
@@ -85,8 +85,13 @@ fn addresses(entries: &[Entry]) -> BTreeMap<(&str, &Option<Vec<u8>>), Vec<&Entry
 /// Whether the change from `old` to `new` touches only harmless entries, and gives no remote a new address.
 /// `original` is the file as the session first found it, so that removing a remote and adding it again is no way to
 /// give it a new URL.
-pub fn is_harmless_change(original: &[Entry], old: &[Entry], new: &[Entry], path_checks: &PathChecks) -> bool {
-    let may_do_harm = |entry: &&Entry| !is_harmless(entry, path_checks);
+pub fn is_harmless_change(
+    original: &[GitConfigEntry],
+    old: &[GitConfigEntry],
+    new: &[GitConfigEntry],
+    path_checks: &PathChecks,
+) -> bool {
+    let may_do_harm = |entry: &&GitConfigEntry| !is_harmless(entry, path_checks);
     if !old.iter().filter(may_do_harm).eq(new.iter().filter(may_do_harm)) {
         return false;
     }
@@ -101,6 +106,6 @@ pub fn is_harmless_change(original: &[Entry], old: &[Entry], new: &[Entry], path
     })
 }
 
-fn urls<'a>(entries: &[&'a Entry]) -> Vec<&'a Entry> {
+fn urls<'a>(entries: &[&'a GitConfigEntry]) -> Vec<&'a GitConfigEntry> {
     entries.iter().copied().filter(|entry| entry.is_among(URLS)).collect()
 }

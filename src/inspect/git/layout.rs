@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::access::Boundary;
+use crate::access::RealPath;
 use crate::host::OnDisk;
 
 /// The hooks that githooks(5) names.
@@ -31,26 +31,26 @@ pub fn is_hook(path: &Path) -> bool {
 }
 
 /// Whether `name` is `objects` or `refs`, which together make a directory a git directory.
-pub fn is_marker(name: &OsStr) -> bool {
+pub fn is_git_dir_marker(name: &OsStr) -> bool {
     MARKERS.iter().any(|marker| name.eq_ignore_ascii_case(marker))
 }
 
-pub fn is_git_dir(directory: &Boundary) -> bool {
+pub fn is_git_dir(directory: &RealPath) -> bool {
     MARKERS.iter().all(|marker| directory.child(marker).lstat().is_ok())
 }
 
 /// The directory that would become a git directory if `path` were made.
-pub fn completed_by(path: &Boundary) -> Option<Boundary> {
-    if !path.file_name().is_some_and(is_marker) {
+pub fn git_dir_completed_by(path: &RealPath) -> Option<RealPath> {
+    if !path.file_name().is_some_and(is_git_dir_marker) {
         return None;
     }
-    let directory = path.and_above().nth(1)?;
+    let directory = path.with_ancestors().nth(1)?;
     let other = MARKERS.into_iter().find(|marker| !is_named(path, marker))?;
     (directory.child(other).lstat().is_ok() && path.lstat().is_err()).then_some(directory)
 }
 
 /// Replaces a leading `~` in a path from a config, as git does.
-pub fn expand_home(named: &Path, home: &Boundary) -> PathBuf {
+pub fn expand_home(named: &Path, home: &RealPath) -> PathBuf {
     match named.strip_prefix("~") {
         Ok(rest) => home.join(rest),
         Err(_) => named.into(),

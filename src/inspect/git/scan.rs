@@ -6,12 +6,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::layout;
-use crate::access::Boundary;
+use crate::access::RealPath;
 use crate::access::program::is_interpreter;
-use crate::host::git_config::{self, Entry};
+use crate::host::git_config::{self, GitConfigEntry};
 use crate::host::places::xdg_variable;
 use crate::host::{OnDisk, disk, file};
-use crate::inspect::content::MOST_BYTES;
+use crate::inspect::content::MAX_INSPECTED_BYTES;
 use crate::policy::Inspection;
 
 /// The most config files that are read for one repository.
@@ -45,14 +45,14 @@ pub const HOOKS_PATH_CAUSE: &str = "a hook under core.hooksPath";
 /// A file or directory that git will run or take settings from.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reference {
-    pub path: Boundary,
+    pub path: RealPath,
     /// Everything beneath the path is meant too.
     pub is_tree: bool,
     pub inspection: Inspection,
     /// What refers to the path, in a few words.
     pub cause: &'static str,
     /// The directory from which the path is found. This is `None` if the setting gives an absolute path.
-    pub base: Option<Boundary>,
+    pub base: Option<RealPath>,
 }
 
 /// What git does with a path that is referred to.
@@ -68,7 +68,7 @@ enum Usage {
 
 /// A path that a scan has read, which tells whether the scan is still current.
 struct Dependency {
-    path: Boundary,
+    path: RealPath,
     /// If the path is a directory, a change to its entries outdates the scan too.
     with_entries: bool,
     /// The path's version when it was read, or `None` if it was missing.
@@ -91,7 +91,7 @@ enum PathVersion {
 }
 
 impl PathVersion {
-    fn of(path: &Boundary, with_entries: bool) -> Option<Self> {
+    fn of(path: &RealPath, with_entries: bool) -> Option<Self> {
         let metadata = path.lstat().ok()?;
         let inode = metadata.ino();
         if metadata.is_dir() && !with_entries {
@@ -118,7 +118,7 @@ pub struct Scan {
 
 impl Scan {
     /// Reads the system's and the user's settings, and those of the repository at `top`, if there is one.
-    pub fn of(top: &Boundary, home: &Boundary) -> Self {
+    pub fn of(top: &RealPath, home: &RealPath) -> Self {
         let mut scanner = Scanner { scan: Self::default(), home, global_entries: Vec::new() };
         let xdg = xdg_variable("XDG_CONFIG_HOME").unwrap_or_else(|| home.join(".config"));
         let named = ["GIT_CONFIG_SYSTEM", "GIT_CONFIG_GLOBAL"].into_iter().filter_map(xdg_variable);
@@ -144,15 +144,15 @@ impl Scan {
 /// A scan in progress.
 struct Scanner<'a> {
     scan: Scan,
-    home: &'a Boundary,
+    home: &'a RealPath,
     /// The entries of the system's and the user's config.
-    global_entries: Vec<Entry>,
+    global_entries: Vec<GitConfigEntry>,
 }
 
 impl Scanner<'_> {
     /// Has the scan become outdated when `path` changes. This must come before the file is read, or a change in between
     /// would be missed.
-    fn depend_on(&mut self, path: &Boundary, with_entries: bool) {
+    fn depend_on(&mut self, path: &RealPath, with_entries: bool) {
         let dependencies = &mut self.scan.dependencies;
         if !dependencies.iter().any(|known| known.path == *path && known.with_entries == with_entries) {
             dependencies.push(Dependency {
@@ -165,10 +165,10 @@ impl Scanner<'_> {
 
     /// Adds references to what `named` leads to from `base`, and to each symlink on the way. Gives the real path,
     /// unless that cannot be resolved or lies in `/dev`.
-    fn refer(&mut self, base: &Boundary, named: &Path, usage: Usage, cause: &'static str) -> Option<Boundary> {
+    fn refer(&mut self, base: &RealPath, named: &Path, usage: Usage, cause: &'static str) -> Option<RealPath> {
         let named = layout::expand_home(named, self.home);
         let mut links = Vec::new();
-        let real = base.trace(&named, &mut links).ok().filter(|real| !real.starts_with("/dev"))?;
+        let real = base.resolve_noting_links(&named, &mut links).ok().filter(|real| !real.starts_with("/dev"))?;
         let base = named.is_relative().then(|| base.clone());
         for link in links {
             self.depend_on(&link, false);
@@ -183,7 +183,7 @@ impl Scanner<'_> {
     }
 
     /// The directory that the entry `name` is or, if the entry is a `.git` file or `commondir`, that it names.
-    fn follow_link(&mut self, directory: &Boundary, name: &str) -> Boundary {
+    fn follow_link(&mut self, directory: &RealPath, name: &str) -> RealPath {
         let link = directory.child(name);
         self.depend_on(&link, false);
         let text = file::read_small(&link, MAX_LINK_BYTES).unwrap_or_default();
@@ -192,15 +192,17 @@ impl Scanner<'_> {
     }
 
     /// The entries of a config and of all that it includes, under whatever condition.
-    fn read_config(&mut self, base: &Boundary, named: &Path, cause: &'static str, depth: usize) -> Vec<Entry> {
+    fn read_config(&mut self, base: &RealPath, named: &Path, cause: &'static str, depth: usize) -> Vec<GitConfigEntry> {
         let real = self.refer(base, named, Usage::Config, cause);
         self.scan.files_read += 1;
         if depth > MAX_DEPTH || self.scan.files_read > MAX_FILES {
             return Vec::new();
         }
         let Some(real) = real else { return Vec::new() };
-        let mut entries =
-            file::read_small(&real, MOST_BYTES).ok().and_then(|bytes| git_config::read(&bytes)).unwrap_or_default();
+        let mut entries = file::read_small(&real, MAX_INSPECTED_BYTES)
+            .ok()
+            .and_then(|bytes| git_config::read(&bytes))
+            .unwrap_or_default();
         // An include counts from where the file was named, even if that is a symlink.
         let named = layout::expand_home(named, self.home);
         let directory = base.resolve(named.parent().unwrap_or(&named)).unwrap_or_else(|_| base.clone());
@@ -216,14 +218,14 @@ impl Scanner<'_> {
     }
 
     /// Reads the git directory `own`, with its submodules. `worktree` is the directory whose `.git` leads there.
-    fn read_repository(&mut self, own: &Boundary, worktree: Option<&Boundary>, depth: usize) {
+    fn read_repository(&mut self, own: &RealPath, worktree: Option<&RealPath>, depth: usize) {
         let entries = self.read_git_dir(own);
         self.follow_settings(&entries, own, worktree);
         self.read_submodules(&own.child("modules"), depth + 1);
     }
 
     /// Adds references to a git directory's configs and hooks. Gives all entries that hold in the repository.
-    fn read_git_dir(&mut self, own: &Boundary) -> Vec<Entry> {
+    fn read_git_dir(&mut self, own: &RealPath) -> Vec<GitConfigEntry> {
         let mut common = self.follow_link(own, "commondir");
         if !common.is_directory() {
             common = own.clone();
@@ -248,10 +250,10 @@ impl Scanner<'_> {
     }
 
     /// Adds references to the hooks, templates and programs that `entries` name.
-    fn follow_settings(&mut self, entries: &[Entry], own: &Boundary, worktree: Option<&Boundary>) {
+    fn follow_settings(&mut self, entries: &[GitConfigEntry], own: &RealPath, worktree: Option<&RealPath>) {
         // git may resolve a relative path from any of `bases`, of which the likeliest comes first.
         let named_worktrees = entries.iter().filter(|entry| entry.is_among(&["core.worktree"]));
-        let mut bases: Vec<Boundary> =
+        let mut bases: Vec<RealPath> =
             named_worktrees.filter_map(|entry| own.resolve(path_in(entry.text())).ok()).collect();
         bases.extend(worktree.cloned());
         // The hooks of a push, and all hooks of a bare repository, run in the git directory.
@@ -281,7 +283,7 @@ impl Scanner<'_> {
     }
 
     /// Adds references to a directory of hooks, and to the targets of the symlinks in it.
-    fn read_hooks(&mut self, base: &Boundary, named: &Path, cause: &'static str) {
+    fn read_hooks(&mut self, base: &RealPath, named: &Path, cause: &'static str) {
         // A directory that holds the whole work tree has more in it than hooks, so only the hooks' names count there.
         if base.resolve(named).is_ok_and(|real| base.starts_with(real)) {
             for hook in layout::HOOKS {
@@ -297,7 +299,7 @@ impl Scanner<'_> {
     }
 
     /// Notes the files that a line of shell names as a program, or as an interpreter's script.
-    fn read_command(&mut self, base: &Boundary, line: &[u8]) {
+    fn read_command(&mut self, base: &RealPath, line: &[u8]) {
         let line: Vec<u8> = line.iter().map(|&byte| if b"!;|&()".contains(&byte) { b' ' } else { byte }).collect();
         let words = shlex::bytes::split(&line).unwrap_or_default();
         let words: Vec<&[u8]> = words.iter().map(Vec::as_slice).filter(|word| !word.starts_with(b"-")).collect();
@@ -313,7 +315,7 @@ impl Scanner<'_> {
     }
 
     /// Reads the git directories beneath `directory`. A submodule's name may have slashes, so they lie at any depth.
-    fn read_submodules(&mut self, directory: &Boundary, depth: usize) {
+    fn read_submodules(&mut self, directory: &RealPath, depth: usize) {
         self.depend_on(directory, true);
         if depth > MAX_DEPTH {
             return;
@@ -330,8 +332,8 @@ impl Scanner<'_> {
 }
 
 /// The names in a directory that are of some type.
-fn entries_of(directory: &Boundary, is_wanted: fn(&std::fs::FileType) -> bool) -> Vec<PathBuf> {
-    let entries = std::fs::read_dir(disk::reach(directory)).into_iter().flatten().flatten();
+fn entries_of(directory: &RealPath, is_wanted: fn(&std::fs::FileType) -> bool) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(disk::bypassing_mount(directory)).into_iter().flatten().flatten();
     let wanted = entries.filter(|entry| entry.file_type().is_ok_and(|kind| is_wanted(&kind)));
     wanted.map(|entry| entry.file_name().into()).collect()
 }

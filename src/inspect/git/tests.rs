@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use super::harmless::{PathChecks, is_harmless_change};
-use crate::host::git_config::{self, Entry};
+use crate::host::git_config::{self, GitConfigEntry};
 use crate::testing::sample;
 
 #[rustfmt::skip]
@@ -38,9 +38,9 @@ fn file() -> impl Strategy<Value = String> {
 }
 
 /// The entries as `git config --list --null` prints them.
-fn listing(entries: &[Entry]) -> Vec<u8> {
+fn listing(entries: &[GitConfigEntry]) -> Vec<u8> {
     let mut listing = Vec::new();
-    for Entry { section, subsection, key, value } in entries {
+    for GitConfigEntry { section, subsection, key, value } in entries {
         let subsection = subsection.iter().flat_map(|name| [&name[..], b"."].concat());
         listing.extend(section.bytes().chain(*b".").chain(subsection).chain(key.bytes()));
         listing.extend(value.iter().flat_map(|value| [b"\n", &value[..]].concat()).chain([0]));

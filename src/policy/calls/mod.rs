@@ -14,17 +14,17 @@ use wildmatch::WildMatch;
 use super::gate::Gate;
 use super::origin::Origin;
 use super::rule::{Action, Rule, actions};
-use super::sources::Sources;
+use super::sources::PolicySources;
 use super::verdict::Verdict;
-use crate::access::call::{PieceRole, Seen, Target, ToolCall};
+use crate::access::call::{CallOrigin, PieceRole, ToolCall, ToolTarget};
 use crate::access::{Call, GateKey, Kinds};
-use crate::command::Pattern;
-use crate::command::tools::{Report, ShellTools};
+use crate::command::CommandPattern;
+use crate::command::tools::{HookReport, ShellTools};
 
 /// All rules on commands and tool calls, from policies and from pi-permission-system configs.
 #[derive(Default)]
 pub struct CallGates {
-    pub(super) commands: CallRules<Pattern>,
+    pub(super) commands: CallRules<CommandPattern>,
     pub(super) tools: CallRules<WildMatch>,
     pub(super) pi: Vec<PiGate>,
     pub shell_tools: ShellTools,
@@ -84,11 +84,11 @@ impl CallGates {
     }
 
     /// Adds what each gate says to `verdict`.
-    pub(super) fn judge(&self, call: &Call, sources: &Sources, verdict: &mut Verdict) {
+    pub(super) fn judge(&self, call: &Call, sources: &PolicySources, verdict: &mut Verdict) {
         let agents = AgentNames { from_option: sources.options.agent.as_deref(), from_hook: call.agent() };
-        let mut deciding: Vec<Arc<Rule>> = match (&call.seen, &call.tool) {
-            (Seen::Tool, Some(tool)) => self.tools.deciding_rules_for_tool(tool, agents),
-            (Seen::Unreadable, _) => self.commands.deciding_rules_without_arguments(&call.argv[0], agents),
+        let mut deciding: Vec<Arc<Rule>> = match (&call.origin, &call.tool) {
+            (CallOrigin::Tool, Some(tool)) => self.tools.deciding_rules_for_tool(tool, agents),
+            (CallOrigin::Unreadable, _) => self.commands.deciding_rules_without_arguments(&call.argv[0], agents),
             // A construct such as a loop has no words. The commands in it are calls of their own.
             _ if call.piece().is_some_and(|piece| piece.words.is_empty()) => Vec::new(),
             _ => self
@@ -106,7 +106,7 @@ impl CallGates {
     /// `[[command]]` rules need it only for text that was not parsed at all, since they meet each program again when it
     /// starts.
     fn rule_against_opaque_text(&self, call: &Call) -> Option<Arc<Rule>> {
-        let Seen::Typed(piece) = &call.seen else { return None };
+        let CallOrigin::Typed(piece) = &call.origin else { return None };
         let is_unparsed =
             piece.role == PieceRole::Unparsed && self.command_rules().any(|rule| rule.restricts(Kinds::ALL));
         if !is_unparsed && !self.has_pi_config() {
@@ -124,12 +124,12 @@ impl CallGates {
     }
 
     /// Whether a tool, or one skill, is denied whatever its input, and so need not be offered to the model.
-    pub fn withholds(&self, tool: &ToolCall, sources: &Sources) -> bool {
+    pub fn withholds(&self, tool: &ToolCall, sources: &PolicySources) -> bool {
         let agents = AgentNames { from_option: sources.options.agent.as_deref(), from_hook: tool.agent.as_deref() };
         // The `skill` and `mcp` tools each reach many things, and a rule may let one of those pass.
         let has_exception = match &tool.target {
-            Target::Skill(name) if name.is_empty() => return false,
-            Target::Mcp { name: None, .. } => {
+            ToolTarget::Skill(name) if name.is_empty() => return false,
+            ToolTarget::Mcp { name: None, .. } => {
                 self.tool_rules().any(|rule| rule.pattern.to_ascii_lowercase().starts_with("mcp__") && !denies(rule))
             }
             _ => false,
@@ -142,13 +142,17 @@ impl CallGates {
 
     /// The names and globs for which every matching tool is withheld from every agent. The candidates are `known` and
     /// the patterns that rules deny.
-    pub fn withheld_from_all(&self, known: impl IntoIterator<Item = String>, sources: &Sources) -> BTreeSet<String> {
+    pub fn withheld_from_all(
+        &self,
+        known: impl IntoIterator<Item = String>,
+        sources: &PolicySources,
+    ) -> BTreeSet<String> {
         let own = self.tool_rules().map(|rule| ToolPattern { glob: rule.pattern.clone(), denies: denies(rule) });
         let of_pi = self.all_pi_tables().flat_map(|table| &table.entries).flat_map(PiEntry::as_tool_patterns);
         let (denied, exceptions): (Vec<_>, Vec<_>) = own.chain(of_pi).partition(|pattern| pattern.denies);
         let agents = self.distinct_agents();
         let is_withheld =
-            |name: &str| agents.iter().all(|agent| self.withholds(&Report::of_name(name, *agent), sources));
+            |name: &str| agents.iter().all(|agent| self.withholds(&HookReport::tool_call_named(name, *agent), sources));
         let has_no_exception =
             |glob: &str| exceptions.iter().all(|exception| is_withheld(&name_under(glob, &exception.glob)));
         let candidates = known.into_iter().chain(denied.into_iter().map(|pattern| pattern.glob));

@@ -10,11 +10,11 @@ use std::sync::Arc;
 use wildmatch::WildMatch;
 
 use super::rules::AgentNames;
-use crate::access::call::{Piece, PieceRole, Seen, Target, ToolCall};
+use crate::access::call::{CallOrigin, PieceRole, ShellPiece, ToolCall, ToolTarget};
 use crate::access::{Call, GateKey};
 use crate::command::looks_like_subcommand;
 use crate::policy::rule::{Action, Rule};
-use crate::policy::sources::Sources;
+use crate::policy::sources::PolicySources;
 
 /// The operations of the `mcp` tool that are allowed as soon as any `mcp` rule allows something.
 const MCP_DISCOVERY: [&str; 5] = ["mcp_status", "mcp_list", "mcp_search", "mcp_describe", "mcp_connect"];
@@ -108,7 +108,7 @@ impl PiGate {
 
     /// The rules that decide on `call`, one for each table that applies. Only a hook knows which of pi's agents makes a
     /// call. So a program that starts meets the loosest table, unless the agent of `--agent` has its own.
-    pub fn deciding_rules(&self, call: &Call, agents: AgentNames, sources: &Sources) -> Vec<Arc<Rule>> {
+    pub fn deciding_rules(&self, call: &Call, agents: AgentNames, sources: &PolicySources) -> Vec<Arc<Rule>> {
         let is_agent_known = agents.from_option.is_some_and(|name| self.of_agents.contains_key(name));
         if call.is_starting() && !is_agent_known {
             return self.loosest_rule(call, sources).into_iter().collect();
@@ -118,7 +118,7 @@ impl PiGate {
 
     /// The loosest rule that any table has for `call`, or `None` if some table has none. Among equals, the general
     /// table's is taken.
-    fn loosest_rule(&self, call: &Call, sources: &Sources) -> Option<Arc<Rule>> {
+    fn loosest_rule(&self, call: &Call, sources: &PolicySources) -> Option<Arc<Rule>> {
         let tables = [&self.general].into_iter().chain(self.of_agents.values());
         let rules: Vec<Arc<Rule>> = tables.map(|table| table.deciding_rule(call, sources)).collect::<Option<_>>()?;
         rules.into_iter().min_by_key(|rule| rule.strictest())
@@ -168,22 +168,22 @@ impl PiTable {
     }
 
     /// The rule that decides on `call`, or `None` if the table has no say on it.
-    fn deciding_rule(&self, call: &Call, sources: &Sources) -> Option<Arc<Rule>> {
-        let rule = match (&call.seen, call.tool.as_deref()) {
-            (Seen::Typed(piece), _) => self.rule_for_typed_command(piece, call),
-            (Seen::Starting, _) => self.rule_at_start(call)?,
+    fn deciding_rule(&self, call: &Call, sources: &PolicySources) -> Option<Arc<Rule>> {
+        let rule = match (&call.origin, call.tool.as_deref()) {
+            (CallOrigin::Typed(piece), _) => self.rule_for_typed_command(piece, call),
+            (CallOrigin::Starting, _) => self.rule_at_start(call)?,
             // The wrapper of such a command asks in any case, and that answer must serve the `execve` too.
-            (Seen::Implied(piece), _) if piece.role == PieceRole::Wrapped => {
+            (CallOrigin::Implied(piece), _) if piece.role == PieceRole::Wrapped => {
                 self.rule_at_start(call).filter(|rule| rule.strictest() == Action::Ask)?
             }
-            (Seen::Unreadable, _) => {
+            (CallOrigin::Unreadable, _) => {
                 let entry = self.entries.iter().rfind(|entry| entry.guarded_program() == Some(&call.argv[0]))?;
                 return Some(entry.rule.for_unreadable_arguments().into());
             }
-            (Seen::Tool, Some(tool)) => match &tool.target {
+            (CallOrigin::Tool, Some(tool)) => match &tool.target {
                 // The commands in a shell tool's text are calls of their own.
-                Target::Shell => return None,
-                Target::File(path) => self.rule_for_file(tool, path, sources),
+                ToolTarget::Shell => return None,
+                ToolTarget::File(path) => self.rule_for_file(tool, path, sources),
                 _ => self.rule_for_tool(tool),
             },
             _ => return None,
@@ -200,7 +200,7 @@ impl PiTable {
     /// The rule for a command in a shell tool's text. The command is matched as it was typed, and also without its
     /// quotes and its program's directory, which can only tighten. Among equals, the rule that the `execve` will meet
     /// decides, so that one answer serves both.
-    fn rule_for_typed_command(&self, piece: &Piece, call: &Call) -> &Arc<Rule> {
+    fn rule_for_typed_command(&self, piece: &ShellPiece, call: &Call) -> &Arc<Rule> {
         let as_typed = self.rule_or_fallback(self.last_match(&["bash"], &[&piece.text]));
         let unquoted = self.last_match(&["bash"], &[&call.argv.join(" ")]).filter(|entry| !entry.matches_every_value());
         let for_text = stricter(as_typed, unquoted.map(|entry| &entry.rule));
@@ -212,7 +212,7 @@ impl PiTable {
 
     /// The rule for a tool that reads or changes `path`. The real path is matched in full, from the workspace, and from
     /// the home.
-    fn rule_for_file(&self, tool: &ToolCall, path: &str, sources: &Sources) -> &Arc<Rule> {
+    fn rule_for_file(&self, tool: &ToolCall, path: &str, sources: &PolicySources) -> &Arc<Rule> {
         let real = match sources.places.resolve(Path::new(path)) {
             Ok(real) => real.to_path_buf(),
             Err(_) => path.into(),
@@ -231,10 +231,10 @@ impl PiTable {
     fn rule_for_tool(&self, tool: &ToolCall) -> &Arc<Rule> {
         let by_name = || self.last_match(&[&tool.name, &tool.common_name], &["*"]);
         match &tool.target {
-            Target::Skill(name) => self.rule_or_fallback(self.last_match(&["skill"], &[name])),
-            Target::Mcp { values, .. } if tool.name == "mcp" => self.rule_or_fallback(self.entry_for_mcp(values)),
+            ToolTarget::Skill(name) => self.rule_or_fallback(self.last_match(&["skill"], &[name])),
+            ToolTarget::Mcp { values, .. } if tool.name == "mcp" => self.rule_or_fallback(self.entry_for_mcp(values)),
             // A server's tool that the agent offers directly has a name of its own too.
-            Target::Mcp { values, .. } => match (self.entry_for_mcp(values), by_name()) {
+            ToolTarget::Mcp { values, .. } => match (self.entry_for_mcp(values), by_name()) {
                 (Some(entry), named) => stricter(&entry.rule, named.map(|entry| &entry.rule)),
                 (None, named) => self.rule_or_fallback(named),
             },
@@ -260,7 +260,7 @@ impl PiTable {
     /// withheld, despite narrower rules that allow.
     pub fn withholds(&self, tool: &ToolCall) -> bool {
         let rule = match tool.target {
-            Target::Skill(_) | Target::Mcp { name: Some(_), .. } => self.rule_for_tool(tool),
+            ToolTarget::Skill(_) | ToolTarget::Mcp { name: Some(_), .. } => self.rule_for_tool(tool),
             _ => self.rule_or_fallback(self.last_match(&[&tool.name, &tool.common_name], &["*"])),
         };
         rule.strictest() == Action::Deny

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use wildmatch::WildMatch;
 
 use crate::access::call::ToolCall;
-use crate::command::Pattern;
+use crate::command::CommandPattern;
 use crate::policy::gate::Gate;
 use crate::policy::rule::{Action, Rule};
 
@@ -76,7 +76,7 @@ impl CallRules<WildMatch> {
     }
 }
 
-impl CallRules<Pattern> {
+impl CallRules<CommandPattern> {
     /// The deciding rules for `program` when its arguments cannot be read. A gate in which the arguments could make a
     /// difference asks.
     pub fn deciding_rules_without_arguments(&self, program: &str, agents: AgentNames) -> Vec<Arc<Rule>> {

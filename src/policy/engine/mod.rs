@@ -17,7 +17,7 @@ use super::pattern::matcher::{Matcher, StateId};
 use super::pattern::{ResolvedForm, case};
 use super::rule::{Action, Reach, Rule};
 use super::verdict::Verdict;
-use crate::access::{Boundary, Kind, Kinds, Level, Location, Party};
+use crate::access::{Kind, Kinds, Level, Location, Party, RealPath};
 
 /// With no more hiding roots than this, comparing a path with each is faster than matching it.
 const MAX_HIDING_ROOTS_TO_SCAN: usize = 8;
@@ -136,7 +136,7 @@ pub struct Engine {
     /// path with its case folded.
     slots_per_gate: usize,
     /// The directories beneath which a rule may hide something. They spare most lookups and listed names a match.
-    hiding_roots: Vec<Boundary>,
+    hiding_roots: Vec<RealPath>,
 }
 
 fn next_serial() -> u64 {
@@ -171,7 +171,7 @@ impl Engine {
     pub fn add(&mut self, rule: Rule) {
         let index = self.rules.len() as u32;
         let slot = (self.add_gate(&rule.gate) * self.slots_per_gate) as u32;
-        for form in &rule.places {
+        for form in &rule.forms {
             self.insert(form, false, Matched::Rule { rule: index, slot });
             if self.ignores_case() {
                 self.insert(&case::fold_form(form), true, Matched::Rule { rule: index, slot: slot + 1 });
@@ -186,7 +186,7 @@ impl Engine {
     fn add_hiding_root(&mut self, form: &ResolvedForm) {
         let root = match &form.anchor {
             Some(anchor) if !self.ignores_case() => anchor.clone(),
-            _ => Boundary::root(),
+            _ => RealPath::root(),
         };
         if !self.hiding_roots.contains(&root) {
             self.hiding_roots.push(root);
@@ -198,7 +198,7 @@ impl Engine {
         let index = self.add_gate(&rule.gate);
         let (_, defaults) = &mut self.gates[index];
         let rule = Arc::new(rule);
-        for kind in Kind::ALL.into_iter().filter(|&kind| rule.action(kind).is_some()) {
+        for kind in Kind::FILE_KINDS.into_iter().filter(|&kind| rule.action(kind).is_some()) {
             defaults[kind as usize] = Some(rule.clone());
         }
     }
@@ -230,7 +230,7 @@ impl Engine {
     }
 
     /// Finds a path's position. Each thread remembers the way to the last directory, so most calls take one step.
-    pub fn position(&self, path: &Boundary, is_dir: bool) -> Arc<Position> {
+    pub fn position(&self, path: &RealPath, is_dir: bool) -> Arc<Position> {
         thread_local! {
             static LAST_DIRECTORY: RefCell<LastDirectory> = RefCell::default();
         }
@@ -342,7 +342,7 @@ impl Engine {
             let mut verdicts = parties.iter().flat_map(|&party| self.gate_verdicts(position, kind, party));
             verdicts.all(|(action, _)| action == Action::Allow)
         };
-        Kind::ALL.into_iter().filter(is_allowed).collect()
+        Kind::FILE_KINDS.into_iter().filter(is_allowed).collect()
     }
 
     /// What each gate that applies at `position` says of `kind`, and by which rule.
@@ -376,7 +376,7 @@ impl Engine {
 
     /// Whether a rule hides `path`. The kernel keeps one set of names for all processes, so what is hidden from one
     /// party is hidden from both.
-    pub fn is_hidden(&self, path: &Boundary, is_dir: bool) -> bool {
+    pub fn is_hidden(&self, path: &RealPath, is_dir: bool) -> bool {
         if self.hiding_roots.len() <= MAX_HIDING_ROOTS_TO_SCAN
             && !self.hiding_roots.iter().any(|root| path.bytes().starts_with(root.bytes()))
         {
@@ -397,12 +397,12 @@ impl Engine {
     }
 
     /// The rules that [`Self::winners`] gives for `path`.
-    pub fn winning_rules(&self, path: &Boundary, is_dir: bool) -> impl DoubleEndedIterator<Item = &Rule> + use<'_> {
+    pub fn winning_rules(&self, path: &RealPath, is_dir: bool) -> impl DoubleEndedIterator<Item = &Rule> + use<'_> {
         self.winners(&self.position(path, is_dir)).into_iter().map(|index| &*self.rules[index])
     }
 
     /// Whether every path beneath one directory gets the same verdicts as it would beneath the other.
-    pub fn same_beneath(&self, a: &Position, b: &Position) -> bool {
+    pub fn same_verdicts_beneath(&self, a: &Position, b: &Position) -> bool {
         let regions_of_gates = ..Region::NotInHistory as usize;
         a.regions[regions_of_gates] == b.regions[regions_of_gates]
             && a.inherited == b.inherited
@@ -410,13 +410,13 @@ impl Engine {
     }
 
     /// Examples of the restricted paths beneath `path`, to which a symlink at `path` would lead.
-    pub fn restricted_beneath(&self, path: &Boundary) -> Vec<Boundary> {
+    pub fn restricted_beneath(&self, path: &RealPath) -> Vec<RealPath> {
         let restricts = |matched: &Matched| match *matched {
             Matched::Rule { rule, .. } => self.rules[rule as usize].restricts(Kinds::ALL),
             Matched::Region(_) => false,
         };
         let completions = self.matcher.completions(&self.position(path, true).live);
-        let mut names: Vec<Boundary> = completions
+        let mut names: Vec<RealPath> = completions
             .into_iter()
             .filter(|(_, matched)| restricts(matched))
             .map(|(rest, _)| path.child(rest))

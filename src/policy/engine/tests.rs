@@ -6,19 +6,19 @@ use std::path::PathBuf;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use crate::access::{Boundary, Kind, Kinds, Party};
+use crate::access::{Kind, Kinds, Party, RealPath};
 use crate::policy::pattern::{self, PatternError, PatternForm, ResolvedForm};
 use crate::policy::rule::actions;
 use crate::policy::*;
 use crate::testing::seeded;
 
-fn workspace() -> Boundary {
-    Boundary::root().child("w")
+fn workspace() -> RealPath {
+    RealPath::root().child("w")
 }
 
 /// An engine whose path gate has these rules, for the workspace `/w`.
 fn engine(rules: &[(Vec<PatternForm>, Action)], reach: Reach) -> Engine {
-    let absolute = |anchor: &PathBuf| Boundary::from_entries(workspace().join(anchor).components().collect());
+    let absolute = |anchor: &PathBuf| RealPath::new_unchecked(workspace().join(anchor).components().collect());
     let resolve = |form: &PatternForm| ResolvedForm {
         anchor: form.anchor.as_ref().map(absolute),
         rest: form.rest.clone(),
@@ -27,7 +27,7 @@ fn engine(rules: &[(Vec<PatternForm>, Action)], reach: Reach) -> Engine {
     let mut engine = Engine::new(false);
     for (forms, action) in rules {
         engine.add(Rule {
-            places: forms.iter().map(resolve).collect(),
+            forms: forms.iter().map(resolve).collect(),
             actions: actions(Kinds::ALL, *action),
             reach,
             ..Rule::default()
@@ -37,7 +37,7 @@ fn engine(rules: &[(Vec<PatternForm>, Action)], reach: Reach) -> Engine {
 }
 
 fn verdict(engine: &Engine, path: &str) -> Action {
-    engine.verdict(&engine.position(&Boundary::root().child(path), false), Kind::Read, Party::Children).action
+    engine.verdict(&engine.position(&RealPath::root().child(path), false), Kind::Read, Party::Children).action
 }
 
 /// Parses a pattern, with a home whose name would be a wildcard if it were not taken literally.
@@ -121,8 +121,8 @@ proptest! {
         rest in relative_path_of(&["a", "b", "ab", "w"]),
     ) {
         let engine = compiled(&rules);
-        let position = |path: &str| engine.position(&Boundary::root().child(path), true);
-        if engine.same_beneath(&position(&a), &position(&b)) {
+        let position = |path: &str| engine.position(&RealPath::root().child(path), true);
+        if engine.same_verdicts_beneath(&position(&a), &position(&b)) {
             prop_assert_eq!(verdict(&engine, &format!("{a}/{rest}")), verdict(&engine, &format!("{b}/{rest}")));
         }
     }

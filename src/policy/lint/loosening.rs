@@ -2,16 +2,16 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use crate::access::{Boundary, Kind, Kinds, Party, Subject};
+use crate::access::{Kind, Kinds, Party, RealPath, Subject};
 use crate::policy::engine::DefaultRules;
 use crate::policy::pattern::{Component, ResolvedForm, case};
 use crate::policy::rule::Actions;
 use crate::policy::{Action, Gate, Inspection, Policy, Reach, Rule};
 
 /// Examples of what `after` lets through that `before` did not. Each has the kinds, a path, and their new verdict.
-pub fn examples(before: &Policy, after: &Policy) -> Vec<(Kinds, Boundary, Action)> {
+pub fn examples(before: &Policy, after: &Policy) -> Vec<(Kinds, RealPath, Action)> {
     // The path `/*` stands for all that only a default decides.
-    let mut paths = BTreeSet::from([Boundary::root().child("*")]);
+    let mut paths = BTreeSet::from([RealPath::root().child("*")]);
     for policy in [before, after] {
         for rule in policy.engine.rules().iter().map(|rule| &**rule).chain(&policy.infrastructure) {
             paths.extend(policy.examples(rule));
@@ -24,7 +24,7 @@ pub fn examples(before: &Policy, after: &Policy) -> Vec<(Kinds, Boundary, Action
                 let says = |policy: &Policy, party| policy.verdict(&Subject::file(kind, &path, false), || party).action;
                 Party::BOTH.into_iter().any(|party| says(after, party) == action && says(before, party) > action)
             };
-            let kinds: Kinds = Kind::ALL.into_iter().filter(is_loosened).collect();
+            let kinds: Kinds = Kind::FILE_KINDS.into_iter().filter(is_loosened).collect();
             if kinds != Kinds::default() {
                 found.push((kinds, path.clone(), action));
             }
@@ -63,7 +63,7 @@ struct Meaning<'a> {
 impl<'a> Meaning<'a> {
     fn of(rule: &'a Rule) -> Self {
         Self {
-            forms: &rule.places,
+            forms: &rule.forms,
             pattern_with_variable: rule.pattern.contains('$').then_some(&rule.pattern),
             actions: rule.actions,
             reach: rule.reach,
@@ -111,7 +111,7 @@ impl<'a> GateRules<'a> {
 
     fn restrictions(&self) -> Vec<Restriction<'a>> {
         let mut all = Vec::new();
-        for kind in Kind::ALL {
+        for kind in Kind::FILE_KINDS {
             for (index, rule) in self.rules.iter().enumerate() {
                 all.push(Restriction { rule, kind, index: Some(index) });
             }
@@ -185,8 +185,8 @@ fn may_overlap(a: &Rule, b: &Rule, ignores_case: bool) -> bool {
         let mut aligned = a.iter().zip(b).take_while(|(a, b)| **a != Component::AnyDepth && **b != Component::AnyDepth);
         !aligned.any(surely_differ)
     };
-    let forms_of_b: Vec<_> = b.places.iter().map(components_from_root).collect();
-    a.places.iter().map(components_from_root).any(|of_a| forms_of_b.iter().any(|of_b| may_meet(&of_a, of_b)))
+    let forms_of_b: Vec<_> = b.forms.iter().map(components_from_root).collect();
+    a.forms.iter().map(components_from_root).any(|of_a| forms_of_b.iter().any(|of_b| may_meet(&of_a, of_b)))
 }
 
 /// A rule of the new policy that may loosen, with the old restrictions that it may override.
@@ -200,7 +200,7 @@ struct Overrider<'a> {
 ///
 /// A verdict stays as strict if each rule that restricts still stands in a gate of the same domain, and no looser
 /// rule that could match the same path has newly come to follow it.
-pub fn of_rules<'a>(before: &'a Policy, after: &'a Policy) -> Vec<Loosening<'a>> {
+pub fn in_path_rules<'a>(before: &'a Policy, after: &'a Policy) -> Vec<Loosening<'a>> {
     let old_gates = GateRules::all_of(before);
     let new_gates = GateRules::all_of(after);
     let ignores_case = after.engine.ignores_case();
@@ -226,7 +226,7 @@ pub fn of_rules<'a>(before: &'a Policy, after: &'a Policy) -> Vec<Loosening<'a>>
             }
         }
     }
-    let is_new = |rule: &&Rule| before.infrastructure.iter().all(|old| old.places != rule.places);
+    let is_new = |rule: &&Rule| before.infrastructure.iter().all(|old| old.forms != rule.forms);
     let overriders = overriders.into_iter().map(|overrider| Loosening::Rule(overrider.rule, overrider.overridden));
     let infrastructure = after.infrastructure.iter().filter(is_new).map(Loosening::Infrastructure);
     overriders.chain(removed.into_iter().map(Loosening::Removed)).chain(infrastructure).collect()
@@ -239,7 +239,7 @@ fn new_allowing_rules<'a>(old_gates: &[GateRules<'a>], new_gates: &[GateRules<'a
         let old_gate = old_gates.iter().find(|old_gate| old_gate.gate == new_gate.gate);
         for rule in &new_gate.rules {
             let is_new = old_gate.is_none_or(|old_gate| old_gate.index_of(rule).is_none());
-            if is_new && rule.allows(Kinds::ALL) && !rule.places.is_empty() {
+            if is_new && rule.allows(Kinds::ALL) && !rule.forms.is_empty() {
                 found.push(Overrider { rule, overridden: Vec::new() });
             }
         }
@@ -252,7 +252,7 @@ fn new_allowing_rules<'a>(old_gates: &[GateRules<'a>], new_gates: &[GateRules<'a
 /// Rules that stand first in a gate both before and after change nothing. Of the rest, any that is gone may have
 /// restricted, and any new one that does not deny may overrule an earlier one. A rule that asks about a host may also
 /// overrule a default, or open a link-local address.
-pub fn of_calls<'a>(before: &'a Policy, after: &'a Policy) -> Vec<Loosening<'a>> {
+pub fn in_call_and_host_rules<'a>(before: &'a Policy, after: &'a Policy) -> Vec<Loosening<'a>> {
     let rules_of =
         |policy: &'a Policy| policy.calls.command_rules().chain(policy.calls.tool_rules()).chain(policy.hosts.rules());
     let is_same = |a: &Rule, b: &Rule| a.pattern == b.pattern && a.actions == b.actions && a.agent == b.agent;

@@ -13,14 +13,14 @@ use super::load::parsed::ParsedDocument;
 use super::origin::Origin;
 use super::pattern::{Component, ResolvedForm};
 use super::rule::{Action, Reach, Rule};
-use crate::access::{Boundary, Kind, Kinds, Level};
+use crate::access::{Kind, Kinds, Level, RealPath};
 use crate::host::places::WORKSPACE_POLICY;
 use crate::host::{OnDisk, disk};
 
 /// A warning if a path that is to be allowed does not exist, and so may be mistyped. A plain path that is to be
 /// written gets none, since it may be meant to be new.
-pub fn doubt_about(path: &Path, level: Level) -> Option<String> {
-    let is_missing = matches!(disk::if_present(disk::reach(path).symlink_metadata()), Ok(None));
+pub fn missing_path_warning(path: &Path, level: Level) -> Option<String> {
+    let is_missing = matches!(disk::if_present(disk::bypassing_mount(path).symlink_metadata()), Ok(None));
     if !is_missing {
         return None;
     }
@@ -40,7 +40,7 @@ pub fn allows_in_wrong_gate(policy: &Policy, rule: &Rule) -> bool {
     if rule.origin.is_built_in() || rule.gate != Gate::path() || !rule.allows(Kinds::ALL) {
         return false;
     }
-    let is_stopped_only_as_external = |path: &Boundary, kind: Kind| {
+    let is_stopped_only_as_external = |path: &RealPath, kind: Kind| {
         let verdict = policy.judge(kind, path, false);
         let mut stopping = verdict.rule.iter().chain(&verdict.asking);
         verdict.action != Action::Allow && stopping.all(|rule| rule.gate.domain == Domain::External)
@@ -75,7 +75,7 @@ fn rules_covering_workspace(policy: &Policy) -> Vec<String> {
     let mut warnings = Vec::new();
     for rule in policy.engine.winning_rules(policy.workspace(), true) {
         let Rule { origin, pattern, .. } = rule;
-        if !origin.is_built_in() && rule.gate.domain == Domain::Everywhere && rule.places.iter().all(is_floating_name) {
+        if !origin.is_built_in() && rule.gate.domain == Domain::Everywhere && rule.forms.iter().all(is_floating_name) {
             warnings.push(format!(
                 "{origin}: `{pattern}` matches a directory that holds the workspace, and so covers all of it; \
                 `./{pattern}` means only the one inside"
@@ -103,9 +103,9 @@ fn mistyped_pattern(policy: &Policy, rule: &Rule) -> Option<String> {
             remove it, or write `[ ]` if the name has one"
         ));
     }
-    let exists_in = |directory: &Boundary, name: &str| directory.child(name).lstat().is_ok();
+    let exists_in = |directory: &RealPath, name: &str| directory.child(name).lstat().is_ok();
     let top_name = pattern.strip_prefix('/').and_then(|rest| rest.split('/').next());
-    if top_name.is_some_and(|name| !exists_in(&Boundary::root(), name) && exists_in(policy.workspace(), name)) {
+    if top_name.is_some_and(|name| !exists_in(&RealPath::root(), name) && exists_in(policy.workspace(), name)) {
         return Some(format!(
             "{origin}: `{pattern}` starts at the filesystem's root; `.{pattern}` is the one in the workspace"
         ));
@@ -118,7 +118,7 @@ fn mistyped_pattern(policy: &Policy, rule: &Rule) -> Option<String> {
 
 /// An existing path with brackets or braces in its name, such as `app/[id]`, that the rule's pattern spells out
 /// letter for letter and yet does not match.
-fn unmatched_literal_path(policy: &Policy, rule: &Rule) -> Option<Boundary> {
+fn unmatched_literal_path(policy: &Policy, rule: &Rule) -> Option<RealPath> {
     let last_bracket = rule.pattern.rfind(['[', '{'])?;
     let end_of_name = rule.pattern[last_bracket..].find('/').map_or(rule.pattern.len(), |slash| last_bracket + slash);
     let places = &policy.sources.places;
@@ -165,8 +165,8 @@ fn shadowing_rule<'a>(policy: &'a Policy, index: usize, rule: &Rule) -> Option<&
     let rules = engine.rules();
     let mut examples = policy.examples(rule);
     // A floating pattern is tried outside the workspace too.
-    if rule.places.iter().any(|form| form.anchor.is_none()) {
-        examples.extend(rule.places.iter().map(|form| form.example(&Boundary::root().child("*"))));
+    if rule.forms.iter().any(|form| form.anchor.is_none()) {
+        examples.extend(rule.forms.iter().map(|form| form.example(&RealPath::root().child("*"))));
     }
     let is_rival = |&other: &usize| other > index && rules[other].gate == rule.gate && rules[other].agent.is_none();
     let mut last_rival = None;

@@ -1,7 +1,7 @@
 //! Finds what a file that can only tighten tries to loosen, so that its author learns why nothing happens.
 
-use crate::access::{Boundary, Call, Citation, Connection, HostPattern, Kind, Kinds, Party};
-use crate::command::tools::Report;
+use crate::access::{Call, Citation, Connection, HostPattern, Kind, Kinds, Party, RealPath};
+use crate::command::tools::HookReport;
 use crate::policy::Policy;
 use crate::policy::load::parsed::ParsedDocument;
 use crate::policy::load::presets;
@@ -63,12 +63,12 @@ fn allows_calls_in_vain(policy: &Policy, parsed: &ParsedDocument) -> bool {
         .calls
         .command_rules()
         .filter(is_allowing)
-        .map(|rule| Call::of_line(shlex::split(&rule.pattern).unwrap_or_default()));
+        .map(|rule| Call::hypothetical(shlex::split(&rule.pattern).unwrap_or_default()));
     let tools = policy
         .calls
         .tool_rules()
         .filter(is_allowing)
-        .map(|rule| Call::of_tool(Report::of_name(&rule.pattern, None).into(), Boundary::root()));
+        .map(|rule| Call::of_tool(HookReport::tool_call_named(&rule.pattern, None).into(), RealPath::root()));
     commands.chain(tools).any(|call| policy.verdict(&call.into(), Party::default).action != Action::Allow)
 }
 

@@ -6,29 +6,29 @@ use std::path::{Path, PathBuf};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::access::{Boundary, Problem};
+use crate::access::{Problem, RealPath};
 use crate::host::OnDisk;
 use crate::policy::origin::Origin;
 use crate::policy::pattern::{Component, PatternForm, ResolvedForm};
-use crate::policy::rule::{Reach, Role, Rule};
+use crate::policy::rule::{Reach, Rule, RuleRole};
 
 /// What is known of the anchors while one policy loads.
 pub struct Anchors {
-    workspace: Boundary,
+    workspace: RealPath,
     /// The real path of each directory that has been resolved. Most anchors share a few, so this saves system calls at
     /// each start.
-    resolved_directories: FxHashMap<OsString, Boundary>,
+    resolved_directories: FxHashMap<OsString, RealPath>,
     /// The real paths at which there is nothing. Most anchors lie beneath the directory of a tool that is not
     /// installed, and then need no look at the disk.
     missing: FxHashSet<OsString>,
     /// The names of anchors that lead through a symlink.
-    linked: FxHashSet<Boundary>,
+    linked: FxHashSet<RealPath>,
     /// The paths that no symlink may redirect.
     pub allowed_paths: Vec<PathBuf>,
 }
 
 impl Anchors {
-    pub fn new(workspace: Boundary) -> Self {
+    pub fn new(workspace: RealPath) -> Self {
         Self {
             workspace,
             resolved_directories: FxHashMap::default(),
@@ -38,7 +38,7 @@ impl Anchors {
         }
     }
 
-    fn resolve_directory(&mut self, path: &Path) -> std::io::Result<Boundary> {
+    fn resolve_directory(&mut self, path: &Path) -> std::io::Result<RealPath> {
         if let Some(known) = self.resolved_directories.get(path.as_os_str()) {
             return Ok(known.clone());
         }
@@ -48,7 +48,7 @@ impl Anchors {
     }
 
     /// The real path of `name` in the directory whose real path is `parent`.
-    fn resolve_entry(&mut self, parent: &Boundary, name: &OsStr) -> std::io::Result<Boundary> {
+    fn resolve_entry(&mut self, parent: &RealPath, name: &OsStr) -> std::io::Result<RealPath> {
         let path = parent.child(name);
         if !self.is_missing(parent)
             && !self.is_missing(&path)
@@ -61,9 +61,9 @@ impl Anchors {
     }
 
     /// The real path of an anchor, and then the names under which a symlink leads there. The result is never empty.
-    fn resolve_anchor(&mut self, path: &Path) -> std::io::Result<Vec<Boundary>> {
+    fn resolve_anchor(&mut self, path: &Path) -> std::io::Result<Vec<RealPath>> {
         let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
-            return Ok(vec![Boundary::root().resolve(path)?]);
+            return Ok(vec![RealPath::root().resolve(path)?]);
         };
         let parent = self.resolve_directory(parent)?;
         let real = self.resolve_entry(&parent, name)?;
@@ -71,7 +71,7 @@ impl Anchors {
         let is_behind_link = *in_real_parent != *path && !path.iter().any(|name| name == "..");
         let mut names = vec![real, in_real_parent];
         if is_behind_link {
-            names.push(Boundary::from_entries(path.into()));
+            names.push(RealPath::new_unchecked(path.into()));
         }
         names.dedup();
         self.linked.extend(names[1..].iter().cloned());
@@ -87,22 +87,22 @@ impl Anchors {
                 rest.pop();
             }
             let Some(anchor) = anchor else {
-                rule.places.push(ResolvedForm { anchor: None, rest, text });
+                rule.forms.push(ResolvedForm { anchor: None, rest, text });
                 continue;
             };
             for name in self.names_for_rule(anchor, rule)? {
-                rule.places.push(ResolvedForm { anchor: Some(name), rest: rest.clone(), text: text.clone() });
+                rule.forms.push(ResolvedForm { anchor: Some(name), rest: rest.clone(), text: text.clone() });
             }
         }
         Ok(())
     }
 
     /// The absolute paths that one anchor of `rule` stands for.
-    fn names_for_rule(&mut self, anchor: PathBuf, rule: &Rule) -> Result<Vec<Boundary>, Problem> {
+    fn names_for_rule(&mut self, anchor: PathBuf, rule: &Rule) -> Result<Vec<RealPath>, Problem> {
         let absolute = if anchor.is_absolute() { anchor } else { self.workspace.join(anchor).components().collect() };
         // Links above the workspace may be an earlier session's work, and are not followed.
-        if rule.role == Role::Ancestors {
-            return Ok(vec![Boundary::from_entries(absolute)]);
+        if rule.role == RuleRole::Ancestors {
+            return Ok(vec![RealPath::new_unchecked(absolute)]);
         }
         match self.resolve_anchor(&absolute) {
             Ok(names) => Ok(names),
@@ -113,18 +113,18 @@ impl Anchors {
     }
 
     /// Whether resolving has found nothing at this real path.
-    pub fn is_missing(&self, anchor: &Boundary) -> bool {
+    pub fn is_missing(&self, anchor: &RealPath) -> bool {
         self.missing.contains(anchor.as_os_str())
     }
 
     /// Whether an anchor is the name of a link, or lies behind one.
-    pub fn is_linked(&self, anchor: &Boundary) -> bool {
+    pub fn is_linked(&self, anchor: &RealPath) -> bool {
         self.linked.contains(anchor)
     }
 
     /// Records that no symlink may be put on the way to the anchors of `rule`, which allows something.
     pub fn protect_anchors(&mut self, rule: &Rule) {
-        if rule.reach != Reach::Directory && rule.role != Role::Ancestors {
+        if rule.reach != Reach::Directory && rule.role != RuleRole::Ancestors {
             for anchor in rule.anchors() {
                 self.protect_anchor(anchor);
             }
@@ -132,17 +132,17 @@ impl Anchors {
     }
 
     /// Adds `anchor` to the allowed paths, with each link on the way to it.
-    fn protect_anchor(&mut self, anchor: &Boundary) {
+    fn protect_anchor(&mut self, anchor: &RealPath) {
         self.allowed_paths.push(anchor.to_path_buf());
         if self.linked.contains(anchor) {
             let mut links = Vec::new();
-            let _ = Boundary::root().trace(anchor, &mut links);
+            let _ = RealPath::root().resolve_noting_links(anchor, &mut links);
             self.allowed_paths.extend(links.iter().map(|link| link.to_path_buf()));
         }
     }
 
     /// The real path of a lane or a socket. No symlink may be put on the way to it from now on.
-    pub fn resolve_and_protect(&mut self, path: &Path, origin: &Origin) -> Result<Boundary, Problem> {
+    pub fn resolve_and_protect(&mut self, path: &Path, origin: &Origin) -> Result<RealPath, Problem> {
         let mut names =
             self.resolve_anchor(path).map_err(|cause| origin.bad_pattern(&path.to_string_lossy(), cause))?;
         for name in &names {

@@ -11,15 +11,15 @@ use super::document::{Only, RuleEntry, Tmp};
 use super::parsed::ParsedDocument;
 use super::values::{SpannedText, Texts};
 use super::{calls, devices, hosts};
-use crate::access::{Boundary, Citation, Kind, Kinds, Problem};
+use crate::access::{Citation, Kind, Kinds, Problem, RealPath};
 use crate::host::OnDisk;
 use crate::host::places::xdg_variable;
 use crate::policy::engine::{Engine, Region};
 use crate::policy::gate::{Domain, Gate};
 use crate::policy::origin::{Origin, OriginSource};
 use crate::policy::pattern::{self, Component, PatternError, PatternForm, ResolvedForm};
-use crate::policy::rule::{ANCESTORS, Action, Reach, Role, Rule, actions};
-use crate::policy::sources::Sources;
+use crate::policy::rule::{ANCESTORS, Action, Reach, Rule, RuleRole, actions};
+use crate::policy::sources::PolicySources;
 use crate::policy::{Lane, Network, Policy, Settings, lint};
 
 /// The most states that the compiled patterns may have.
@@ -44,10 +44,10 @@ impl LayerMode<'_> {
     }
 }
 
-fn role_of(pattern: &str) -> Role {
+fn role_of(pattern: &str) -> RuleRole {
     let is_of_ancestors =
         pattern.strip_prefix('$').is_some_and(|rest| rest.trim_start_matches('{').starts_with(ANCESTORS));
-    if is_of_ancestors { Role::Ancestors } else { Role::Pattern }
+    if is_of_ancestors { RuleRole::Ancestors } else { RuleRole::Pattern }
 }
 
 /// What all rules of one entry have in common. Fails if the entry makes no sense.
@@ -82,7 +82,7 @@ pub struct Builder {
 }
 
 impl Builder {
-    pub fn new(sources: &Sources) -> Self {
+    pub fn new(sources: &PolicySources) -> Self {
         let mut engine = Engine::new(sources.facts.ignores_case);
         for gate in [Gate::protection(), Gate::path(), Gate::external()] {
             engine.add_gate(&gate);
@@ -181,7 +181,7 @@ impl Builder {
         let origin = rule.origin.clone();
         // The rule of another agent is left out only here, so that it is still checked and its anchors protected.
         if rule.agent.is_none() || rule.agent == self.policy.sources.options.agent {
-            if !rule.places.is_empty() && lint::allows_in_wrong_gate(&self.policy, &rule) {
+            if !rule.forms.is_empty() && lint::allows_in_wrong_gate(&self.policy, &rule) {
                 self.policy.maybe_in_wrong_gate.push(rule.clone());
             }
             self.policy.engine.add(rule);
@@ -211,7 +211,7 @@ impl Builder {
         let mut rule = Rule { pattern: text.into(), role: role_of(text), origin: origin.clone(), ..Rule::default() };
         self.anchors.resolve_forms(&mut rule, forms)?;
         self.anchors.protect_anchors(&rule);
-        for form in &rule.places {
+        for form in &rule.forms {
             self.policy.engine.add_region(Region::Infrastructure, form);
             if is_system {
                 self.policy.engine.add_region(Region::System, form);
@@ -233,7 +233,7 @@ impl Builder {
             self.policy.engine.set_default(Rule {
                 gate: external.clone(),
                 pattern: Citation::DEFAULT.into(),
-                role: Role::Default,
+                role: RuleRole::Default,
                 actions: fallback.get_ref().0.actions(),
                 origin: parsed.at(fallback.span().start),
                 ..Rule::default()
@@ -317,7 +317,7 @@ impl Builder {
         self.add_sandbox(parsed)?;
         for (path, origin) in self.plain_paths(parsed, &document.agent_programs)? {
             let real =
-                Boundary::root().resolve(&path).map_err(|cause| origin.bad_pattern(&path.to_string_lossy(), cause))?;
+                RealPath::root().resolve(&path).map_err(|cause| origin.bad_pattern(&path.to_string_lossy(), cause))?;
             self.policy.agent_programs.push(real);
         }
         self.add_history(parsed)?;
@@ -368,9 +368,9 @@ impl Builder {
             let forms = self.forms(text, &rule.origin, true)?;
             // With this role no link is followed. A link that one session makes must not lead a later session to leave
             // something else out of its history.
-            rule.role = Role::Ancestors;
+            rule.role = RuleRole::Ancestors;
             self.anchors.resolve_forms(&mut rule, forms)?;
-            for form in &rule.places {
+            for form in &rule.forms {
                 self.policy.engine.add_region(Region::NotInHistory, form);
             }
             self.policy.settings.history.skip.push(text.clone());
@@ -431,7 +431,7 @@ impl Builder {
 
     pub fn add_device(&mut self, path: &Path, origin: &Origin) -> Result<(), Problem> {
         let refuse = |cause: Problem| origin.bad_pattern(&path.to_string_lossy(), cause);
-        let real = Boundary::root().resolve(path).map_err(|cause| refuse(cause.into()))?;
+        let real = RealPath::root().resolve(path).map_err(|cause| refuse(cause.into()))?;
         let exists = devices::check(&real).map_err(refuse)?;
         if exists {
             self.policy.settings.sandbox.devices.push(real);

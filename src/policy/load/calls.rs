@@ -5,7 +5,7 @@ use wildmatch::WildMatch;
 use super::parsed::ParsedDocument;
 use super::values::{SpannedText, Texts, Word};
 use crate::access::{Kinds, Problem};
-use crate::command::Pattern;
+use crate::command::CommandPattern;
 use crate::command::tools::is_mcp_server;
 use crate::policy::Policy;
 use crate::policy::gate::Gate;
@@ -90,7 +90,7 @@ pub fn add_tool_rules(policy: &mut Policy, parsed: &ParsedDocument, gate: &Gate)
 fn add_command(policy: &mut Policy, rule: Rule) -> Result<(), Problem> {
     let text = &rule.pattern;
     let restricts = rule.restricts(Kinds::ALL);
-    let pattern = Pattern::parse(text, restricts).map_err(|cause| rule.origin.bad_pattern(text, cause))?;
+    let pattern = CommandPattern::parse(text, restricts).map_err(|cause| rule.origin.bad_pattern(text, cause))?;
     let is_also_listed_with_star = || rule.entry.contains(&format!("{text} *"));
     if restricts && !pattern.is_open_ended() && !is_also_listed_with_star() && !rule.origin.is_built_in() {
         let origin = &rule.origin;

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::FileTypeExt;
 
-use crate::access::{Boundary, Problem};
+use crate::access::{Problem, RealPath};
 use crate::host::OnDisk;
 
 /// The entries of `/dev` of which the sandbox has its own.
@@ -16,7 +16,7 @@ fn is_console(name: &str) -> bool {
 }
 
 /// Fails if `path` must not be let in. Otherwise returns whether it exists.
-pub fn check(path: &Boundary) -> Result<bool, Problem> {
+pub fn check(path: &RealPath) -> Result<bool, Problem> {
     let Some(top) = path.strip_prefix("/dev").ok().and_then(|rest| rest.iter().next()) else {
         return Err(Problem::new("it does not lie beneath /dev", "name a device, such as /dev/dri or /dev/kvm"));
     };

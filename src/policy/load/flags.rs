@@ -9,10 +9,10 @@ use crate::policy::gate::Gate;
 use crate::policy::origin::Origin;
 use crate::policy::pattern::PatternForm;
 use crate::policy::rule::{Action, Rule, actions};
-use crate::policy::sources::{Options, Sources};
+use crate::policy::sources::{PolicyOptions, PolicySources};
 use crate::policy::{Network, lint};
 
-pub(super) fn add_flags(sources: &Sources, builder: &mut Builder) -> Result<(), Problem> {
+pub(super) fn add_flags(sources: &PolicySources, builder: &mut Builder) -> Result<(), Problem> {
     let options = &sources.options;
     for path in &options.read {
         allow_external(sources, builder, path, Level::Read, Origin::flag("--read"))?;
@@ -41,7 +41,7 @@ pub(super) fn add_flags(sources: &Sources, builder: &mut Builder) -> Result<(), 
 
 /// Adds the rule for one `--read` or `--write`, and warns if it will not do what the user expects.
 fn allow_external(
-    sources: &Sources,
+    sources: &PolicySources,
     builder: &mut Builder,
     path: &Path,
     level: Level,
@@ -55,7 +55,7 @@ fn allow_external(
         ..Rule::default()
     };
     builder.add_rule(rule, vec![PatternForm::exactly(path)])?;
-    if let Some(warning) = lint::doubt_about(path, level) {
+    if let Some(warning) = lint::missing_path_warning(path, level) {
         builder.warn(&origin, warning);
     }
     let Ok(real) = sources.places.cwd.resolve(path) else { return Ok(()) };
@@ -73,7 +73,7 @@ fn allow_external(
 }
 
 /// Adds the rule for one `--deny`.
-fn deny(sources: &Sources, builder: &mut Builder, pattern: &str) -> Result<(), Problem> {
+fn deny(sources: &PolicySources, builder: &mut Builder, pattern: &str) -> Result<(), Problem> {
     let origin = Origin::flag("--deny");
     let mut forms = builder.parse_pattern(pattern, &origin).map_err(|cause| origin.bad_pattern(pattern, cause))?;
     // A relative pattern starts at the workspace, but the user may have typed a path from the current directory.
@@ -93,7 +93,7 @@ fn deny(sources: &Sources, builder: &mut Builder, pattern: &str) -> Result<(), P
 }
 
 /// Applies `--host`, `--guard-network` and `--no-network`. No flag makes the network looser than the files do.
-fn add_network(options: &Options, builder: &mut Builder) {
+fn add_network(options: &PolicyOptions, builder: &mut Builder) {
     let origin = Origin::flag("--host");
     for pattern in &options.hosts {
         let rule = Rule {

@@ -5,7 +5,7 @@ use super::parsed::ParsedDocument;
 use crate::access::{HostPattern, Kinds, Problem};
 use crate::policy::Policy;
 use crate::policy::gate::Gate;
-use crate::policy::rule::{Role, Rule, actions};
+use crate::policy::rule::{Rule, RuleRole, actions};
 
 pub fn add_rules(policy: &mut Policy, parsed: &ParsedDocument, gate: &Gate) -> Result<(), Problem> {
     if let Some(default) = &parsed.document.default.host {
@@ -13,7 +13,7 @@ pub fn add_rules(policy: &mut Policy, parsed: &ParsedDocument, gate: &Gate) -> R
             gate: gate.clone(),
             pattern: "default.host".into(),
             actions: actions(Kinds::ALL, default.get_ref().0),
-            role: Role::Default,
+            role: RuleRole::Default,
             origin: parsed.at(default.span().start),
             ..Rule::default()
         });

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::access::{Boundary, Kind, Kinds, Level, Problem};
+use crate::access::{Kind, Kinds, Level, Problem, RealPath};
 use crate::host::disk;
 use crate::policy::gate::Domain;
 use crate::policy::lane::Lane;
@@ -30,13 +30,13 @@ fn rule_overruled_by<'a>(policy: &'a Policy, lane: &Lane) -> Option<&'a Rule> {
     let folded_lane = policy.engine.ignores_case().then(|| Lane { path: case::fold_path(&lane.path), ..lane.clone() });
     let reaches_folded = |rule: &Rule| {
         let Some(folded_lane) = &folded_lane else { return false };
-        let folded_forms: Vec<_> = rule.places.iter().map(case::fold_form).collect();
+        let folded_forms: Vec<_> = rule.forms.iter().map(case::fold_form).collect();
         folded_lane.is_reached_by(rule, &folded_forms)
     };
     let rules = policy.engine.rules().iter().map(|rule| &**rule);
     rules
         .filter(|rule| rule.restricts(exposed) && applies(rule) && !gives_way(rule))
-        .find(|rule| lane.is_reached_by(rule, &rule.places) || reaches_folded(rule))
+        .find(|rule| lane.is_reached_by(rule, &rule.forms) || reaches_folded(rule))
 }
 
 /// Whether a preset's lane, which is read-only, would keep the guarded program from a change that the user expects.
@@ -44,12 +44,12 @@ fn blocks_expected_writes(policy: &Policy, lane: &Lane) -> bool {
     let allows_writing = |rule: &Rule| rule.gate.domain == Domain::External && rule.allows(Kind::Write.into());
     lane.path.overlaps(policy.workspace())
         || policy.sources.places.home.starts_with(&lane.path)
-        || policy.engine.rules().iter().any(|rule| allows_writing(rule) && lane.is_reached_by(rule, &rule.places))
+        || policy.engine.rules().iter().any(|rule| allows_writing(rule) && lane.is_reached_by(rule, &rule.forms))
 }
 
 /// A lane like `lane` for each directory in it.
 fn subdirectory_lanes(lane: &Lane) -> Vec<Lane> {
-    let entries = std::fs::read_dir(disk::reach(&lane.path)).into_iter().flatten().flatten();
+    let entries = std::fs::read_dir(disk::bypassing_mount(&lane.path)).into_iter().flatten().flatten();
     let directories = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
     directories.map(|entry| Lane { path: lane.path.child(entry.file_name()), ..lane.clone() }).collect()
 }
@@ -61,11 +61,13 @@ fn should_shrink(policy: &Policy, lane: &Lane) -> bool {
     if let Some(rule) = rule_overruled_by(policy, lane) {
         let is_of_preset = rule.origin.is_built_in() && !rule.is_protection();
         let is_too_wide = policy.workspace().starts_with(&lane.path) || widening_path(policy, lane).is_some();
-        return policy.is_of_toolchain(rule) || (is_of_preset && !is_too_wide);
+        return policy.is_from_toolchain_preset(rule) || (is_of_preset && !is_too_wide);
     }
     let rules = || policy.engine.rules().iter().map(|rule| &**rule).chain(&policy.infrastructure);
     let is_toolchains = |allowed_path: &PathBuf| {
-        rules().any(|rule| policy.is_of_toolchain(rule) && rule.anchors().any(|anchor| **anchor == **allowed_path))
+        rules().any(|rule| {
+            policy.is_from_toolchain_preset(rule) && rule.anchors().any(|anchor| **anchor == **allowed_path)
+        })
     };
     widening_path(policy, lane).is_some_and(is_toolchains)
 }
@@ -82,7 +84,7 @@ fn widening_path<'a>(policy: &'a Policy, lane: &Lane) -> Option<&'a PathBuf> {
 pub(super) fn decide_lanes(policy: &mut Policy) -> Result<(), Problem> {
     let mut wanted = std::mem::take(&mut policy.settings.sandbox.lanes);
     let mut accepted = Vec::new();
-    let mut warned_of: Vec<Boundary> = Vec::new();
+    let mut warned_of: Vec<RealPath> = Vec::new();
     while let Some(lane) = wanted.pop() {
         if lane.origin.is_built_in() {
             let is_top_level = lane.path.components().count() == 2;
@@ -119,7 +121,7 @@ fn check_users_lane(policy: &Policy, lane: &Lane) -> Result<(), Problem> {
         return Err(conflict(lane, rule));
     }
     let path = lane.path.display();
-    if ["/proc", "/sys", "/dev"].iter().any(|special| lane.path.overlaps(&Boundary::root().child(special))) {
+    if ["/proc", "/sys", "/dev"].iter().any(|special| lane.path.overlaps(&RealPath::root().child(special))) {
         let fact = format!("{path} cannot be a lane: the sandbox has its own /proc, /sys and /dev");
         return Err(lane.origin.fault(Problem::plain(fact)));
     }

@@ -14,7 +14,7 @@ use crate::host::places::WORKSPACE_POLICY;
 use crate::policy::lint::untrusted::{self, UNTRUSTED};
 use crate::policy::origin::Origin;
 use crate::policy::pi_files::is_pi_config;
-use crate::policy::sources::Sources;
+use crate::policy::sources::PolicySources;
 use crate::policy::{Policy, lint, read_policy};
 
 /// What one policy file, or one run of pi configs, contributes.
@@ -40,12 +40,12 @@ impl Layer {
 }
 
 /// Loads the policy from its files as they are now.
-pub fn load(sources: &Sources) -> Result<Policy, Problem> {
+pub fn load(sources: &PolicySources) -> Result<Policy, Problem> {
     load_trusting(sources, read_policy(&sources.places.trusted_copy(&sources.workspace))?.as_deref())
 }
 
 /// Loads the policy as it would be if `trusted` were the stored copy of the workspace's file.
-pub fn load_trusting(sources: &Sources, trusted: Option<&str>) -> Result<Policy, Problem> {
+pub fn load_trusting(sources: &PolicySources, trusted: Option<&str>) -> Result<Policy, Problem> {
     let mut builder = Builder::new(sources);
     for rule in protection::rules(sources) {
         builder.policy.engine.add(rule);
@@ -108,7 +108,7 @@ fn add_warnings(policy: &mut Policy, layers: &[Layer], trusted: Option<&str>) {
 }
 
 /// Reads the user's policy, the workspace's, and each file of `--policy`, in that order.
-fn read_layers(sources: &Sources, trusted: Option<&str>) -> Result<Vec<Layer>, Problem> {
+fn read_layers(sources: &PolicySources, trusted: Option<&str>) -> Result<Vec<Layer>, Problem> {
     let mut layers = Vec::new();
     let user_file = sources.places.user_policy();
     if let Some(text) = read_policy(&user_file)? {
@@ -149,7 +149,7 @@ fn read_layers(sources: &Sources, trusted: Option<&str>) -> Result<Vec<Layer>, P
 
 /// The presets that load by themselves, and those that a flag or a shared layer asks for. They come before all files,
 /// wherever they are asked for, so that the user's rules win.
-fn shared_presets(sources: &Sources, layers: &[Layer]) -> Result<Vec<&'static Preset>, Problem> {
+fn shared_presets(sources: &PolicySources, layers: &[Layer]) -> Result<Vec<&'static Preset>, Problem> {
     let command = sources.options.command.as_deref().and_then(|command| Path::new(command).file_name());
     let is_for_command = |preset: &Preset| preset.is_agent && command.is_some_and(|command| command == preset.name);
     let loads_by_itself = |preset: &&Preset| match preset.name {
@@ -170,7 +170,7 @@ fn shared_presets(sources: &Sources, layers: &[Layer]) -> Result<Vec<&'static Pr
 }
 
 /// The anchors that any preset allows, in force or not. Those in the workspace are left out, unless it holds the home.
-fn allowed_paths_of_all_presets(sources: &Sources) -> Vec<PathBuf> {
+fn allowed_paths_of_all_presets(sources: &PolicySources) -> Vec<PathBuf> {
     let mut builder = Builder::new(sources);
     for preset in presets::ALL {
         // A preset that cannot load here cannot widen a session either.

@@ -2,24 +2,24 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::access::{Boundary, Kind, Kinds};
+use crate::access::{Kind, Kinds, RealPath};
 use crate::host::OnDisk;
 use crate::host::places::WORKSPACE_POLICY;
 use crate::policy::discover::lookup_paths;
 use crate::policy::gate::Gate;
 use crate::policy::pattern::ResolvedForm;
 use crate::policy::rule::{Action, Reach, Rule, actions};
-use crate::policy::sources::Sources;
+use crate::policy::sources::PolicySources;
 
 /// The rules that deny changes to each of the guard's files, and to each link on the way to one.
-pub fn rules(sources: &Sources) -> Vec<Rule> {
-    let Sources { places, options, .. } = sources;
+pub fn rules(sources: &PolicySources) -> Vec<Rule> {
+    let PolicySources { places, options, .. } = sources;
     let changes = Kind::Write | Kind::Delete;
     let mut rules = Vec::new();
     let mut protect = |path: &Path, kinds: Kinds, reason: &str| {
         let mut links = Vec::new();
         // A path that cannot be resolved is a loop of links, and those are protected.
-        if let Ok(real) = places.cwd.trace(path, &mut links) {
+        if let Ok(real) = places.cwd.resolve_noting_links(path, &mut links) {
             rules.push(Rule::protecting(real, Reach::Tree, kinds, reason));
         }
         rules.extend(links.into_iter().map(|link| Rule::protecting(link, Reach::Itself, changes, reason)));
@@ -101,19 +101,19 @@ fn expand(word: &str, home: &Path) -> PathBuf {
 }
 
 /// The rule that asks before the workspace's own policy file is changed.
-pub fn workspace_policy_rule(workspace: &Boundary) -> Rule {
+pub fn workspace_policy_rule(workspace: &RealPath) -> Rule {
     let reason = "This is the workspace's pathward policy.";
     asking_before_changes(workspace, WORKSPACE_POLICY.as_ref(), WORKSPACE_POLICY, reason)
 }
 
 /// A rule that asks before `path`, from which a later session will read rules, is changed. It stands in a gate in which
 /// no other rule can overrule it.
-pub fn asking_before_changes(workspace: &Boundary, path: &Path, pattern: &str, reason: &str) -> Rule {
-    let real_and_literal = [workspace.resolve(path).ok(), Some(Boundary::from_entries(workspace.join(path)))];
+pub fn asking_before_changes(workspace: &RealPath, path: &Path, pattern: &str, reason: &str) -> Rule {
+    let real_and_literal = [workspace.resolve(path).ok(), Some(RealPath::new_unchecked(workspace.join(path)))];
     Rule {
         gate: Gate::workspace_policy(),
         pattern: pattern.into(),
-        places: real_and_literal.into_iter().flatten().map(ResolvedForm::exactly).collect(),
+        forms: real_and_literal.into_iter().flatten().map(ResolvedForm::exactly).collect(),
         actions: actions(Kind::Write | Kind::Delete, Action::Ask),
         reason: Some(reason.into()),
         ..Rule::default()

@@ -10,7 +10,7 @@ use rustix::fs::ioctl_getflags;
 
 use super::glob::{Glob, Token};
 use super::{Component, ResolvedForm};
-use crate::access::Boundary;
+use crate::access::RealPath;
 use crate::host::{OnDisk, disk};
 use crate::sys::filesystem::Filesystem;
 
@@ -26,8 +26,8 @@ pub fn fold(name: &[u8]) -> Vec<u8> {
     folded
 }
 
-pub fn fold_path(path: &Boundary) -> Boundary {
-    Boundary::from_entries(OsString::from_vec(fold(path.bytes())).into())
+pub fn fold_path(path: &RealPath) -> RealPath {
+    RealPath::new_unchecked(OsString::from_vec(fold(path.bytes())).into())
 }
 
 /// The form that matches the folded spellings of what `form` matches.
@@ -72,8 +72,8 @@ fn fold_glob(glob: &Glob) -> Glob {
 
 /// Whether the filesystem ignores letter case in `directory`. It does if a listed name is also found with its case
 /// swapped, a spelling that is not listed.
-pub fn is_ignored_in(directory: &Boundary) -> bool {
-    let path = disk::reach(directory);
+pub fn is_ignored_in(directory: &RealPath) -> bool {
+    let path = disk::bypassing_mount(directory);
     let names = || std::fs::read_dir(&path).into_iter().flatten().flatten().map(|entry| entry.file_name());
     let Some(name) = names().find(|name| name.is_ascii() && name.as_bytes().iter().any(u8::is_ascii_alphabetic)) else {
         return may_be_ignored_in(&path);

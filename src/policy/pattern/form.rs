@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::glob::{Glob, Token};
-use crate::access::Boundary;
+use crate::access::RealPath;
 
 /// One component of a pattern.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -48,14 +48,14 @@ impl PatternForm {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ResolvedForm {
     /// The absolute path at which the form starts. A floating pattern has none.
-    pub anchor: Option<Boundary>,
+    pub anchor: Option<RealPath>,
     pub rest: Vec<Component>,
     /// As in [`PatternForm`].
     pub text: Option<Arc<str>>,
 }
 
 impl ResolvedForm {
-    pub fn exactly(path: Boundary) -> Self {
+    pub fn exactly(path: RealPath) -> Self {
         Self { anchor: Some(path), rest: Vec::new(), text: None }
     }
 
@@ -65,7 +65,7 @@ impl ResolvedForm {
     }
 
     /// A path that the form matches, as unremarkable as can be. A floating pattern is put in `base`.
-    pub fn example(&self, base: &Boundary) -> Boundary {
+    pub fn example(&self, base: &RealPath) -> RealPath {
         let mut path = self.anchor.as_ref().unwrap_or(base).clone();
         for component in &self.rest {
             path = match component {

@@ -11,17 +11,17 @@ use parking_lot::MappedMutexGuard;
 use rustix::fs::{FileType, OFlags};
 use rustix::io::Errno;
 
-use super::entries::{self, Found};
+use super::entries::{self, LookupResult};
 use super::entry::{Entry, describe};
 use super::files::Opened;
 use crate::backing::coherence::Refresh;
 use crate::backing::coherence::replay::{ChangeKind, HostChange, Replay};
 use crate::backing::nodes::{IsFree, Name};
 use crate::backing::sqlite::SqliteRole;
-use crate::backing::{Backing, Child, Context, Halt, HaltResult, Handle, HandleId, Node, NodeId, Result, Stat};
+use crate::backing::{Backing, Child, Halt, HaltResult, Handle, HandleId, Node, NodeId, RequestContext, Result, Stat};
 
 /// A missing name that the kernel must not remember.
-const MISSING: Found = Found::Nothing(Duration::ZERO);
+const MISSING: LookupResult = LookupResult::Missing(Duration::ZERO);
 
 /// Locks the replay that is under way. With none, the helper may do nothing, and the call fails with `EPERM`.
 fn current_replay(backing: &Backing) -> Result<MappedMutexGuard<'_, Replay>> {
@@ -30,7 +30,7 @@ fn current_replay(backing: &Backing) -> Result<MappedMutexGuard<'_, Replay>> {
 
 /// Attributes for a file that is not there.
 fn made_up_stat(backing: &Backing, kind: FileType) -> Result<Stat> {
-    let mut stat = backing.nodes.host.identify(&backing.nodes.host.top)?.with_kind(kind);
+    let mut stat = backing.nodes.host.cached_stat(&backing.nodes.host.top)?.with_kind(kind);
     stat.raw.stx_size = 0;
     stat.raw.stx_nlink = 1;
     stat.raw.stx_mode |= 0o777;
@@ -47,7 +47,7 @@ fn made_up_entry(backing: &Backing, is_dir: bool) -> Result<Entry> {
 /// the count of links includes that name.
 fn entry_as_before(
     backing: &Backing,
-    context: Context,
+    context: RequestContext,
     node: &Arc<Node>,
     loses_link: bool,
 ) -> HaltResult<Option<Entry>> {
@@ -69,7 +69,7 @@ fn entry_as_before(
 /// file. It is made up if there is no such node, or a new file has taken its number and with it the node.
 fn entry_for_lost_name(
     backing: &Backing,
-    context: Context,
+    context: RequestContext,
     name: &Name,
     old_node: Option<&Arc<Node>>,
     change: &HostChange,
@@ -90,7 +90,7 @@ fn entry_for_lost_name(
 }
 
 /// Answers a lookup by the helper. Until the change is done, the names that it concerns look as they did before it.
-pub fn lookup(backing: &Backing, context: Context, child: &Child, is_free: IsFree) -> HaltResult<Found> {
+pub fn lookup(backing: &Backing, context: RequestContext, child: &Child, is_free: IsFree) -> HaltResult<LookupResult> {
     let replay = current_replay(backing)?;
     let change = replay.change.clone();
     let is_done = replay.is_done;
@@ -106,15 +106,17 @@ pub fn lookup(backing: &Backing, context: Context, child: &Child, is_free: IsFre
     let found = match &change.kind {
         ChangeKind::Create => MISSING,
         ChangeKind::Edit(_) => match lookup_if_known(backing, context, child, is_free) {
-            Ok(Found::Nothing(_)) | Err(Halt::Fail(_)) => Found::Entry(made_up_entry(backing, change.is_dir)?),
+            Ok(LookupResult::Missing(_)) | Err(Halt::Fail(_)) => {
+                LookupResult::Entry(made_up_entry(backing, change.is_dir)?)
+            }
             other => other?,
         },
         ChangeKind::Rename { to, replaced: None } if is_asked(to) => MISSING,
         ChangeKind::Rename { to, replaced } if is_asked(to) => {
-            Found::Entry(entry_for_lost_name(backing, context, to, replaced.as_ref(), &change)?)
+            LookupResult::Entry(entry_for_lost_name(backing, context, to, replaced.as_ref(), &change)?)
         }
         ChangeKind::Rename { .. } | ChangeKind::Remove => {
-            Found::Entry(entry_for_lost_name(backing, context, &change.name, change.node.as_ref(), &change)?)
+            LookupResult::Entry(entry_for_lost_name(backing, context, &change.name, change.node.as_ref(), &change)?)
         }
     };
     if let Ok(mut replay) = current_replay(backing) {
@@ -124,7 +126,12 @@ pub fn lookup(backing: &Backing, context: Context, child: &Child, is_free: IsFre
 }
 
 /// Looks a name up on the host if the kernel may know it already. Any other name seems to be missing.
-fn lookup_if_known(backing: &Backing, context: Context, child: &Child, is_free: IsFree) -> HaltResult<Found> {
+fn lookup_if_known(
+    backing: &Backing,
+    context: RequestContext,
+    child: &Child,
+    is_free: IsFree,
+) -> HaltResult<LookupResult> {
     match backing.nodes.child(&child.parent.node, child.name) {
         Some(_) => entries::lookup(backing, context, child, is_free),
         None => Ok(MISSING),
@@ -134,18 +141,18 @@ fn lookup_if_known(backing: &Backing, context: Context, child: &Child, is_free: 
 /// Looks up a directory above the change. If the host has removed that too, as `rm -r` does, it looks as it did before.
 fn lookup_ancestor(
     backing: &Backing,
-    context: Context,
+    context: RequestContext,
     child: &Child,
     change: &HostChange,
     is_free: IsFree,
-) -> HaltResult<Found> {
+) -> HaltResult<LookupResult> {
     let real = entries::lookup(backing, context, child, is_free);
-    if !matches!(real, Ok(Found::Nothing(_)) | Err(Halt::Fail(Errno::STALE))) {
+    if !matches!(real, Ok(LookupResult::Missing(_)) | Err(Halt::Fail(Errno::STALE))) {
         return real;
     }
     let mut above = change.names().flat_map(|name| name.parent.self_and_ancestors());
     match above.find(|node| node.name().is_some_and(|name| name.is(&child.parent.node, child.name))) {
-        Some(node) => Ok(entry_as_before(backing, context, &node, false)?.map_or(MISSING, Found::Entry)),
+        Some(node) => Ok(entry_as_before(backing, context, &node, false)?.map_or(MISSING, LookupResult::Entry)),
         None => real,
     }
 }
@@ -172,7 +179,7 @@ pub fn make(backing: &Backing, parent: NodeId, name: &OsStr) -> Result<Entry> {
 }
 
 /// The attributes of what the helper has reached, which may be made up or gone.
-pub fn attributes(backing: &Backing, context: Context, id: NodeId) -> HaltResult<Entry> {
+pub fn attributes(backing: &Backing, context: RequestContext, id: NodeId) -> HaltResult<Entry> {
     let Ok(node) = backing.nodes.get(id) else {
         let is_dir = current_replay(backing)?.change.is_dir;
         return Ok(Entry::uncached(id, made_up_entry(backing, is_dir)?.stat));
@@ -185,9 +192,9 @@ pub fn attributes(backing: &Backing, context: Context, id: NodeId) -> HaltResult
 
 /// Lets a `setattr` seem to succeed, and gives the present attributes. The kernel applies that reply however old it is
 /// by then, so nobody may refresh the file until the helper's call has returned.
-pub fn set_attributes(backing: &Backing, context: Context, id: NodeId) -> HaltResult<Entry> {
+pub fn set_attributes(backing: &Backing, context: RequestContext, id: NodeId) -> HaltResult<Entry> {
     let Ok(node) = backing.nodes.get(id) else { return attributes(backing, context, id) };
-    context.allow_waiting()?;
+    context.ensure_may_wait()?;
     // The helper's call may be in its second attempt, and still hold the refresh of its first.
     current_replay(backing)?.refresh = None;
     let refresh = Refresh::begin(&node);

@@ -12,9 +12,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// One end of a socket pair. Each message is a JSON value, with up to four descriptors.
-pub struct Link(OwnedFd);
+pub struct MessageSocket(OwnedFd);
 
-impl Link {
+impl MessageSocket {
     pub fn pair() -> rustix::io::Result<(Self, Self)> {
         let (one, other) = socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
         Ok((Self(one), Self(other)))
@@ -55,28 +55,28 @@ impl Link {
     }
 }
 
-impl AsFd for Link {
+impl AsFd for MessageSocket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
 }
 
-impl From<OwnedFd> for Link {
+impl From<OwnedFd> for MessageSocket {
     fn from(socket: OwnedFd) -> Self {
         Self(socket)
     }
 }
 
-impl From<Link> for OwnedFd {
-    fn from(link: Link) -> Self {
+impl From<MessageSocket> for OwnedFd {
+    fn from(link: MessageSocket) -> Self {
         link.0
     }
 }
 
 /// Has the kernel close a descriptor in the background, once this process has ended. The descriptor is sent into a
 /// socket along with that socket itself, so only the kernel's collector of such cycles can free it.
-pub fn leave_to_kernel(descriptor: OwnedFd) {
-    if let Ok((near, far)) = Link::pair() {
+pub fn close_after_exit(descriptor: OwnedFd) {
+    if let Ok((near, far)) = MessageSocket::pair() {
         near.send(&(), &[descriptor.as_fd(), far.as_fd()]);
         std::mem::forget(far);
     }
