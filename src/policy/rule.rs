@@ -24,7 +24,7 @@ pub enum Action {
     Deny,
 }
 
-/// What a rule says of each kind, in the order of [`Kind::ALL`].
+/// What a rule says of each kind, in the order of [`Kind::FILE_KINDS`].
 pub type Actions = [Option<Action>; 5];
 
 /// The [`Actions`] that say `action` of `kinds`, and nothing of the others.

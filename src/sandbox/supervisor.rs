@@ -38,7 +38,7 @@ enum Others {
 }
 
 /// What has ended one wait.
-enum Wakeup {
+enum WakeCause {
     /// A child may have changed its state, or the time is up.
     Children,
     Signal {
@@ -59,12 +59,12 @@ impl Supervisor<'_> {
                 break ending;
             }
             match self.wait_for_event(None) {
-                Wakeup::Children => {}
-                Wakeup::Signal { signal, to_group } => {
+                WakeCause::Children => {}
+                WakeCause::Signal { signal, to_group } => {
                     was_told_to_end |= [Signal::HUP, Signal::TERM].contains(&signal);
                     self.forward_signal(signal, to_group);
                 }
-                Wakeup::Exit(status) => return status,
+                WakeCause::Exit(status) => return status,
             }
         };
         let status = ending.exit_status().unwrap_or(128 + ending.terminating_signal().unwrap_or(0));
@@ -111,8 +111,8 @@ impl Supervisor<'_> {
                 return Others::StillRunning;
             }
             match self.wait_for_event(left) {
-                Wakeup::Signal { signal, .. } if ENDING_SIGNALS.contains(&signal) => return Others::StillRunning,
-                Wakeup::Exit(status) => return Others::Exit(status),
+                WakeCause::Signal { signal, .. } if ENDING_SIGNALS.contains(&signal) => return Others::StillRunning,
+                WakeCause::Exit(status) => return Others::Exit(status),
                 _ => {}
             }
         }
@@ -129,23 +129,22 @@ impl Supervisor<'_> {
         }
     }
 
-    fn wait_for_event(&self, timeout: Option<Duration>) -> Wakeup {
+    fn wait_for_event(&self, timeout: Option<Duration>) -> WakeCause {
         let mut sources = [PollFd::new(self.link, PollFlags::IN), PollFd::new(&self.signals, PollFlags::IN)];
         wait(&mut sources, timeout);
         while let Some(received) = self.signals.take() {
             if received.signal != Signal::CHILD {
-                return Wakeup::Signal { signal: received.signal, to_group: false };
+                return WakeCause::Signal { signal: received.signal, to_group: false };
             }
         }
         if sources[0].revents().is_empty() {
-            return Wakeup::Children;
+            return WakeCause::Children;
         }
         match self.link.receive() {
-            Some((InitMessage::Signal { number, to_group }, _)) => {
-                Signal::from_named_raw(number).map_or(Wakeup::Children, |signal| Wakeup::Signal { signal, to_group })
-            }
-            Some(_) => Wakeup::Exit(0),
-            None => Wakeup::Exit(GUARD_FAILED),
+            Some((InitMessage::Signal { number, to_group }, _)) => Signal::from_named_raw(number)
+                .map_or(WakeCause::Children, |signal| WakeCause::Signal { signal, to_group }),
+            Some(_) => WakeCause::Exit(0),
+            None => WakeCause::Exit(GUARD_FAILED),
         }
     }
 

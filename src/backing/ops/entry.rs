@@ -45,7 +45,7 @@ pub(super) fn describe(backing: &Backing, node: &Node, file: &OwnedFd, mut stat:
         inode_number: inode_number(backing, &stat),
         stat,
         entry_timeout: Duration::ZERO,
-        attribute_timeout: attribute_timeout,
+        attribute_timeout,
     }
 }
 
@@ -157,13 +157,7 @@ impl<'a> Parent<'a> {
         if !is_from_cache && let Some(groups) = groups {
             stat = groups.shown_at(&self.file, Path::new(&*name.name), stat);
         }
-        let entry = Entry {
-            id: node.id,
-            inode_number: number,
-            stat,
-            entry_timeout: entry_timeout,
-            attribute_timeout: attribute_timeout,
-        };
+        let entry = Entry { id: node.id, inode_number: number, stat, entry_timeout, attribute_timeout };
         Ok((node, entry))
     }
 }

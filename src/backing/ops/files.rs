@@ -288,7 +288,7 @@ pub fn create(
     };
     let attribute_timeout = if role == SqliteRole::Shared { Duration::ZERO } else { entry.attribute_timeout };
     let opened = add_handle(backing, &node, file, &stat, flags, role);
-    Ok((Entry { attribute_timeout: attribute_timeout, ..entry }, Opened { is_new, ..opened }))
+    Ok((Entry { attribute_timeout, ..entry }, Opened { is_new, ..opened }))
 }
 
 /// Creates a file with no name, which is judged as `child` until it is linked.
