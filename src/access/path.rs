@@ -33,10 +33,7 @@ impl RealPath {
 
     /// The entry `name` of this directory, which is not followed if it is a link.
     pub fn child(&self, name: impl AsRef<Path>) -> Self {
-        // `join` would allocate twice, and nearly every request comes through here.
-        let mut path = PathBuf::with_capacity(self.bytes().len() + 1 + name.as_ref().as_os_str().len());
-        path.extend([&self.0, name.as_ref()]);
-        Self(path)
+        Self(self.0.join(name))
     }
 
     /// This path and each directory above it, nearest first.
@@ -114,14 +111,11 @@ impl Serialize for RealPath {
 impl<'de> Deserialize<'de> for RealPath {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let bytes = deserializer.deserialize_any(TextOrBytes)?;
-        let names = || bytes.split(|&byte| byte == b'/').skip(1);
-        if !bytes.starts_with(b"/") || names().any(|name| name == b"..") {
+        let path = PathBuf::from(OsString::from_vec(bytes));
+        if !path.is_absolute() || path.iter().any(|name| name == "..") {
             return Err(de::Error::custom("a path must be absolute, without `..`"));
         }
-        // Nearly all paths are tidy, and skipping `Path`'s parser for them saves time when a large history is read.
-        let is_tidy = names().all(|name| !name.is_empty() && name != b".");
-        let path = PathBuf::from(OsString::from_vec(bytes));
-        Ok(Self(if is_tidy { path } else { path.components().collect() }))
+        Ok(Self(path.components().collect()))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -38,9 +38,6 @@ pub struct Handle {
     /// A lock has been asked for through the handle.
     pub(super) has_locked: AtomicBool,
     pub(super) read_tracker: Arc<ReadTracker>,
-    /// The offset at which a directory's listing has just come to its end, or 0. The kernel asks once more at that
-    /// offset, and this spares that request its calls on the host.
-    pub(super) listing_end: AtomicU64,
     /// The stamp for which this open has the kernel drop its pages. The handle's first use proves that the kernel has
     /// done so. No other lock is taken while this is held.
     pub(super) drops_pages_for: Mutex<Option<Stamp>>,
@@ -70,7 +67,6 @@ impl Handle {
             sqlite,
             has_locked: false.into(),
             read_tracker: Arc::default(),
-            listing_end: 0.into(),
             drops_pages_for: Mutex::default(),
             attachment: OnceLock::new(),
             draft: OnceLock::new(),
@@ -95,9 +91,7 @@ impl Handle {
         while done < buffer.len() {
             let read = io::pread(self.file()?, &mut buffer[done..], offset + done as u64)?;
             done += read;
-            // A local filesystem stops short only at the end, or at an error between two pages. So a length that is no
-            // multiple of 512 shows the end, and saves the further read that would give 0.
-            if read == 0 || (!self.is_remote && done % 512 != 0) {
+            if read == 0 {
                 break;
             }
         }

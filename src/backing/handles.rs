@@ -4,6 +4,8 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
@@ -11,14 +13,13 @@ use super::halt::Result;
 use super::handle::Handle;
 use super::ids::HandleId;
 use super::nodes::Node;
-use super::shards::ShardedMap;
 use super::sqlite::SqliteRole;
 
 /// Each open handle, by its id.
 #[derive(Default)]
 pub struct Handles {
-    /// No other lock is taken while a shard of this is held.
-    by_id: ShardedMap<Arc<Handle>>,
+    /// No other lock is taken while this is held.
+    by_id: Mutex<FxHashMap<HandleId, Arc<Handle>>>,
     last_id: AtomicU64,
 }
 
@@ -28,20 +29,21 @@ impl Handles {
         let id = HandleId(self.last_id.fetch_add(1, Ordering::Relaxed) + 1);
         let handle = Arc::new(Handle::new(id, node.id, flags, node.is_remote, sqlite));
         handle.set_file(file);
-        self.by_id.lock_shard(id.0).insert(id.0, handle.clone());
+        self.by_id.lock().insert(id, handle.clone());
         node.add_handle(handle.clone());
         handle
     }
 
     pub fn get(&self, id: HandleId) -> Result<Arc<Handle>> {
-        self.by_id.get(id.0).ok_or(Errno::BADF)
+        self.by_id.lock().get(&id).cloned().ok_or(Errno::BADF)
     }
 
     pub fn all(&self) -> impl Iterator<Item = Arc<Handle>> {
-        self.by_id.values()
+        let handles: Vec<_> = self.by_id.lock().values().cloned().collect();
+        handles.into_iter()
     }
 
     pub fn remove(&self, id: HandleId) -> Option<Arc<Handle>> {
-        self.by_id.lock_shard(id.0).remove(&id.0)
+        self.by_id.lock().remove(&id)
     }
 }

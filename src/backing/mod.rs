@@ -18,7 +18,6 @@ pub mod probe;
 pub mod reader;
 mod reaper;
 mod retry;
-mod shards;
 mod sqlite;
 mod stat;
 

@@ -2,7 +2,6 @@
 //! instead of delaying that caller's request.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use fuser::ReplyEmpty;
 use parking_lot::Mutex;
@@ -24,13 +23,11 @@ pub struct DeferredCloses {
     backing: Arc<Backing>,
     /// No other lock is taken while this one is held.
     waiting: Mutex<Vec<DeferredClose>>,
-    /// Whether `waiting` holds anything. Checking this saves each request from taking the lock.
-    has_any: AtomicBool,
 }
 
 impl DeferredCloses {
     pub fn new(backing: Arc<Backing>) -> Self {
-        Self { backing, waiting: Mutex::default(), has_any: AtomicBool::new(false) }
+        Self { backing, waiting: Mutex::default() }
     }
 
     pub fn perform(&self, DeferredClose { handle, reply }: DeferredClose) {
@@ -42,19 +39,13 @@ impl DeferredCloses {
     pub fn defer(&self, close: DeferredClose) -> bool {
         let mut waiting = self.waiting.lock();
         waiting.push(close);
-        self.has_any.store(true, Ordering::SeqCst);
         waiting.len() < MAX_DEFERRED
     }
 
     pub fn perform_all(&self) {
-        while self.has_any.load(Ordering::SeqCst) {
-            let mut waiting = self.waiting.lock();
-            let close = waiting.pop();
-            self.has_any.store(!waiting.is_empty(), Ordering::SeqCst);
-            drop(waiting);
-            if let Some(close) = close {
-                self.perform(close);
-            }
+        let closes = std::mem::take(&mut *self.waiting.lock());
+        for close in closes {
+            self.perform(close);
         }
     }
 }

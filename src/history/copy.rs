@@ -9,8 +9,6 @@ use rustix::io::Errno;
 
 /// Two ranges are compared in pieces of this size, which bounds the memory that a comparison takes.
 const COMPARED_AT_ONCE: u64 = 1 << 16;
-/// Only a range that is longer than this is worth an attempt to share its blocks.
-const CLONE_THRESHOLD: u64 = 1 << 16;
 
 /// The `length` bytes of an open file that begin at `offset`.
 pub struct FileRange {
@@ -50,8 +48,7 @@ impl FileRange {
         if self.file.metadata()?.len() < self.offset + self.length {
             return Err(io::Error::other("the kept content is shorter than it was"));
         }
-        let may_clone = self.offset == 0 && self.length > CLONE_THRESHOLD;
-        if !may_clone || fs::ioctl_ficlone(sink, &self.file).is_err() {
+        if self.offset != 0 || fs::ioctl_ficlone(sink, &self.file).is_err() {
             self.copy_around_holes(sink)?;
         }
         sink.set_len(self.length)

@@ -1,6 +1,6 @@
 //! `flock` and `fcntl` locks, taken on the host's files so that they exclude across the guard.
 //!
-//! Lock order: one file's locks, then a shard of `files` or a lock of a node. A call on a file whose
+//! Lock order: one file's locks, then `files` or a lock of a node. A call on a file whose
 //! filesystem is stuck holds only that file's lock.
 
 mod claim;
@@ -13,12 +13,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 use rustix::fs::{FlockOperation, flock};
 
 use super::halt::Result;
 use super::handle::Handle;
 use super::ids::{LockOwner, NodeId, RequestId};
-use super::shards::ShardedMap;
 use crate::sys::lock::RangeLock;
 use file::FileLocks;
 use waiters::{ResumeWaiter, Waiters};
@@ -44,8 +44,8 @@ impl Lock {
 /// The locks that processes inside hold, and the requests that wait for one.
 #[derive(Default)]
 pub struct Locks {
-    /// The files that have `fcntl` locks, by node. A shard is locked after a file's own lock, and never before it.
-    files: ShardedMap<Arc<Mutex<FileLocks>>>,
+    /// The files that have `fcntl` locks, by node. This is locked after a file's own lock, and never before it.
+    files: Mutex<FxHashMap<NodeId, Arc<Mutex<FileLocks>>>>,
     waiters: Arc<Waiters>,
 }
 
@@ -53,31 +53,35 @@ impl Locks {
     /// Runs `action` on the locks of a file, and removes its entry if none are left. `is_open` says whether the file
     /// stays open inside.
     fn with_file<T>(&self, node: NodeId, is_open: bool, action: impl FnOnce(&mut FileLocks) -> T) -> T {
-        let file = self.files.lock_shard(node.0).entry(node.0).or_default().clone();
+        let file = self.files.lock().entry(node).or_default().clone();
         let mut locks = file.lock();
         let result = action(&mut locks);
         locks.end_idle_claim(is_open);
-        let mut shard = self.files.lock_shard(node.0);
+        let mut files = self.files.lock();
         // Any third reference belongs to a thread that is about to use the entry.
         if locks.is_empty() && Arc::strong_count(&file) == 2 {
-            shard.remove(&node.0);
+            files.remove(&node);
         }
         result
     }
 
+    fn file(&self, node: NodeId) -> Option<Arc<Mutex<FileLocks>>> {
+        self.files.lock().get(&node).cloned()
+    }
+
     /// Whether the file has an `fcntl` lock or a claim.
     pub fn has_any(&self, node: NodeId) -> bool {
-        self.files.lock_shard(node.0).contains_key(&node.0)
+        self.files.lock().contains_key(&node)
     }
 
     /// Whether the guard keeps all other sides out of this file.
     pub fn is_claimed(&self, node: NodeId) -> bool {
-        self.files.get(node.0).is_some_and(|file| file.lock().is_claimed())
+        self.file(node).is_some_and(|file| file.lock().is_claimed())
     }
 
     /// Whether process `pid` has this SQLite database locked in a way that other sides can share.
     pub fn is_shared_by(&self, node: NodeId, pid: u32) -> bool {
-        self.files.get(node.0).is_some_and(|file| file.lock().is_shared_by(pid))
+        self.file(node).is_some_and(|file| file.lock().is_shared_by(pid))
     }
 
     /// Takes or gives up a lock. The call fails with `EAGAIN` if another is in the way. Taking a lock twice is

@@ -3,7 +3,7 @@
 //! A node holds no descriptor. Each operation resolves the very path that was judged, from the served
 //! directory and through no symlink, and then checks that it has reached the node's file.
 //!
-//! Lock order: `moving`, then a shard of the table, then one lock of one node.
+//! Lock order: `moving`, then the table, then one lock of one node.
 
 mod cache;
 mod directory;

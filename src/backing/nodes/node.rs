@@ -62,8 +62,7 @@ pub struct Node {
     pub kind: FileType,
     /// The file's filesystem has a server, so any call on it may hang.
     pub is_remote: bool,
-    /// How many lookups the kernel has not forgotten yet. The count changes only under the lock of the node's shard in
-    /// the table.
+    /// How many lookups the kernel has not forgotten yet. The count changes only under the table's lock.
     pub(super) lookups: AtomicU64,
     state: Mutex<State>,
     cache: Mutex<Cache>,

@@ -9,10 +9,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 
 use super::node::{Name, Node};
 use crate::backing::ids::NodeId;
-use crate::backing::shards::ShardedMap;
 use crate::backing::stat::Stat;
 
 /// Ids with this bit are made up.
@@ -20,12 +21,23 @@ const ALIAS: u64 = 1 << 63;
 /// The number of a file on another device than the workspace's has the device's index above this many bits.
 const INODE_BITS: u32 = 48;
 
+struct Maps {
+    by_id: FxHashMap<u64, Arc<Node>>,
+    /// The aliases of each file, by its number.
+    aliases: FxHashMap<u64, Vec<Arc<Node>>>,
+}
+
+impl Maps {
+    /// The node whose id is `number`, and the aliases of that number. They need not all stand for the same file.
+    fn with_number(&self, number: u64) -> impl Iterator<Item = &Arc<Node>> {
+        self.by_id.get(&number).into_iter().chain(self.aliases.get(&number).into_iter().flatten())
+    }
+}
+
 /// Each node that the kernel knows, by its id.
 pub struct Table {
-    /// A shard of this is locked before one of `aliases`, and before any lock of a node.
-    by_id: ShardedMap<Arc<Node>>,
-    /// The aliases of each file, by its number.
-    aliases: ShardedMap<Vec<Arc<Node>>>,
+    /// This is locked before any lock of a node.
+    maps: Mutex<Maps>,
     /// Counts the made-up ids.
     last_alias: AtomicU64,
     has_had_remote: AtomicBool,
@@ -37,11 +49,9 @@ pub struct Table {
 impl Table {
     pub fn new(root: Node, workspace_device: u64) -> Self {
         let has_had_remote = root.is_remote.into();
-        let by_id = ShardedMap::default();
-        by_id.lock_shard(root.id.0).insert(root.id.0, Arc::new(root));
+        let by_id = FxHashMap::from_iter([(root.id.0, Arc::new(root))]);
         Self {
-            by_id,
-            aliases: ShardedMap::default(),
+            maps: Mutex::new(Maps { by_id, aliases: FxHashMap::default() }),
             last_alias: 0.into(),
             has_had_remote,
             workspace_device,
@@ -50,15 +60,16 @@ impl Table {
     }
 
     pub fn get(&self, id: NodeId) -> Option<Arc<Node>> {
-        self.by_id.get(id.0)
+        self.maps.lock().by_id.get(&id.0).cloned()
     }
 
     pub fn len(&self) -> usize {
-        self.by_id.len()
+        self.maps.lock().by_id.len()
     }
 
     pub fn all(&self) -> impl Iterator<Item = Arc<Node>> {
-        self.by_id.values()
+        let nodes: Vec<_> = self.maps.lock().by_id.values().cloned().collect();
+        nodes.into_iter()
     }
 
     /// Whether any node has ever been on a filesystem with a server.
@@ -85,29 +96,29 @@ impl Table {
         }
     }
 
-    /// Makes up an id that no node has, or ever will have. Its low byte is 0, for [`Self::create`] to fill in.
+    /// Makes up an id that no node has, or ever will have.
     pub fn unused_id(&self) -> NodeId {
         let count = self.last_alias.fetch_add(1, Relaxed) + 1;
-        NodeId(ALIAS | (count << 8))
+        NodeId(ALIAS | count)
     }
 
     /// Every node of the file that `stat` describes.
     pub fn nodes_of_file(&self, stat: &Stat) -> impl Iterator<Item = Arc<Node>> {
         let number = self.inode_number(stat.device, stat.raw.stx_ino);
-        let aliases = self.aliases.get(number).unwrap_or_default();
-        self.by_id.get(number).into_iter().chain(aliases).filter(|node| node.is(stat))
+        let nodes: Vec<_> = self.maps.lock().with_number(number).cloned().collect();
+        nodes.into_iter().filter(|node| node.is(stat))
     }
 
     /// Whether the kernel may know the node's file by another id as well.
     pub fn is_aliased(&self, node: &Node) -> bool {
         let number = self.inode_number(node.device, node.inode);
-        self.aliases.lock_shard(number).contains_key(&number)
+        self.maps.lock().aliases.contains_key(&number)
     }
 
     /// Counts one more lookup of a node, and says whether it could. It cannot if the node has just been forgotten.
     pub fn count_lookup(&self, node: &Arc<Node>) -> bool {
-        let shard = self.by_id.lock_shard(node.id.0);
-        let is_present = shard.get(&node.id.0).is_some_and(|known| Arc::ptr_eq(known, node));
+        let maps = self.maps.lock();
+        let is_present = maps.by_id.get(&node.id.0).is_some_and(|known| Arc::ptr_eq(known, node));
         if is_present {
             node.lookups.fetch_add(1, Relaxed);
         }
@@ -121,20 +132,19 @@ impl Table {
         if is_remote {
             self.has_had_remote.store(true, Relaxed);
         }
-        // The shard of the number stays locked, so that one name never gets two nodes.
-        let mut shard = self.by_id.lock_shard(number);
-        let aliases = self.aliases.get(number).unwrap_or_default();
+        // The table stays locked, so that one name never gets two nodes.
+        let mut maps = self.maps.lock();
         let is_same = |node: &&Arc<Node>| node.is(stat) && node.has_name(&name.parent, &name.name);
-        let node = if let Some(known) = shard.get(&number).into_iter().chain(&aliases).find(is_same) {
-            known.clone()
+        let known = maps.with_number(number).find(is_same).cloned();
+        let node = if let Some(known) = known {
+            known
         } else {
-            let is_number_usable = number > NodeId::ROOT.0 && number & ALIAS == 0 && !shard.contains_key(&number);
-            // An id that is equal to the number in its low bits belongs to the same shard.
-            let id = if is_number_usable { number } else { self.unused_id().0 | (number & 0xff) };
-            let node = Arc::new(Node::new(NodeId(id), stat, is_remote, Some(name)));
-            shard.insert(id, node.clone());
+            let is_number_usable = number > NodeId::ROOT.0 && number & ALIAS == 0 && !maps.by_id.contains_key(&number);
+            let id = if is_number_usable { NodeId(number) } else { self.unused_id() };
+            let node = Arc::new(Node::new(id, stat, is_remote, Some(name)));
+            maps.by_id.insert(id.0, node.clone());
             if !is_number_usable {
-                self.aliases.lock_shard(number).entry(number).or_default().push(node.clone());
+                maps.aliases.entry(number).or_default().push(node.clone());
             }
             node
         };
@@ -145,28 +155,27 @@ impl Table {
     /// Takes back lookups. If nothing needs the node any more, this removes and gives it. A directory is needed for as
     /// long as it has known entries, since a watch inside can keep a file known without its directory.
     pub fn forget(&self, id: NodeId, lookups: u64) -> Option<Arc<Node>> {
-        let mut shard = self.by_id.lock_shard(id.0);
+        let mut maps = self.maps.lock();
         if id == NodeId::ROOT {
             return None;
         }
-        let node = shard.get(&id.0)?;
+        let node = maps.by_id.get(&id.0)?;
         let lookups_left = node.lookups.load(Relaxed).saturating_sub(lookups);
         node.lookups.store(lookups_left, Relaxed);
         if lookups_left > 0 || (node.is_dir() && !node.is_removed() && node.directory().has_children()) {
             return None;
         }
-        let node = shard.remove(&id.0)?;
-        // The names go under the shard's lock, before another node can get the same id.
+        let node = maps.by_id.remove(&id.0)?;
+        // The names go under the table's lock, before another node can get the same id.
         for name in node.names() {
             name.parent.directory().remove(&name.name, id);
         }
         if id.0 & ALIAS != 0 {
             let number = self.inode_number(node.device, node.inode);
-            let mut aliases = self.aliases.lock_shard(number);
-            let of_file = aliases.entry(number).or_default();
+            let of_file = maps.aliases.entry(number).or_default();
             of_file.retain(|alias| alias.id != id);
             if of_file.is_empty() {
-                aliases.remove(&number);
+                maps.aliases.remove(&number);
             }
         }
         Some(node)

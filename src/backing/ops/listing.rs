@@ -3,7 +3,6 @@
 use std::ffi::{OsStr, OsString};
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
-use std::sync::atomic::Ordering;
 
 use rustix::fs::{self, Dir, FileType, OFlags, RawDir, RawDirEntry, SeekFrom};
 use rustix::io::{Errno, fcntl_dupfd_cloexec};
@@ -40,10 +39,6 @@ pub fn list(
     (is_shown, is_free): (IsShown, IsFree),
 ) -> HaltResult<Vec<Listed>> {
     let mut listed: Vec<Listed> = Vec::new();
-    // The kernel takes only an empty reply for the end, so it asks once more after the last entries.
-    if offset != 0 && handle.listing_end.swap(0, Ordering::Relaxed) == offset {
-        return Ok(listed);
-    }
     let file = handle.file()?;
     let parent = Parent::open_with(backing, target, || Ok((fcntl_dupfd_cloexec(file, 0)?, Stat::of(file)?)))?;
     fs::seek(file, SeekFrom::Start(offset))?;
@@ -68,7 +63,6 @@ pub fn list(
             Err(halt) => return end_early(listed, halt),
         }
     }
-    handle.listing_end.store(listed.last().map_or(0, |last| last.next), Ordering::Relaxed);
     Ok(listed)
 }
 

@@ -94,7 +94,7 @@ impl ContentDir {
         if !bytes.is_empty() {
             let read = rustix::io::pread(file, &mut bytes, 0);
             if read != Ok(bytes.len()) {
-                // The descriptor may not be open for reading. Trying it first saves an `open` where it is.
+                // The descriptor may not be open for reading.
                 File::open(fd_path(&file))?.read_exact_at(&mut bytes, 0)?;
             }
         }

@@ -26,8 +26,6 @@ pub type NodeIndex = usize;
 pub type FileIndex = usize;
 
 const ROOT: NodeIndex = 0;
-/// Room for this many names is allocated at once when a path is built, which saves growing the list for each file.
-const USUAL_DEPTH: usize = 16;
 /// The longest chain of stand-ins that is followed, since damaged files could form a circle.
 const MAX_STAND_INS: usize = 100;
 
@@ -246,13 +244,13 @@ impl Model {
 
     /// Where a node is, or last was.
     pub fn path_of(&self, node: NodeIndex) -> RealPath {
-        self.path_beneath(node, Vec::with_capacity(USUAL_DEPTH))
+        self.path_beneath(node, Vec::new())
     }
 
     /// A path that ends with the node's original name. Each directory above goes by its own origin too for as long as
     /// `uses_origin` holds for it, and the remaining ones go by where they are now.
     fn path_by_origin(&self, mut node: NodeIndex, uses_origin: impl Fn(NodeIndex) -> bool) -> RealPath {
-        let mut names = Vec::with_capacity(USUAL_DEPTH);
+        let mut names = Vec::new();
         while node != ROOT && (names.is_empty() || uses_origin(node)) {
             let Some(origin) = &self.nodes[node].origin else { break };
             names.push(&*origin.name);

@@ -58,22 +58,13 @@ pub struct RecordedOps<'a> {
     pub sensitivity: Sensitivity,
     /// The depth of that path's bulk, which goes into the records too.
     pub bulk_depth: u16,
-    /// The directory whose time was last noted. This saves a `statx` for each further file in it.
-    last_noted_directory: Option<RealPath>,
     /// How many temporary names have been given out.
     temporaries: u64,
 }
 
 impl<'a> RecordedOps<'a> {
     pub fn new(recorder: &'a ChangeRecorder) -> Self {
-        Self {
-            recorder,
-            disk: Disk::default(),
-            sensitivity: Sensitivity::Plain,
-            bulk_depth: 0,
-            last_noted_directory: None,
-            temporaries: 0,
-        }
+        Self { recorder, disk: Disk::default(), sensitivity: Sensitivity::Plain, bulk_depth: 0, temporaries: 0 }
     }
 
     fn context<'p>(&self, path: &'p RealPath) -> ChangeContext<'p> {
@@ -90,10 +81,6 @@ impl<'a> RecordedOps<'a> {
 
     /// Records the time of the directory that holds `path`, since its entries are about to change.
     fn note_parent_time(&mut self, path: &RealPath) -> Result<()> {
-        let last_noted = self.last_noted_directory.as_ref().map(|directory| directory.as_os_str());
-        if last_noted == path.split_name().map(|(parent, _)| parent.as_os_str()) {
-            return Ok(());
-        }
         let Some(parent) = path.with_ancestors().nth(1) else { return Ok(()) };
         let (directory, _) = self.disk.parent_of(path)?;
         let stat = stat_at(directory, "")?;
@@ -101,14 +88,7 @@ impl<'a> RecordedOps<'a> {
             &ChangeContext { sensitivity: Sensitivity::Plain, ..self.context(&parent) },
             &stat,
         );
-        self.last_noted_directory = Some(parent);
         Ok(())
-    }
-
-    /// Forgets the cached directories, which is needed after a directory has been made or moved.
-    fn clear_caches(&mut self) {
-        self.disk.clear_cache();
-        self.last_noted_directory = None;
     }
 
     /// A free name beside `path`.
@@ -170,7 +150,7 @@ impl<'a> RecordedOps<'a> {
         }
         finish(renaming, &moved);
         if file_type_of(&moved_stat) == FileType::Directory {
-            self.clear_caches();
+            self.disk.clear_cache();
         }
         Ok(())
     }
@@ -239,7 +219,7 @@ impl<'a> RecordedOps<'a> {
         let file = self.open(path, OFlags::PATH)?;
         pending.note_made(&stat_at(&file, "")?);
         if wanted.is_dir() {
-            self.clear_caches();
+            self.disk.clear_cache();
             return Ok(InodeStamp::of(&stat_at(&file, "")?));
         }
         self.fill_or_remove(path, &file, wanted, None)
