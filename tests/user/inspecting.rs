@@ -330,7 +330,23 @@ fn a_stored_lane_still_loads_when_a_preset_has_come_to_guard_a_file_in_it() {
     }
     world.policy("");
     world.run("--unguarded ~/.cache", "true").fails("would widen later sessions");
-    world.run("--unguarded .", "true").fails("narrow the lane");
+    world.host("git init -q; mkdir ~/.aws").ok();
+    for lane in [".", ".git"] {
+        assert_eq!(world.run(&format!("--unguarded {lane}"), "true").fails("narrow the lane").code, 125);
+    }
+    assert_has(&world.run("--unguarded ~/.aws", "ls ~/.aws").stderr, &["so it is no lane", "Permission denied"]);
+}
+
+#[test]
+fn a_linked_key_is_guarded_where_a_lane_has_shrunk_away_from_it() {
+    let world = World::new();
+    world.write("~/dotfiles/vim/vimrc", "plain");
+    world.write("~/dotfiles/id", "SECRET");
+    world.write("~/dotfiles/netrc", "SECRET");
+    world.host("mkdir ~/.ssh; ln -s ../dotfiles/id ~/.ssh/id; ln -s dotfiles/netrc ~/.netrc").ok();
+    world.policy("sandbox.unguarded_read = '~/dotfiles'");
+    assert_eq!(world.run("--yolo", "cat ~/dotfiles/vim/vimrc").ok(), "plain");
+    world.run("--yolo", "cat ~/dotfiles/id").denied();
 }
 
 #[test]

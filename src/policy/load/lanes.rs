@@ -7,7 +7,7 @@ use crate::host::disk;
 use crate::policy::gate::Domain;
 use crate::policy::lane::Lane;
 use crate::policy::pattern::case;
-use crate::policy::rule::Rule;
+use crate::policy::rule::{Reach, Rule};
 use crate::policy::{Inspection, Policy};
 
 /// Fails if a lane of a running sandbox would overrule this policy.
@@ -55,13 +55,10 @@ fn subdirectory_lanes(lane: &Lane) -> Vec<Lane> {
 }
 
 /// Whether a user's lane should give way to the directories in it, because it holds files that a preset guards.
-///
-/// Presets gain rules, and a stored lane that once loaded must still load.
 fn should_shrink(policy: &Policy, lane: &Lane) -> bool {
     if let Some(rule) = rule_overruled_by(policy, lane) {
-        let is_of_preset = rule.origin.is_built_in() && !rule.is_protection();
-        let is_too_wide = policy.workspace().starts_with(&lane.path) || widening_path(policy, lane).is_some();
-        return policy.is_from_toolchain_preset(rule) || (is_of_preset && !is_too_wide);
+        return policy.is_from_toolchain_preset(rule)
+            || (may_shrink_around(policy, lane, rule) && widening_path(policy, lane).is_none());
     }
     let rules = || policy.engine.rules().iter().map(|rule| &**rule).chain(&policy.infrastructure);
     let is_toolchains = |allowed_path: &PathBuf| {
@@ -72,6 +69,20 @@ fn should_shrink(policy: &Policy, lane: &Lane) -> bool {
     widening_path(policy, lane).is_some_and(is_toolchains)
 }
 
+/// Whether a conflict with `rule` leaves the rest of a lane usable. Presets gain rules, and a stored lane that once
+/// loaded must still load. The workspace and git directories are left out, since floating rules guard their parts.
+fn may_shrink_around(policy: &Policy, lane: &Lane, rule: &Rule) -> bool {
+    rule.origin.is_built_in()
+        && !rule.is_protection()
+        && !policy.sources.work_dirs().any(|dir| dir.overlaps(&lane.path))
+}
+
+/// Whether the rule that `lane` would overrule covers everything in it.
+fn is_wholly_guarded(policy: &Policy, lane: &Lane) -> bool {
+    rule_overruled_by(policy, lane)
+        .is_some_and(|rule| rule.reach == Reach::Tree && rule.matching_form(&lane.path, false).is_some())
+}
+
 /// A path in a writable lane that a rule allows. A symlink put there would make later sessions allow its target.
 fn widening_path<'a>(policy: &'a Policy, lane: &Lane) -> Option<&'a PathBuf> {
     if lane.writable { policy.allowed_path_beneath(&lane.path) } else { None }
@@ -80,11 +91,11 @@ fn widening_path<'a>(policy: &'a Policy, lane: &Lane) -> Option<&'a PathBuf> {
 /// Replaces the lanes that were asked for with those that are mounted, outer ones first.
 ///
 /// A preset's lane gives way to any conflict. A user's lane shrinks around the files that a preset guards, and is
-/// refused for any other conflict.
-pub(super) fn decide_lanes(policy: &mut Policy) -> Result<(), Problem> {
+/// refused for any other conflict. The result says whether a user's lane has shrunk.
+pub(super) fn decide_lanes(policy: &mut Policy) -> Result<bool, Problem> {
     let mut wanted = std::mem::take(&mut policy.settings.sandbox.lanes);
     let mut accepted = Vec::new();
-    let mut warned_of: Vec<RealPath> = Vec::new();
+    let mut shrunk: Vec<RealPath> = Vec::new();
     while let Some(lane) = wanted.pop() {
         if lane.origin.is_built_in() {
             let is_top_level = lane.path.components().count() == 2;
@@ -94,29 +105,30 @@ pub(super) fn decide_lanes(policy: &mut Policy) -> Result<(), Problem> {
                 wanted.extend(subdirectory_lanes(&lane));
             }
         } else if should_shrink(policy, &lane) {
-            if !warned_of.iter().any(|outer| lane.path.starts_with(outer)) {
-                policy.warnings.push(format!(
-                    "{}: {} holds files that a preset guards, so only directories in it are lanes",
-                    lane.origin,
-                    lane.path.display()
-                ));
-                warned_of.push(lane.path.clone());
+            let outcome = if is_wholly_guarded(policy, &lane) {
+                "is guarded by a preset, so it is no lane"
+            } else {
+                wanted.extend(subdirectory_lanes(&lane));
+                "holds files that a preset guards, so only directories in it are lanes"
+            };
+            if !shrunk.iter().any(|outer| lane.path.starts_with(outer)) {
+                policy.warnings.push(format!("{}: {} {outcome}", lane.origin, lane.path.display()));
+                shrunk.push(lane.path.clone());
             }
-            wanted.extend(subdirectory_lanes(&lane));
         } else {
             check_users_lane(policy, &lane)?;
             accepted.push(lane);
         }
     }
     policy.settings.sandbox.lanes = without_redundant(accepted);
-    Ok(())
+    Ok(!shrunk.is_empty())
 }
 
 /// Fails if a lane that the user has asked for cannot be had.
 fn check_users_lane(policy: &Policy, lane: &Lane) -> Result<(), Problem> {
-    // A conflict with a preset is reported last, since it alone would not have refused the lane.
+    // A conflict that the lane could have shrunk around is not the reason for its refusal.
     if let Some(rule) = rule_overruled_by(policy, lane)
-        && (rule.is_protection() || !rule.origin.is_built_in())
+        && !may_shrink_around(policy, lane, rule)
     {
         return Err(conflict(lane, rule));
     }

@@ -59,10 +59,14 @@ pub fn load_trusting(sources: &PolicySources, trusted: Option<&str>) -> Result<P
     builder.policy.engine.add(protection::workspace_policy_rule(&sources.workspace));
     follow_links(&mut builder.policy, &builder.anchors)?;
 
-    let mut policy = Policy { allowed_paths: builder.anchors.allowed_paths, ..builder.policy };
+    let mut policy = Policy { allowed_paths: builder.anchors.allowed_paths.clone(), ..builder.policy };
     let for_later = sources.clone();
     policy.allowed_paths_of_presets = LazyLock::new(Box::new(move || allowed_paths_of_all_presets(&for_later)));
-    lanes::decide_lanes(&mut policy)?;
+    let has_shrunk = lanes::decide_lanes(&mut policy)?;
+    if has_shrunk {
+        // The targets of links were left unguarded if they lay in a lane, and some may no longer do so.
+        follow_links(&mut policy, &builder.anchors)?;
+    }
     add_warnings(&mut policy, &layers, trusted);
     Ok(policy)
 }
