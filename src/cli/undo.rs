@@ -54,7 +54,7 @@ pub struct CommonArgs {
 /// The moment to go back to.
 struct RestorePoint {
     goal: Goal,
-    /// The offset of that moment in the journal.
+    /// The offset of that moment in the history's journal.
     offset: u64,
 }
 
@@ -117,13 +117,11 @@ fn go_back(
     let outline = Outline::read(&history.folder, history.is_live())?;
     let RestorePoint { goal, offset } = choose_point(&history, &outline)?;
     let mut changes = Changes::after(&history.store, outline, offset, &history.places.home, true)?;
-    let mut choice = UndoPlanner::new(goal, paths, args.force);
-    let UndoPlan { work, skipped } = choice.plan(&changes.model, std::mem::take(&mut changes.differences));
+    let mut planner = UndoPlanner::new(goal, paths, args.force);
+    let UndoPlan { work, skipped } = planner.plan(&changes.model, std::mem::take(&mut changes.differences));
     changes.differences = work;
-    changes.paths = choice.paths.clone();
-    if changes.differences.is_empty() && skipped.is_empty() {
-        reject_unknown_path(&changes)?;
-    }
+    changes.paths = planner.paths.clone();
+    reject_unknown_path(&changes)?;
 
     let has_visible_changes = changes.shown().next().is_some();
     if has_visible_changes {
@@ -158,7 +156,7 @@ fn go_back(
         || is_first_or_unfinished
         || work.iter().any(|difference| !difference.is_dir);
     let outcome = if must_restore {
-        let restored = undo::restore(&history.store, model, choice, UndoPlan { work, skipped }, &mut progress());
+        let restored = undo::restore(&history.store, model, planner, UndoPlan { work, skipped }, &mut progress());
         history.end_step()?;
         restored?
     } else {

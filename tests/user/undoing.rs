@@ -148,6 +148,18 @@ fn a_repository_goes_back_whole_or_not_at_all() {
 }
 
 #[test]
+fn a_repository_stays_if_someone_else_has_made_a_directory_in_it_that_cannot_be_read() {
+    let world = repository();
+    world.run("", "git commit -qam agent").quiet();
+    world.host("git -c core.logAllRefUpdates=false branch closed/mine; chmod 0 .git/refs/heads/closed").ok();
+    assert_has(&skipping(&world, ""), &[".git: it goes back whole or not at all", "heads/closed"]);
+
+    let world = repository();
+    world.run("", "git commit -qam agent; chmod 0 .git/refs/tags").quiet();
+    assert_eq!(world.host("pathward undo --yes > /dev/null; git log --format=%s").ok(), "first");
+}
+
+#[test]
 fn an_interrupted_undo_never_damages_a_repository() {
     let world = repository();
     world.run("", "git add -A; git commit -qm second; git gc -q --prune=now").quiet();
@@ -315,10 +327,11 @@ fn last_only_ever_goes_further_back() {
 }
 
 #[test]
-fn a_mistyped_path_is_reported_behind_one_that_is_rightly_missing() {
+fn a_mistyped_path_is_reported_beside_a_right_one() {
     let world = World::new();
     world.run("", "touch made").quiet();
-    world.host("pathward undo --yes; pathward undo --yes made").ok();
+    world.host("pathward undo --yes made typo").fails("there is no typo");
+    world.host("test -e made && pathward undo --yes && pathward undo --yes made").ok();
     world.host("pathward undo --yes made typo").fails("there is no typo");
 }
 

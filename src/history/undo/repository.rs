@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use crate::access::RealPath;
 use crate::history::reading::{Disk, Model, Walk};
 use crate::history::snapshot::InodeStamp;
+use crate::host;
 
 const DATABASE_SUFFIXES: [&str; 3] = [".db", ".sqlite", ".sqlite3"];
 const LOG_SUFFIXES: [&str; 2] = ["-wal", "-journal"];
@@ -49,7 +50,7 @@ pub fn is_in_objects(path: &RealPath) -> bool {
 
 /// Whether someone else has written the file at `path`, which has `stamp` now, since `since`.
 pub fn is_foreign_since(path: &RealPath, stamp: InodeStamp, since: Timestamp, model: &Model) -> bool {
-    model.and_stood_for(stamp).all(|stamp| i128::from(stamp.ctime()) >= since.as_nanosecond())
+    model.with_earlier_stamps(stamp).all(|stamp| i128::from(stamp.ctime()) >= since.as_nanosecond())
         && model.recognise(stamp).is_none()
         && !model.node_at(path).is_some_and(|node| model.is_as_left(node, stamp))
 }
@@ -59,7 +60,8 @@ pub fn foreign_work_in(git_dir: &RealPath, since: Timestamp, model: &Model) -> O
     let mut disk = Disk::default();
     let mut foreign = None;
     Disk::walk(git_dir, |entry| {
-        if !entry.is_dir
+        // A directory that cannot be read may hide anything, so it counts as a file would.
+        if (!entry.is_dir || std::fs::read_dir(host::disk::bypassing_mount(&entry.path)).is_err())
             && !is_git_cache_file(&entry.path)
             && let Ok(Some(stat)) = disk.stat(&entry.path)
             && is_foreign_since(&entry.path, InodeStamp::of(&stat), since, model)
