@@ -168,7 +168,10 @@ impl HiddenGroups {
         }
     }
 
-    /// Gives `new` the group of `old`, and its ACL too if both show the same mode. This must come before a file that
+    /// Gives `new` the group of `old`, unless that group would gain a right by it, and its ACL too if both show the
+    /// same mode.
+    ///
+    /// This must come before a file that
     /// the session has made is renamed over another.
     pub fn complete_replacement(&self, new: &OwnedFd, new_stat: &Stat, old: &OwnedFd, old_stat: &Stat) {
         if new_stat.raw.stx_gid != self.own || (old_stat.raw.stx_gid == self.own && !may_overstate(old_stat)) {

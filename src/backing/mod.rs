@@ -16,8 +16,8 @@ mod nodes;
 pub mod ops;
 pub mod probe;
 pub mod reader;
-mod reaper;
 mod retry;
+mod space;
 mod sqlite;
 mod stat;
 
@@ -45,8 +45,8 @@ use handles::Handles;
 use handover::Handover;
 use locks::Locks;
 use nodes::Nodes;
-use reaper::Reaper;
 use retry::Retries;
+use space::Space;
 
 /// All that the guard knows about the host's files, and about what the kernel has of them.
 pub struct Backing {
@@ -57,7 +57,7 @@ pub struct Backing {
     pub locks: Locks,
     pub retries: Retries,
     pub handover: Arc<Handover>,
-    reaper: Reaper,
+    space: Space,
     /// Present only in a sandbox, where files do not show their real groups and ACLs.
     groups: Option<HiddenGroups>,
 }
@@ -86,7 +86,7 @@ impl Backing {
             locks: Locks::default(),
             retries: Retries::default(),
             handover: Arc::new(Handover::new()),
-            reaper: Reaper::default(),
+            space: Space::default(),
             groups: hides_groups.then(HiddenGroups::of_this_process),
         })
     }

@@ -138,13 +138,13 @@ fn start(args: &Args, sources: &PolicySources, mountpoint: &RealPath) -> Result<
         say("a mount does not guard the network; `pathward run` does");
     }
     let command = Process::command_line(["pathward".as_ref(), "mount".as_ref(), mountpoint.as_os_str()]);
-    let entrance = MountMode::Mount {
+    let mount_mode = MountMode::Mount {
         mountpoint: mountpoint.clone(),
         impersonate: args.allow_other && rustix::process::geteuid().is_root(),
     };
     let info = SessionInfo::begin(sources.workspace.clone(), command);
     let served = setup::open_directory(&sources.workspace)?;
-    let guard = Setup { policy, info, entrance, lanes: Vec::new(), mountpoints: Vec::new() }.build(&args.session)?;
+    let guard = Setup { policy, info, mount_mode, lanes: Vec::new(), mountpoints: Vec::new() }.build(&args.session)?;
     std::env::set_current_dir("/")?;
     disk::bypass_mount(mountpoint.clone(), served);
     let server = match Server::mounted(&guard, mountpoint, args.allow_other) {

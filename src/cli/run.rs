@@ -116,7 +116,7 @@ pub fn run(args: Args) -> Exit {
     let setup = Setup {
         policy,
         info,
-        entrance: MountMode::Sandbox,
+        mount_mode: MountMode::Sandbox,
         lanes: plan.lanes.clone(),
         mountpoints: plan.mountpoints(),
     };

@@ -106,17 +106,17 @@ impl SessionHistory {
         let store = Store::of(&places);
         let is_live = session.is_live(&places.logs());
         let mut guard = if is_live { Client::connect(&socket_of(&places, &session.id)).ok() } else { None };
-        let served: Option<MountBypass> = match &mut guard {
+        let bypass: Option<MountBypass> = match &mut guard {
             Some(guard) => guard.call(&ControlRequest::History { ends_step: false })?,
             None => None,
         };
         // Where the mount covers the workspace itself, the real files are reached through the guard's descriptor.
-        if let Some(served) = &served
-            && served.mountpoint == session.workspace
+        if let Some(bypass) = &bypass
+            && bypass.mountpoint == session.workspace
         {
-            let beneath = std::fs::File::open(format!("/proc/{}/fd/{}", session.pid, served.descriptor));
+            let beneath = std::fs::File::open(format!("/proc/{}/fd/{}", session.pid, bypass.descriptor));
             disk::bypass_mount(
-                served.mountpoint.clone(),
+                bypass.mountpoint.clone(),
                 beneath.context("cannot reach the files beneath the mount")?.into(),
             );
         }
@@ -126,7 +126,7 @@ impl SessionHistory {
             places,
             session,
             guard,
-            mountpoint: served.map(|served| served.mountpoint),
+            mountpoint: bypass.map(|bypass| bypass.mountpoint),
         })
     }
 

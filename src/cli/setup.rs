@@ -13,7 +13,7 @@ use crate::control;
 use crate::guard::{Guard, MountMode, MountRoot, WatchersInside};
 use crate::host::{Agent, OnDisk, disk};
 use crate::journal::{SessionInfo, SessionLog};
-use crate::policy::{Lane, Policy, signs_of_agent};
+use crate::policy::{Lane, Policy, agent_criteria};
 use crate::prompt::{AskCommand, attach_command, expect_approvers};
 use crate::session::{EditDetector, Session, Upkeep};
 
@@ -21,7 +21,7 @@ use crate::session::{EditDetector, Session, Upkeep};
 pub struct Setup {
     pub policy: Arc<Policy>,
     pub info: SessionInfo,
-    pub entrance: MountMode,
+    pub mount_mode: MountMode,
     pub lanes: Vec<Lane>,
     /// The paths in the view on which something else is mounted.
     pub mountpoints: Vec<RealPath>,
@@ -48,13 +48,13 @@ impl Setup {
         let sources = self.policy.sources();
         let workspace = self.policy.workspace();
         super::trace::start()?;
-        let is_sandbox = matches!(self.entrance, MountMode::Sandbox);
+        let is_sandbox = matches!(self.mount_mode, MountMode::Sandbox);
         let top = if is_sandbox { RealPath::root() } else { workspace.clone() };
         let directory = open_directory(&top)?;
         let mountpoints = self.mountpoints;
-        let served =
+        let config =
             BackingConfig { directory, top, workspace: workspace.clone(), mountpoints, hides_groups: is_sandbox };
-        let backing = Backing::new(served).context("cannot look at the workspace")?;
+        let backing = Backing::new(config).context("cannot look at the workspace")?;
         let log = match &sources.options.log {
             Some(log) => Some(sources.places.cwd.resolve(log).context("cannot find the place for --log")?),
             None => None,
@@ -63,10 +63,10 @@ impl Setup {
         let info = SessionInfo { policies, bare: sources.options.bare, history: Some(!args.no_history), ..self.info };
         make_state_dir(&sources.places.logs())?;
         let journal = SessionLog::create(&sources.places.logs(), info, log.as_deref())?;
-        let agent = Agent::new(is_sandbox.then(|| signs_of_agent(&self.policy)));
+        let agent = Agent::new(is_sandbox.then(|| agent_criteria(&self.policy)));
         let may_ask = !args.no_ask;
         let session = Session::new(self.policy, journal, self.lanes, agent, may_ask)?;
-        Ok(Guard::new(session, backing, self.entrance))
+        Ok(Guard::new(session, backing, self.mount_mode))
     }
 }
 

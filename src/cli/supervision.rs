@@ -132,7 +132,7 @@ fn show_tmp_file_inside(session: &Arc<Session>, sandbox: &Sandbox, plan: &Arc<Mo
         if !file.starts_with("/tmp") || !plan.replaces(file) {
             return;
         }
-        if ask_keeper(KeeperRequest::Carry(file.clone())).is_err() {
+        if ask_keeper(KeeperRequest::MountTmpFile(file.clone())).is_err() {
             let fact = format!("cannot show {} inside, where /tmp is private", file.display());
             session.recorder.warn(Problem::new(fact, "copy it into the workspace"));
         }
@@ -222,7 +222,7 @@ fn supervise(
                 with_terminal_released(relay, || signal::suspend(has_terminal));
                 sandbox.signal(Signal::CONT, true);
             }
-            Some(SandboxReport::Ready | SandboxReport::Wired(_)) => {}
+            Some(SandboxReport::Ready | SandboxReport::NetworkReady(_)) => {}
             Some(SandboxReport::Failed(cause)) => return Err(anyhow!(cause)),
             None => bail!(Problem::new(
                 "the sandbox was killed",

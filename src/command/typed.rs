@@ -55,11 +55,11 @@ fn command_calls(pieces: Vec<ShellPiece>, tool: &Option<Arc<ToolCall>>, context:
                 return None;
             }
             let is_typed = index == 0 && piece.role != PieceRole::Wrapped;
-            let seen = if is_typed { CallOrigin::Typed(piece.clone()) } else { CallOrigin::Implied(piece.clone()) };
+            let origin = if is_typed { CallOrigin::Typed(piece.clone()) } else { CallOrigin::Implied(piece.clone()) };
             let is_named = !argv[0].contains('/') && context.programs.is_named(&argv[0]);
             let file = if is_named { context.programs.on_path(&argv[0]) } else { None };
             let program = file.unwrap_or_else(|| context.agent.clone());
-            calls.push(Call { program, argv, words, origin: seen, tool: tool.clone() });
+            calls.push(Call { program, argv, words, origin, tool: tool.clone() });
         }
     }
     Some(calls)

@@ -51,7 +51,7 @@ pub enum ControlRequest {
         call: NamedTarget,
         lifetime: Lifetime,
     },
-    /// Like `Revoke`, for the same.
+    /// Like `Revoke`, for a tool, for some hosts, or for the commands that begin with some words.
     #[serde(rename = "revoke-call")]
     RevokeCall(NamedTarget),
     /// Has the guard leave its own mount alone for a few seconds.

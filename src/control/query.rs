@@ -176,9 +176,9 @@ impl QueryHandler {
                 });
                 value(names)
             }
-            Query::Changes(wish) => {
+            Query::Changes(request) => {
                 let _reading = self.reading_history.lock();
-                value_or_error(changes(session, pid, &wish))
+                value_or_error(changes(session, pid, &request))
             }
             Query::Agent { name } if name.is_empty() || name.len() > 64 => {
                 Err("an agent's name has 1 to 64 bytes".into())
@@ -212,14 +212,14 @@ impl QueryHandler {
 
 /// The output of `pathward changes`, in hexadecimal. The caller learns of no path that is hidden from it, and of no
 /// content that it may not read.
-fn changes(session: &Session, pid: u32, wish: &ChangesRequest) -> Result<String, Problem> {
+fn changes(session: &Session, pid: u32, request: &ChangesRequest) -> Result<String, Problem> {
     let history = session
         .history
         .as_ref()
         .ok_or_else(|| Problem::new("this session keeps no history", "leave out --no-history"))?;
     history.recorder.writer.flush_all();
     if !history.recorder.writer.folder().exists() {
-        return Ok(hex::encode(if wish.form == ChangesFormat::Summary {
+        return Ok(hex::encode(if request.form == ChangesFormat::Summary {
             "This session has changed nothing.\n"
         } else {
             ""
@@ -229,7 +229,7 @@ fn changes(session: &Session, pid: u32, wish: &ChangesRequest) -> Result<String,
         &Store::of(&session.places),
         history.recorder.writer.folder(),
         true,
-        wish.from,
+        request.from,
         &session.places.home,
     )?;
     let judge = session.judge_for(pid);
@@ -238,7 +238,7 @@ fn changes(session: &Session, pid: u32, wish: &ChangesRequest) -> Result<String,
     let mut output = vec![0; MAX_CHANGES_BYTES];
     let mut unused = &mut output[..];
     let may_read = |path: &RealPath| judge.would_pass(Subject::file(Kind::Read, path, false));
-    view::write(&mut changes, wish, &may_read, &mut unused)
+    view::write(&mut changes, request, &may_read, &mut unused)
         .map_err(|_| Problem::new("the changes are too many to show here", "name a path"))?;
     let length = MAX_CHANGES_BYTES - unused.len();
     Ok(hex::encode(&output[..length]))

@@ -233,7 +233,7 @@ impl Adapter {
                 self.guard.finish_draft(request, handle, release);
             }
             Ok(handle) if handle.is_remote => self.submit_empty(traced, move |attempt, _| attempt.release(id), reply),
-            Ok(handle) if files::can_postpone_release(&handle) => turn.defer_close(DeferredClose { handle: id, reply }),
+            Ok(handle) if files::can_defer_release(&handle) => turn.defer_close(DeferredClose { handle: id, reply }),
             _ => self.pacer.closes.perform(DeferredClose { handle: id, reply }),
         }
     }

@@ -134,20 +134,20 @@ impl Replier {
     pub fn found(&self, reply: ReplyEntry, result: Result<LookupResult>) {
         match result {
             Ok(LookupResult::Entry(entry)) => self.entry(reply, Ok(entry)),
-            Ok(LookupResult::Missing(lasts)) => Self::absent(reply, lasts),
+            Ok(LookupResult::Missing(timeout)) => Self::missing(reply, timeout),
             Err(error) => reply.error(errno(error)),
         }
     }
 
     /// An entry with the id 0 is one that the kernel remembers as missing.
-    fn absent(reply: ReplyEntry, lasts: Duration) {
+    fn missing(reply: ReplyEntry, timeout: Duration) {
         let time = UNIX_EPOCH;
         #[rustfmt::skip]
         let nothing = FileAttr {
             ino: INodeNo(0), size: 0, blocks: 0, atime: time, mtime: time, ctime: time, crtime: time,
             kind: FileType::RegularFile, perm: 0, nlink: 0, uid: 0, gid: 0, rdev: 0, blksize: 0, flags: 0,
         };
-        reply.entry(&lasts, &nothing, GENERATION);
+        reply.entry(&timeout, &nothing, GENERATION);
     }
 
     pub fn attr(&self, reply: ReplyAttr, result: Result<Attributes>) {

@@ -79,7 +79,7 @@ pub struct Draft {
     /// Who has opened the file, or `None` if the file came to be inspected only after the open. Its closes may then go
     /// unreported, so each write is judged and saved at once.
     pub opener: Option<Actor>,
-    /// The open has created the file, and nothing has been saved to it yet.
+    /// The open has created the file, and `Editor::save` has not saved to it yet.
     pub has_created_file: bool,
     /// The last edit is waiting for an answer, or was refused. What came before it is then not saved either.
     pub is_blocked: bool,

@@ -78,7 +78,7 @@ impl Editor<'_> {
     /// Gives the new length, or `None` if the file is too large and the draft has given way to direct writes.
     fn edit_draft(&self, target: &Target, handle: &Handle, draft: &mut Draft, edit: Edit) -> Result<Option<u64>, Stop> {
         let fits = |length: usize| edit.length_after(length) <= MAX_INSPECTED_BYTES as u64;
-        // Editing in place saves a copy of the whole draft for each buffer of a long write.
+        // Editing in place avoids copying the whole draft for each buffer of a long write.
         if let State::Unjudged(bytes) = &mut draft.state
             && edit.is_full_buffer()
             && fits(bytes.len())

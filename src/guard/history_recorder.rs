@@ -36,7 +36,7 @@ pub struct HistoryRecorder<'a> {
     pub may_ask: bool,
 }
 
-fn found<'a>(file: &'a OwnedFd, stat: &'a Stat) -> FileWithStat<'a> {
+fn with_stat<'a>(file: &'a OwnedFd, stat: &'a Stat) -> FileWithStat<'a> {
     FileWithStat { file: file.as_fd(), stat: &stat.raw }
 }
 
@@ -94,22 +94,22 @@ impl<'a> HistoryRecorder<'a> {
     ) -> ChangeContext<'p> {
         let policy = self.judge.session_policy();
         let allowed = self.judge.allowed_to_all(path, is_dir);
-        let care = match (allowed.contains(Kind::Read), allowed.contains(Kind::Write)) {
+        let sensitivity = match (allowed.contains(Kind::Read), allowed.contains(Kind::Write)) {
             (false, _) => Sensitivity::Secret,
             (true, false) => Sensitivity::Guarded,
             (true, true) => Sensitivity::Plain,
         };
-        let bulk = history.bulk_depth(path, is_dir, policy.workspace());
+        let bulk_depth = history.bulk_depth(path, is_dir, policy.workspace());
         let asks_before_loss = self.may_ask && policy.settings.history.asks_if_unsaved;
-        let may_lose = !asks_before_loss || bulk > 0;
+        let may_lose_content = !asks_before_loss || bulk_depth > 0;
         ChangeContext {
             path,
             relocation: Some((self.directory_moves, find)),
             step: self.current_step(history),
-            sensitivity: care,
-            bulk_depth: bulk,
+            sensitivity,
+            bulk_depth,
             may_wait: self.context.may_wait,
-            may_lose_content: may_lose,
+            may_lose_content,
         }
     }
 
@@ -125,18 +125,18 @@ impl<'a> HistoryRecorder<'a> {
     /// first.
     fn record(
         &self,
-        act: &ChangeContext,
+        described: &ChangeContext,
         kind: Kind,
         before: impl Fn(&ChangeContext) -> Result<PendingChange<'a>, NotRecorded>,
     ) -> Result<PendingChange<'a>, Stop> {
-        match self.as_store_owner(|| before(act)) {
+        match self.as_store_owner(|| before(described)) {
             Ok(pending) => Ok(pending),
             Err(NotRecorded::MustWait) => Err(Stop::MustWait),
-            Err(NotRecorded::CannotKeep(cause)) if !act.may_lose_content => {
+            Err(NotRecorded::CannotKeep(cause)) if !described.may_lose_content => {
                 let reason = Problem::plain("This cannot be undone").because(cause);
-                let need = self.judge.need_of_loss(kind, act.path, format!("{}.", reason.fact()));
+                let need = self.judge.need_of_loss(kind, described.path, format!("{}.", reason.fact()));
                 let _pass = self.judge.decide(vec![need], &[])?;
-                self.record(&ChangeContext { may_lose_content: true, ..*act }, kind, before)
+                self.record(&ChangeContext { may_lose_content: true, ..*described }, kind, before)
             }
             Err(NotRecorded::CannotKeep(_)) => Err(Errno::IO.into()),
         }
@@ -149,11 +149,11 @@ impl<'a> HistoryRecorder<'a> {
             && let Ok((_, stat)) = self.backing.nodes.open_verified(directory, OFlags::PATH)
         {
             let find = || self.current_path(&directory.node);
-            let act = ChangeContext {
+            let described = ChangeContext {
                 sensitivity: Sensitivity::Plain,
                 ..self.describe(history, &directory.path, true, &find)
             };
-            self.as_store_owner(|| history.recorder.before_changing_entries(&act, &stat.raw));
+            self.as_store_owner(|| history.recorder.before_changing_entries(&described, &stat.raw));
         }
     }
 
@@ -183,9 +183,10 @@ impl<'a> HistoryRecorder<'a> {
             return self.retry_if_space_freed(make().map(|(made, _)| made).map_err(Stop::Fail));
         };
         let find = || self.current_path_of_child(child);
-        let act = ChangeContext { may_lose_content: true, ..self.describe(history, &child.path, is_dir, &find) };
+        let described = ChangeContext { may_lose_content: true, ..self.describe(history, &child.path, is_dir, &find) };
         self.note_directory_time(history, &child.parent);
-        let pending = self.record(&act, Kind::Write, |act| history.recorder.before_making(act, is_dir))?;
+        let pending =
+            self.record(&described, Kind::Write, |described| history.recorder.before_making(described, is_dir))?;
         match make() {
             Ok((made, stat)) => {
                 pending.note_made(&stat.raw);
@@ -214,9 +215,10 @@ impl<'a> HistoryRecorder<'a> {
         let Ok(file) = self.backing.nodes.host.open(&child.path, OFlags::PATH) else { return Ok(open()?) };
         let stat = Stat::of(&file)?;
         let find = || self.current_path_of_child(child);
-        let act = self.describe(history, &child.path, false, &find);
-        let pending =
-            self.record(&act, Kind::Write, |act| history.recorder.before_altering(act, found(&file, &stat), 0, true))?;
+        let described = self.describe(history, &child.path, false, &find);
+        let pending = self.record(&described, Kind::Write, |described| {
+            history.recorder.before_altering(described, with_stat(&file, &stat), 0, true)
+        })?;
         let opened = open();
         note_outcome(pending, &file, &opened);
         Ok(opened?)
@@ -237,14 +239,19 @@ impl<'a> HistoryRecorder<'a> {
             return self.record_creation(child, false, || Ok((link()?, Stat::of(&file)?)));
         }
         let find = || self.current_path_of_child(child);
-        let act = self.describe(history, &child.path, false, &find);
+        let described = self.describe(history, &child.path, false, &find);
         let find_source = || self.current_path(&source.node);
         let from = self.describe(history, &source.path, false, &find_source);
-        let act = ChangeContext { may_lose_content: true, sensitivity: act.sensitivity.max(from.sensitivity), ..act };
+        let described = ChangeContext {
+            may_lose_content: true,
+            sensitivity: described.sensitivity.max(from.sensitivity),
+            ..described
+        };
         let has_covered_name = self.covers(&source.path) && !source.node.is_removed();
         let from = has_covered_name.then_some(&from);
         self.note_directory_time(history, &child.parent);
-        let pending = self.record(&act, Kind::Write, |act| history.recorder.before_linking(act, from, &stat.raw))?;
+        let pending = self
+            .record(&described, Kind::Write, |described| history.recorder.before_linking(described, from, &stat.raw))?;
         let linked = link();
         note_outcome(pending, &file, &linked);
         Ok(linked?)
@@ -290,9 +297,9 @@ impl<'a> HistoryRecorder<'a> {
             return Ok(None);
         }
         let find = || self.current_path(node);
-        let act = self.describe(history, &path, node.is_dir(), &find);
-        self.record(&act, Kind::Write, |act| {
-            history.recorder.before_altering(act, found(&file, &stat), offset, !node.is_removed())
+        let described = self.describe(history, &path, node.is_dir(), &find);
+        self.record(&described, Kind::Write, |described| {
+            history.recorder.before_altering(described, with_stat(&file, &stat), offset, !node.is_removed())
         })
         .map(Some)
     }
@@ -388,10 +395,11 @@ impl<'a> HistoryRecorder<'a> {
             if let Some(history) = history
                 && let Some(file) = file.as_ref()
             {
-                let act = self.describe(history, &child.path, is_dir, &find);
+                let described = self.describe(history, &child.path, is_dir, &find);
                 self.note_directory_time(history, &child.parent);
-                let before = |act: &ChangeContext| history.recorder.before_removing(act, found(file, stat), way);
-                pending = Some(self.record(&act, Kind::Delete, before)?);
+                let before =
+                    |described: &ChangeContext| history.recorder.before_removing(described, with_stat(file, stat), way);
+                pending = Some(self.record(&described, Kind::Delete, before)?);
             }
             // A network filesystem would keep an open file under a made-up name.
             if child.parent.node.is_remote {
@@ -444,20 +452,27 @@ impl<'a> HistoryRecorder<'a> {
 
         let find_from = || self.current_path_of_child(from);
         let find_to = || self.current_path_of_child(to);
-        let from_act = self.describe(history, &from.path, stat.is_dir(), &find_from);
-        let to_act = self.describe(history, &to.path, stat.is_dir(), &find_to);
+        let described_from = self.describe(history, &from.path, stat.is_dir(), &find_from);
+        let described_to = self.describe(history, &to.path, stat.is_dir(), &find_to);
         self.note_directory_time(history, &from.parent);
         self.note_directory_time(history, &to.parent);
         let mut removal = None;
         if let Some((file, stat)) = displaced {
             let way = self.way_to_keep(stat, to, KeepMethod::Link);
-            let before = |act: &ChangeContext| history.recorder.before_removing(act, found(file, stat), way);
-            removal = Some(self.record(&to_act, Kind::Delete, before)?);
+            let before =
+                |described: &ChangeContext| history.recorder.before_removing(described, with_stat(file, stat), way);
+            removal = Some(self.record(&described_to, Kind::Delete, before)?);
         }
-        let renaming = self.record(&ChangeContext { may_lose_content: true, ..from_act }, Kind::Write, |act| {
-            let other = exchanged.map(|(file, stat)| found(file, stat));
-            history.recorder.before_renaming([act, &to_act], found(&file, &stat), other, from.parent.node.is_remote)
-        })?;
+        let renaming =
+            self.record(&ChangeContext { may_lose_content: true, ..described_from }, Kind::Write, |described| {
+                let other = exchanged.map(|(file, stat)| with_stat(file, stat));
+                history.recorder.before_renaming(
+                    [described, &described_to],
+                    with_stat(&file, &stat),
+                    other,
+                    from.parent.node.is_remote,
+                )
+            })?;
 
         let renamed = rename(removal.as_ref().is_some_and(PendingChange::keeps_file_itself));
 

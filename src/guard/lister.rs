@@ -63,7 +63,7 @@ impl Lister<'_> {
     /// Whether every caller may list the directory.
     fn is_free(&self, target: &Target) -> bool {
         let judge = self.judge;
-        target.allowed_kinds(judge.edition(), || judge.allowed_to_all(&target.path, true)).contains(Kind::List)
+        judge.allowed_to_all(&target.path, true).contains(Kind::List)
     }
 
     /// Gives the caller's cursor in a directory. A listing from the start gets a new one, which is judged.

@@ -72,7 +72,7 @@ pub struct Guard {
 }
 
 impl Guard {
-    pub fn new(session: Arc<Session>, backing: Backing, entrance: MountMode) -> Arc<Self> {
+    pub fn new(session: Arc<Session>, backing: Backing, mount_mode: MountMode) -> Arc<Self> {
         let coherence = backing.coherence.clone();
         session.rulebook.on_change(move |is_reload| {
             coherence.invalidate_all_listings();
@@ -84,7 +84,7 @@ impl Guard {
         Arc::new(Self {
             session,
             backing: Arc::new(backing),
-            mount_mode: entrance,
+            mount_mode,
             ids,
             offload: Arc::default(),
             inspection_locks: InspectionLocks::default(),

@@ -58,7 +58,7 @@ fn with_stat(entry: Entry) -> (Entry, Stat) {
     (entry, stat)
 }
 
-/// Carries out effects. Each method takes an [`Authorized`] one, so none can be done unjudged.
+/// Carries out effects. The methods for that take each effect as [`Authorized`], so none can be done unjudged.
 pub struct Performer<'a> {
     pub judge: &'a Judge<'a>,
     pub own_files: &'a OwnFiles,

@@ -81,7 +81,7 @@ impl<E> Plan<E> {
     /// that nobody is asked about what cannot be done.
     pub fn authorize(self, judge: &Judge) -> Result<Authorized<E>, Stop> {
         let mut needs = judge.needs(&self.accesses)?;
-        let effect = self.effect.map_err(|obstacle| match obstacle {
+        let effect = self.effect.map_err(|reason| match reason {
             PlanObstacle::Host(errno) => errno,
             PlanObstacle::Forbidden(path, rule) => judge.forbid(&path, &rule),
             PlanObstacle::SetId(path, rule) => {

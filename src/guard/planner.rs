@@ -61,7 +61,7 @@ impl<'a> Planner<'a> {
     fn accesses_to(&self, target: &Target, kinds: impl Into<Kinds>) -> Vec<Access> {
         let kinds = kinds.into();
         let is_dir = target.node.is_dir();
-        let allowed = target.allowed_kinds(self.judge.edition(), || self.judge.allowed_to_all(&target.path, is_dir));
+        let allowed = self.judge.allowed_to_all(&target.path, is_dir);
         let is_guarded = || kinds.contains(Kind::Write) && self.judge.may_be_guarded(&target.path);
         if (allowed.contains(kinds) && !is_guarded()) || target.node.is_unnamed() {
             return Vec::new();
@@ -129,7 +129,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Plans an operation that makes the name `path`. If that name completes a git directory, the plan also needs
-    /// leave for the settings and hooks that then come into force.
+    /// approval of the settings and hooks that then come into force.
     fn plan_new_name<E>(&self, path: &RealPath, accesses: Vec<Access>, effect: Result<E, PlanObstacle>) -> Plan<E> {
         let Some(directory) = inspect::git_dir_completed_by(path) else {
             return Plan::new(accesses, effect).with_host_permission(HostPermission::WritableParents(1));
@@ -392,7 +392,7 @@ impl<'a> Planner<'a> {
             if self.judge.inspects(moved.to, moved.is_dir()) && possible.is_ok() {
                 match self.change_by_arrival(moved.from) {
                     Ok(change) => changes.push((moved.to.clone(), change)),
-                    Err(obstacle) => possible = Err(obstacle),
+                    Err(reason) => possible = Err(reason),
                 }
             }
         }

@@ -30,7 +30,7 @@ pub struct Helper {
     job: &'static str,
     /// The socket to the helper, if that runs. The lock is held for a whole call, and `pid` changes only under it. No
     /// other lock is taken by the thread that holds it.
-    link: Mutex<Option<MessageSocket>>,
+    socket: Mutex<Option<MessageSocket>>,
     /// The helper's process, or 0. The process is reaped only after this is cleared, so the number is never another's.
     pid: AtomicU32,
 }
@@ -38,7 +38,7 @@ pub struct Helper {
 impl Helper {
     /// `job` is the argument of the hidden command `pathward helper`.
     pub fn new(job: &'static str) -> Self {
-        Self { job, link: Mutex::default(), pid: 0.into() }
+        Self { job, socket: Mutex::default(), pid: 0.into() }
     }
 
     /// Whether the thread `tid` is the helper.
@@ -58,17 +58,17 @@ impl Helper {
 
     /// Has the helper carry out one order, and gives the descriptors that it sends back.
     pub fn call(&self, order: &impl Serialize, descriptors: &[BorrowedFd]) -> io::Result<Vec<OwnedFd>> {
-        let mut slot = self.link.lock();
-        let link = match slot.take() {
-            Some(link) => link,
+        let mut slot = self.socket.lock();
+        let socket = match slot.take() {
+            Some(socket) => socket,
             None => self.start()?,
         };
-        link.send(order, descriptors);
-        let Some((reply, descriptors)) = link.receive::<Reply>() else {
+        socket.send(order, descriptors);
+        let Some((reply, descriptors)) = socket.receive::<Reply>() else {
             self.stop();
             return Err(io::Error::other("the helper has ended"));
         };
-        *slot = Some(link);
+        *slot = Some(socket);
         reply.map(|()| descriptors).map_err(io::Error::from_raw_os_error)
     }
 
@@ -84,8 +84,8 @@ impl Helper {
     /// Ends the helper when the guard ends. A busy helper is left alone, and ends by itself when it finds the guard
     /// gone.
     pub fn dismiss(&self) {
-        if let Some(mut link) = self.link.try_lock() {
-            *link = None;
+        if let Some(mut socket) = self.socket.try_lock() {
+            *socket = None;
             self.stop();
         }
     }
@@ -95,13 +95,13 @@ impl Helper {
 fn serve<T: DeserializeOwned>(
     mut carry_out: impl FnMut(T, &[OwnedFd]) -> Result<Vec<OwnedFd>, Errno>,
 ) -> io::Result<()> {
-    let link = MessageSocket::from(io::stdin().as_fd().try_clone_to_owned()?);
-    while let Some((order, descriptors)) = link.receive() {
+    let socket = MessageSocket::from(io::stdin().as_fd().try_clone_to_owned()?);
+    while let Some((order, descriptors)) = socket.receive() {
         let result = carry_out(order, &descriptors);
         drop(descriptors);
         match result {
-            Ok(to_send) => link.send(&Reply::Ok(()), &to_send.iter().map(AsFd::as_fd).collect::<Vec<_>>()),
-            Err(errno) => link.send(&Reply::Err(errno.raw_os_error()), &[]),
+            Ok(to_send) => socket.send(&Reply::Ok(()), &to_send.iter().map(AsFd::as_fd).collect::<Vec<_>>()),
+            Err(errno) => socket.send(&Reply::Err(errno.raw_os_error()), &[]),
         }
     }
     Ok(())

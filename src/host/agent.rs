@@ -42,7 +42,7 @@ pub struct AgentCriteria {
 /// Describes callers, and says which of them are the agent.
 pub struct Agent {
     /// How to recognise the agent. Under `mount` there is none, and each job of a shell is one command.
-    signs: Option<AgentCriteria>,
+    criteria: Option<AgentCriteria>,
     /// Gives the id that a file of the host's has inside the sandbox.
     id_inside: OnceLock<Box<dyn Fn(DeviceAndInode) -> DeviceAndInode + Send + Sync>>,
     /// The processes that were found to run an installed file, each with that file. They are remembered because an
@@ -51,8 +51,8 @@ pub struct Agent {
 }
 
 impl Agent {
-    pub fn new(signs: Option<AgentCriteria>) -> Self {
-        Self { signs, id_inside: OnceLock::new(), verified: Mutex::default() }
+    pub fn new(criteria: Option<AgentCriteria>) -> Self {
+        Self { criteria, id_inside: OnceLock::new(), verified: Mutex::default() }
     }
 
     /// Sets how the id of a host's file converts to its id inside the sandbox. Call this before the command starts.
@@ -67,8 +67,8 @@ impl Agent {
             return (Process { pid: tid, ..Process::default() }, None);
         };
         let parents = ancestors.iter().take(MAX_PARENTS).map(|parent| parent.program().name()).collect();
-        let command = match &self.signs {
-            Some(signs) => self.top_command_in(&lineage, signs),
+        let command = match &self.criteria {
+            Some(criteria) => self.top_command_in(&lineage, criteria),
             None => Some(job_of(caller, ancestors)),
         };
         let is_agent = command.is_none();
@@ -87,15 +87,19 @@ impl Agent {
 
     /// The top-level command in `lineage`, which runs from the caller outwards. That is the outermost process that is
     /// not the agent's and does not start the agent. Returns `None` if the caller is the agent itself.
-    fn top_command_in<'a>(&self, lineage: &'a [RunningProcess], signs: &AgentCriteria) -> Option<&'a RunningProcess> {
-        let mut installations = signs.installations.clone();
+    fn top_command_in<'a>(
+        &self,
+        lineage: &'a [RunningProcess],
+        criteria: &AgentCriteria,
+    ) -> Option<&'a RunningProcess> {
+        let mut installations = criteria.installations.clone();
         let outermost = lineage.len() - 1;
         // The index of the process that is the agent. An orphan's lineage has none.
         let mut agent = None;
         if lineage[outermost].task.is_first_command() {
-            let wrapped = lineage.iter().rposition(|process| self.is_wrapped_agent(process, signs));
+            let wrapped = lineage.iter().rposition(|process| self.is_wrapped_agent(process, criteria));
             if let Some(at) = wrapped
-                && signs.is_found_by_name
+                && criteria.is_found_by_name
                 && let Some(file) = file_run_by(&lineage[at])
             {
                 installations.extend(installation_of(&file));
@@ -110,19 +114,19 @@ impl Agent {
     }
 
     /// Whether a wrapper's descendant is the agent that it was to start.
-    fn is_wrapped_agent(&self, process: &RunningProcess, signs: &AgentCriteria) -> bool {
-        if signs.wrapped_names.is_empty() {
+    fn is_wrapped_agent(&self, process: &RunningProcess, criteria: &AgentCriteria) -> bool {
+        if criteria.wrapped_names.is_empty() {
             return false;
         }
         // A script that sets its title, as pi does, leaves no trace of its file.
         let has_title = is_interpreter(&process.exe) && process.words.iter().skip(1).all(|word| word.is_empty());
         let name = process.program().name();
-        let has_name = signs.wrapped_names.iter().any(|agent| name.split('-').next() == Some(agent));
+        let has_name = criteria.wrapped_names.iter().any(|agent| name.split('-').next() == Some(agent));
         let is_found_by_name = || {
-            let is_outside_scratch = |file: RealPath| !signs.scratch.iter().any(|place| file.starts_with(place));
-            signs.is_found_by_name && !is_shell(&process.exe) && file_run_by(process).is_some_and(is_outside_scratch)
+            let is_outside_scratch = |file: RealPath| !criteria.scratch.iter().any(|place| file.starts_with(place));
+            criteria.is_found_by_name && !is_shell(&process.exe) && file_run_by(process).is_some_and(is_outside_scratch)
         };
-        self.is_installed(process, &signs.installations) || (has_name && (has_title || is_found_by_name()))
+        self.is_installed(process, &criteria.installations) || (has_name && (has_title || is_found_by_name()))
     }
 
     /// Whether the process runs a program or a script that lies in one of `installations`.

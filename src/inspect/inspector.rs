@@ -19,7 +19,7 @@ use crate::policy::{Action, Gate, Inspection, Origin, Policy, Rule, Verdict, act
 
 /// The preset that has the guard follow git's settings.
 const PRESET: &str = "default";
-/// The bits of a mode whose setting always asks: setuid, setgid, and writing by everyone.
+/// The bits of a mode whose setting asks, except on a cache's directory: setuid, setgid, and writing by everyone.
 const DANGEROUS_MODE_BITS: u32 = 0o6002;
 
 /// One file that is about to change.

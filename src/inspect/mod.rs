@@ -5,10 +5,10 @@
 
 mod caches;
 mod content;
-mod credentials;
+pub mod credentials;
 mod git;
 mod inspector;
-mod keys;
+pub mod keys;
 mod memory;
 mod review;
 mod structure;

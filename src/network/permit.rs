@@ -26,7 +26,7 @@ pub struct Permit {
 }
 
 struct State {
-    /// The client's process, or a stranger until that has been looked for. A connection that the rules allow to all
+    /// The client's process, or an unknown process until that has been looked for. A connection that the rules allow to all
     /// never needs the search.
     actor: Actor,
     is_identified: bool,

@@ -56,14 +56,12 @@ impl SharedState {
     /// Gives the next connection for which there is room, and its slot. It counts as open until the slot is dropped.
     pub async fn accept(&self, listener: &TcpListener) -> (TcpStream, OwnedSemaphorePermit) {
         loop {
-            let accepted = listener.accept().await;
-            let slot = self.connections.clone().try_acquire_owned();
-            let Ok((stream, _)) = accepted else {
+            let Ok((stream, _)) = listener.accept().await else {
                 // There is no descriptor to spare, and one may come free.
                 tokio::time::sleep(std::time::Duration::from_millis(50)).await;
                 continue;
             };
-            if let Ok(slot) = slot {
+            if let Ok(slot) = self.connections.clone().try_acquire_owned() {
                 relay::prepare(&stream);
                 return (stream, slot);
             }

@@ -15,7 +15,7 @@ pub struct Lane {
     pub origin: Origin,
 }
 
-/// Two lanes are equal wherever each was written.
+/// Equality ignores where a lane was written.
 impl PartialEq for Lane {
     fn eq(&self, other: &Self) -> bool {
         self.path == other.path && self.writable == other.writable

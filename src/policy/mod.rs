@@ -1,5 +1,6 @@
 //! The policy: its patterns, gates, file formats and layers. It takes an access and gives a verdict.
 
+mod agent_criteria;
 mod calls;
 mod compiled;
 mod discover;
@@ -15,12 +16,12 @@ mod origin;
 pub mod pattern;
 mod pi_files;
 mod rule;
-mod signs;
 mod sources;
 #[cfg(test)]
 mod tests;
 mod verdict;
 
+pub use agent_criteria::agent_criteria;
 pub use calls::CallGates;
 pub use compiled::{HistorySettings, Network, Policy, SandboxSettings, Settings};
 pub use discover::program_paths;
@@ -32,6 +33,5 @@ pub use load::{check_lanes, load, load_trusting, read_policy};
 pub use origin::Origin;
 pub use pi_files::pi_configs;
 pub use rule::{Action, Reach, Rule, RuleId, RuleRole, actions};
-pub use signs::signs_of_agent;
 pub use sources::{PolicyOptions, PolicySources};
 pub use verdict::Verdict;

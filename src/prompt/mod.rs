@@ -4,9 +4,9 @@ mod approver;
 mod command;
 mod dialog;
 mod held;
-mod input;
+pub mod input;
 mod panel;
-mod paste;
+pub mod paste;
 mod presence;
 mod relay;
 

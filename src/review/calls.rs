@@ -73,7 +73,7 @@ impl CallSubject {
     }
 
     /// A rule in this subject's gate that allows `patterns`, or else denies them.
-    pub fn draft(&self, allow: bool, patterns: Vec<String>) -> NewRule {
+    pub fn new_rule(&self, allow: bool, patterns: Vec<String>) -> NewRule {
         let gate = match self {
             Self::Command { .. } => Gate::command(),
             Self::Tool(_) => Gate::tool(),
@@ -170,8 +170,8 @@ impl CallSuggester {
     }
 
     /// The rules to suggest, one for each gate. A subject that has no pattern is added to `left_out`.
-    pub fn drafts(&mut self, policy: &Policy) -> Vec<NewRule> {
-        let mut drafts: Vec<NewRule> = Vec::new();
+    pub fn new_rules(&mut self, policy: &Policy) -> Vec<NewRule> {
+        let mut new_rules: Vec<NewRule> = Vec::new();
         let mut seen_patterns = BTreeSet::new();
         for (subject, shown) in self.wanted.iter().filter(|(subject, _)| !self.refused.contains(subject)) {
             let Some(pattern) = subject.pattern(policy, &self.refused) else {
@@ -182,21 +182,21 @@ impl CallSuggester {
             if !is_new {
                 continue;
             }
-            let draft = subject.draft(true, vec![pattern]);
+            let new_rule = subject.new_rule(true, vec![pattern]);
             // The subjects are sorted, so those of one gate come in a row.
-            if let Some(last) = drafts.last_mut()
-                && last.gate == draft.gate
+            if let Some(last) = new_rules.last_mut()
+                && last.gate == new_rule.gate
             {
-                last.patterns.extend(draft.patterns);
+                last.patterns.extend(new_rule.patterns);
                 continue;
             }
-            let warning = if draft.gate == Gate::host() {
+            let warning = if new_rule.gate == Gate::host() {
                 "CAREFUL: the agent can send these all that it can read."
             } else {
                 "CAREFUL: this lets the agent do these with no question."
             };
-            drafts.push(NewRule { comment: Some(warning), ..draft });
+            new_rules.push(NewRule { comment: Some(warning), ..new_rule });
         }
-        drafts
+        new_rules
     }
 }

@@ -204,5 +204,5 @@ fn decide_on_call(overview: &Overview, group: &Group, policy: &Policy) -> io::Re
             }
         }
     };
-    Ok(Decision::Save(vec![subject.draft(allow, vec![pattern])]))
+    Ok(Decision::Save(vec![subject.new_rule(allow, vec![pattern])]))
 }

@@ -46,7 +46,7 @@ struct RuleKey {
 }
 
 impl RuleKey {
-    fn draft(self, patterns: Vec<String>, coverage: Coverage) -> NewRule {
+    fn new_rule(self, patterns: Vec<String>, coverage: Coverage) -> NewRule {
         let (gate, comment) = match self.gate {
             FileGate::Path => (Gate::path(), Some(PATH_GATE_WARNING)),
             FileGate::External => (Gate::external(), None),
@@ -261,8 +261,8 @@ impl<'a> Suggester<'a> {
     }
 
     /// The rules to suggest for files. A path that gets none is added to `left_out`.
-    fn file_drafts(&mut self) -> Vec<NewRule> {
-        let mut drafts = Vec::new();
+    fn new_file_rules(&mut self) -> Vec<NewRule> {
+        let mut new_rules = Vec::new();
         let mut allowed_trees: BTreeMap<FileGate, BTreeSet<RealPath>> = BTreeMap::new();
         // Within a gate, changes come first, since what may be changed needs no rule for reading.
         for (key, wanted) in std::mem::take(&mut self.wanted).into_iter().rev() {
@@ -292,13 +292,13 @@ impl<'a> Suggester<'a> {
                 }
             }
             if !tree_patterns.is_empty() {
-                drafts.push(key.draft(tree_patterns, Coverage::Tree));
+                new_rules.push(key.new_rule(tree_patterns, Coverage::Tree));
             }
             if !directory_patterns.is_empty() {
-                drafts.push(key.draft(directory_patterns, Coverage::DirectoryOnly));
+                new_rules.push(key.new_rule(directory_patterns, Coverage::DirectoryOnly));
             }
         }
-        drafts
+        new_rules
     }
 
     /// The comments that say what was left out, and why.
@@ -318,14 +318,14 @@ impl<'a> Suggester<'a> {
 
     /// Gives the text of the policy.
     pub fn finish(mut self) -> Result<String, toml_edit::TomlError> {
-        let mut drafts = self.file_drafts();
-        drafts.extend(self.calls.drafts(self.policy));
+        let mut new_rules = self.new_file_rules();
+        new_rules.extend(self.calls.new_rules(self.policy));
         let mut head = HEAD.to_owned();
-        if drafts.iter().any(|draft| draft.gate == Gate::host()) {
+        if new_rules.iter().any(|new_rule| new_rule.gate == Gate::host()) {
             head += GUARD_NETWORK;
         }
-        let mut text = edit::append(&head, &drafts)?;
-        if drafts.is_empty() {
+        let mut text = edit::append(&head, &new_rules)?;
+        if new_rules.is_empty() {
             let rest = if self.left_out.is_empty() && self.calls.left_out.is_empty() { "" } else { " else" };
             text += &format!("\n# Nothing{rest} that asked needs a rule.\n");
         }

@@ -124,7 +124,7 @@ fn perform(
 ) -> Result<Option<OwnedFd>, Errno> {
     match request {
         KeeperRequest::Bind(file) => binder.bind(&file).map(|()| None),
-        KeeperRequest::Carry(file) => {
+        KeeperRequest::MountTmpFile(file) => {
             let path = file.strip_prefix("/tmp").map_err(|_| Errno::INVAL)?;
             tmp_files.ok_or(Errno::INVAL)?.mount(path).map(|()| None)
         }
@@ -146,7 +146,7 @@ fn hand_over_network(
 ) -> Result<Vec<(&'static str, String)>, Problem> {
     let NamespaceSockets { sockets, fallback } = network_setup.finish().or_cannot("set up the guarded network")?;
     let proxies = if fallback.is_some() { proxy_environment() } else { Vec::new() };
-    link.send(&SandboxReport::Wired(fallback), &sockets.iter().map(AsFd::as_fd).collect::<Vec<_>>());
+    link.send(&SandboxReport::NetworkReady(fallback), &sockets.iter().map(AsFd::as_fd).collect::<Vec<_>>());
     Ok(proxies)
 }
 

@@ -11,7 +11,7 @@ pub enum SandboxReport {
     /// A stage of the set-up is done, and its descriptors come along.
     Ready,
     /// The guarded network is set up, and its sockets come along. A problem says why it relies on proxy variables.
-    Wired(Option<Problem>),
+    NetworkReady(Option<Problem>),
     Failed(Problem),
     /// The command was stopped by this signal, as by Ctrl-Z.
     Stopped(i32),
@@ -57,7 +57,7 @@ pub enum InitMessage {
 #[derive(Serialize, Deserialize)]
 pub enum KeeperRequest {
     /// Shows a file of the host's `/tmp` in the private one.
-    Carry(RealPath),
+    MountTmpFile(RealPath),
     /// Shows a program in a lane through the guarded view.
     Bind(RealPath),
     /// Makes a TCP socket in the sandbox's network, which comes with the reply.

@@ -81,7 +81,7 @@ impl Sandbox {
     fn receive_stage(&self) -> Result<StageReport, Problem> {
         match self.link.receive() {
             Some((SandboxReport::Ready, descriptors)) => Ok(StageReport { descriptors, fallback: None }),
-            Some((SandboxReport::Wired(fallback), descriptors)) => Ok(StageReport { descriptors, fallback }),
+            Some((SandboxReport::NetworkReady(fallback), descriptors)) => Ok(StageReport { descriptors, fallback }),
             Some((SandboxReport::Failed(cause), _)) => Err(cause),
             _ => Err(Problem::new(
                 "the sandbox ended while it was being set up",

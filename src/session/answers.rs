@@ -112,13 +112,13 @@ impl Answers {
         Ok(())
     }
 
-    /// Takes back each grant and refusal within `extent`, and says how many there were.
-    pub fn revoke(&self, extent: &Revocation) -> Result<usize, Problem> {
-        let saved = saved::remove(&self.places, &self.workspace, extent)?;
-        if let Revocation::Beneath(scope) = extent {
+    /// Takes back each grant and refusal within `revocation`, and says how many there were.
+    pub fn revoke(&self, revocation: &Revocation) -> Result<usize, Problem> {
+        let saved = saved::remove(&self.places, &self.workspace, revocation)?;
+        if let Revocation::Beneath(scope) = revocation {
             self.own_files.revoke(scope);
         }
-        Ok(saved + self.change(|grants| grants.revoke(extent)))
+        Ok(saved + self.change(|grants| grants.revoke(revocation)))
     }
 
     /// Forgets the answers whose time is up or whose process has ended. `/proc` is read with no lock held.

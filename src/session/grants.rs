@@ -352,30 +352,30 @@ impl Grants {
         });
     }
 
-    /// Takes back each answer within `extent`, and also each that lasts as long as a process, since those have no
+    /// Takes back each answer within `revocation`, and also each that lasts as long as a process, since those have no
     /// scope.
     ///
     /// Returns how many were taken back. The count leaves out saved grants, and any `once` that is not for a
     /// connection.
-    pub fn revoke(&mut self, extent: &Revocation) -> usize {
+    pub fn revoke(&mut self, revocation: &Revocation) -> usize {
         let count = |grants: &Self| grants.session.len() + grants.refused_paths.len() + grants.refused_names.len();
         let before = count(self) + self.commands.len();
         self.commands = HashMap::new();
         let no_call = NamedTarget::default();
         self.approvals = Approvals::default();
-        let connections = self.revoke_once(extent);
-        self.session.retain(|grant| !extent.covers(&grant.scope, &grant.call));
-        self.saved.retain(|grant| !extent.covers(&grant.scope, &grant.call));
-        self.refused_paths.retain(|path, _| !extent.covers(path, &no_call));
-        self.refused_names.retain(|_, refused| !extent.covers(&refused.program, &refused.name));
+        let connections = self.revoke_once(revocation);
+        self.session.retain(|grant| !revocation.covers(&grant.scope, &grant.call));
+        self.saved.retain(|grant| !revocation.covers(&grant.scope, &grant.call));
+        self.refused_paths.retain(|path, _| !revocation.covers(path, &no_call));
+        self.refused_names.retain(|_, refused| !revocation.covers(&refused.program, &refused.name));
         before - count(self) + connections
     }
 
-    /// Takes back the `once` answers within `extent`. Returns how many endpoints had a `once` and no grant.
-    fn revoke_once(&mut self, extent: &Revocation) -> usize {
+    /// Takes back the `once` answers within `revocation`. Returns how many endpoints had a `once` and no grant.
+    fn revoke_once(&mut self, revocation: &Revocation) -> usize {
         let mut endpoints = BTreeSet::new();
         for ((_, path), answers) in &mut self.once {
-            for once in answers.extract_if(.., |once| extent.covers(path, &once.name)) {
+            for once in answers.extract_if(.., |once| revocation.covers(path, &once.name)) {
                 let is_granted = self.session.iter().chain(&self.saved).any(|grant| grant.call.includes(&once.name));
                 if let Some(digest) = once.digest
                     && once.name.host.is_some()

@@ -128,7 +128,7 @@ impl<'a> Judge<'a> {
     }
 
     /// Calls `work` with what the inspector needs to know about `path`.
-    fn with_case<T>(&self, path: &RealPath, work: impl FnOnce(&InspectedFile) -> T) -> T {
+    fn with_inspected_file<T>(&self, path: &RealPath, work: impl FnOnce(&InspectedFile) -> T) -> T {
         let may_read = |path: &RealPath| self.would_pass(Subject::file(Kind::Read, path, false));
         work(&InspectedFile { policy: self.session_policy(), path, may_read: &may_read })
     }
@@ -139,7 +139,7 @@ impl<'a> Judge<'a> {
         let Some(inspection) = asking.iter().find_map(|rule| rule.inspection.as_ref()) else {
             return WriteProgress::Whole;
         };
-        self.with_case(path, |case| self.inspector().progress(case, inspection, bytes))
+        self.with_inspected_file(path, |case| self.inspector().progress(case, inspection, bytes))
     }
 
     /// The session's policy, then those of the caller's subagents.
@@ -292,7 +292,7 @@ impl<'a> Judge<'a> {
 
     /// The needs of the files that come into force when `directory` becomes a git directory.
     pub fn needs_of_new_git_dir(&self, directory: &RealPath) -> Vec<Need> {
-        let found = self.with_case(directory, |case| self.inspector().review_new_git_dir(case));
+        let found = self.with_inspected_file(directory, |case| self.inspector().review_new_git_dir(case));
         found
             .into_iter()
             .map(|(path, rule, review)| Need { review: Some(review.into()), ..self.need_of_side_effect(&rule, &path) })
@@ -398,7 +398,7 @@ impl<'a> Judge<'a> {
             let unknown = ProposedChange::Unknown(String::new());
             let change = changes.iter().find(|(at, _)| *at == path).map_or(&unknown, |(_, change)| change);
             pass.is_inspected = true;
-            self.with_case(&path, |case| match need.subject.kind() {
+            self.with_inspected_file(&path, |case| match need.subject.kind() {
                 Kind::Write => self.inspect(need, change, case, pass),
                 Kind::Delete if self.inspector().is_spare_copy(case) => {
                     need.verdict.drop_asking(|rule| rule.inspection.is_some())

@@ -103,9 +103,9 @@ pub fn add(places: &Places, workspace: &RealPath, grant: Grant, lifetime: Lifeti
     Ok(())
 }
 
-/// Removes the grants within `extent` that hold in a workspace, and says how many there were.
-pub fn remove(places: &Places, workspace: &RealPath, extent: &Revocation) -> Result<usize, Problem> {
-    let remove = |grants: &mut Vec<Grant>| grants.retain(|grant| !extent.covers(&grant.scope, &grant.call));
+/// Removes the grants within `revocation` that hold in a workspace, and says how many there were.
+pub fn remove(places: &Places, workspace: &RealPath, revocation: &Revocation) -> Result<usize, Problem> {
+    let remove = |grants: &mut Vec<Grant>| grants.retain(|grant| !revocation.covers(&grant.scope, &grant.call));
     let mut removed = 0;
     for lifetime in LIFETIMES {
         removed += update(places, workspace, lifetime, remove)?;

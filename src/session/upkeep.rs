@@ -61,7 +61,7 @@ impl Upkeep {
         {
             let mut sources = [PollFd::new(&alarm.bell, PollFlags::IN), inotify, mount_table];
             wait(&mut sources, None);
-            // Silencing the bell lets a whole tick pass next, during which repeated records are counted together.
+            // Resetting the bell lets a whole tick pass next, during which repeated records are counted together.
             alarm.bell.reset();
             may_be_edit = sources[1..].iter().any(|source| !source.revents().is_empty());
         }

@@ -68,8 +68,8 @@ impl From<OwnedFd> for MessageSocket {
 }
 
 impl From<MessageSocket> for OwnedFd {
-    fn from(link: MessageSocket) -> Self {
-        link.0
+    fn from(socket: MessageSocket) -> Self {
+        socket.0
     }
 }
 

@@ -128,6 +128,7 @@ impl HostFollower {
             self.coherence.in_round(|round| round.repeat(std::mem::take(&mut self.repeats)));
         }
         if self.repeats.is_empty() {
+            // The round's lock also holds the repeats that rounds have left.
             self.repeats = std::mem::take(&mut *self.coherence.round.lock());
             self.repeats_taken = Instant::now();
         }

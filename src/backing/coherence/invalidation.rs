@@ -17,7 +17,7 @@ use crate::backing::stat::Stat;
 use crate::helper::replay::FileEdits;
 
 /// What is to be dropped a second time, a moment later. A lookup that was under way the first time can
-/// bring back what was dropped, because the kernel ignores a notice about a thing that it does not have yet.
+/// bring back what was dropped, because the kernel ignores a notification about a thing that it does not have yet.
 pub enum Repeat {
     Name(Name),
     Attributes(NodeId),

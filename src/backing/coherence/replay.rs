@@ -305,7 +305,7 @@ impl Replayer {
         state.current = Some(Replay { change, unseen_names, is_done: false, refresh: None });
         drop(state);
         if let Err(error) = self.helper.call(&order, &[mount.as_fd()]) {
-            tracing::debug!(path = ?order.path, %error, "a change could not be repeated");
+            tracing::debug!(path = ?order.path, %error, "a change could not be replayed");
         }
         self.state.lock().current = None;
         self.changed.notify_all();

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
@@ -12,7 +12,7 @@ use rustix::fs::FileType;
 
 use super::cache::Cache;
 use super::directory::Directory;
-use crate::access::{Kinds, RealPath};
+use crate::access::RealPath;
 use crate::backing::handle::Handle;
 use crate::backing::ids::{HandleId, NodeId};
 use crate::backing::reader::ReadTracker;
@@ -20,13 +20,6 @@ use crate::backing::stat::Stat;
 
 /// How many names of one file are kept. A further one displaces the oldest, which then counts as lost.
 const MAX_NAMES: usize = 16;
-
-/// Counts changes of name. While it stands still, so does the path of every node.
-static RENAMES: AtomicU64 = AtomicU64::new(1);
-
-pub(super) fn rename_count() -> u64 {
-    RENAMES.load(Ordering::SeqCst)
-}
 
 /// A name in a directory that the kernel knows.
 #[derive(Clone)]
@@ -70,14 +63,6 @@ pub struct Node {
     directory: Mutex<Option<Box<Directory>>>,
 }
 
-/// The kinds of access that one edition of the rules allows at the path that a node had at one time.
-#[derive(Clone, Copy, Default)]
-pub(super) struct AllowedKinds {
-    pub renames: u64,
-    pub edition: u32,
-    pub kinds: Kinds,
-}
-
 #[derive(Default)]
 struct State {
     /// The name last used, which a removed file keeps, to be judged by. Only the root has none.
@@ -90,7 +75,6 @@ struct State {
     is_unnamed: bool,
     /// The session made this file.
     is_new: bool,
-    allowed_kinds: AllowedKinds,
     extra: Option<Box<Extra>>,
 }
 
@@ -130,10 +114,8 @@ impl State {
         first.into_iter().chain(self.other_names())
     }
 
-    /// Sets the first name, and gives the one before. The count of renames rises under the node's lock, so that whoever
-    /// sees the new name sees the new count too.
+    /// Sets the first name, and gives the one before.
     fn replace_name(&mut self, name: Name) -> Option<Name> {
-        RENAMES.fetch_add(1, Ordering::SeqCst);
         self.is_in_history = false;
         self.name.replace(name)
     }
@@ -379,14 +361,6 @@ impl Node {
     /// A handle through which the file is open on the host.
     pub(in crate::backing) fn any_handle(&self) -> Option<Arc<Handle>> {
         self.state.lock().handles().iter().find(|handle| handle.file().is_ok()).cloned()
-    }
-
-    pub(super) fn allowed_kinds(&self) -> AllowedKinds {
-        self.state.lock().allowed_kinds
-    }
-
-    pub(super) fn set_allowed_kinds(&self, allowed_kinds: AllowedKinds) {
-        self.state.lock().allowed_kinds = allowed_kinds;
     }
 }
 

@@ -178,7 +178,7 @@ pub fn write_xattr(backing: &Backing, target: &Target, name: &OsStr, value: Opti
     let _own = backing.coherence.own_change(|| target.node.name());
     target.node.cache().note_own_change();
     with_changeable(backing, target, |file| match value {
-        Some((value, flags)) => backing.reaper.retry_if_full(|| fs::setxattr(fd_path(file), name, value, flags)),
+        Some((value, flags)) => backing.space.retry_if_full(|| fs::setxattr(fd_path(file), name, value, flags)),
         None => fs::removexattr(fd_path(file), name),
     })
 }

@@ -75,12 +75,8 @@ pub fn forget(backing: &Backing, id: NodeId, lookups: u64) {
         if node.is_dir() {
             backing.coherence.unwatch(&node);
         }
-        // Closing a file that the history has kept frees nothing, and is not worth another thread.
-        if let Some(pin) = node.take_pin()
-            && !node.is_in_history()
-        {
-            backing.reaper.close(pin);
-        }
+        // The last close of a removed file gives its space back.
+        drop(node.take_pin());
     }
 }
 
@@ -88,7 +84,7 @@ pub fn forget(backing: &Backing, id: NodeId, lookups: u64) {
 pub fn make(backing: &Backing, child: &Child, what: NewEntry, is_free: IsFree) -> Result<Entry> {
     let parent = Parent::open_to_change(backing, child)?;
     let _own = backing.coherence.own_change(|| Some(child.to_name()));
-    backing.reaper.retry_if_full(|| match what {
+    backing.space.retry_if_full(|| match what {
         NewEntry::Directory { mode, umask } => {
             with_umask(mode, umask, |mode| fs::mkdirat(&parent.file, child.name, mode))
         }
@@ -108,7 +104,7 @@ pub fn link(backing: &Backing, source: &Target, child: &Child, is_free: IsFree) 
     let (file, _) = backing.nodes.open_verified(source, OFlags::PATH)?;
     let _own = backing.coherence.own_change(|| Some(child.to_name()));
     let link = || fs::linkat(CWD, fd_path(&file), &parent.file, child.name, AtFlags::SYMLINK_FOLLOW);
-    backing.reaper.retry_if_full(link)?;
+    backing.space.retry_if_full(link)?;
     if source.node.is_unnamed() {
         backing.nodes.rename(&source.node, None, child.to_name());
     }

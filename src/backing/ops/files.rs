@@ -261,7 +261,7 @@ pub fn create(
     let _own = backing.coherence.own_change(|| Some(child.to_name()));
     let open = |extra, mode| {
         let name = child.name.as_encoded_bytes();
-        backing.reaper.retry_if_full(|| open_in(&parent.file, name, host_flags(flags) | extra, mode))
+        backing.space.retry_if_full(|| open_in(&parent.file, name, host_flags(flags) | extra, mode))
     };
     let (file, is_new) = match with_umask(mode, umask, |mode| open(OFlags::CREATE | OFlags::EXCL, mode)) {
         Err(Errno::EXIST) if !must_be_new => {
@@ -301,7 +301,7 @@ pub fn create_unnamed(
     let parent = Parent::open_to_change(backing, child)?;
     let wanted = host_flags(flags) | OFlags::TMPFILE | (flags & OFlags::EXCL);
     let file =
-        with_umask(mode, umask, |mode| backing.reaper.retry_if_full(|| open_in(&parent.file, b".", wanted, mode)))?;
+        with_umask(mode, umask, |mode| backing.space.retry_if_full(|| open_in(&parent.file, b".", wanted, mode)))?;
     let stat = Stat::of(&file)?;
     let pin = io::fcntl_dupfd_cloexec(&file, 0)?;
     // The node is made with the name and loses it at once, as a removed file is judged by its last name.
@@ -325,7 +325,7 @@ pub fn flush(backing: &Backing, handle: &Handle, owner: LockOwner) -> Result<()>
 }
 
 /// Whether a handle's release can wait a moment: it holds no lock, no answer and no unsent data.
-pub fn can_postpone_release(handle: &Handle) -> bool {
+pub fn can_defer_release(handle: &Handle) -> bool {
     !handle.is_remote
         && handle.attachment.get().is_none()
         && handle.draft.get().is_none()

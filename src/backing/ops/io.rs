@@ -56,7 +56,7 @@ pub fn write(
     let mut failure = None;
     while length < data.len() && failure.is_none() {
         let write = || io::pwritev2(file, &[IoSlice::new(&data[length..])], offset + length as u64, flags);
-        match backing.reaper.retry_if_full(write) {
+        match backing.space.retry_if_full(write) {
             Ok(0) => break,
             Ok(written) => length += written,
             Err(errno) => failure = Some(errno),
@@ -103,7 +103,7 @@ pub fn allocate(backing: &Backing, handle: &Handle, offset: u64, length: u64, mo
     let node = backing.nodes.get(handle.node)?;
     let mode = FallocateFlags::from_bits_retain(mode);
     let _own = backing.coherence.own_change(|| node.name());
-    backing.reaper.retry_if_full(|| fs::fallocate(file, mode, offset, length))?;
+    backing.space.retry_if_full(|| fs::fallocate(file, mode, offset, length))?;
     let end = if mode.contains(FallocateFlags::KEEP_SIZE) { 0 } else { offset.saturating_add(length) };
     node.cache().note_own_write(end);
     Ok(())
@@ -121,7 +121,7 @@ pub fn copy(
     let sink = sink.file()?;
     let _own = backing.coherence.own_change(|| node.name());
     let copied =
-        backing.reaper.retry_if_full(|| fs::copy_file_range(source, Some(&mut from), sink, Some(&mut to), length))?;
+        backing.space.retry_if_full(|| fs::copy_file_range(source, Some(&mut from), sink, Some(&mut to), length))?;
     // The call has moved `to` to the end of what it has written.
     node.cache().note_own_write(if copied > 0 { to } else { 0 });
     Ok(copied)
@@ -142,7 +142,7 @@ pub fn replace_content(backing: &Backing, handle: &Handle, bytes: &[u8]) -> Resu
     if !bytes.is_empty() {
         let mut filled = bytes.to_vec();
         filled.resize(bytes.len().max(Stat::of(file)?.raw.stx_size as usize), b'\n');
-        match backing.reaper.retry_if_full(|| fs::fallocate(file, FallocateFlags::KEEP_SIZE, 0, filled.len() as u64)) {
+        match backing.space.retry_if_full(|| fs::fallocate(file, FallocateFlags::KEEP_SIZE, 0, filled.len() as u64)) {
             Ok(()) | Err(io::Errno::OPNOTSUPP) => {}
             Err(errno) => return Err(errno),
         }
@@ -150,6 +150,7 @@ pub fn replace_content(backing: &Backing, handle: &Handle, bytes: &[u8]) -> Resu
         written.map_err(|error| io::Errno::from_io_error(&error).unwrap_or(io::Errno::IO))?;
     }
     fs::ftruncate(file, bytes.len() as u64)?;
+    // The kernel has not seen this write, so its size and pages are as doubtful as after a write to a draft.
     note_draft_change(backing, &node, bytes.len() as u64);
     Ok(())
 }

@@ -82,7 +82,7 @@ fn note_removed(backing: &Backing, child: &Child, stat: &Stat, pin: Option<Owned
         && !node.has_several_names()
     {
         node.set_pin(pin);
-        backing.reaper.note_removal();
+        backing.space.note_removal();
     }
     node.drop_name(&child.parent.node, child.name);
     if is_in_history {
@@ -138,9 +138,7 @@ pub fn rename(
     // On a network filesystem, neither file may be open during the rename. See `pin_for`.
     drop(moved_file);
     let displaced = displaced.map(|(file, stat)| (pin_for(&new_parent, file), stat));
-    backing
-        .reaper
-        .retry_if_full(|| fs::renameat_with(&old_parent.file, from.name, &new_parent.file, to.name, flags))?;
+    backing.space.retry_if_full(|| fs::renameat_with(&old_parent.file, from.name, &new_parent.file, to.name, flags))?;
 
     match (displaced, displaced_node) {
         // Between two names of one file the host does nothing, but the kernel moves its entry.

@@ -72,7 +72,7 @@ impl History {
     }
 
     /// The step of a change that thread `tid` is about to make. The change may begin a new step.
-    /// `find_command` gives the thread's top-level command, and is called with no lock held.
+    /// `find_command` gives the thread's top-level command, and is called with `steps` unlocked.
     pub fn step_for(&self, tid: u32, find_command: impl FnOnce() -> Option<TopCommand>) -> u32 {
         let now = Instant::now();
         let mut steps = self.steps.lock();

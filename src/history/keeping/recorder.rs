@@ -1,6 +1,6 @@
 //! Keeps what a change would destroy, and records the change before it is made.
 //!
-//! The methods whose names begin with `before` give a `PendingChange`, which the caller tells the outcome afterwards.
+//! A method that records a change which may fail gives a `PendingChange`. The caller tells that the outcome afterwards.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -121,7 +121,7 @@ impl ChangeRecorder {
         match content_dirs.and_then(|dirs| dirs.keep(&self.writer.room, id, context, file, method)) {
             Ok((kept, reservation)) => Ok(Backup { kept: Some(kept), reservation: Some(reservation) }),
             Err(NotRecorded::CannotKeep(_)) if context.may_lose_content => Ok(Backup::LOST),
-            Err(obstacle) => Err(obstacle),
+            Err(reason) => Err(reason),
         }
     }
 
@@ -237,9 +237,9 @@ impl ChangeRecorder {
             if is_kept_already || is_file_itself_kept { Snapshot::from_stat(file.stat) } else { Snapshot::read(file) };
         let mut state = self.writer.lock_with_stable_paths();
         let before = prepare_before(&mut state, was, file.stat, backup.kept);
-        if let Err(obstacle) = self.write_ahead(&mut state, id, context, ChangeOp::Removed(before)) {
+        if let Err(reason) = self.write_ahead(&mut state, id, context, ChangeOp::Removed(before)) {
             self.writer.drop_kept(id, backup.reservation);
-            return Err(obstacle);
+            return Err(reason);
         }
         let mut pending =
             PendingChange::new(&self.writer, &mut state, id, Some(key_of(file.stat)), OnFailure::Withdraw);

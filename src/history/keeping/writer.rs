@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::content_dir::MAX_PACKED_BYTES;
 use super::content_dirs::ContentDirs;
 use super::context::NotRecorded;
 use super::room::{Reservation, Room};
@@ -20,6 +19,8 @@ use crate::sys::schedule;
 
 /// The journal may reach this size even if the store's limit is smaller.
 const MIN_JOURNAL_LIMIT: u64 = 64 << 20;
+/// With more of the journal than this still unwritten, content is kept only once it has been written.
+const MAX_BACKLOG_BEFORE_KEEPING: u64 = 128 << 10;
 /// While the journal cannot be written, this much of it may wait in memory.
 const MAX_BACKLOG: u64 = 64 << 20;
 /// The writer is idle once this much time has passed with no checkpoint.
@@ -216,7 +217,7 @@ impl HistoryWriter {
         if state.is_full {
             return Err(Problem::plain("the history is full"));
         }
-        if self.content_dirs.get().is_none() || state.journal.backlog() as u64 > MAX_PACKED_BYTES {
+        if self.content_dirs.get().is_none() || state.journal.backlog() as u64 > MAX_BACKLOG_BEFORE_KEEPING {
             self.flush(&mut state)?;
         }
         self.content_dirs.get().ok_or_else(|| Problem::plain("the history cannot be written"))

@@ -223,18 +223,18 @@ impl Model {
     }
 
     /// The node and the directories that hold it now, without the root.
-    pub fn and_ancestors(&self, node: NodeIndex) -> impl Iterator<Item = NodeIndex> {
+    pub fn with_ancestors(&self, node: NodeIndex) -> impl Iterator<Item = NodeIndex> {
         std::iter::successors(Some(node), |&node| Some(self.nodes[node].place.parent)).take_while(|&node| node != ROOT)
     }
 
     /// Whether neither the node nor any directory above it has been removed.
     pub fn is_present(&self, node: NodeIndex) -> bool {
-        self.and_ancestors(node).all(|node| !self.nodes[node].is_removed)
+        self.with_ancestors(node).all(|node| !self.nodes[node].is_removed)
     }
 
     /// The path of `directory`, followed by `names`, which begin with the deepest.
     fn path_beneath<'a>(&'a self, directory: NodeIndex, mut names: Vec<&'a OsStr>) -> RealPath {
-        names.extend(self.and_ancestors(directory).map(|node| &*self.nodes[node].place.name));
+        names.extend(self.with_ancestors(directory).map(|node| &*self.nodes[node].place.name));
         let mut path = OsString::with_capacity(names.iter().map(|name| name.len() + 1).sum());
         for name in names.iter().rev() {
             path.extend([OsStr::new("/"), name]);
@@ -281,7 +281,7 @@ impl Model {
 
     /// The file that has this stamp because the session, or an undo, has left it so.
     pub fn recognise(&self, stamp: InodeStamp) -> Option<FileIndex> {
-        self.and_stood_for(stamp).find_map(|stamp| {
+        self.with_earlier_stamps(stamp).find_map(|stamp| {
             let index = *self.by_inode.get(&stamp.inode())?;
             let file = &self.files[index];
             let is_recorded = file.is_dir || file.stamp.is_some_and(|last| last.ctime() >= stamp.ctime());
@@ -290,7 +290,7 @@ impl Model {
     }
 
     /// A stamp, and the earlier ones that it stands for because the undo of another session has put their file back.
-    pub fn and_stood_for(&self, stamp: InodeStamp) -> impl Iterator<Item = InodeStamp> {
+    pub fn with_earlier_stamps(&self, stamp: InodeStamp) -> impl Iterator<Item = InodeStamp> {
         let stands_for =
             |stamp: &InodeStamp| self.stand_ins.get(stamp).or(self.stand_ins.get(&stamp.without_ctime())).copied();
         std::iter::successors(Some(stamp), stands_for).take(MAX_STAND_INS)
@@ -512,7 +512,7 @@ impl Model {
     /// Moves each node to its slot, all at once, so that two can be exchanged.
     fn move_nodes(&mut self, change: &ChangeInfo, mut moves: Vec<(NodeIndex, Slot)>) {
         // The kernel moves no directory into itself, whatever a damaged journal says.
-        moves.retain(|(node, slot)| self.and_ancestors(slot.parent).all(|above| above != *node));
+        moves.retain(|(node, slot)| self.with_ancestors(slot.parent).all(|above| above != *node));
         for (node, _) in &moves {
             self.take_out(*node);
         }

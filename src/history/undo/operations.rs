@@ -19,8 +19,8 @@ use crate::history::snapshot::{FileWithStat, InodeStamp, Snapshot, Xattrs, file_
 use crate::sys::fd_path;
 
 impl From<NotRecorded> for Problem {
-    fn from(obstacle: NotRecorded) -> Self {
-        match obstacle {
+    fn from(reason: NotRecorded) -> Self {
+        match reason {
             NotRecorded::CannotKeep(problem) => problem,
             NotRecorded::MustWait => Self::plain("the history is busy"),
         }

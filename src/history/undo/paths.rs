@@ -133,8 +133,8 @@ impl<'a> PathRestorer<'a> {
         Ok(())
     }
 
-    /// Restores a file whose inode is still at `path`. Only a file with several names is rewritten in place, since all
-    /// of them must get the content. Any other is replaced.
+    /// Restores a file whose inode is still at `path`. If its content is unchanged, only its attributes are set.
+    /// Otherwise it is replaced, unless it has several names: they must all get the content, so it is rewritten in place.
     fn restore_in_place(
         &mut self,
         model: &Model,

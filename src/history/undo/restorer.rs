@@ -161,7 +161,7 @@ impl Restorer<'_> {
             let old_parent = self.model.nodes[node].origin.as_ref().map(|slot| slot.parent);
             for start in [node].into_iter().chain(old_parent) {
                 let mut unseen = Vec::new();
-                for directory in self.model.and_ancestors(start).filter(|&node| self.model.is_dir(node)) {
+                for directory in self.model.with_ancestors(start).filter(|&node| self.model.is_dir(node)) {
                     if !seen.insert(directory) {
                         break;
                     }

@@ -135,7 +135,7 @@ pub struct Engine {
     /// How many verdicts each gate gives: one for a path as it is spelled and, if case is ignored, a second for the
     /// path with its case folded.
     slots_per_gate: usize,
-    /// The directories beneath which a rule may hide something. They spare most lookups and listed names a match.
+    /// The directories beneath which a rule may hide something. A path beneath none of them needs no matching.
     hiding_roots: Vec<RealPath>,
 }
 

@@ -11,7 +11,7 @@ mod lanes;
 mod layers;
 pub mod links;
 pub(super) mod parsed;
-mod pi;
+pub mod pi;
 pub mod presets;
 mod protection;
 mod text;

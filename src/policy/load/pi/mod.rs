@@ -1,6 +1,6 @@
 //! Loads the configs of `@gotgenes/pi-permission-system` as they are.
 
-mod frontmatter;
+pub mod frontmatter;
 mod gates;
 mod permission;
 
