@@ -30,7 +30,7 @@ need_rust() {
 # What the tests themselves run.
 need_test_tools() {
   need_rust
-  need fusermount3:fuse3 bwrap:bubblewrap git:git cc:gcc /usr/bin/python3:python3 setfacl:acl setfattr:attr \
+  need fusermount3:fuse3 bwrap:bubblewrap git:git cc:gcc c++:g++ /usr/bin/python3:python3 setfacl:acl setfattr:attr \
     ssh-agent:openssh-client pgrep:procps script:bsdutils strace:strace jq:jq node:nodejs fusefat:fusefat \
     /sbin/mkfs.vfat:dosfstools bindfs:bindfs /sbin/mkfs.btrfs:btrfs-progs /usr/bin/npm:npm gh:gh stow:stow \
     gpg:gnupg mawk:mawk /usr/sbin/nft:nftables ip:iproute2 /usr/sbin/sshd:openssh-server tinyproxy:tinyproxy-bin \
