@@ -34,6 +34,16 @@ fn the_quick_start_runs() {
 }
 
 #[test]
+fn each_source_file_that_the_architecture_names_exists() {
+    let quoted = include_str!("../../docs/architecture.md").split('`').skip(1).step_by(2);
+    let files: Vec<&str> = quoted.filter(|name| name.ends_with(".rs")).collect();
+    assert!(files.len() > 50);
+    for file in files {
+        assert!(std::path::Path::new("src").join(file).exists(), "{file}");
+    }
+}
+
+#[test]
 fn the_published_schema_is_current() {
     assert_eq!(
         World::new().host("pathward schema").stdout,
