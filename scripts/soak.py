@@ -103,8 +103,7 @@ def connect(n: int) -> None:
         try:
             with socket.create_connection(("localhost", port), 120) as connection:
                 connection.sendall(sent)
-                connection.shutdown(socket.SHUT_WR)
-                received = connection.makefile("rb").read()
+                received = connection.makefile("rb").read(len(sent))
         except OSError:
             received = b""
         assert received == (b"" if verdict == "deny" else sent), f"a connection that the rules {verdict} went wrong"
@@ -113,7 +112,8 @@ def connect(n: int) -> None:
 
 class Echo(socketserver.StreamRequestHandler):
     def handle(self) -> None:
-        self.wfile.write(self.rfile.read())
+        while received := self.connection.recv(1 << 16):
+            self.connection.sendall(received)
 
 
 def start_echo_server() -> int:

@@ -187,7 +187,8 @@ fn status_for(skipped: &[(RealPath, SkipReason)]) -> i32 {
 
 /// Fails if a named path is neither on the disk nor in the history, as after a typing mistake.
 fn reject_unknown_path(changes: &Changes) -> Result<()> {
-    if let Some(missing) = changes.paths.iter().find(|path| path.lstat().is_err() && !changes.model.mentions(path)) {
+    let missing: Vec<&RealPath> = changes.paths.iter().filter(|path| path.lstat().is_err()).collect();
+    if let Some(missing) = changes.model.first_unknown(&missing) {
         let fact = format!("there is no {}, and these steps have changed none", changes.label(missing));
         bail!(Problem::new(fact, "`pathward changes` lists the paths"));
     }

@@ -10,7 +10,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::disk::{Disk, Walk};
 use super::lines::read_records;
@@ -274,9 +274,18 @@ impl Model {
         path.iter().skip(1).try_fold(ROOT, |node, name| self.nodes[node].children.get(name)?.now)
     }
 
-    /// Whether anything is or was at `path`, by the names that its directories have now.
-    pub fn mentions(&self, path: &RealPath) -> bool {
-        (1..self.nodes.len()).any(|node| self.path_of(node) == *path)
+    /// The first of `paths` at which nothing is, has last been, or has come from.
+    pub fn first_unknown<'a>(&self, paths: &[&'a RealPath]) -> Option<&'a RealPath> {
+        let mut unknown: FxHashSet<&RealPath> = paths.iter().copied().collect();
+        for node in 1..self.nodes.len() {
+            if unknown.is_empty() {
+                break;
+            }
+            for known in [self.path_of(node), self.original_path_of(node), self.undo_path_of(node)] {
+                unknown.remove(&known);
+            }
+        }
+        paths.iter().copied().find(|path| unknown.contains(path))
     }
 
     /// The file that has this stamp because the session, or an undo, has left it so.
