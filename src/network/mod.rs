@@ -10,6 +10,7 @@ pub mod names;
 mod netlink;
 mod network_guard;
 pub mod opening;
+mod origins;
 mod outbound;
 mod owner;
 mod permit;

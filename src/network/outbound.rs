@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::net::{RecvFlags, recv, sockopt};
+use rustix::net::{RecvFlags, recv};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -17,7 +17,7 @@ use super::proxy::Proxy;
 use super::relay::{self, Broken, copy_to_end, read_more, run_both_ways, write_all};
 use super::shared::SharedState;
 use super::sockets::Ends;
-use super::{dial, dns, plain_http};
+use super::{dial, dns, origins, plain_http};
 use crate::access::{Connection, Endpoint, Problem};
 use crate::sys::panic::contain;
 
@@ -32,7 +32,7 @@ const REFUSAL: &str = "HTTP/1.1 403 Forbidden\r\nConnection: close\r\n\r\npathwa
 pub async fn serve(shared: Arc<SharedState>, client: TcpStream) {
     let changes = shared.changes.subscribe();
     let closing = shared.closing.subscribe();
-    let Ok(ends) = ends_of(&client) else { return };
+    let Ok(ends) = origins::ends_of(&client, shared.ports.netfilter()) else { return };
     let permit = Permit::new(shared.clone(), ends);
     let outbound = Outbound { shared: &shared, permit: &permit, client: &client, ends, first_bytes: Vec::new() };
     tokio::select! {
@@ -40,18 +40,6 @@ pub async fn serve(shared: Arc<SharedState>, client: TcpStream) {
         () = permit.until_revoked(changes) => relay::reset(&client),
         _ = outbound.run(closing) => {}
     }
-}
-
-/// The two addresses of a connection, as they were before it was diverted.
-fn ends_of(client: &TcpStream) -> io::Result<Ends> {
-    let canonical = |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
-    let reached = canonical(client.local_addr()?);
-    let original = match reached {
-        SocketAddr::V4(_) => sockopt::ip_original_dst(client).map(SocketAddr::from),
-        SocketAddr::V6(_) => sockopt::ipv6_original_dst(client).map(SocketAddr::from),
-    };
-    // Without nftables nothing is diverted, and there is no original.
-    Ok(Ends { client: canonical(client.peer_addr()?), server: original.map_or(reached, canonical) })
 }
 
 /// A connection from inside that is being served.

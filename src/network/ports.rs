@@ -38,6 +38,11 @@ impl Ports {
         Self { netfilter, diverted: Mutex::default(), make_socket }
     }
 
+    /// The socket for requests to the namespace's netfilter, unless nftables is missing.
+    pub fn netfilter(&self) -> Option<&Netlink> {
+        self.netfilter.as_ref()
+    }
+
     /// Diverts just these loopback ports to the guard. On any other port, the kernel answers as it would
     /// outside, so that a program which waits for a server to start is not misled.
     pub fn divert(&self, wanted: &BTreeSet<u16>) -> io::Result<()> {

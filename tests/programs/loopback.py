@@ -34,3 +34,12 @@ def greeting(host, port):
 
 def await_greeting(host, port, expected):
     until(lambda: greeting(host, port) == expected)
+
+
+def greeting_from_port(own_port, host, port):
+    """As `greeting`, from a chosen port. The kernel may choose the same one for connections to different servers."""
+    client = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+    client.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    client.bind(("", own_port))
+    client.connect((host, port))
+    return receive_all(client).decode()

@@ -69,3 +69,22 @@ fn a_name_for_the_loopback_in_the_hosts_file_leads_to_a_server_inside() {
     assert_eq!(session.value("greeting('app.test', 3000)"), "inside");
     assert_eq!(session.value("receive_all(connect(socket.gethostname(), 3000))"), "b'inside'");
 }
+
+#[test]
+fn a_client_is_still_found_when_its_port_has_just_served_for_another_port_of_the_host() {
+    let lab = Lab::new().with(PYTHON);
+    let mut session = lab.session(&format!("--guard-network {}", lab.answering("once"))).with(PYTHON);
+    for (host, ports) in [("127.0.0.1", [5000, 5001]), ("::1", [5002, 5003])] {
+        for port in ports {
+            lab.py(&format!("server = Greeter('{port}', '{host}', {port})"));
+            let greeting = format!("greeting_from_port(40000, '{host}', {port})");
+            // The guard takes a moment to notice a new server.
+            let mut said = String::new();
+            until("the server is reached", || {
+                said = session.value(&greeting);
+                said != "ECONNREFUSED"
+            });
+            assert_eq!(said, port.to_string());
+        }
+    }
+}
