@@ -82,7 +82,7 @@ pub fn of_ssh(config: &Path, places: &Places) -> Vec<PathBuf> {
             let has_wildcard = word.contains(['*', '?', '[']);
             if has_wildcard && let Some(directory) = named.parent() {
                 not_followed.push(directory.into());
-                let matches = glob::glob(&named.to_string_lossy()).into_iter().flatten().flatten();
+                let matches = glob::glob(&with_single_stars(&named.to_string_lossy())).into_iter().flatten().flatten();
                 let matches = matches.filter(|path| is_plain_text_without_key(path));
                 if is_beneath_base(directory) {
                     included.extend(matches);
@@ -100,6 +100,13 @@ pub fn of_ssh(config: &Path, places: &Places) -> Vec<PathBuf> {
     });
     files.extend(not_followed);
     files
+}
+
+/// ssh takes `**` as it takes `*`, whereas the `glob` crate would search a whole tree.
+fn with_single_stars(pattern: &str) -> String {
+    let mut chars: Vec<char> = pattern.chars().collect();
+    chars.dedup_by(|next, previous| *next == '*' && *previous == '*');
+    chars.into_iter().collect()
 }
 
 /// The words after `Include`, if that is the line's keyword.

@@ -39,6 +39,16 @@ fn the_files_that_ssh_includes_are_readable_and_a_key_among_them_is_not() {
 }
 
 #[test]
+fn two_stars_in_an_include_of_ssh_match_one_name_as_they_do_for_ssh() {
+    let world = World::new();
+    world.write("~/.ssh/config", "Include hosts/**/conf\n");
+    world.write("~/.ssh/hosts/a/conf", "Host a\nPort 1\n");
+    world.write("~/.ssh/hosts/a/deeper/conf", "SECRET");
+    world.run("", "cat ~/.ssh/hosts/a/conf").quiet();
+    world.run("", "cat ~/.ssh/hosts/a/deeper/conf").denied();
+}
+
+#[test]
 fn the_files_that_gits_settings_name_are_readable() {
     let world = World::new();
     world.write("~/.gitconfig", "[include]\npath = ~/.gitconfig.local\n[includeIf \"gitdir:~/\"]\npath = dots/work\n");
