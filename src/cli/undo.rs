@@ -220,8 +220,12 @@ fn show_plan(changes: &Changes, goal: Goal) -> Result<()> {
         Goal::Redo => "the last undo".into(),
     };
     let has_colour = out.is_terminal() && layout::wants_colour();
-    let heading =
-        writeln!(out, "To be taken back, the changes of {since}: {}", ChangeTotals::of(changes.shown()).by_kind());
+    let totals = ChangeTotals::of(changes.shown()).by_kind();
+    let mut meaning = String::from("What is listed as deleted comes back, and what is listed as added is removed.");
+    if changes.paths.iter().any(|path| path.names().any(|name| name == ".git")) {
+        meaning += "\nA git directory only goes back whole, so its commits and branches go back too.";
+    }
+    let heading = writeln!(out, "To be taken back, the changes of {since}: {totals}\n{meaning}");
     match heading.and_then(|()| view::write_rows(changes, &view::rows_of(changes), has_colour, &mut out)) {
         // A reader that has seen enough is no reason to leave the work undone.
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),

@@ -122,3 +122,27 @@ fn a_patch_has_the_file_that_took_the_place_of_a_deleted_one() {
     world.run("", "rm -r e; mv d e").quiet();
     world.host("pathward changes --diff > ../patch; cd ../copy; git apply ../patch && diff -r . ../proj").ok();
 }
+
+#[test]
+fn a_piped_patch_names_a_changed_hook_and_still_applies() {
+    let world = World::new();
+    world.host("git init -q").ok();
+    world.run("--yolo", "echo planted > .git/hooks/pre-commit; echo new > file; git add file").ok();
+    let patch = world.host("pathward changes --diff | tee ../patch").ok();
+    assert_has(&patch, &["hooks/pre-commit: it lies in a git directory", "+new"]);
+    assert!(!patch.contains("planted") && !patch.contains("objects"), "{patch}");
+    world.host("git apply -R ../patch; test ! -e file").ok();
+    assert_has(&world.host("pathward undo --dry-run .git/hooks").stdout, &["only goes back whole"]);
+}
+
+#[test]
+fn a_commit_in_a_linked_work_tree_is_not_listed_as_sensitive_but_a_hook_is() {
+    let world = World::new();
+    world.host("git init -q; git commit -q --allow-empty -m first; git worktree add -q ../linked").ok();
+    let summary_after = |script: &str| {
+        world.host_at("../linked", &format!("pathward run --yolo -- sh -ec '{script}'; pathward changes")).ok()
+    };
+    let summary = summary_after("touch f; git add f; git commit -qm second");
+    assert!(summary.contains("Git, dependencies") && !summary.contains("Sensitive"), "{summary}");
+    assert_has(&summary_after("echo x > ../proj/.git/hooks/pre-commit"), &["Sensitive", "hooks/pre-commit"]);
+}

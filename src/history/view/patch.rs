@@ -128,19 +128,22 @@ impl Patches<'_> {
 
     fn leaves_out(&self, difference: &Difference) -> bool {
         let is_in_git_dir = difference.path.iter().any(|name| name == ".git");
-        if !self.is_for_reader {
-            // `git apply` refuses a whole patch for one path that it may not write.
-            return is_in_git_dir;
-        }
         let model = &self.changes.model;
-        let is_routine =
-            (is_in_git_dir && difference.sensitivity(model) == Sensitivity::Plain) || difference.bulk_depth(model) > 0;
+        let is_gits_own = is_in_git_dir && difference.sensitivity(model) == Sensitivity::Plain;
+        if !self.is_for_reader {
+            return is_gits_own;
+        }
+        let is_routine = is_gits_own || difference.bulk_depth(model) > 0;
         is_routine && self.changes.paths.is_empty()
     }
 
     /// The name of `path` in a patch. A path outside the workspace has one only for a reader, without its first slash.
     fn name_of(&self, path: &RealPath, is_for_reader: bool) -> Result<Vec<u8>, WhyNotShown> {
         match path.strip_prefix(&self.changes.session.workspace) {
+            // `git apply` refuses a whole patch for one path that it may not write.
+            Ok(rest) if !is_for_reader && rest.iter().any(|name| name == ".git") => {
+                Err("it lies in a git directory, where a patch does not reach; a terminal shows its changes")
+            }
             Ok(rest) => Ok(rest.as_os_str().as_bytes().into()),
             Err(_) if is_for_reader => Ok(path.bytes()[1..].into()),
             Err(_) => Err("it lies outside the workspace, where a patch does not reach"),

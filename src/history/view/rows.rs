@@ -140,7 +140,8 @@ fn sort_into_sections(changes: &Changes, named_depth: Option<usize>) -> BTreeMap
 /// Whether the difference is of a file that the policy restricts or that lies outside the workspace, and is not bulk.
 fn is_sensitive(changes: &Changes, difference: &Difference, path: &RealPath) -> bool {
     let is_restricted = difference.sensitivity(&changes.model) != Sensitivity::Plain;
-    let is_outside = !path.is_within(&changes.session.workspace);
+    // A linked work tree, or a package of a larger repository, has its git directory outside.
+    let is_outside = !path.is_within(&changes.session.workspace) && !path.names().any(|name| name == ".git");
     (is_restricted || is_outside) && difference.bulk_depth(&changes.model) == 0 && !difference.is_dir
 }
 
