@@ -80,9 +80,10 @@ fn policy_file(name: &str, bytes: &[u8]) {
 
 /// The settings of agents, of package managers and of ssh.
 fn settings(bytes: &[u8]) {
-    let path = write_file("settings", bytes);
-    credentials::may_be_in(&path);
-    includes::of_ssh(&path, &places());
+    credentials::may_be_in(&write_file("settings", bytes));
+    // With no slash, an `Include` cannot search the rest of the machine.
+    let without_slashes: Vec<u8> = bytes.iter().copied().filter(|byte| *byte != b'/').collect();
+    includes::of_ssh(&write_file("ssh", &without_slashes), &places());
     keys::is_unfinished_json(bytes);
     if let Some(value) = keys::json(bytes).or_else(|| keys::toml(bytes)) {
         assert!(keys::are_unchanged(&["hooks".into(), "*.env.*".into(), "a.b=true".into()], &value, &value));
