@@ -78,6 +78,11 @@ impl RealPath {
         rest.is_some_and(|rest| rest.is_empty() || rest[0] == b'/' || top.bytes() == b"/")
     }
 
+    /// Whether this path is a `.git`, or lies beneath one.
+    pub fn is_in_dot_git(&self) -> bool {
+        self.names().any(|name| name == ".git")
+    }
+
     /// Whether one of the two lies at or beneath the other.
     pub fn overlaps(&self, other: &Self) -> bool {
         self.starts_with(other) || other.starts_with(self)

@@ -49,7 +49,7 @@ fn what_has_changed(session: &Session) -> Option<String> {
         return None;
     }
     let changes = Changes::read(&Store::of(&session.places), folder, false, None, &session.places.home).ok()?;
-    let is_in_git_dir = |difference: &&Difference| difference.path.iter().any(|name| name == ".git");
+    let is_in_git_dir = |difference: &&Difference| difference.path.is_in_dot_git();
     let (in_git_dir, others): (Vec<_>, Vec<_>) =
         changes.shown().filter(|difference| !is_git_cache_file(&difference.path)).partition(is_in_git_dir);
     let totals = [others, in_git_dir].into_iter().map(ChangeTotals::of).find(|totals| totals.files() > 0)?;

@@ -222,7 +222,7 @@ fn show_plan(changes: &Changes, goal: Goal) -> Result<()> {
     let has_colour = out.is_terminal() && layout::wants_colour();
     let totals = ChangeTotals::of(changes.shown()).by_kind();
     let mut meaning = String::from("What is listed as deleted comes back, and what is listed as added is removed.");
-    if changes.paths.iter().any(|path| path.names().any(|name| name == ".git")) {
+    if changes.paths.iter().any(|path| path.is_in_dot_git()) {
         meaning += "\nA git directory only goes back whole, so its commits and branches go back too.";
     }
     let heading = writeln!(out, "To be taken back, the changes of {since}: {totals}\n{meaning}");

@@ -148,7 +148,7 @@ impl MoveChecker<'_> {
     /// The verdict on settings that would come into force in another project, because the name of their own
     /// directory is part of a pattern, as `.claude` is. A git directory takes its project along.
     fn verdict_on_arriving_settings(&self, moved: FileMove) -> Option<Verdict> {
-        if !moved.is_dir() || moved.to.iter().any(|name| name == ".git") {
+        if !moved.is_dir() || moved.to.is_in_dot_git() {
             return None;
         }
         let is_brought_along =

@@ -127,7 +127,7 @@ impl Patches<'_> {
     }
 
     fn leaves_out(&self, difference: &Difference) -> bool {
-        let is_in_git_dir = difference.path.iter().any(|name| name == ".git");
+        let is_in_git_dir = difference.path.is_in_dot_git();
         let model = &self.changes.model;
         let is_gits_own = is_in_git_dir && difference.sensitivity(model) == Sensitivity::Plain;
         if !self.is_for_reader {

@@ -141,7 +141,7 @@ fn sort_into_sections(changes: &Changes, named_depth: Option<usize>) -> BTreeMap
 fn is_sensitive(changes: &Changes, difference: &Difference, path: &RealPath) -> bool {
     let is_restricted = difference.sensitivity(&changes.model) != Sensitivity::Plain;
     // A linked work tree, or a package of a larger repository, has its git directory outside.
-    let is_outside = !path.is_within(&changes.session.workspace) && !path.names().any(|name| name == ".git");
+    let is_outside = !path.is_within(&changes.session.workspace) && !path.is_in_dot_git();
     (is_restricted || is_outside) && difference.bulk_depth(&changes.model) == 0 && !difference.is_dir
 }
 
