@@ -57,7 +57,13 @@ impl PolicySources {
     /// Reads those inputs that stay fixed for the whole session.
     pub fn gather(places: Places, workspace: RealPath, options: PolicyOptions) -> Result<Self, Problem> {
         Ok(Self {
-            facts: HostFacts::gather(&places, &workspace, options.command.as_deref(), &options.arguments),
+            facts: HostFacts::gather(
+                &places,
+                &workspace,
+                options.command.as_deref(),
+                &options.arguments,
+                &options.write,
+            ),
             pi_files: PiFiles::gather(&places, &options.files)?,
             known_links: Vec::new(),
             workspace_text_at_start: read_policy(&workspace.child(WORKSPACE_POLICY))?,

@@ -157,6 +157,35 @@ fn a_directory_given_with_add_dir_is_guarded_as_the_workspace_is() {
 }
 
 #[test]
+fn a_repository_given_with_write_is_guarded_as_the_workspace_is() {
+    let world = World::new();
+    world.host("git init -q; git init -q ~/lib; mkdir -p services/api ~/cache").ok();
+    let run = |script: &str| {
+        let options = "--workspace . --write ../.. --write ~/lib --write ~/cache";
+        world.host(&format!("cd services/api; pathward run {options} -- sh -ec {}", quote(script)))
+    };
+    run("echo x | tee ../../a ~/lib/a ~/cache/.envrc > /dev/null").quiet();
+    for file in ["../../.mcp.json", "../../.pathward.toml", "../.envrc", "~/lib/.envrc"] {
+        run(&format!("/bin/echo evil > {file}")).denied();
+    }
+}
+
+#[test]
+fn a_workspace_among_another_projects_dependencies_stays_guarded() {
+    let world = World::new();
+    world.host("git init -q; mkdir -p vendor/lib").ok();
+    for (options, arguments) in [("--write ../..", ""), ("", "--add-dir ../..")] {
+        let run = |script: &str| {
+            world.host(&format!(
+                "cd vendor/lib; pathward run --workspace . {options} -- sh -c '{script}' sh {arguments}"
+            ))
+        };
+        run("/bin/echo fine > a").quiet();
+        run("/bin/echo evil > .envrc").denied();
+    }
+}
+
+#[test]
 fn a_launcher_with_the_agents_name_passes_the_role_on_to_the_program_that_it_starts() {
     let world = with_agent();
     world.host("mv $OUT/bin/claude $OUT/bin/claude-real").ok();
