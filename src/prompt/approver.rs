@@ -337,8 +337,8 @@ fn print_question(out: &mut impl Write, question: &Question, home: &RealPath) ->
     for line in panel::details(question).unwrap_or_default().lines() {
         writeln!(out, "{:7}{}", "", inert(line.replace('\t', "    ")))?;
     }
-    for (label, text) in panel::offers(question, question.default_choice(), home) {
-        writeln!(out, "{label:7}{text}")?;
+    for offer in panel::offers(question, question.default_choice(), home) {
+        writeln!(out, "{:7}{}", offer.label, offer.text)?;
     }
     let everywhere = if question.host.is_some() { " everywhere [SCOPE]," } else { "" };
     writeln!(out, "once, session [SCOPE], always [SCOPE],{everywhere} command, deny [REASON] or deny-command [REASON]?")

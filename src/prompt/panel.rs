@@ -36,7 +36,7 @@ const CYAN: &str = "\x1b[36m";
 
 /// One thing that a question tells the user.
 pub struct Fact {
-    /// The label is empty for the facts that make up the headline.
+    /// The label is empty in the headline, and for a fact that continues the one before it.
     pub label: &'static str,
     pub text: String,
     /// How many lines the text may take in the panel.
@@ -117,26 +117,26 @@ pub fn details(question: &Question) -> Option<String> {
     if text.is_empty() { None } else { Some(text) }
 }
 
-/// What the answers that outlast the question would cover, as pairs of a label and a text.
-/// `choice` is the index of the chosen scope.
-pub fn offers(question: &Question, choice: usize, home: &RealPath) -> Vec<(&'static str, String)> {
+/// What the answers that outlast the question would cover. `choice` is the index of the chosen scope.
+pub fn offers(question: &Question, choice: usize, home: &RealPath) -> Vec<Fact> {
     let mut offers = Vec::new();
     if let Some(command) = &question.command {
-        offers.push(("c, x", present::for_command(question.kind.level(), command)));
+        offers.push(Fact { label: "c, x", text: present::for_command(question.kind.level(), command), max_lines: 2 });
         if !question.patterns.is_empty() {
-            offers.push(("", format!("the whole rule is for {}", inert(question.patterns.join(" ")))));
+            let text = format!("the whole rule is for {}", inert(question.patterns.join(" ")));
+            offers.push(Fact { label: "", text, max_lines: 1 });
         }
     }
-    match question.grants.get(choice) {
-        Some(grant) => {
-            if let Some(caution) = grant.caution() {
-                offers.push(("mind", caution.into()));
-            }
-            offers.push(("scope", grant.describe(home)));
-        }
+    let grant = question.grants.get(choice);
+    if let Some(caution) = grant.and_then(|grant| grant.caution()) {
+        offers.push(Fact { label: "mind", text: caution.into(), max_lines: 2 });
+    }
+    let scope = match grant {
+        Some(grant) => grant.describe(home),
         // An older guard does not say what it would grant.
-        None => offers.push(("scope", present::path(question.scopes.get(choice).unwrap_or(&question.scope), home))),
-    }
+        None => present::path(question.scopes.get(choice).unwrap_or(&question.scope), home),
+    };
+    offers.push(Fact { label: "scope", text: scope, max_lines: 1 });
     offers
 }
 
@@ -167,6 +167,16 @@ impl Frame {
 
     fn line(&self, style: &str, text: &str) -> String {
         format!("{} {style}{}{RESET}", self.border("│"), layout::shorten(text, self.width))
+    }
+
+    /// The lines of a fact, whose text stands `indent` columns in.
+    fn fact(&self, style: &str, indent: usize, fact: &Fact) -> Vec<String> {
+        let mut lines = Vec::new();
+        for (at, part) in layout::wrap(&fact.text, self.width - indent, fact.max_lines).iter().enumerate() {
+            let label = if at == 0 { fact.label } else { "" };
+            lines.push(self.line(style, &format!("{label:indent$}{part}")));
+        }
+        lines
     }
 
     fn bottom(&self) -> String {
@@ -209,10 +219,7 @@ fn head_lines(question: &Question, queued: usize, home: &RealPath, frame: &Frame
     let mut lines = vec![frame.top(&format!(" pathward asks · {queue}{time_left} left "))];
     for fact in facts(question, home) {
         let (style, indent) = if fact.label.is_empty() { (BOLD, 0) } else { (PLAIN, LABEL_WIDTH) };
-        for (at, part) in layout::wrap(&fact.text, frame.width - indent, fact.max_lines).iter().enumerate() {
-            let label = if at == 0 { fact.label } else { "" };
-            lines.push(frame.line(style, &format!("{label:indent$}{part}")));
-        }
+        lines.extend(frame.fact(style, indent, &fact));
     }
     lines
 }
@@ -220,9 +227,8 @@ fn head_lines(question: &Question, queued: usize, home: &RealPath, frame: &Frame
 /// The bottom of the panel: what the answers would cover, and how to give one.
 fn control_lines(dialog: &Dialog, stray_keys: StrayKeys, home: &RealPath, frame: &Frame) -> Vec<String> {
     let mut lines = Vec::new();
-    for (label, text) in offers(&dialog.question, dialog.scope, home) {
-        let text = layout::shorten(&text, frame.width - LABEL_WIDTH);
-        lines.push(frame.line(PLAIN, &format!("{label:LABEL_WIDTH$}{text}")));
+    for offer in offers(&dialog.question, dialog.scope, home) {
+        lines.extend(frame.fact(PLAIN, LABEL_WIDTH, &offer));
     }
     if dialog.has_stray_keys && dialog.reason.is_none() {
         let note = match stray_keys {

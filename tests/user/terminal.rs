@@ -309,6 +309,14 @@ fn a_long_diff_can_be_scrolled_in_the_terminal_and_is_printed_by_approve() {
 }
 
 #[test]
+fn a_long_command_does_not_cut_the_meaning_of_the_answer_that_covers_it() {
+    let world = World::new();
+    let command = format!("cat $OUT/x {}", "and-a-long-name".repeat(20));
+    let mut terminal = Terminal::start(&world, &format!("exec pathward run -- sh -c '{command}; sleep 60'"));
+    assert_has(&terminal.see("[o] once"), &["all that this rule asks (c: only reading), until this ends: cat "]);
+}
+
+#[test]
 fn trust_asks_before_it_loosens() {
     let world = World::new();
     world.write(".pathward.toml", "default.external = 'allow'");
