@@ -39,6 +39,7 @@ fn a_device_is_there_only_if_it_is_let_in() {
     world.run("", open).ok();
 
     world.policy("");
+    assert_has(&world.run("--device '/dev/fus*'", "true").stderr, &["/dev/fus* is left out", "takes no wildcards"]);
     for (device, cause) in [
         ("/dev", "beneath /dev"),
         ("/etc", "beneath /dev"),

@@ -436,7 +436,10 @@ impl Builder {
         if exists {
             self.policy.settings.sandbox.devices.push(real);
         } else {
-            self.warn(origin, format_args!("the device {} is left out, because it does not exist", path.display()));
+            let name = path.to_string_lossy();
+            let hint =
+                if name.contains(['*', '?', '[', '{']) { "; the option takes no wildcards or braces" } else { "" };
+            self.warn(origin, format_args!("the device {name} is left out, because it does not exist{hint}"));
         }
         Ok(())
     }
