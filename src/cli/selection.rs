@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::options::WorkspaceArg;
-use super::session_history::keep_one_by_id;
+use super::session_history::{keep_one_by_id, mention_later_session};
 use crate::access::{Kind, Problem};
 use crate::host::places::Places;
 use crate::journal::reader::LogReader;
@@ -130,6 +130,9 @@ impl<'a> LogSelection<'a> {
             keep_one_by_id(&mut found, id)?;
         } else {
             let (_, workspace) = self.workspace.resolve_behind_mount()?;
+            if self.default_sessions == DefaultSessions::Latest {
+                mention_later_session(&self.places, self.workspace, &workspace, &found);
+            }
             found.retain(|info| info.workspace == workspace);
             ensure!(
                 !found.is_empty() || self.default_sessions != DefaultSessions::Latest,

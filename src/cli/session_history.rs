@@ -6,8 +6,9 @@ use anyhow::{Context, Result, ensure};
 
 use super::live;
 use super::options::WorkspaceArg;
+use super::output::say;
 use crate::access::text::inert;
-use crate::access::{Problem, RealPath};
+use crate::access::{Problem, Process, RealPath};
 use crate::control::{Client, ControlRequest, MountBypass, socket_of};
 use crate::history::store::{HistoryDir, Store};
 use crate::history::view::Changes;
@@ -68,6 +69,20 @@ pub fn keep_one_by_id(sessions: &mut Vec<SessionInfo>, id: &str) -> Result<()> {
     Ok(())
 }
 
+/// Tells a user who has named no workspace if the latest session around the current directory had a smaller one than
+/// `found`. That is probably the session that they mean.
+pub fn mention_later_session(places: &Places, arg: &WorkspaceArg, found: &RealPath, sessions: &[SessionInfo]) {
+    let is_around_here =
+        |session: &&SessionInfo| session.workspace.starts_with(found) && places.cwd.starts_with(&session.workspace);
+    if arg.workspace.is_none()
+        && let Some(latest) = sessions.iter().rfind(is_around_here)
+        && latest.workspace != *found
+    {
+        let directory = Process::command_line([&*latest.workspace]);
+        say(format_args!("a later session ran in a part of this workspace; choose it with --workspace {directory}"));
+    }
+}
+
 /// One session, with the place of its history.
 pub struct SessionHistory {
     pub places: Places,
@@ -90,6 +105,7 @@ impl SessionHistory {
             keep_one_by_id(&mut sessions, id)?;
         } else {
             let workspace = workspace_meant(&places, &args.workspace, &sessions)?;
+            mention_later_session(&places, &args.workspace, &workspace, &sessions);
             sessions.retain(|session| session.workspace == workspace);
             let advice = "start one with `pathward run`, or name another --workspace";
             ensure!(

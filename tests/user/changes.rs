@@ -33,6 +33,22 @@ fn the_summary_is_short_with_deletions_first_and_each_steps_command() {
 }
 
 #[test]
+fn a_later_session_in_a_part_of_the_workspace_is_named() {
+    let world = World::new();
+    world.host("git init -q; mkdir api; cd api; pathward run --workspace . -- touch first").ok();
+    let hint = format!("--workspace {}", world.path("api").display());
+    world.host("cd api; pathward changes").fails(&hint);
+    world.run("", "touch second").quiet();
+    world.host("cd api; pathward changes").quiet();
+    world.host("cd api; pathward run --workspace . -- touch third").ok();
+    for command in ["changes", "undo --dry-run", "review"] {
+        assert_has(&world.host(&format!("cd api; pathward {command}")).stderr, &["a later session", &hint]);
+        world.host(&format!("cd api; pathward {command} --workspace .")).quiet();
+        world.host(&format!("pathward {command}")).quiet();
+    }
+}
+
+#[test]
 fn many_files_fold_into_their_directories() {
     let world = World::new();
     world.host(&SHELL.call("make_many_files")).ok();
