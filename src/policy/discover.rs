@@ -24,8 +24,10 @@ pub struct HostFacts {
     command: Vec<RealPath>,
     /// The further directories that the agent's command line gives it to work in.
     pub added_dirs: Vec<RealPath>,
-    /// Those directories, and the git work trees that `--write` opens.
+    /// Those directories, and the git work tree around the workspace if `--write` opens a part of it.
     other_projects: Vec<RealPath>,
+    /// Those other projects that have neither the workspace nor another project among their dependencies.
+    unnested_projects: Vec<RealPath>,
     /// The names under which Claude Code files this project's conversations.
     project_names: Vec<OsString>,
     pub git_includes: Vec<PathBuf>,
@@ -44,8 +46,9 @@ impl HostFacts {
         arguments: &[OsString],
         writable: &[PathBuf],
     ) -> Self {
-        let added_dirs = added_dirs(command.unwrap_or_default(), arguments, places, workspace);
-        let other_projects = [added_dirs.clone(), work_trees_among(writable, places, workspace)].concat();
+        let added_dirs = added_dirs(command.unwrap_or_default(), arguments, places);
+        let mut other_projects = added_dirs.clone();
+        other_projects.extend(opened_work_tree(writable, places, workspace));
         let own_binary = std::env::current_exe().ok().map(RealPath::new_unchecked);
         let installations = command.map(|command| installations_of(command, places, workspace)).unwrap_or_default();
         let common = common_git_dir(workspace);
@@ -56,6 +59,7 @@ impl HostFacts {
             ancestors: workspace.with_ancestors().skip(1).chain(main_tree.clone()).collect(),
             git_dirs: [workspace.child(".git")].into_iter().chain(linked_git_dir).collect(),
             added_dirs,
+            unnested_projects: unnested(&other_projects, workspace),
             other_projects,
             project_names: [workspace, &places.cwd]
                 .into_iter()
@@ -88,6 +92,7 @@ impl HostFacts {
             "PATHWARD_BINARY" => texts(self.own_binary.as_slice()),
             "PATHWARD_ADDED_DIRS" => texts(&self.added_dirs),
             "PATHWARD_OTHER_PROJECTS" => texts(&self.other_projects),
+            "PATHWARD_UNNESTED_PROJECTS" => texts(&self.unnested_projects),
             "PATHWARD_GIT_INCLUDES" => texts(&self.git_includes),
             "PATHWARD_SSH_INCLUDES" => texts(&self.ssh_includes),
             "PATHWARD_PROJECT_NAMES" => self.project_names.clone(),
@@ -103,32 +108,38 @@ fn claude_project_name(path: &Path) -> OsString {
     path.to_string_lossy().encode_utf16().map(plain).collect::<String>().into()
 }
 
-/// The directories that the user has given the agent to work in, on its command line. One with a policy of its own is
-/// left out, since its rules are not in force here.
-fn added_dirs(command: &OsStr, arguments: &[OsString], places: &Places, workspace: &RealPath) -> Vec<RealPath> {
+/// The directories that the user has given the agent to work in, on its command line. A directory that holds the home
+/// is left out, as too much to open up with no question. So is one with a policy of its own, whose rules are not in
+/// force here.
+fn added_dirs(command: &OsStr, arguments: &[OsString], places: &Places) -> Vec<RealPath> {
     let has_own_policy = |directory: &RealPath| directory.child(WORKSPACE_POLICY).lstat().is_ok();
     added_dir_arguments(command, arguments)
         .into_iter()
         .filter(|name| !name.is_empty())
         .filter_map(|name| places.resolve_if_direct(Path::new(OsStr::from_bytes(name))))
-        .filter(|directory| may_be_other_project(directory, places, workspace) && !has_own_policy(directory))
+        .filter(|directory| {
+            directory.is_directory() && !places.home.starts_with(directory) && !has_own_policy(directory)
+        })
         .collect()
 }
 
-/// Those of `paths` that are the top of a git work tree.
-fn work_trees_among(paths: &[PathBuf], places: &Places, workspace: &RealPath) -> Vec<RealPath> {
-    let real_paths = paths.iter().filter_map(|path| places.cwd.resolve(path).ok());
-    real_paths
-        .filter(|path| path.child(".git").lstat().is_ok() && may_be_other_project(path, places, workspace))
-        .collect()
+/// The git work tree that the workspace is a part of, if `writable` opens more of it than its `.git`. A work
+/// tree that holds the home is more than a project, and does not count.
+fn opened_work_tree(writable: &[PathBuf], places: &Places, workspace: &RealPath) -> Option<RealPath> {
+    let top = workspace.with_ancestors().find(|directory| directory.child(".git").lstat().is_ok())?;
+    let mut real_paths = writable.iter().filter_map(|path| places.cwd.resolve(path).ok());
+    let is_opened = real_paths.any(|path| path.overlaps(&top) && !path.is_in_dot_git());
+    (is_opened && top != *workspace && !places.home.starts_with(&top)).then_some(top)
 }
 
-/// Whether `directory` can get the presets' rules for a project. One that holds the home is more than a project. Those
-/// rules also exempt a project's dependencies, so the workspace must not be one of them.
-fn may_be_other_project(directory: &RealPath, places: &Places, workspace: &RealPath) -> bool {
+/// Those of `projects` that have neither the workspace nor one of the others among their dependencies.
+fn unnested(projects: &[RealPath], workspace: &RealPath) -> Vec<RealPath> {
     let holds_dependencies = |name: &OsStr| name == "node_modules" || name == "site-packages" || name == "vendor";
-    let depends_on_workspace = workspace.strip_prefix(directory).is_ok_and(|way| way.iter().any(holds_dependencies));
-    directory.is_directory() && !places.home.starts_with(directory) && !depends_on_workspace
+    let depends_on = |outer: &RealPath, inner: &RealPath| {
+        inner.strip_prefix(outer).is_ok_and(|between| between.iter().any(holds_dependencies))
+    };
+    let is_nested = |outer: &RealPath| projects.iter().chain([workspace]).any(|inner| depends_on(outer, inner));
+    projects.iter().filter(|project| !is_nested(project)).cloned().collect()
 }
 
 /// The values of `--add-dir` and `--include-directories` among the `arguments` of `command`.

@@ -157,31 +157,37 @@ fn a_directory_given_with_add_dir_is_guarded_as_the_workspace_is() {
 }
 
 #[test]
-fn a_repository_given_with_write_is_guarded_as_the_workspace_is() {
+fn the_repository_around_the_workspace_is_guarded_where_write_opens_it() {
     let world = World::new();
-    world.host("git init -q; git init -q ~/lib; mkdir -p services/api ~/cache").ok();
-    let run = |script: &str| {
-        let options = "--workspace . --write ../.. --write ~/lib --write ~/cache";
-        world.host(&format!("cd services/api; pathward run {options} -- sh -ec {}", quote(script)))
+    world.host("git init -q; mkdir -p services/api services/web node_modules/p").ok();
+    let run = |opened: &str, file: &str| {
+        let command = format!("sh -c '/bin/echo x > {file}'");
+        world.host(&format!("cd services/api; pathward run --workspace . --write {opened} -- {command}"))
     };
-    run("echo x | tee ../../a ~/lib/a ~/cache/.envrc > /dev/null").quiet();
-    for file in ["../../.mcp.json", "../../.pathward.toml", "../.envrc", "~/lib/.envrc"] {
-        run(&format!("/bin/echo evil > {file}")).denied();
-    }
+    run("../..", "../../a").quiet();
+    run("../..", "../../node_modules/p/.envrc").quiet();
+    run("../..", "../../.mcp.json").denied();
+    run("../..", "../../.pathward.toml").denied();
+    run("../web", "../web/a").quiet();
+    run("../web", "../web/.envrc").denied();
 }
 
 #[test]
-fn a_workspace_among_another_projects_dependencies_stays_guarded() {
+fn a_project_among_another_projects_dependencies_stays_guarded() {
     let world = World::new();
-    world.host("git init -q; mkdir -p vendor/lib").ok();
-    for (options, arguments) in [("--write ../..", ""), ("", "--add-dir ../..")] {
-        let run = |script: &str| {
-            world.host(&format!(
-                "cd vendor/lib; pathward run --workspace . {options} -- sh -c '{script}' sh {arguments}"
-            ))
+    world.host("git init -q; mkdir -p vendor/lib ~/app/vendor/lib").ok();
+    for (options, arguments, outer) in [
+        ("--write ../..", "", "../.."),
+        ("", "--add-dir ../..", "../.."),
+        ("", "--add-dir ~/app --add-dir ~/app/vendor/lib", "~/app"),
+    ] {
+        let run = |file: &str| {
+            let command = format!("sh -c '/bin/echo x > {outer}/{file}' sh {arguments}");
+            world.host(&format!("cd vendor/lib; pathward run --workspace . {options} -- {command}"))
         };
-        run("/bin/echo fine > a").quiet();
-        run("/bin/echo evil > .envrc").denied();
+        run("vendor/lib/a").quiet();
+        run("vendor/lib/.envrc").denied();
+        run(".envrc").denied();
     }
 }
 
