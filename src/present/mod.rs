@@ -18,6 +18,9 @@ use crate::policy::Action;
 pub const MOVE_REFUSAL_REASON: &str =
     "Moving or linking it would change which rules guard it. A copy is judged file by file.";
 
+/// How much of a command is shown where an answer names it.
+const MAX_COMMAND_COLUMNS: usize = 60;
+
 /// The words for one kind of access.
 pub struct Words {
     /// The kind's name in policies and on the command line.
@@ -61,7 +64,10 @@ pub fn level(level: Level) -> &'static str {
 /// How far the answers `command` and `deny-command` would reach.
 pub fn for_command(level: Level, command: &TopCommand) -> String {
     let what = if level == Level::Read { " (c: only reading)" } else { "" };
-    format!("all that this rule asks{what}, until this ends: {}", inert(&command.line))
+    format!(
+        "all that this rule asks{what}, until this ends: {}",
+        layout::shorten(&inert(&command.line), MAX_COMMAND_COLUMNS)
+    )
 }
 
 pub fn party(party: Party) -> &'static str {

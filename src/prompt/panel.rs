@@ -121,7 +121,7 @@ pub fn details(question: &Question) -> Option<String> {
 pub fn offers(question: &Question, choice: usize, home: &RealPath) -> Vec<Fact> {
     let mut offers = Vec::new();
     if let Some(command) = &question.command {
-        offers.push(Fact { label: "c, x", text: present::for_command(question.kind.level(), command), max_lines: 2 });
+        offers.push(Fact { label: "c, x", text: present::for_command(question.kind.level(), command), max_lines: 5 });
         if !question.patterns.is_empty() {
             let text = format!("the whole rule is for {}", inert(question.patterns.join(" ")));
             offers.push(Fact { label: "", text, max_lines: 1 });
@@ -129,7 +129,7 @@ pub fn offers(question: &Question, choice: usize, home: &RealPath) -> Vec<Fact> 
     }
     let grant = question.grants.get(choice);
     if let Some(caution) = grant.and_then(|grant| grant.caution()) {
-        offers.push(Fact { label: "mind", text: caution.into(), max_lines: 2 });
+        offers.push(Fact { label: "mind", text: caution.into(), max_lines: 4 });
     }
     let scope = match grant {
         Some(grant) => grant.describe(home),
@@ -198,9 +198,17 @@ pub fn draw(
     let question = &dialog.question;
 
     let mut lines = head_lines(question, queued, home, &frame);
-    let controls = control_lines(dialog, stray_keys, home, &frame);
-    if let Some(details) = details(question) {
-        // On a small terminal, the last of the facts give way to the details.
+    let details = details(question);
+    let mut offers = offers(question, dialog.scope, home);
+    let mut controls = control_lines(dialog, &offers, stray_keys, &frame);
+    let detail_rows = if details.is_some() { MIN_DETAIL_ROWS } else { 0 };
+    if lines.len() + detail_rows + controls.len() > rows {
+        // On a small terminal, each offer gets one line.
+        offers.iter_mut().for_each(|offer| offer.max_lines = 1);
+        controls = control_lines(dialog, &offers, stray_keys, &frame);
+    }
+    if let Some(details) = details {
+        // If that is not enough, the last of the facts give way to the details.
         lines.truncate(rows.saturating_sub(controls.len() + MIN_DETAIL_ROWS).max(MIN_HEAD_ROWS));
         let height = rows.saturating_sub(lines.len() + controls.len());
         for (style, text) in page_of(&details, question.diff.is_some(), &dialog.page, height, width) {
@@ -225,10 +233,10 @@ fn head_lines(question: &Question, queued: usize, home: &RealPath, frame: &Frame
 }
 
 /// The bottom of the panel: what the answers would cover, and how to give one.
-fn control_lines(dialog: &Dialog, stray_keys: StrayKeys, home: &RealPath, frame: &Frame) -> Vec<String> {
+fn control_lines(dialog: &Dialog, offers: &[Fact], stray_keys: StrayKeys, frame: &Frame) -> Vec<String> {
     let mut lines = Vec::new();
-    for offer in offers(&dialog.question, dialog.scope, home) {
-        lines.extend(frame.fact(PLAIN, LABEL_WIDTH, &offer));
+    for offer in offers {
+        lines.extend(frame.fact(PLAIN, LABEL_WIDTH, offer));
     }
     if dialog.has_stray_keys && dialog.reason.is_none() {
         let note = match stray_keys {
@@ -259,7 +267,7 @@ fn legend(dialog: &Dialog, width: usize) -> Vec<String> {
     // Underscores stand in for the spaces within an entry, so that a line breaks only between two entries.
     let entry = |(key, meaning)| format!("[{}] {meaning}", char::from(key)).replace(' ', "_");
     let entries: Vec<String> = dialog.keys().into_iter().map(entry).collect();
-    let lines = layout::wrap(&(entries.join("  ") + "  [+/-]_scope"), width, 3);
+    let lines = layout::wrap(&(entries.join("  ") + "  [+/-]_scope"), width, entries.len() + 1);
     lines.iter().map(|line| line.replace('_', " ").trim().to_owned()).collect()
 }
 

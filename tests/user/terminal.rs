@@ -317,6 +317,17 @@ fn a_long_command_does_not_cut_the_meaning_of_the_answer_that_covers_it() {
 }
 
 #[test]
+fn a_small_terminal_shows_the_scope_and_the_keys() {
+    let world = World::new();
+    world.write(".env", "SECRET");
+    let script = "stty rows 10 cols 40; exec pathward run -- sh -c 'cat .env; sleep 60'";
+    let mut terminal = Terminal::start(&world, script);
+    terminal.see("[d] deny");
+    terminal.send("+");
+    assert_has(&terminal.see("mind"), &["scope", "[o] once", "[d] deny"]);
+}
+
+#[test]
 fn trust_asks_before_it_loosens() {
     let world = World::new();
     world.write(".pathward.toml", "default.external = 'allow'");
