@@ -6,7 +6,7 @@ use anyhow::bail;
 
 use super::live;
 use super::output::{Exit, confirm, print};
-use super::session_history::{SessionChoice, SessionHistory};
+use super::session_history::{SessionChoice, SessionHistory, check_unambiguous};
 use crate::access::Problem;
 use crate::history::store::Store;
 use crate::host::places::Places;
@@ -32,7 +32,8 @@ pub fn run(args: Args) -> Exit {
         let meant = SessionHistory::find(&args.session)?.folder;
         folders.retain(|folder| *folder == meant);
     } else if !args.all {
-        let (_, workspace) = args.session.workspace.resolve_behind_mount()?;
+        let (places, workspace) = args.session.workspace.resolve_behind_mount()?;
+        check_unambiguous(&places, &args.session.workspace, &workspace)?;
         folders.retain(|folder| folder.session().is_ok_and(|session| session.workspace == workspace));
     }
     let chosen = folders.len() as u64;

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::options::WorkspaceArg;
-use super::session_history::{keep_one_by_id, mention_later_session};
+use super::output::say;
+use super::session_history::{check_unambiguous, keep_one_by_id};
 use crate::access::{Kind, Problem};
 use crate::host::places::Places;
 use crate::journal::reader::LogReader;
@@ -94,6 +95,11 @@ impl<'a> LogSelection<'a> {
             process: filters.process.clone(),
             agent: filters.agent.clone(),
         };
+        if filters.log.is_none() && filters.session.is_none() {
+            let (_, found) = workspace.resolve_behind_mount()?;
+            // A review changes nothing, so a hint is enough.
+            check_unambiguous(&places, workspace, &found).unwrap_or_else(say);
+        }
         let mut selection = Self {
             filters,
             workspace,
@@ -130,9 +136,6 @@ impl<'a> LogSelection<'a> {
             keep_one_by_id(&mut found, id)?;
         } else {
             let (_, workspace) = self.workspace.resolve_behind_mount()?;
-            if self.default_sessions == DefaultSessions::Latest {
-                mention_later_session(&self.places, self.workspace, &workspace, &found);
-            }
             found.retain(|info| info.workspace == workspace);
             ensure!(
                 !found.is_empty() || self.default_sessions != DefaultSessions::Latest,

@@ -2,11 +2,10 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::live;
 use super::options::WorkspaceArg;
-use super::output::say;
 use crate::access::text::inert;
 use crate::access::{Problem, Process, RealPath};
 use crate::control::{Client, ControlRequest, MountBypass, socket_of};
@@ -69,18 +68,24 @@ pub fn keep_one_by_id(sessions: &mut Vec<SessionInfo>, id: &str) -> Result<()> {
     Ok(())
 }
 
-/// Tells a user who has named no workspace if the latest session around the current directory had a smaller one than
-/// `found`. That is probably the session that they mean.
-pub fn mention_later_session(places: &Places, arg: &WorkspaceArg, found: &RealPath, sessions: &[SessionInfo]) {
-    let is_around_here =
-        |session: &&SessionInfo| session.workspace.starts_with(found) && places.cwd.starts_with(&session.workspace);
-    if arg.workspace.is_none()
-        && let Some(latest) = sessions.iter().rfind(is_around_here)
-        && latest.workspace != *found
-    {
-        let directory = Process::command_line([&*latest.workspace]);
-        say(format_args!("a later session ran in a part of this workspace; choose it with --workspace {directory}"));
+/// Fails if the user has named no workspace, and the latest session around the current directory had a smaller one than
+/// `found`. They may well mean that session.
+pub fn check_unambiguous(places: &Places, arg: &WorkspaceArg, found: &RealPath) -> Result<()> {
+    if arg.workspace.is_some() || places.cwd == *found {
+        return Ok(());
     }
+    let mut workspaces = all_sessions(places)?.into_iter().map(|session| session.workspace);
+    if let Some(latest) =
+        workspaces.rfind(|workspace| workspace.starts_with(found) && places.cwd.starts_with(workspace))
+        && latest != *found
+    {
+        let [part, whole] = [&latest, found].map(|directory| Process::command_line([&**directory]));
+        bail!(Problem::new(
+            format!("the latest session here ran in a part of {whole}"),
+            format!("pass --workspace {part} for that session, or --workspace {whole} for those of the whole")
+        ));
+    }
+    Ok(())
 }
 
 /// One session, with the place of its history.
@@ -105,7 +110,7 @@ impl SessionHistory {
             keep_one_by_id(&mut sessions, id)?;
         } else {
             let workspace = workspace_meant(&places, &args.workspace, &sessions)?;
-            mention_later_session(&places, &args.workspace, &workspace, &sessions);
+            check_unambiguous(&places, &args.workspace, &workspace)?;
             sessions.retain(|session| session.workspace == workspace);
             let advice = "start one with `pathward run`, or name another --workspace";
             ensure!(

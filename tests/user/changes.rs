@@ -33,19 +33,22 @@ fn the_summary_is_short_with_deletions_first_and_each_steps_command() {
 }
 
 #[test]
-fn a_later_session_in_a_part_of_the_workspace_is_named() {
+fn after_a_session_in_a_part_of_the_workspace_it_has_to_be_named_there() {
     let world = World::new();
-    world.host("git init -q; mkdir api; cd api; pathward run --workspace . -- touch first").ok();
-    let hint = format!("--workspace {}", world.path("api").display());
-    world.host("cd api; pathward changes").fails(&hint);
-    world.run("", "touch second").quiet();
+    world.host("git init -q; mkdir api; pathward run -- touch whole").ok();
     world.host("cd api; pathward changes").quiet();
-    world.host("cd api; pathward run --workspace . -- touch third").ok();
-    for command in ["changes", "undo --dry-run", "review"] {
-        assert_has(&world.host(&format!("cd api; pathward {command}")).stderr, &["a later session", &hint]);
-        world.host(&format!("cd api; pathward {command} --workspace .")).quiet();
-        world.host(&format!("pathward {command}")).quiet();
+    world.host("cd api; pathward run --workspace . -- touch part").ok();
+    let hint = format!("--workspace {}", world.path("api").display());
+    for command in ["changes", "undo --yes", "redo --yes", "forget"] {
+        world.host(&format!("cd api; pathward {command}")).fails(&hint);
     }
+    for command in ["review", "review --sessions"] {
+        assert_has(&world.host(&format!("cd api; pathward {command}")).stderr, &[&hint]);
+    }
+    assert_has(&world.host("cd api; pathward changes --workspace .").quiet(), &["part"]);
+    assert_has(&world.host("pathward changes").quiet(), &["whole"]);
+    world.run("", "true").quiet();
+    world.host("cd api; pathward changes; pathward review").quiet();
 }
 
 #[test]
