@@ -44,11 +44,15 @@ struct Nesting {
 
 /// Splits `text` into the commands and constructs that are judged. There is always at least one piece.
 pub fn pieces(text: &str) -> Vec<ShellPiece> {
+    pieces_within(text, TIME_LIMIT)
+}
+
+fn pieces_within(text: &str, time_limit: Duration) -> Vec<ShellPiece> {
     if text.len() > MAX_TEXT_BYTES {
         return vec![ShellPiece::unparsed(text, "It has more than 1 MiB.")];
     }
     let mut collector =
-        PieceCollector { pieces: Vec::new(), bytes_left: MAX_BYTES_OF_PIECES, deadline: Instant::now() + TIME_LIMIT };
+        PieceCollector { pieces: Vec::new(), bytes_left: MAX_BYTES_OF_PIECES, deadline: Instant::now() + time_limit };
     if let Err(why) = collector.read(text, Nesting::default()) {
         return vec![ShellPiece::unparsed(text, why)];
     }
@@ -363,6 +367,9 @@ fn is_computed(word: Node, text: &str) -> bool {
 mod tests {
     use super::*;
 
+    /// With this limit, no result depends on the speed of the machine.
+    const AMPLE_TIME: Duration = Duration::from_secs(600);
+
     fn texts(text: &str) -> Vec<String> {
         let mark = |piece: &ShellPiece| match (piece.role, &piece.doubt) {
             (PieceRole::Unparsed, _) => "unparsed".into(),
@@ -370,7 +377,7 @@ mod tests {
             (_, Some(_)) => format!("doubtful {}", piece.text),
             _ => piece.text.clone(),
         };
-        pieces(text).iter().map(mark).collect()
+        pieces_within(text, AMPLE_TIME).iter().map(mark).collect()
     }
 
     #[test]
@@ -420,6 +427,8 @@ mod tests {
         ] {
             assert_eq!(texts(&text), ["unparsed"]);
         }
-        assert_eq!(pieces(&vec!["a"; 2000].join(" && ")).len(), 2000);
+        let chain = vec!["a"; 2000].join(" && ");
+        assert_eq!(texts(&chain).len(), 2000);
+        assert_eq!(pieces_within(&chain, Duration::ZERO)[0].role, PieceRole::Unparsed);
     }
 }
