@@ -58,7 +58,7 @@ make_initrd() {
   cp /bin/busybox "$initrd/bin"
   cp scripts/guest-init.sh "$initrd/init"
   modprobe -d "$1" -S "$2" --show-depends -a virtio_pci virtio_blk 9p 9pnet_virtio fuse crc32c_generic ext4 overlay loop btrfs \
-    nf_tables nft_chain_nat nft_nat nf_conntrack_netlink tcp_diag |
+    nf_tables nft_chain_nat nft_nat nf_conntrack_netlink tcp_diag veth |
     while read -r command module _; do
       [[ $command == insmod ]] || continue
       number=$((number + 1))
