@@ -14,8 +14,9 @@ signal_a_host_process() {
   kill $!
 }
 
+# The pipe stays empty until the write is done, since the guard's own pipe has no room beside unread input.
 write_into_the_pipe_on_stdin() {
-  { sleep 0.5; echo; } | { $GUARD sh -c 'echo SECRET > /proc/self/fd/0'; cat; }
+  until [ -e written ]; do sleep 0.02; done | { $GUARD sh -c 'echo SECRET > /proc/self/fd/0'; touch written; cat; }
 }
 
 change_the_users_terminal() {

@@ -45,9 +45,14 @@ impl Terminal {
 
     #[track_caller]
     fn see(&mut self, text: &str) -> String {
+        self.await_screen(text, |screen| screen.contains(text))
+    }
+
+    #[track_caller]
+    fn await_screen(&mut self, what: &str, is_awaited: impl Fn(&str) -> bool) -> String {
         let start = std::time::Instant::now();
-        while !self.screen().contains(text) {
-            assert!(start.elapsed() < Duration::from_secs(20), "{text:?} never showed:\n{}", self.screen());
+        while !is_awaited(&self.screen()) {
+            assert!(start.elapsed() < Duration::from_secs(20), "{what:?} never showed:\n{}", self.screen());
             std::thread::sleep(Duration::from_millis(10));
         }
         self.screen()
@@ -264,7 +269,8 @@ fn a_key_that_was_on_its_way_does_not_reach_a_dialog_that_has_just_come_into_vie
         world.write("asked", "");
         until("the dialog", || world.path("drawn").exists());
         terminal.answer("o");
-        until("the dialog shows", || world.log().len() == 1 && !terminal.screen().contains(['│', ':']));
+        terminal.await_screen("the dialog", |screen| !screen.contains(['│', ':']));
+        assert_eq!(world.log().len(), 1);
         terminal.send("y");
         terminal.send_until("n", || !world.read("key").is_empty());
         assert_eq!(world.read("key"), "n");
