@@ -269,7 +269,7 @@ fn a_key_that_was_on_its_way_does_not_reach_a_dialog_that_has_just_come_into_vie
         world.write("asked", "");
         until("the dialog", || world.path("drawn").exists());
         terminal.answer("o");
-        terminal.await_screen("the dialog", |screen| !screen.contains(['│', ':']));
+        terminal.await_screen("the dialog", |screen| !screen.contains('│') && !screen.contains("is settled"));
         assert_eq!(world.log().len(), 1);
         terminal.send("y");
         terminal.send_until("n", || !world.read("key").is_empty());
