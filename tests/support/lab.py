@@ -10,6 +10,7 @@ import fnmatch
 import hashlib
 import http.server
 import os
+import resource
 import socket
 import ssl
 import struct
@@ -310,6 +311,9 @@ def start_http_proxy():
     await_port("10.9.0.10", PROXY)
 
 
+# The servers hold more connections at once than the usual soft limit on descriptors allows.
+_, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
 os.makedirs(f"{TOP}/www")
 make_etc()
 lay_cable()
