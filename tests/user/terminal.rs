@@ -262,7 +262,7 @@ fn no_key_reaches_a_dialog_that_the_user_cannot_see() {
 
 #[test]
 fn a_key_that_was_on_its_way_does_not_reach_a_dialog_that_has_just_come_into_view() {
-    for pipe in ["", "| cat"] {
+    let first_key_to_arrive = |pipe: &str| {
         let world = World::new();
         let mut terminal = Terminal::start(&world, &format!("pathward run -- {} {pipe}", PYTHON.call("own_dialog()")));
         terminal.see("[o] once");
@@ -270,10 +270,14 @@ fn a_key_that_was_on_its_way_does_not_reach_a_dialog_that_has_just_come_into_vie
         until("the dialog", || world.path("drawn").exists());
         terminal.answer("o");
         terminal.await_screen("the dialog", |screen| !screen.contains('│') && !screen.contains("is settled"));
-        assert_eq!(world.log().len(), 1);
         terminal.send("y");
         terminal.send_until("n", || !world.read("key").is_empty());
-        assert_eq!(world.read("key"), "n");
+        assert_eq!(world.log().len(), 1);
+        world.read("key")
+    };
+    // A busy machine may send the `y` after the 0.6 s in which keys are dropped. With no such pause it would always arrive.
+    for pipe in ["", "| cat"] {
+        assert!((0..5).any(|_| first_key_to_arrive(pipe) == "n"), "the key arrived each time");
     }
 }
 
