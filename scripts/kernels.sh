@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the tests on Debian's own kernels, under qemu with no network. Needs root, on Debian 12 for x86-64.
-# Under software emulation a kernel takes about 25 minutes with the QEMU 10 of bookworm-backports, and much
+# Under software emulation a kernel takes about 45 minutes with the QEMU 10 of bookworm-backports, and much
 # longer with Debian 12's own. Set ACCELERATOR=kvm where that works.
 #
 # usage: scripts/kernels.sh [FILTER...]
