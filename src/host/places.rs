@@ -108,15 +108,20 @@ impl Places {
             return Ok(workspace);
         }
         // The home and the directories above it are never chosen.
-        let mut candidates =
-            self.cwd.with_ancestors().take_while(|directory| !self.home.starts_with(directory)).peekable();
-        let nearest = candidates.peek().cloned().ok_or_else(|| {
-            Problem::new(
+        if self.home.starts_with(&self.cwd) {
+            return Err(Problem::new(
                 format!("{} would be the workspace, which leaves little outside it", self.cwd.display()),
                 "change to a project's directory, or name one with --workspace",
-            )
-        })?;
-        Ok(candidates.find(|directory| directory.child(".git").lstat().is_ok()).unwrap_or(nearest))
+            ));
+        }
+        Ok(self.work_tree_of(&self.cwd).unwrap_or_else(|| self.cwd.clone()))
+    }
+
+    /// The top of the git work tree that `directory` lies in. One that holds the home is more than a project, and does
+    /// not count.
+    pub fn work_tree_of(&self, directory: &RealPath) -> Option<RealPath> {
+        let mut candidates = directory.with_ancestors().take_while(|top| !self.home.starts_with(top));
+        candidates.find(|top| top.child(".git").lstat().is_ok())
     }
 
     /// Each directory that holds, or in a session with other XDG variables would hold, the guard's files.

@@ -123,13 +123,12 @@ fn added_dirs(command: &OsStr, arguments: &[OsString], places: &Places) -> Vec<R
         .collect()
 }
 
-/// The git work tree that the workspace is a part of, if `writable` opens more of it than its `.git`. A work
-/// tree that holds the home is more than a project, and does not count.
+/// The git work tree that the workspace is a part of, if `writable` opens more of it than its `.git`.
 fn opened_work_tree(writable: &[PathBuf], places: &Places, workspace: &RealPath) -> Option<RealPath> {
-    let top = workspace.with_ancestors().find(|directory| directory.child(".git").lstat().is_ok())?;
+    let top = places.work_tree_of(workspace).filter(|top| top != workspace)?;
     let mut real_paths = writable.iter().filter_map(|path| places.cwd.resolve(path).ok());
     let is_opened = real_paths.any(|path| path.overlaps(&top) && !path.is_in_dot_git());
-    (is_opened && top != *workspace && !places.home.starts_with(&top)).then_some(top)
+    is_opened.then_some(top)
 }
 
 /// Those of `projects` that have neither the workspace nor one of the others among their dependencies.

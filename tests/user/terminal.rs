@@ -275,7 +275,8 @@ fn a_key_that_was_on_its_way_does_not_reach_a_dialog_that_has_just_come_into_vie
         assert_eq!(world.log().len(), 1);
         world.read("key")
     };
-    // A busy machine may send the `y` after the 0.6 s in which keys are dropped. With no such pause it would always arrive.
+    // A busy machine may send the `y` after the 0.6 s in which keys are dropped. With no such pause, it would always
+    // arrive.
     for pipe in ["", "| cat"] {
         assert!((0..5).any(|_| first_key_to_arrive(pipe) == "n"), "the key arrived each time");
     }
